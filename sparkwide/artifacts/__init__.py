@@ -1,0 +1,1 @@
+"""Where things are stored, and how they come to count as whole."""

@@ -1,0 +1,193 @@
+"""One type for a local path and a URI, usable by both pyarrow and Spark."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from sparkwide.errors import DataError, JobError
+
+_URI = re.compile(r"([a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
+_PYARROW_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "wasb": "abfs", "wasbs": "abfss"}
+_HIERARCHICAL = ("hdfs", "viewfs")
+
+
+@dataclass(frozen=True)
+class File:
+    location: "Location"
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path, or a URI as Spark spells it. Neither is percent-encoded."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, text: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(text)
+        if text.startswith("file:"):
+            text = re.sub(r"^file:(//(localhost)?)?", "", text)
+            text = text if os.path.lexists(text) else unquote(text)
+        return cls(text.rstrip("/") if _URI.fullmatch(text) else os.path.abspath(os.path.expanduser(text)))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("/")
+
+    @property
+    def renames_folders(self) -> bool:
+        return self.is_local or self.uri.startswith(_HIERARCHICAL)
+
+    @property
+    def for_spark(self) -> str:
+        """To write to. A bare path would mean HDFS on a cluster whose default file system that is."""
+        return f"file://{self.uri}" if self.is_local else self.uri
+
+    @property
+    def for_spark_reader(self) -> str:
+        """Spark's readers take their paths as globs."""
+        return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.for_spark)
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return self._resolved()[0]
+
+    @property
+    def path(self) -> str:
+        """Within `filesystem`."""
+        return self._resolved()[1]
+
+    def _resolved(self) -> tuple[fs.FileSystem, str]:
+        if not (match := _URI.fullmatch(self.uri)):
+            return fs.LocalFileSystem(), self.uri
+        filesystem, root = _connect(match[1].lower(), match[2])
+        return filesystem, root.rstrip("/") + match[3]
+
+    def relative_to(self, folder: "Location") -> str:
+        return self.uri.removeprefix(folder.uri + "/")
+
+    def _type(self) -> fs.FileType:
+        return self.filesystem.get_file_info(self.path).type
+
+    def exists(self) -> bool:
+        return self._type() != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self._type() == fs.FileType.Directory
+
+    def children(self) -> list["Location"]:
+        return [self / info.base_name for info in self._listing(recursive=False)]
+
+    def files(self) -> list[File]:
+        """All files below this folder, or this file itself, in order of their names."""
+        own = self.filesystem.get_file_info(self.path)
+        return [
+            File(Location(self.uri + info.path.removeprefix(self.path)), info.size, info.mtime_ns or 0)
+            for info in ([own] if own.is_file else self._listing(recursive=True))
+            if info.is_file
+        ]
+
+    def _listing(self, recursive: bool) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+
+    def open(self) -> pa.NativeFile:
+        return self.filesystem.open_input_file(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read_bytes())
+        except ValueError as error:
+            raise DataError(f"{self} is damaged ({error}). Write it again, or restore it.") from None
+
+    @contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        """Writes a file that readers see whole or not at all. On an object store every upload does that."""
+        self.parent.make_folder()
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}" if self.renames_folders else self
+        try:
+            with self.filesystem.open_output_stream(draft.path, compression=None) as file:
+                yield file
+        except BaseException:
+            draft.delete()
+            raise
+        if draft != self:
+            draft.move_to(self)
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.create() as file:
+            file.write(content)
+
+    def write_json(self, document: Any) -> None:
+        self.write_bytes(json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+    def make_folder(self) -> None:
+        if self.renames_folders:  # an object store needs none, and would keep a marker object
+            self.filesystem.create_dir(self.path)
+
+    def move_to(self, target: "Location") -> None:
+        target.parent.make_folder()
+        self.filesystem.move(self.path, target.path)
+
+    def copy_to(self, target: "Location") -> None:
+        """Copies a file or a folder's files, between any two stores."""
+        for file in self.files():
+            copy = Location(target.uri + file.location.uri.removeprefix(self.uri))
+            with file.location.open() as source, copy.create() as sink:
+                while block := source.read(16 << 20):
+                    sink.write(block)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            elif self.exists():
+                self.filesystem.delete_file(self.path)
+
+    def as_path(self) -> Path:
+        assert self.is_local, self
+        return Path(self.uri)
+
+
+@cache
+def _connect(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
+    scheme = _PYARROW_SCHEMES.get(scheme, scheme)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if scheme == "s3" and endpoint:  # from_uri would ask Amazon for the bucket's region
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+        return fs.S3FileSystem(endpoint_override=endpoint, region=region), authority
+    try:
+        return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise JobError(f"pyarrow cannot open {scheme}://{authority}: {error}") from None

@@ -1,0 +1,14 @@
+"""The job file as frozen, validated models."""
+
+from sparkwide.config.features import Feature
+from sparkwide.config.job import Job
+from sparkwide.config.optimizer import Optimizer, Optimizers
+from sparkwide.config.outputs import Evaluate, Promote, Score
+from sparkwide.config.rows import Label, Sample, Split
+from sparkwide.config.source import History, Source
+from sparkwide.config.training import Model, Train
+
+__all__ = [
+    "Evaluate", "Feature", "History", "Job", "Label", "Model", "Optimizer", "Optimizers", "Promote",
+    "Sample", "Score", "Source", "Split", "Train",
+]  # fmt: skip

@@ -1,0 +1,72 @@
+"""From the text of a job file, with the command line's changes, to a `Job`."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from sparkwide.config.job import Job
+from sparkwide.config.variables import fill
+from sparkwide.errors import JobError
+
+
+def parse_job(
+    content: bytes, name: str, settings: Mapping[str, Any] = {}, variables: Mapping[str, str] = {}
+) -> Job:
+    """`settings` maps dotted keys to the values that replace the file's."""
+    try:
+        document = tomllib.loads(_decoded(content))
+    except UnicodeDecodeError:
+        raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise JobError(f"{name} is not valid TOML: {error}") from None
+    for key, value in settings.items():
+        _assign(document, key, value)
+    defaults = document.pop("vars", {})
+    if not isinstance(defaults, dict):
+        raise JobError("vars must be a table of names and their texts.")
+    known = {key: str(value) for key, value in defaults.items()} | dict(variables)
+    document = fill(document, known)
+    if "date" in known:
+        document.setdefault("as_of", known["date"])
+    if isinstance(document.get("spark"), dict):
+        document["spark"] = _flattened(document["spark"])
+    return Job.of(**document)
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else plain text."""
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except ValueError:
+        return text
+    return value
+
+
+def _decoded(content: bytes) -> str:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if wide else "utf-8-sig")
+
+
+def _assign(document: dict[str, Any], key: str, value: Any) -> None:
+    if key.startswith("spark."):  # Spark's own keys have dots in them
+        steps = ["spark", "spark." + key.removeprefix("spark.").strip('"').removeprefix("spark.")]
+    else:
+        steps = key.replace("[", ".").replace("]", "").split(".")
+    node: Any = document
+    try:
+        for step in steps[:-1]:
+            node = node[int(step)] if isinstance(node, list) else node.setdefault(step, {})
+        node[int(steps[-1]) if isinstance(node, list) else steps[-1]] = value
+    except (ValueError, IndexError, AttributeError, TypeError):
+        raise JobError(
+            f"Cannot set {key}: the job has no such place. Lists count from 0: features.0.use."
+        ) from None
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

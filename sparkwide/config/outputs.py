@@ -1,0 +1,67 @@
+"""What happens to a trained model: metrics, predictions and promotion."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sparkwide.config.section import Count, Many, NonNegative, Section, Share, Text
+from sparkwide.config.source import Source
+
+
+class Evaluate(Section):
+    """Metrics beyond the standard ones."""
+
+    slices: Many[str] = ()
+    """Columns for whose values every metric is also given."""
+    max_slice_values: Count = 50
+    """Report this many of each slice's largest values."""
+    group: str | None = None
+    """A user or query column, for the mean of each one's own AUC."""
+
+
+class Score(Section):
+    """Where predictions go. Give `table` or `path`."""
+
+    table: str | None = None
+    """A table in Spark's catalog, created if absent."""
+    path: str | None = None
+    """A folder of Parquet."""
+    input: Source | None = None
+    """The rows to score, read like `[input]` except for `where`. The test split if absent."""
+    model: str | None = None
+    """A bundle or live pointer. WORKDIR/model if absent."""
+    partition: dict[str, Text] = Field(default_factory=dict)
+    """The partition to write, such as `{ dt = "${date}" }`. Others stay as they are."""
+    mode: Literal["overwrite", "append"] = "overwrite"
+    """`append` adds a partition column `batch` that identifies the input, so a retry replaces its own rows."""
+    max_drift: NonNegative = 0.25
+    """Warn of features whose population stability index against training is above this."""
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if len(self.given("table", "path")) != 1:
+            raise ValueError("give either table or path")
+        if self.input and not self.input.origin:
+            raise ValueError("score.input needs a path, a table or sql")
+        return self
+
+
+class Promote(Section):
+    """The gate between a new model and the live one."""
+
+    to: str
+    """The live pointer: a folder that sparkwide owns, accepted wherever a bundle's path is."""
+    tolerance: NonNegative = 0.01
+    """How much higher the candidate's loss may be than the live model's, as a share of it."""
+    max_auc_drop: NonNegative = 0.005
+    """How much lower the candidate's AUC may be."""
+    max_calibration_error: NonNegative = 0.1
+    """How far the mean prediction may be from the mean label, as a share of it, beyond sampling error."""
+    max_rows_ratio: Annotated[float, Field(ge=1)] = 3.0
+    """How many times more or fewer rows than the live model's run may have been read."""
+    max_label_change: NonNegative = 0.5
+    """How far the mean label may be from that of the live model's run, as a share of it."""
+    max_missing_change: Share = 0.2
+    """How far any feature's missing rate may be from that of the live model's run."""
+    keep: Count | None = None
+    """Keep this many promoted bundles and their workdirs, and always the live and rollback models. All if absent."""

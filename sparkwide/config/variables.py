@@ -1,0 +1,55 @@
+"""Fills `${name}` in a job's values. It happens after parsing, so a value can never become TOML or SQL."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from sparkwide.errors import JobError
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
+_SQL_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)""", re.DOTALL)
+_SQL_WORD = re.compile(r"-?[\w.]+")
+
+
+def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: fill(item, variables, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [fill(item, variables, path) for item in value]
+    if not isinstance(value, str):
+        return value
+    if path[0] != "derive" and path[-1] not in ("where", "sql"):
+        return _substitute(value, variables, path, quote=None)
+    parts = _SQL_QUOTED.split(value)  # the odd ones are quoted
+    return "".join(
+        _substitute(part, variables, path, quote=part[0] if index % 2 else "")
+        for index, part in enumerate(parts)
+    )
+
+
+def escape_sql(text: str) -> str:
+    """Makes `text` safe between SQL quotes. `$` is included because Spark has `${}` variables of its own."""
+    return re.sub(r"""[\\'"$\x00-\x1f]""", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _substitute(text: str, variables: Mapping[str, str], path: tuple[str, ...], quote: str | None) -> str:
+    def value_of(match: re.Match[str]) -> str:
+        name, key = match[1], ".".join(path)
+        if name is None:
+            return "${"
+        if name not in variables:
+            raise JobError(
+                f"{key} uses ${{{name}}}, which has no value. Pass --var {name}=... or add it to [vars]."
+            )
+        value = variables[name]
+        if quote in ("'", '"'):
+            return escape_sql(value)
+        if quote == "`":
+            return value.replace("`", "``")
+        if quote == "" and not _SQL_WORD.fullmatch(value):
+            raise JobError(
+                f"{key}: ${{{name}}} is {value!r}, which is not one name or number. Write '${{{name}}}'."
+            )
+        return value
+
+    return _VARIABLE.sub(value_of, text)

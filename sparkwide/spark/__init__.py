@@ -1,0 +1,1 @@
+"""What every Spark stage needs: a session, and SQL in which users' text stays text."""

@@ -1,0 +1,100 @@
+"""Starts Spark, or borrows a session and leaves it as it was."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from sparkwide.errors import JobError
+
+
+def submitted() -> bool:
+    """Whether spark-submit started this process, and so has chosen the master."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False) -> SparkSession:
+    """Starts a session. Unless spark-submit or `options` say otherwise it is local, with at least `slots`.
+
+    With `catalog`, tables last beyond the session.
+    """
+    defaults = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+    if catalog:
+        defaults["spark.sql.catalogImplementation"] = "hive"
+    if submitted():
+        SparkContext._ensure_initialized()
+        chosen = dict(SparkConf().getAll())
+        return _build({key: value for key, value in defaults.items() if key not in chosen} | dict(options))
+
+    _find_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
+    if options.get("spark.master", "local").startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults |= {
+            "spark.master": f"local[{max(cores, slots)}]",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.memory": f"{min(max(psutil.virtual_memory().total // 4 >> 20, 1024), 16384)}m",
+            "spark.driver.extraJavaOptions": f'-XX:+UseParallelGC "-Dderby.stream.error.file={log}.derby"',
+            "spark.sql.shuffle.partitions": str(2 * cores),
+            "spark.ui.enabled": "false",
+        }
+    with _output_to(log):  # the JVM and its Python workers inherit the file and keep it
+        return _build(defaults | dict(options))
+
+
+def is_local(spark: SparkSession) -> bool:
+    """Whether tasks run inside the driver's JVM."""
+    return spark.sparkContext.master.partition("[")[0] == "local"
+
+
+@contextmanager
+def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
+    """Changes the session's settings for the length of a block."""
+    before = {key: spark.conf.get(key, None) for key in values}
+    try:
+        for key, value in values.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, earlier in before.items():
+            if earlier is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, earlier)
+
+
+def _build(options: Mapping[str, str]) -> SparkSession:
+    return SparkSession.builder.config(map=dict(options)).getOrCreate()
+
+
+def _find_java() -> None:
+    fetched = Path(sys.prefix, "jdk", "lib", "jvm")  # where `make setup` puts one
+    if fetched.is_dir():
+        os.environ["JAVA_HOME"] = str(fetched)
+    elif not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise JobError("Spark needs Java 17 or later, and none was found. Install it, or set JAVA_HOME.")
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)

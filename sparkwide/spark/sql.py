@@ -1,0 +1,44 @@
+"""Pieces of Spark SQL. Expressions are built as text, which costs one call to the JVM in place of thousands."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import DataFrame
+
+from sparkwide.config.variables import escape_sql
+from sparkwide.errors import JobError
+
+
+def name(column: str) -> str:
+    return "`" + column.replace("`", "``") + "`"
+
+
+def literal(text: str) -> str:
+    return f"'{escape_sql(text)}'"
+
+
+def literals(texts: Iterable[str]) -> str:
+    return ", ".join(map(literal, texts))
+
+
+def select(frame: DataFrame, columns: Mapping[str, str], *, keep: bool = False) -> DataFrame:
+    """Selects each expression under its name; with `keep`, beside the columns that it does not replace."""
+    replaced = {column.lower() for column in columns}
+    kept = [name(column) for column in frame.columns if keep and column.lower() not in replaced]
+    return frame.selectExpr(*kept, *(f"{sql} AS {name(column)}" for column, sql in columns.items()))
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Reports Spark's complaint about a user's SQL or table as a mistake in the job's `key`."""
+    try:
+        yield
+    except (AnalysisException, ParseException) as error:
+        raise JobError(f"{key}: {first_sentence(str(error))}") from None
+
+
+def first_sentence(message: str) -> str:
+    """A Spark error without its query plan, error class and stack."""
+    return re.sub(r"^\[[\w.]+\] | SQLSTATE.*", "", message.strip().splitlines()[0]).rstrip(";")

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from sparkwide.spark import session
+
+PUBLIC_DATA = Path(os.environ.get("SPARKWIDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spark")
+    options = {"spark.sql.warehouse.dir": str(folder / "warehouse"), "spark.driver.memory": "3g"}
+    spark = session.start(options, folder / "spark.log", slots=3)
+    yield spark
+    spark.stop()
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Public data sets that may not be redistributed."""
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("the public data sets are absent; point SPARKWIDE_DATA at them")
+    return PUBLIC_DATA
