@@ -26,6 +26,10 @@ class TrainingError(SparkwideError):
     """Training ended without a model."""
 
 
+class Interrupted(TrainingError):
+    """Training was asked to stop, and saved first."""
+
+
 class PromotionRefused(SparkwideError):
     """The gate kept the live model."""
 

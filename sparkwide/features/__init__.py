@@ -1,0 +1,1 @@
+"""What each encoding means, and the encoder on Arrow batches."""

@@ -1,0 +1,112 @@
+"""The one batch type, and how stored columns become it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.features.spec import PADDING, Encoder
+
+LABEL, WEIGHT, CARRIED = "label", "weight", "carried"  # stored beside the features
+
+
+class Batch(NamedTuple):
+    """Arrays or tensors that agree in their leading axes. Ids are local to their feature."""
+
+    ids: Any
+    """int32 [rows, features], in the order of `Encoder.scalars`."""
+    numbers: Any
+    """float32 [rows, features], in the order of `Encoder.numbers`; unscaled, and NaN where missing."""
+    bags: dict[str, Any]
+    """int32 [rows, width] by stored name, filled up with PADDING."""
+    values: dict[str, Any]
+    """float32 [rows, width], for the bags whose items have weights."""
+    label: Any = None
+    weight: Any = None
+
+    def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
+        """Applies `function` to each array, together with its counterparts in `others`."""
+
+        def apply(first: Any, *rest: Any) -> Any:
+            if isinstance(first, dict):
+                return {key: function(first[key], *(other[key] for other in rest)) for key in first}
+            return None if first is None else function(first, *rest)
+
+        return Batch(*map(apply, self, *others))
+
+
+class Ragged(NamedTuple):
+    offsets: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of(cls, lists: pa.ListArray) -> "Ragged":
+        return cls(lists.offsets.to_numpy(), lists.values.to_numpy(zero_copy_only=False))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def padded(self, rows: np.ndarray, width: int, filler: int) -> np.ndarray:
+        places = self.offsets[rows, None] + np.arange(width, dtype=np.int32)
+        if not len(self.items):
+            return np.full(places.shape, filler, self.items.dtype)
+        return np.where(places < self.offsets[rows + 1, None], self.items.take(places, mode="clip"), filler)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Stored rows in NumPy. Bags stay ragged until a batch is taken, so one long bag costs little."""
+
+    rows: Batch
+
+    @classmethod
+    def of(cls, encoder: Encoder, stored: pa.RecordBatch) -> "Block":
+        def optional(column: str) -> np.ndarray | None:
+            return stored[column].to_numpy() if column in stored.schema.names else None
+
+        lists = encoder.lists
+        return cls(
+            Batch(
+                ids=_matrix(stored, [feature.stored for feature in encoder.scalars], np.int32),
+                numbers=_matrix(stored, [feature.stored for feature in encoder.numbers], np.float32),
+                bags={f.stored: Ragged.of(stored[f.stored]) for f in lists},
+                values={f.stored: Ragged.of(stored[f.stored_values]) for f in lists if f.stored_values},
+                label=optional(LABEL),
+                weight=optional(WEIGHT),
+            )
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows.ids)
+
+    def take(self, rows: np.ndarray, widths: Mapping[str, int]) -> Batch:
+        stored = self.rows
+        return Batch(
+            ids=stored.ids.take(rows, axis=0),
+            numbers=stored.numbers.take(rows, axis=0),
+            bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in stored.bags.items()},
+            values={name: bag.padded(rows, widths[name], 0) for name, bag in stored.values.items()},
+            label=None if stored.label is None else stored.label.take(rows),
+            weight=np.ones(len(rows), np.float32) if stored.weight is None else stored.weight.take(rows),
+        )
+
+    def in_order(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[Batch]:
+        """All rows, in batches of about `slots` values whose bags are as wide as they need to be."""
+        lengths = {name: bag.lengths for name, bag in self.rows.bags.items()}
+        widest = self.rows.ids.shape[1] + sum(int(length.max(initial=0)) for length in lengths.values())
+        step = max(1, slots // max(widest, 32))
+        for start in range(0, len(self), step):
+            rows = np.arange(start, min(start + step, len(self)))
+            widths = {
+                name: max(length[rows].max(), least_widths.get(name, 1)) for name, length in lengths.items()
+            }
+            yield self.take(rows, widths)
+
+
+def _matrix(stored: pa.RecordBatch, columns: Sequence[str], kind: type) -> np.ndarray:
+    if not columns or not stored.num_rows:
+        return np.empty((stored.num_rows, len(columns)), kind)
+    return stored.select(columns).to_tensor(null_to_nan=kind is np.float32).to_numpy()

@@ -1,0 +1,1 @@
+"""Tables, layers, networks and optimizers, in TensorFlow."""

@@ -1,0 +1,123 @@
+"""How stages and workers tell the user what is going on."""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from sparkwide import errors
+
+log = logging.getLogger("sparkwide")
+
+
+class Progress(NamedTuple):
+    step: int
+    total_steps: int
+    epoch: int
+    loss: float
+    rows_per_second: float
+    seconds_left: float | None
+    """Unless training stops early."""
+
+    @property
+    def figures(self) -> str:
+        left = "" if self.seconds_left is None else f"  {timedelta(seconds=round(self.seconds_left))} left"
+        return f"loss {self.loss:.4f}  {self.rows_per_second:,.0f} rows/s{left}"
+
+    def __str__(self) -> str:
+        return f"epoch {self.epoch}  step {self.step:,}/{self.total_steps:,}  {self.figures}"
+
+
+class Failure(NamedTuple):
+    """Why a worker ended, in a form that crosses processes."""
+
+    kind: str
+    """The name of one of our errors; "crash" for another exception; "lost" if it died or hung."""
+    message: str
+    echo: bool = False
+    """Whether it may merely follow from another worker's failure."""
+
+    @classmethod
+    def of(cls, error: Exception, echo: bool = False) -> "Failure":
+        if isinstance(error, errors.SparkwideError):
+            return cls(type(error).__name__, str(error))
+        return cls("lost" if echo else "crash", f"{type(error).__name__}: {error}"[-2000:], echo)
+
+    def error(self) -> errors.SparkwideError:
+        return getattr(errors, self.kind, errors.TrainingError)(self.message)
+
+
+class Listener:
+    """Sends lines to the logger `sparkwide`."""
+
+    def say(self, line: str) -> None:
+        log.info(line)
+
+    def progress(self, progress: Progress) -> None:
+        log.debug("%s", progress, extra={"progress": progress})
+
+    def pulse(self) -> None:
+        """Work has moved on."""
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """A wait for another worker, whose own supervisor will notice if it hangs."""
+        yield
+
+
+class Silent(Listener):
+    """For all replicas but the first, which speaks for them."""
+
+    def __init__(self, pulse: Callable[[], None]) -> None:
+        self.pulse = pulse  # type: ignore[method-assign]
+
+    def say(self, line: str) -> None:
+        pass
+
+    def progress(self, progress: Progress) -> None:
+        pass
+
+
+class Pipe(Listener):
+    """A worker's line to its supervisor: one JSON event a line, and a sign of life twice a second."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._file, self._lock = os.fdopen(descriptor, "w"), threading.Lock()
+        self._pulses = self._waiting = 0
+        self._latest: Progress | None = None
+        self.failed = False
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def say(self, line: str) -> None:
+        self._send(say=line)
+
+    def progress(self, progress: Progress) -> None:
+        self._latest = progress
+
+    def pulse(self) -> None:
+        self._pulses += 1
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._waiting += 1
+        yield
+        self._waiting -= 1
+
+    def fail(self, failure: Failure) -> None:
+        self.failed = True
+        self._send(failure=failure)
+
+    def _beat(self) -> None:
+        while True:
+            self._pulses += self._waiting
+            self._send(pulses=self._pulses, progress=self._latest)
+            time.sleep(0.5)
+
+    def _send(self, **event: Any) -> None:
+        with self._lock, suppress(BrokenPipeError):
+            print(json.dumps(event), file=self._file, flush=True)

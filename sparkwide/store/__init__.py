@@ -1,0 +1,1 @@
+"""The stored formats: encoded data, checkpoints, bundles and the live pointer."""

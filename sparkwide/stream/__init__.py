@@ -1,0 +1,1 @@
+"""Petastorm: encoded Parquet to batches."""

@@ -1,0 +1,145 @@
+"""A replica's share of an epoch's batches, several steps at a time."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkwide.artifacts.location import Location
+from sparkwide.features.batch import LABEL, WEIGHT, Batch, Block
+from sparkwide.store.encoded import Encoded, damaged
+from sparkwide.stream.bridge import read_ahead
+from sparkwide.stream.order import Piece, Share, pieces_of, row_order
+
+_CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
+
+
+class Chunk(NamedTuple):
+    """Consecutive batches, stacked: every array starts with [steps, share.size]. Padding has weight 0."""
+
+    steps: range
+    batches: Batch
+    real_rows: np.ndarray
+
+
+class RowGroup(NamedTuple):
+    file: Location
+    index: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    encoded: Encoded
+    split: str
+    share: Share
+    streams: int = 8
+    threads: int = 1
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.encoded.rows(self.split) // self.share.batch_size)
+
+    @property
+    def chunk_steps(self) -> int:
+        """All chunks have this many, so that one compiled step serves them all."""
+        fitting = _CHUNK_VALUES // (self.share.size * max(self.encoded.encoder.slots, 16))
+        return max(1, min(fitting, _CHUNK_STEPS, self.steps_per_epoch))
+
+    def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
+        """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
+        pieces = pieces_of([group.rows for group in self._groups], self.share, self.streams, shuffle, steps)
+        # Where there are few row groups, several streams are cut from the same one.
+        load = lru_cache(maxsize=self.streams if len(self._groups) < 16 * self.streams else 0)(self._load)
+        with closing(
+            read_ahead([piece.group for piece in pieces], partial(load, shuffle), self.threads)
+        ) as loaded:
+            upcoming = deque(pieces)
+            waiting: dict[range, deque[tuple[Block, np.ndarray]]] = defaultdict(deque)
+            for first in steps[:: self.chunk_steps]:
+                taken = range(first, min(first + self.chunk_steps, steps.stop))
+                while upcoming and upcoming[0].first_step < taken.stop:
+                    piece: Piece = upcoming.popleft()
+                    block, order = next(loaded)
+                    waiting[piece.places].append((block, order[piece.start : piece.stop]))
+                yield self._assemble(taken, waiting)
+
+    @cached_property
+    def _groups(self) -> list[RowGroup]:
+        parts = zip(self.encoded.files(self.split), self.encoded.manifest.parts[self.split], strict=True)
+        return [
+            RowGroup(file, index, rows) for file, part in parts for index, rows in enumerate(part.row_groups)
+        ]
+
+    @cached_property
+    def _widths(self) -> dict[str, int]:
+        return {feature.stored: feature.width for feature in self.encoded.encoder.lists}
+
+    def _load(self, shuffle: tuple[int, int] | None, number: int) -> tuple[Block, np.ndarray]:
+        group, encoder = self._groups[number], self.encoded.encoder
+        try:
+            with group.file.open() as source:
+                file = pq.ParquetFile(
+                    source, page_checksum_verification=True, pre_buffer=not group.file.is_local
+                )
+                table = file.read_row_group(
+                    group.index, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False
+                )
+        except (OSError, pa.ArrowException, IndexError) as error:
+            raise damaged(group.file, f"cannot be read ({error})") from None
+        if table.num_rows != group.rows:
+            raise damaged(group.file, "has changed")
+        return Block.of(encoder, table.combine_chunks().to_batches()[0]), row_order(
+            number, group.rows, shuffle
+        )
+
+    def _assemble(self, steps: range, waiting: dict[range, deque[tuple[Block, np.ndarray]]]) -> Chunk:
+        share, encoder = self.share, self.encoded.encoder
+        shape = (self.chunk_steps, share.size)
+        batches = Batch(
+            ids=np.zeros((*shape, len(encoder.scalars)), np.int32),
+            numbers=np.zeros((*shape, len(encoder.numbers)), np.float32),
+            bags={f.stored: np.zeros((*shape, f.width), np.int32) for f in encoder.lists},
+            values={
+                f.stored: np.zeros((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values
+            },
+            label=np.zeros(shape, np.float32),
+            weight=np.zeros(shape, np.float32),
+        )
+        for places, queue in waiting.items():
+            wanted, filled = len(steps) * len(places), 0
+            while queue and filled < wanted:
+                block, rows = queue.popleft()
+                if len(rows) > wanted - filled:
+                    queue.appendleft((block, rows[wanted - filled :]))
+                    rows = rows[: wanted - filled]
+                self._place(batches, block, rows, places, filled)
+                filled += len(rows)
+        real_rows = np.zeros(self.chunk_steps, np.int32)
+        real_rows[: len(steps)] = share.real_rows(self.encoded.rows(self.split), np.array(steps))
+        return Chunk(steps, batches, real_rows)
+
+    def _place(self, batches: Batch, block: Block, rows: np.ndarray, places: range, filled: int) -> None:
+        """Copies a stream's next rows to their places, as at most three rectangles of steps by places."""
+        share, width = self.share, len(places)
+        while len(rows):
+            step, offset = divmod(filled, width)
+            count = min(len(rows), width - offset)
+            height = len(rows) // width if count == width else 1
+            left = places.start + offset
+            start, stop = max(left, share.start), min(left + count, share.stop)
+            if start < stop:
+                ours = rows[: height * count].reshape(height, count)[:, start - left : stop - left]
+                area = np.s_[step : step + height, start - share.start : stop - share.start]
+                batches.map(partial(_copy_into, area), block.take(ours.ravel(), self._widths))
+            rows, filled = rows[height * count :], filled + height * count
+
+
+def _copy_into(area: tuple[slice, slice], target: np.ndarray, source: np.ndarray) -> None:
+    target[area] = source.reshape(target[area].shape)

@@ -1,0 +1,98 @@
+"""Petastorm on a current pyarrow. All knowledge of Petastorm's internals is in this file.
+
+Petastorm imports two modules that pyarrow has removed, and finds row groups through an API that is gone.
+Here it is told the row groups, and given a worker that reads them; its reader, ventilator and pool do
+the rest. pyarrow itself is left as it is.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+import numpy as np
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+_REMOVED = {"pyarrow.filesystem": "LocalFileSystem", "pyarrow.hdfs": "HadoopFileSystem"}
+_PATCHING = threading.Lock()
+
+
+def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads: int) -> Iterator[Result]:
+    """Yields `load(piece)` in the order of `pieces`. At most four results a thread wait in memory."""
+    if not pieces:
+        return
+    with _PATCHING:
+        reader = _open_reader(pieces, load, threads)
+    early: dict[int, Result | Exception] = {}  # the pool's own order is not always the same
+    try:
+        for position in range(len(pieces)):
+            while position not in early:
+                early.update([next(reader)])
+            if isinstance(result := early.pop(position), Exception):
+                raise result
+            yield result
+    finally:
+        reader.stop()
+        reader.join()
+
+
+def _open_reader(pieces: Sequence[Piece], load: Callable[[Piece], Any], threads: int) -> Any:
+    petastorm = _petastorm()
+
+    class Worker(petastorm.workers_pool.worker_base.WorkerBase):  # type: ignore[name-defined]
+        @staticmethod
+        def new_results_queue_reader() -> SimpleNamespace:
+            return SimpleNamespace(batched_output=True, read_next=_next_result)
+
+        def process(self, piece_index: int, **_unused: Any) -> None:
+            try:
+                result = load(pieces[piece_index])
+            except Exception as error:  # the pool would print its traceback
+                result = error
+            self.publish_func((piece_index, result))
+
+    schema = petastorm.unischema.Unischema(
+        "Piece", [petastorm.unischema.UnischemaField("piece", np.object_, ())]
+    )
+    discovery = {
+        "pq": SimpleNamespace(ParquetDataset=lambda *_, **__: SimpleNamespace(partitions=None)),
+        "infer_or_load_unischema": lambda _: schema,
+        "dataset_metadata": SimpleNamespace(load_row_groups=lambda _: pieces),
+    }
+    with ExitStack() as patches:
+        for name, stand_in in discovery.items():
+            patches.enter_context(patch.object(petastorm.reader, name, stand_in))
+        pool = petastorm.reader.ThreadPool(threads)
+        return petastorm.reader.Reader(
+            None,
+            None,
+            shuffle_row_groups=False,
+            reader_pool=pool,
+            worker_class=Worker,
+            is_batched_reader=True,
+        )
+
+
+def _next_result(pool: Any, *_unused: Any) -> Any:
+    return pool.get_results()
+
+
+@cache
+def _petastorm() -> ModuleType:
+    for name, missing_class in _REMOVED.items():
+        sys.modules[name] = ModuleType(name)
+        setattr(sys.modules[name], missing_class, type(missing_class, (), {}))
+    try:
+        import petastorm.reader
+    finally:
+        for name in _REMOVED:
+            del sys.modules[name]
+    # Idle threads wake this often to look for a stop, and each time they take the GIL from the trainer.
+    petastorm.workers_pool.thread_pool.IO_TIMEOUT_INTERVAL_S = 0.02
+    return petastorm

@@ -1,0 +1,1 @@
+"""One worker: the step, the loop, checkpoints and the export."""

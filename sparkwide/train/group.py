@@ -1,0 +1,96 @@
+"""The replicas of a run, and the collectives between them. A lone replica needs none."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Tensors = Sequence[tf.Tensor]
+
+
+class Group:
+    """One replica's view. Each replica has its own thread, and all make the same calls in the same order."""
+
+    def __init__(
+        self, size: int = 1, number: int = 0, device: str = "/CPU:0", transport: str = "ring", key: int = 1975
+    ) -> None:
+        self.size, self.device, self.transport = size, device, transport
+        self._number, self._key = number, key
+        self._orders: dict[str, tf.Variable] = {}
+        self._on_host = tf.function(self._reduce, autograph=False)
+
+    @cached_property
+    def rank(self) -> int:
+        """This replica's place in what collectives return. TensorFlow chooses the order, so we ask."""
+        gather = tf.function(lambda number: self.gather("rank", [number])[0], autograph=False)
+        with tf.device(self.device):
+            return gather(tf.constant([[self._number]])).numpy().ravel().tolist().index(self._number)
+
+    def sum(self, name: str, tensors: Tensors) -> Tensors:
+        if self.size == 1:
+            return tensors
+        total = self._reduce(name, tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0), "Add")
+        parts = tf.split(total, [tensor.shape.num_elements() for tensor in tensors])
+        return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+    def gather(self, name: str, tensors: Tensors) -> Tensors:
+        """[1, ...] from each replica → [replicas, ...] on all."""
+        return self._exchange(tf.raw_ops.CollectiveGatherV2, name, tensors)
+
+    def scatter(self, name: str, tensors: Tensors) -> Tensors:
+        """[replicas, ...], a part for each replica → [replicas, ...], a part from each."""
+        return self._exchange(tf.raw_ops.CollectiveAllToAllV2, name, tensors)
+
+    def host_sum(self, name: str, values: Any) -> np.ndarray:
+        return self._host(name, values, "Add")
+
+    def host_max(self, name: str, values: Any) -> np.ndarray:
+        return self._host(name, values, "Max")
+
+    def wait_for_all(self) -> None:
+        self.host_sum("barrier", [0])
+
+    def _host(self, name: str, values: Any, merge: str) -> np.ndarray:
+        values = np.asarray(values, np.float64)
+        if self.size == 1:
+            return values
+        with tf.device(self.device):
+            return self._on_host(name, tf.constant(values), merge).numpy()
+
+    def _reduce(self, name: str, tensor: tf.Tensor, merge: str) -> tf.Tensor:
+        return self._collective(tf.raw_ops.CollectiveReduceV2, name, tensor, merge_op=merge, final_op="Id")
+
+    def _exchange(self, op: Callable[..., tf.Tensor], name: str, tensors: Tensors) -> Tensors:
+        """One collective for all tensors. Ids travel as the bits of floats, since int32 lives on the host."""
+        if self.size == 1 or not tensors:
+            return tensors
+        rows = [tf.bitcast(tf.reshape(tensor, [tensor.shape[0], -1]), tf.float32) for tensor in tensors]
+        parts = tf.split(
+            self._collective(op, name, tf.concat(rows, axis=1)), [row.shape[1] for row in rows], axis=1
+        )
+        return [
+            tf.reshape(tf.bitcast(part, tensor.dtype), [self.size, *tensor.shape[1:]])
+            for part, tensor in zip(parts, tensors, strict=True)
+        ]
+
+    def _collective(
+        self, op: Callable[..., tf.Tensor], name: str, tensor: tf.Tensor, **options: str
+    ) -> tf.Tensor:
+        # NCCL deadlocks unless all replicas launch in one order. Rings may overlap, and hide each other's waits.
+        queue = "all" if self.transport == "nccl" else name
+        if queue not in self._orders:
+            with tf.init_scope(), tf.device(self.device):
+                self._orders[queue] = tf.Variable(0.0, trainable=False)
+        return op(
+            input=tensor,
+            group_size=self.size,
+            group_key=self._key,
+            instance_key=zlib.crc32(f"{name}{tensor.shape}".encode())
+            >> 1,  # TensorFlow ties a key to one shape
+            ordering_token=[self._orders[queue].handle],
+            communication_hint=self.transport,
+            **options,
+        )
