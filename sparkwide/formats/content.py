@@ -8,10 +8,11 @@ from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
 
-from sparkwide.artifacts.location import File, Location
+from sparkwide.artifacts.location import Location
 from sparkwide.errors import DataError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 MAX_LINE = 16 << 20
 GZIP = b"\x1f\x8b\x08"
@@ -69,7 +70,7 @@ def line_too_long(location: Location) -> DataError:
     return DataError(f"{location} has a line of more than {MAX_LINE >> 20} MiB. Check input.format.")
 
 
-def for_each(files: Iterable[File], look: Callable[[File], T]) -> list[T]:
+def for_each(files: Iterable[T], look: Callable[[T], R]) -> list[R]:
     """Looks at many files at once, since an object store takes long to answer each request."""
     pool = ThreadPoolExecutor(16)
     try:

@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 from sparkwide.artifacts.location import File
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.formats import columnar, csv, json
+from sparkwide.formats import columnar, csv, hugectr, json, libsvm, paddle, tfrecord
 from sparkwide.formats.detection import format_of, list_files
 from sparkwide.formats.rows import Rows
 from sparkwide.formats.scan import Scanner
@@ -21,6 +21,8 @@ SETTINGS = csv.SETTINGS | columnar.SETTINGS
 _ROW_LINES: dict[str, Callable[[Source, File], Iterator[int]]] = {
     "csv": csv.row_lines,
     "json": json.row_lines,
+    "libsvm": libsvm.row_lines,
+    "paddle": paddle.row_lines,
 }
 
 
@@ -46,6 +48,14 @@ def read(
                 return Rows(columnar.read(scanner, columnar.footers(files, kind), kind), files, kind)
             case "json":
                 return Rows(json.read(scanner), files, kind)
+            case "libsvm":
+                return Rows(libsvm.read(scanner), files, kind)
+            case "paddle":
+                return Rows(paddle.read(scanner), files, kind, sizes=paddle.sizes(files))
+            case "tfrecord":
+                return Rows(tfrecord.read(scanner), files, kind)
+            case "hugectr":
+                return Rows(hugectr.read(scanner), files, kind)
 
 
 def place_of(source: Source, file: File, row: int) -> str:

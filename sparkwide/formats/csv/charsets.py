@@ -55,7 +55,7 @@ def _decode(location: Location, start: bytes, whole: bool, given: str | None) ->
     )
     if given in (None, "utf-8-sig") or (evident and evident.startswith(str(given))):
         given = evident or (given and "utf-8")
-    # A file that is UTF-8 but for a few bytes is damaged UTF-8: as Windows-1252 all its accents would be wrong.
+    # UTF-8 but for a few bytes is damaged UTF-8: as Windows-1252, all its accents would be wrong.
     readable = start.decode(errors="ignore")
     mostly_utf8 = len(readable) - len(readable.encode("ascii", "ignore")) > len(start) - len(
         readable.encode()

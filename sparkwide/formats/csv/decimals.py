@@ -42,7 +42,7 @@ COMMA = Notation(",", "." + _OTHER_GROUP_MARKS)
 def notations(
     columns: Mapping[str, Sequence[str | None]], source: Source, delimiter: str
 ) -> dict[str, Notation]:
-    """The notation of each numeric column that needs rewriting, judged by its values or else by the others'."""
+    """The notation of each column that needs rewriting, judged by its values or else by the others'."""
     marked = {
         column: [text for text in texts if text and POINT.rewrite(text) != COMMA.rewrite(text)]
         for column, texts in columns.items()

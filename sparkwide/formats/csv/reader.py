@@ -3,19 +3,16 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparkwide.artifacts.location import File
-from sparkwide.config.source import Source
-from sparkwide.formats import content
 from sparkwide.formats.csv import charsets
 from sparkwide.formats.csv.dialect import Dialect
-from sparkwide.formats.csv.layout import MAX_COLUMNS, Layout, examine
-from sparkwide.formats.csv.survey import LONG_LOOK, Survey, survey
+from sparkwide.formats.csv.layout import MAX_COLUMNS, Layout
+from sparkwide.formats.csv.survey import Survey, survey
 from sparkwide.formats.rows import FILE, PROBLEM, Rows
 from sparkwide.formats.scan import Scanner, excerpt, text_schema, union
 from sparkwide.spark import sql
@@ -34,14 +31,6 @@ def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[
         nothing = dict.fromkeys([*found.sample.column_names, FILE, PROBLEM], _NO_TEXT)
         frames = [sql.select(scanner.spark.range(0), nothing)]
     return Rows(union(frames), scanner.files, "csv", found.sample, found.dialect)
-
-
-def row_lines(source: Source, file: File) -> Iterator[int]:
-    """The line on which each row starts."""
-    if start := examine(file, source, size=LONG_LOOK):
-        dialect = start.layout.dialect
-        records = dialect.records(content.lines(file.location, dialect.encoding))
-        yield from (record.line for record in islice(records, start.layout.leading_records, None))
 
 
 def _read_alike(scanner: Scanner, found: Survey, layout: Layout, files: Sequence[File]) -> DataFrame:
@@ -106,7 +95,8 @@ def _problem(fields: Sequence[str], layout: Layout) -> str:
     count = f"size(split({unquoted}, {sql.literal(re.escape(dialect.separator))}))"
     expected = f"the header has {layout.width}" if layout.header else f"{layout.width} are expected"
     counted = f"{count}, IF({count} = 1, ' field', ' fields')"
-    cases = f"WHEN {_RAW} IS NOT NULL THEN concat('has ', {counted}, ' where {expected}', {hint}, ': ', {excerpt(raw)})"
+    fault = f"'has ', {counted}, ' where {expected}', {hint}, ': '"
+    cases = f"WHEN {_RAW} IS NOT NULL THEN concat({fault}, {excerpt(raw)})"
     if not layout.holds_replacement_mark:  # Java decodes each bad byte as U+FFFD
         row = f"concat_ws({sql.literal(dialect.separator)}, {', '.join(fields)})"
         fault = f"'has bytes that are not {dialect.encoding} (see input.encoding): '"

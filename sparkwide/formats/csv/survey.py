@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,13 +13,18 @@ from sparkwide.config.source import Source
 from sparkwide.errors import DataError
 from sparkwide.formats import content
 from sparkwide.formats.csv import decimals
-from sparkwide.formats.csv.layout import Layout, Start, examine
-
-LONG_LOOK = 1 << 20
+from sparkwide.formats.csv.layout import Layout
+from sparkwide.formats.csv.table import LONG_LOOK, find_table
 
 _SHORT_LOOK = 32 << 10
 _ALL_LOOKS = 32 << 20
 _SAMPLE_ROWS = 1000
+_SAMPLE_FILES = 200
+
+
+class _Start(NamedTuple):
+    layout: Layout
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -60,22 +66,29 @@ def survey(
     return Survey(layouts, names, notations, _table(columns), dialect)
 
 
-def _starts(source: Source, files: Sequence[File], optional: Collection[str]) -> dict[File, Start]:
+def _starts(source: Source, files: Sequence[File], optional: Collection[str]) -> dict[File, _Start]:
     """Takes rows from the first files until there is a sample, and only the layout from the rest."""
-    starts: dict[File, Start] = {}
-    remaining, wanted, like = iter(files), _SAMPLE_ROWS, None
-    for _, file in zip(range(32), remaining, strict=False):
-        if start := examine(file, source, size=LONG_LOOK, rows=wanted, optional=optional, like=like):
+    starts: dict[File, _Start] = {}
+
+    def start_of(file: File, size: int, rows: int) -> _Start | None:
+        first = next((start.layout for start in starts.values()), None)
+        delimiter = first.dialect.delimiter if first else None
+        names = first.names if first and first.header else ()
+        table = find_table(file, source, size=size, rows=rows, likely_delimiter=delimiter, likely_names=names)
+        if table is None:
+            return None
+        return _Start(Layout.of(table, file, source, optional), [row.fields for row in table.body[:rows]])
+
+    remaining, wanted = iter(files), _SAMPLE_ROWS
+    for file in islice(remaining, _SAMPLE_FILES):
+        if start := start_of(file, LONG_LOOK, wanted):
             starts[file] = start
-            like = like or start.layout
             wanted -= len(start.rows)
         if not wanted:
             break
     rest = list(remaining)
     size = min(max(_ALL_LOOKS // len(files), _SHORT_LOOK), LONG_LOOK)
-    others = content.for_each(
-        rest, lambda file: examine(file, source, size=size, optional=optional, like=like)
-    )
+    others = content.for_each(rest, lambda file: start_of(file, size, rows=0))
     return starts | {file: start for file, start in zip(rest, others, strict=True) if start}
 
 
@@ -96,7 +109,7 @@ def _common_names(layouts: Mapping[Layout, Sequence[File]], optional: Collection
 
 def _sample(
     source: Source,
-    starts: Mapping[File, Start],
+    starts: Mapping[File, _Start],
     names: Sequence[str],
     folder_values: Mapping[File, Mapping[str, str | None]],
 ) -> dict[str, list[str | None]]:
