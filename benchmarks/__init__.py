@@ -1,0 +1,1 @@
+"""Times sparkwide and its peers on the same generated rows."""

@@ -1,0 +1,1 @@
+"""The tools that sparkwide is measured against, each with the best settings found for it."""
