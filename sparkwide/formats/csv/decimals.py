@@ -44,7 +44,7 @@ def notations(
 ) -> dict[str, Notation]:
     """The notation of each column that needs rewriting, judged by its values or else by the others'."""
     marked = {
-        column: [text for text in texts if text and POINT.rewrite(text) != COMMA.rewrite(text)]
+        column: [text for text in texts if text and ("," in text or "." in text)]
         for column, texts in columns.items()
     }
     votes = {column: Counter(filter(None, map(_only_notation, texts))) for column, texts in marked.items()}
@@ -53,12 +53,13 @@ def notations(
     chosen = {}
     for column, texts in marked.items():
         evidence = votes[column] or overall
+        unclear = [text for text in texts if POINT.rewrite(text) != COMMA.rewrite(text)]
         if source.decimal:
             notation = COMMA if source.decimal == "," else POINT
         elif evidence:
             notation = evidence.most_common(1)[0][0]
-        elif texts and (delimiter.startswith(";") or any("," in text for text in texts)):
-            example = max(texts, key=lambda text: "," in text)
+        elif unclear and (delimiter.startswith(";") or any("," in text for text in unclear)):
+            example = max(unclear, key=lambda text: "," in text)
             raise DataError(
                 f"{source.origin}: {example!r} in column {column!r} may be {POINT.rewrite(example)} or "
                 f'{COMMA.rewrite(example)}. Set input.decimal to "." or ",".'

@@ -82,7 +82,8 @@ def _ends_in_delimiter(body: Sequence[Record], width: int) -> bool:
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:
     """Names that Spark can tell apart: an empty one is c<position>, and a repeat gets _2, _3 and so on."""
-    wanted = [field.strip() or f"c{position}" for position, field in enumerate(header, 1)]
+    decoded = (field.encode(errors="replace").decode() for field in header)
+    wanted = [field.strip() or f"c{position}" for position, field in enumerate(decoded, 1)]
     reserved = {name.lower() for name in wanted}
     names: dict[str, str] = {}
     for name in wanted:

@@ -17,15 +17,15 @@ _DELIMITERS = (",", "\t", ";", "|", "\x01")
 
 
 def sniff(text: str, encoding: str, source: Source, likely: str | None = None) -> Dialect:
-    """Fills in what `source` leaves unsaid. The `likely` delimiter is taken if the first line holds it."""
+    """Fills in what `source` leaves unsaid. The `likely` separator is taken if the first lines hold it."""
     lines = text.split("\n", (source.skip_rows or 0) + 10 * JUDGED_ROWS)[source.skip_rows or 0 :]
     dialect = Dialect(quote=source.quote, escape=source.escape or source.quote, encoding=encoding)
     hint = EXCEL_HINT.match(text)
     if source.delimiter or hint:
         delimiter = source.delimiter or (hint[1] if hint else "")
         dialect = replace(dialect, delimiter="\t" if delimiter == r"\t" else delimiter)
-    elif likely and lines and likely in lines[0]:
-        dialect = replace(dialect, delimiter=likely)
+    elif likely and all(likely in line for line in lines[:10] if line):
+        dialect = _with_padding(dialect, likely, lines)
     else:
         dialect = _with_delimiter(dialect, lines[: 10 * JUDGED_ROWS], len(source.columns))
     if dialect.quote and dialect.quote in text:
@@ -50,10 +50,12 @@ def _with_delimiter(dialect: Dialect, lines: Sequence[str], expected_width: int)
 def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
     """Takes a space for part of the delimiter if it starts nearly every field below the first row."""
     plain = replace(dialect, delimiter=mark)
+    if mark == "\t" or not any(f"{mark} " in line for line in lines[:JUDGED_ROWS]):
+        return plain
     records = list(islice(plain.records(lines), JUDGED_ROWS))
     fields = [field for record in records[1:] or records for field in record.fields[1:] if field]
     padded = sum(field.startswith(" ") for field in fields) > 0.9 * len(fields)
-    return replace(dialect, delimiter=f"{mark} ") if padded and mark != "\t" else plain
+    return replace(dialect, delimiter=f"{mark} ") if padded else plain
 
 
 def _fit(dialect: Dialect, lines: Sequence[str], expected_width: int) -> float:

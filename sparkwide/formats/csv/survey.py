@@ -72,7 +72,7 @@ def _starts(source: Source, files: Sequence[File], optional: Collection[str]) ->
 
     def start_of(file: File, size: int, rows: int) -> _Start | None:
         first = next((start.layout for start in starts.values()), None)
-        delimiter = first.dialect.delimiter if first else None
+        delimiter = first.dialect.separator if first else None
         names = first.names if first and first.header else ()
         table = find_table(file, source, size=size, rows=rows, likely_delimiter=delimiter, likely_names=names)
         if table is None:

@@ -115,17 +115,13 @@ class _Judge:
         first = records[0].fields
         body = [record.fields for record in records if record.fields != first]
         missing = _MISSING_MARKS | {text.lower() for text in self.source.missing}
-        above_numbers = recurring = numbers = 0
+        above_numbers = recurring = values_on_top = 0
         for position, name in enumerate(field.strip() for field in first):
-            if name.lower() in missing:
-                continue
             below = (row[position].strip() for row in body if position < len(row))
             values = [value for value in below if value.lower() not in missing]
             recurring += name in values
-            if NUMBER.fullmatch(name):
-                numbers += 1
+            if NUMBER.fullmatch(name) or name.lower() in missing:
+                values_on_top += bool(name)
             else:
-                above_numbers += (
-                    sum(bool(NUMBER.fullmatch(value)) for value in values) > 0.8 * len(values) > 0
-                )
-        return above_numbers > recurring or not (numbers or recurring)
+                above_numbers += sum(map(bool, map(NUMBER.fullmatch, values))) > 0.8 * len(values) > 0
+        return above_numbers > recurring or not (values_on_top or recurring)

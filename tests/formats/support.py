@@ -1,0 +1,34 @@
+from collections import defaultdict
+
+from sparkwide import formats
+from sparkwide.config.source import Source
+
+
+def by_file(rows):
+    """Each file's rows in order, by its name: the values of a sound row, and the problem of a bad one."""
+    found = defaultdict(list)
+    for row in rows.frame.coalesce(1).collect():
+        name = formats.file_named(rows, row[formats.FILE]).location.name
+        found[name].append(row[formats.PROBLEM] or tuple(row[:-2]))
+    return dict(found)
+
+
+def listed(path, **keys):
+    source = Source(path=str(path), **keys)
+    return source, formats.list_files(source)
+
+
+def place(path, row, **keys):
+    source, [file] = listed(path, **keys)
+    return formats.place_of(source, file, row)
+
+
+def mutated(content, random, alphabet):
+    """A copy with a few bytes put in, taken out or changed."""
+    result = bytearray(content)
+    for _ in range(random.randint(1, 4)):
+        start = random.randrange(len(result) + 1)
+        result[start : start + random.choice([0, 0, 1, 1, 5])] = random.choices(
+            alphabet, k=random.randint(0, 2)
+        )
+    return bytes(result)

@@ -1,0 +1,118 @@
+"""CSV through Spark. Many files go into one folder, since each Spark job costs about a second."""
+
+import gzip
+import random
+
+import pytest
+
+from sparkwide import formats
+from sparkwide.errors import DataError
+from sparkwide.formats.csv.dialect import Dialect
+from sparkwide.spark import session
+from tests.formats.support import by_file, place
+
+PLAIN = 'id,city,price\n007,Zürich,1.5\n10000169349117863715,"",NA\n7,"say ""hi""",-2\n'
+ROWS = [("007", "Zürich", "1.5"), ("10000169349117863715", None, None), ("7", 'say "hi"', "-2")]
+VARIANTS = {
+    "plain.csv": PLAIN,
+    "día 1 [a]+%20.csv": PLAIN,
+    "tabs.csv": PLAIN.replace(",", "\t"),
+    "pipes.csv": PLAIN.replace(",", "|"),
+    "hive.csv": PLAIN.replace(",", "\x01"),
+    "padded.csv": PLAIN.replace(",", ", "),
+    "windows.csv": "\ufeff" + PLAIN.replace("\n", "\r\n"),
+    "packed.csv.gz": gzip.compress(PLAIN.encode()),
+    "blanks.csv": PLAIN.replace("\n", "\n\n \t\n,,\n,,,,\n"),
+    "title.csv": "Sales, 2024\n,,\nAll shops,,\n\n" + PLAIN,
+    "excel.csv": ("sep=;\n" + PLAIN.replace(",", ";").replace("1.5", "1,5")).encode("cp1252"),
+    "unicode.csv": PLAIN.replace(",", "\t").replace("\n", "\r\n \r\n").encode("utf-16"),
+    "no mark.csv": PLAIN.encode("utf-16-be"),
+    "backslash.csv": PLAIN.replace('""hi""', r"\"hi\""),
+    "order.csv": 'PRICE,id,city\n1.5,007,Zürich\nNA,10000169349117863715,\n-2,7,"say ""hi"""',
+}
+
+
+def test_every_way_to_save_a_table_gives_the_same_rows(read, write, tmp_path):
+    for name, content in (VARIANTS | {"empty.csv": "", "header.csv": "id,city,price\n"}).items():
+        write(name, content)
+    rows = read(tmp_path, numeric=["price"], missing="NA", decimal=",")
+    assert rows.frame.columns == ["id", "city", "price", formats.FILE, formats.PROBLEM]
+    assert by_file(rows) == dict.fromkeys(VARIANTS, ROWS)
+    assert [tuple(row.values()) for row in rows.sample.to_pylist()] == ROWS * len(VARIANTS)
+
+
+def test_bad_rows_stay_and_say_what_is_wrong(read, write, tmp_path):
+    write("ragged.csv", 'a,b\n1,x\n2\n3,"y,z",4\n,,5\n6,w\n"7,v\n')
+    write("spanning.csv", 'a,b\r\n1,"x\r\ny"\r\n2\r\n')
+    write("damaged.csv", "a,b\n1,éé\n".encode() + b"2,\xe9\n")
+    write("genuine.csv", "a,b\n1,\ufffd\n")
+    rows = read(tmp_path)
+    assert by_file(rows) == {
+        "ragged.csv": [
+            ("1", "x"),
+            "has 1 field where the header has 2: 2",
+            'has 3 fields where the header has 2: 3,"y,z",4',
+            "has 3 fields where the header has 2: ,,5",
+            ("6", "w"),
+            "has 1 field where the header has 2 and an unpaired quotation mark "
+            '(see input.multiline and input.quote): "7,v',
+        ],
+        "spanning.csv": [("1", "x\ny"), "has 1 field where the header has 2: 2"],
+        "damaged.csv": [("1", "éé"), "has bytes that are not utf-8 (see input.encoding): 2,\ufffd"],
+        "genuine.csv": [("1", "\ufffd")],
+    }
+    assert rows.frame.where(f"{formats.PROBLEM} IS NOT NULL").count() == 6
+
+
+def test_a_large_file_is_split_yet_skips_its_title_once_and_keeps_its_order(read, write, spark):
+    lines = [f"{number % 1000},{'x' * 200}\n".encode() for number in range(8000)]
+    path = write("large.csv", b"".join(lines) + b"1,caf\xe9\n")
+    with session.settings(spark, {"spark.sql.files.maxPartitionBytes": "500000"}):
+        rows = read(path, columns=["n", "text"], skip_rows=2)
+        assert rows.frame.rdd.getNumPartitions() >= 4
+        *sound, last = rows.frame.select("n", formats.PROBLEM).coalesce(1).collect()
+    assert [tuple(row) for row in sound] == [(str(number % 1000), None) for number in range(2, 8000)]
+    assert "not utf-8" in last[formats.PROBLEM]
+    assert place(path, len(sound), columns=["n", "text"], skip_rows=2) == "row 7999 (line 8001)"
+
+
+def test_partition_folders_become_columns(read, write, tmp_path):
+    write("run=1/dt=2024-05-01/shop=007/a.csv", '\ufeff"1","x\ny"\n')
+    write("run=1/dt=2024-05-02/shop=a%2Fb/b.csv", "2,z\n")
+    write("run=1/c.csv", "3,w\n")
+    rows = read(tmp_path / "run=1", columns=["a.b", "c`d"])
+    assert rows.frame.columns[:-2] == rows.sample.column_names == ["a.b", "c`d", "dt", "shop"]
+    expected = [("3", "w", None, None), ("1", "x\ny", "2024-05-01", "007"), ("2", "z", "2024-05-02", "a/b")]
+    assert by_file(rows) == {
+        name: [row] for name, row in zip(["c.csv", "a.csv", "b.csv"], expected, strict=True)
+    }
+    assert [tuple(row.values()) for row in rows.sample.to_pylist()] == expected
+
+
+def test_only_the_listed_files_are_read(read, write, tmp_path):
+    write("a.csv", "x,y\n1,2\n")
+    rows = read(tmp_path)
+    write("b.csv", "x,y\n3,4\n")
+    assert by_file(rows) == {"a.csv": [("1", "2")]}
+
+
+def test_empty_and_hidden_files(read, write):
+    assert read(write("a.csv", ""), columns=["x"]).frame.select("x", formats.PROBLEM).collect() == []
+    with pytest.raises(DataError, match=r"Rename .*_a\.csv"):
+        read(write("_a.csv", "x\n1\n"))
+
+
+@pytest.mark.parametrize("multiline", [False, True])
+def test_fuzz_the_driver_splits_rows_as_spark_does(read, write, multiline):
+    chance = random.Random(1)
+    cells = ["", "a", " b ", '""', '"c,d"', '"e""f"', 'g"h', '"i"j', "\\", "#", *['"k\nl"'] * multiline]
+    lines = [",".join(chance.choices(cells, k=chance.choice([1, 2, 3, 3, 3, 4]))) for _ in range(400)]
+    text = "\n".join(["x,y,z", *lines])
+    rows = read(
+        write("a.csv", text), delimiter=",", escape='"', multiline=multiline, header=True, skip_rows=0
+    )
+    records = list(Dialect(multiline=multiline).records(text.split("\n")))[1:]
+    expected = [
+        tuple(field or None for field in fields) if len(fields) == 3 else None for _, fields in records
+    ]
+    assert [row if isinstance(row, tuple) else None for row in by_file(rows)["a.csv"]] == expected
