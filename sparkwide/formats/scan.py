@@ -77,7 +77,10 @@ class Scanner:
             columns = {column: sql.name(column) for column in schema.names}
             for key, kind in types.items():
                 columns[key] = sql.name(key) if key in keys else f"CAST(NULL AS {kind.simpleString()})"
-            frames.append(sql.select(frame, columns | {FILE: "_metadata.file_path"}))
+            # The first form slows text by a quarter. The second keeps filters from reaching the scan.
+            prunable = keys or reader not in ("csv", "text")
+            columns[FILE] = "_metadata.file_path" if prunable else "input_file_name()"
+            frames.append(sql.select(frame, columns))
         return union(frames)
 
     def _load(
