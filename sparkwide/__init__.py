@@ -1,1 +1,38 @@
-"""Wide and deep models on sparse features, from a Spark table to a Spark table."""
+"""Wide and deep models on sparse features, from a Spark table to a Spark table.
+
+The public API is what `__all__` lists here and in `sparkwide.config`, `.ml`, `.airflow` and `.testing`.
+Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sparkwide._version import __version__
+from sparkwide.errors import DataError, JobError, SparkwideError, TrainingError
+
+if TYPE_CHECKING:
+    from sparkwide.config import Job
+    from sparkwide.job_file import load_job
+    from sparkwide.model import Model, load
+    from sparkwide.pipeline import Result, run
+
+__all__ = [
+    "DataError", "Job", "JobError", "Model", "Result", "SparkwideError", "TrainingError", "__version__",
+    "load", "load_job", "run",
+]  # fmt: skip
+
+# Imported on first use, so that the command line, Airflow and serving load only what they need.
+_HOMES = {
+    "Job": "config",
+    "load_job": "job_file",
+    "Model": "model",
+    "load": "model",
+    "Result": "pipeline",
+    "run": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sparkwide' has no attribute {name!r}")
+    return getattr(import_module(f"sparkwide.{_HOMES[name]}"), name)

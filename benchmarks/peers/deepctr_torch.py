@@ -37,9 +37,7 @@ def build(learning_rate: float) -> Any:
 
 
 def columns(batches: list[prepared.Batch]) -> tuple[list[np.ndarray], np.ndarray]:
-    ids, counts, labels = (
-        np.concatenate([batch[name] for batch in batches]) for name in ("ids", "counts", "label")
-    )
+    ids, counts, labels = (np.concatenate([batch[name] for batch in batches]) for name in ("ids", "counts", "label"))
     return [*(ids % prepared.BUCKETS).astype(np.float32).T, counts], labels
 
 

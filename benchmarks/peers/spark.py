@@ -25,9 +25,7 @@ from benchmarks.peers.prepared import BUCKETS, TABLE_ROWS
 from benchmarks.peers.protocol import auc
 from sparkwide.spark import session
 
-SCHEMA = ", ".join(
-    ["label int", *(f"{name} long" for name in COUNTS), *(f"{name} string" for name in CATEGORICALS)]
-)
+SCHEMA = ", ".join(["label int", *(f"{name} long" for name in COUNTS), *(f"{name} string" for name in CATEGORICALS)])
 SPLITS = ("train", "valid.tsv", "test.tsv")
 PREDICT_ROWS = 32_768
 

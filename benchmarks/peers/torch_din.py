@@ -34,9 +34,7 @@ class Din(nn.Module):
             {name: torch_loop.table(rows, WIDTH, deviation=0.05) for name, rows in sizes.items()}
         )
         attention = nn.Sequential(nn.Linear(8 * WIDTH, 40), nn.Sigmoid(), nn.Linear(40, 1))
-        head = nn.Sequential(
-            nn.Linear(7 * WIDTH, 200), Dice(200), nn.Linear(200, 80), Dice(80), nn.Linear(80, 1)
-        )
+        head = nn.Sequential(nn.Linear(7 * WIDTH, 200), Dice(200), nn.Linear(200, 80), Dice(80), nn.Linear(80, 1))
         self.dense = nn.ModuleDict({"attention": attention, "head": head})
 
     def forward(
@@ -54,9 +52,7 @@ class Din(nn.Module):
         scores = self.dense.attention(torch.cat([query, history, query - history, query * history], dim=2))
         attention = scores.squeeze(2).masked_fill(~present, -torch.inf).softmax(1)
         pooled = torch.stack([present / length[:, None], attention], dim=1) @ history
-        return self.dense.head(torch.cat([self.tables.user(user), pooled.flatten(1), target], dim=1)).squeeze(
-            1
-        )
+        return self.dense.head(torch.cat([self.tables.user(user), pooled.flatten(1), target], dim=1)).squeeze(1)
 
     def _embed(self, item: torch.Tensor, category: torch.Tensor) -> torch.Tensor:
         return torch.cat([self.tables.item(item), self.tables.category(category)], dim=-1)

@@ -13,9 +13,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def table(rows: int, width: int, deviation: float) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(
-        torch.empty(rows, width).normal_(std=deviation), freeze=False, sparse=True
-    )
+    return nn.Embedding.from_pretrained(torch.empty(rows, width).normal_(std=deviation), freeze=False, sparse=True)
 
 
 def run(

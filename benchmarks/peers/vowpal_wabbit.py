@@ -46,9 +46,7 @@ def prepare(data: Path, work: Path, caches: Path) -> prepared.Records:
                 text = caches / f"{split}.txt"
                 with text.open("w") as file:
                     file.writelines(map(as_text, records.batches(split)))
-                workspace(
-                    "--noop", "--data", text, "--kill_cache", "--cache_file", caches / f"{split}.cache"
-                ).finish()
+                workspace("--noop", "--data", text, "--kill_cache", "--cache_file", caches / f"{split}.cache").finish()
                 text.unlink()
     return records
 

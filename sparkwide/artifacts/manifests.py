@@ -11,9 +11,7 @@ from sparkwide.errors import DataError
 
 
 def fingerprint(*parts: Any) -> str:
-    text = json.dumps(
-        parts, sort_keys=True, default=lambda part: part.model_dump(mode="json", exclude_defaults=True)
-    )
+    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json", exclude_defaults=True))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

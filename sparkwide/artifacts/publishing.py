@@ -15,9 +15,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def publishing(
-    target: Location, manifest: str = "manifest.json", aside: Location | None = None
-) -> Iterator[Location]:
+def publishing(target: Location, manifest: str = "manifest.json", aside: Location | None = None) -> Iterator[Location]:
     """Yields an empty draft folder, which replaces `target` if the block ends without an error.
 
     The draft lies in `aside`, by default beside the target, under a name that Spark and pyarrow pass over.
@@ -87,6 +85,6 @@ def _remove_abandoned(folder: Location, prefix: str) -> None:
     """A killed run leaves its draft. A recent one may belong to a run that is still going."""
     for child in folder.children():
         started = child.name.removeprefix(prefix).partition("-")[0]
-        if child.name.startswith(prefix) and started.isdigit():
-            if time.time() - int(started) > _ABANDONED_AFTER_SECONDS:
-                child.delete()
+        ours = child.name.startswith(prefix) and started.isdigit()
+        if ours and time.time() - int(started) > _ABANDONED_AFTER_SECONDS:
+            child.delete()

@@ -1,6 +1,9 @@
 """The layout of what one run writes."""
 
+import tempfile
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 from sparkwide.artifacts.location import Location
 
@@ -36,6 +39,11 @@ class Workdir:
     @property
     def logs(self) -> Location:
         return self.root / "logs"
+
+    @cached_property
+    def local_logs(self) -> Path:
+        """Processes can only log to this machine's disk."""
+        return self.logs.as_path() if self.root.is_local else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
 
     @property
     def train_json(self) -> Location:

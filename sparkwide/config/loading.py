@@ -10,9 +10,7 @@ from sparkwide.config.variables import fill
 from sparkwide.errors import JobError
 
 
-def parse_job(
-    content: bytes, name: str, settings: Mapping[str, Any] = {}, variables: Mapping[str, str] = {}
-) -> Job:
+def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, variables: Mapping[str, str] = {}) -> Job:
     """`settings` maps dotted keys to the values that replace the file's."""
     try:
         document = tomllib.loads(_decoded(content))
@@ -59,9 +57,7 @@ def _assign(document: dict[str, Any], key: str, value: Any) -> None:
             node = node[int(step)] if isinstance(node, list) else node.setdefault(step, {})
         node[int(steps[-1]) if isinstance(node, list) else steps[-1]] = value
     except (ValueError, IndexError, AttributeError, TypeError):
-        raise JobError(
-            f"Cannot set {key}: the job has no such place. Lists count from 0: features.0.use."
-        ) from None
+        raise JobError(f"Cannot set {key}: the job has no such place. Lists count from 0: features.0.use.") from None
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

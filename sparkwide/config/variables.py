@@ -22,8 +22,7 @@ def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -
         return _substitute(value, variables, path, quote=None)
     parts = _SQL_QUOTED.split(value)  # the odd ones are quoted
     return "".join(
-        _substitute(part, variables, path, quote=part[0] if index % 2 else "")
-        for index, part in enumerate(parts)
+        _substitute(part, variables, path, quote=part[0] if index % 2 else "") for index, part in enumerate(parts)
     )
 
 
@@ -38,18 +37,14 @@ def _substitute(text: str, variables: Mapping[str, str], path: tuple[str, ...], 
         if name is None:
             return "${"
         if name not in variables:
-            raise JobError(
-                f"{key} uses ${{{name}}}, which has no value. Pass --var {name}=... or add it to [vars]."
-            )
+            raise JobError(f"{key} uses ${{{name}}}, which has no value. Pass --var {name}=... or add it to [vars].")
         value = variables[name]
         if quote in ("'", '"'):
             return escape_sql(value)
         if quote == "`":
             return value.replace("`", "``")
         if quote == "" and not _SQL_WORD.fullmatch(value):
-            raise JobError(
-                f"{key}: ${{{name}}} is {value!r}, which is not one name or number. Write '${{{name}}}'."
-            )
+            raise JobError(f"{key}: ${{{name}}} is {value!r}, which is not one name or number. Write '${{{name}}}'.")
         return value
 
     return _VARIABLE.sub(value_of, text)

@@ -55,9 +55,7 @@ def _token(encoder: Encoder, feature: FeatureSpec, raw: Columns) -> pa.Array:
     column = feature.columns[0]
     values = raw[column]
     if feature.is_bag:
-        return _map_items(
-            _as_lists(values, column, feature.settings.separator), lambda items: _items(feature, items)
-        )
+        return _map_items(_as_lists(values, column, feature.settings.separator), lambda items: _items(feature, items))
     if pa.types.is_nested(values.type):
         raise DataError(f"Column {column!r} must hold single values, but is {values.type}.")
     if feature.part:
@@ -121,7 +119,8 @@ def _stored(feature: FeatureSpec, token: pa.Array, vocabulary: Vocabulary | None
 
 
 def _ids(feature: FeatureSpec, tokens: pa.Array, vocabulary: Vocabulary | None, missing: int) -> pa.Array:
-    values = (tokens.fill_null(feature.first_id) if tokens.null_count else tokens).to_numpy()
+    first = feature.first_id or 0
+    values = (tokens.fill_null(first) if tokens.null_count else tokens).to_numpy()
     if vocabulary:
         ids = vocabulary.look_up(values)
     elif feature.encoding == "hash":
@@ -129,19 +128,21 @@ def _ids(feature: FeatureSpec, tokens: pa.Array, vocabulary: Vocabulary | None, 
     elif feature.encoding == "bucketize":
         ids = np.searchsorted(feature.edges, values, side="right")
     else:
-        ids = values - feature.first_id
+        ids = values - first
         if len(outside := values[(ids < 0) | (ids >= feature.buckets)]):
-            raise DataError(
-                f"Column {feature.columns[0]!r} has the id {outside[0]}, but {id_range(feature)}."
-            )
+            raise id_outside(feature, outside[0])
     ids = ids.astype(np.int32)
     if tokens.null_count:
         ids[tokens.is_null().to_numpy(zero_copy_only=False)] = missing
     return pa.array(ids)
 
 
-def id_range(feature: FeatureSpec) -> str:
-    return f"its table holds {feature.first_id} to {feature.first_id + feature.buckets - 1}"
+def id_outside(feature: FeatureSpec, value: int) -> DataError:
+    first = feature.first_id or 0
+    return DataError(
+        f"Column {feature.columns[0]!r} has the id {value}, but its ids must lie between {first} and "
+        f"{first + feature.buckets - 1}. Train with more buckets, or with the encoding onehot or hash."
+    )
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

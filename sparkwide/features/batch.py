@@ -93,17 +93,17 @@ class Block:
             weight=np.ones(len(rows), np.float32) if stored.weight is None else stored.weight.take(rows),
         )
 
+    def widths(self, rows: np.ndarray, least: Mapping[str, int]) -> dict[str, int]:
+        bags = self.rows.bags.items()
+        return {name: int(bag.lengths[rows].max(initial=least.get(name, 1))) for name, bag in bags}
+
     def in_order(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[Batch]:
         """All rows, in batches of about `slots` values whose bags are as wide as they need to be."""
-        lengths = {name: bag.lengths for name, bag in self.rows.bags.items()}
-        widest = self.rows.ids.shape[1] + sum(int(length.max(initial=0)) for length in lengths.values())
+        widest = self.rows.ids.shape[1] + sum(self.widths(np.arange(len(self)), least_widths).values())
         step = max(1, slots // max(widest, 32))
         for start in range(0, len(self), step):
             rows = np.arange(start, min(start + step, len(self)))
-            widths = {
-                name: max(length[rows].max(), least_widths.get(name, 1)) for name, length in lengths.items()
-            }
-            yield self.take(rows, widths)
+            yield self.take(rows, self.widths(rows, least_widths))
 
 
 def _matrix(stored: pa.RecordBatch, columns: Sequence[str], kind: type) -> np.ndarray:

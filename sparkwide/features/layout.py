@@ -33,9 +33,7 @@ class Space(Record):
         columns = [column for column, feature in enumerate(encoder.scalars) if feature.name in self.offsets]
         offsets = xp.asarray([self.offsets[f.name] for f in self.members(encoder.scalars)], "int32")
         ids = (
-            batch.ids
-            if len(columns) == len(encoder.scalars)
-            else xp.take(batch.ids, xp.asarray(columns, "int32"), -1)
+            batch.ids if len(columns) == len(encoder.scalars) else xp.take(batch.ids, xp.asarray(columns, "int32"), -1)
         )
         bags = [(batch.bags[f.stored], self.offsets[f.name]) for f in self.members(encoder.lists)]
         filler = xp.asarray(padding, "int32")
@@ -107,9 +105,7 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
         if space not in spaces:
             spaces.append(space)
         name = WIDE if kind == WIDE else f"{kind}{sum(table.name != WIDE for table in tables)}"
-        tables.append(
-            TableSpec(name=name, space=spaces.index(space), dim=dim * model.towers, optimizer=optimizer)
-        )
+        tables.append(TableSpec(name=name, space=spaces.index(space), dim=dim * model.towers, optimizer=optimizer))
     _check_shapes(job, deep, {table.dim for table in tables if table.name != WIDE})
     return Layout(
         spaces=tuple(spaces),
@@ -146,9 +142,7 @@ def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
                 starts[holder], rows = rows, rows + feature.size
             offsets[feature.name] = starts[holder]
     if rows > MAX_TABLE_ROWS:
-        raise JobError(
-            f"A table would have {rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. Lower buckets."
-        )
+        raise JobError(f"A table would have {rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. Lower buckets.")
     return Space(offsets=offsets, rows=rows)
 
 

@@ -55,6 +55,10 @@ def tally(encoder: Encoder, block: Block) -> np.ndarray:
     return np.array([np.bincount(bins[f.name], minlength=_UNKNOWN + 1) for f in encoder.features])
 
 
+def empty_tally(encoder: Encoder) -> np.ndarray:
+    return np.zeros((len(encoder.features), _UNKNOWN + 1), np.int64)
+
+
 def profile_of(encoder: Encoder, counts: np.ndarray) -> Profile:
     return {f.name: Histogram(counts=row) for f, row in zip(encoder.features, counts.tolist(), strict=True)}
 

@@ -32,9 +32,7 @@ def split_hash_width(distinct: int, feature: str) -> int:
 def resolve(job: Job, columns: Collection[str], arrays: Collection[str]) -> tuple[FeatureSpec, ...]:
     """One spec for each feature, with the sizes that the job itself gives."""
     features: dict[str, FeatureSpec] = {}
-    blocks = sorted(
-        enumerate(job.features), key=lambda block: bool(block[1].cross)
-    )  # crosses may name others
+    blocks = sorted(enumerate(job.features), key=lambda block: bool(block[1].cross))  # crosses may name others
     for index, block in blocks:
         key = f"features[{index}]"
         if block.values:
@@ -72,15 +70,11 @@ def _expand(
     _refuse_label(job, found, key)
     for column in found:
         is_bag = column in arrays or block.separator is not None
-        feature = FeatureSpec(
-            name=block.name or column, stored="", columns=(column,), settings=block, is_bag=is_bag
-        )
+        feature = FeatureSpec(name=block.name or column, stored="", columns=(column,), settings=block, is_bag=is_bag)
         if is_bag and block.encoding not in ("onehot", "hash", "ids"):
             raise JobError(f"{key}: {column!r} is an array, which takes the encoding onehot, hash or ids.")
         if keys := block.given("when_scoring") if is_bag else block.given("values", "max_length", "padding"):
-            raise JobError(
-                f"{key}: {keys[0]} does not apply to {column!r}, which is {'a' if is_bag else 'no'} bag."
-            )
+            raise JobError(f"{key}: {keys[0]} does not apply to {column!r}, which is {'a' if is_bag else 'no'} bag.")
         if block.encoding == "time":
             text_layout(block.time_format)
             yield from (feature.changed(name=f"{feature.name}.{part}", part=part) for part in block.parts)
@@ -112,17 +106,13 @@ def _sized(feature: FeatureSpec, key: str) -> FeatureSpec:
         return feature.changed(edges=block.edges, buckets=len(block.edges) + 1 if block.edges else 0)
     if feature.encoding == "split_hash":
         width = split_hash_width(block.distinct, key) if block.distinct else 0
-        return feature.changed(
-            width=SPLIT_HASH_PARTS, buckets=_within_split_hash(block.buckets or width, key)
-        )
+        return feature.changed(width=SPLIT_HASH_PARTS, buckets=_within_split_hash(block.buckets or width, key))
     return feature.changed(buckets=block.buckets or 0, first_id=block.first_id or 0)
 
 
 def _within_split_hash(width: int, feature: str) -> int:
     if width > MAX_SPLIT_HASH_WIDTH:
-        raise JobError(
-            f"{feature}: split_hash reaches {MAX_SPLIT_HASH_WIDTH:,} inputs, not {width:,}. Use hash."
-        )
+        raise JobError(f"{feature}: split_hash reaches {MAX_SPLIT_HASH_WIDTH:,} inputs, not {width:,}. Use hash.")
     return width
 
 

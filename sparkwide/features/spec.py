@@ -54,7 +54,8 @@ class FeatureSpec(Fitted):
     """Places in a training step."""
     buckets: int = 0
     """Ids for values, once fitted."""
-    first_id: int = 0
+    first_id: int | None = 0
+    """The raw id that becomes 0. None until it is fitted."""
     edges: tuple[float, ...] = ()
     scaling: Scaling | None = None
 
@@ -115,8 +116,7 @@ class Target(Record):
     @property
     def whole_classes(self) -> bool:
         return all(
-            name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name
-            for name in self.classes
+            name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name for name in self.classes
         )
 
 
@@ -152,11 +152,7 @@ class Encoder(Fitted):
     @cached_property
     def fixed(self) -> dict[str, str]:
         """Columns known in training only, with their values when scoring."""
-        return {
-            f.columns[0]: f.settings.when_scoring
-            for f in self.features
-            if f.settings.when_scoring is not None
-        }
+        return {f.columns[0]: f.settings.when_scoring for f in self.features if f.settings.when_scoring is not None}
 
     @cached_property
     def stored_columns(self) -> list[str]:

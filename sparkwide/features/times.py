@@ -22,9 +22,7 @@ PART_SIZES: dict[TimePart, int] = {
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 LAST_MICROSECOND = 2.5e17  # in the year 9892
 
-WALL_CLOCK = (
-    r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})(?:[ T]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:\.[0-9]+)?)?)?"
-)
+WALL_CLOCK = r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})(?:[ T]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:\.[0-9]+)?)?)?"
 OFFSET = r" ?(Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?)"
 _FIELDS = {"Y": "{4}", "y": "{2}", "m": "{1,2}", "d": "{1,2}", "H": "{1,2}", "M": "{2}", "S": "{2}"}
 
@@ -43,17 +41,11 @@ def text_layout(time_format: str | None) -> TextLayout | None:
     pieces = re.split(r"%(.)", time_format)
     fields = pieces[1::2]
     if not set(fields) <= set(_FIELDS) or not ({"m", "d"} <= set(fields) and {"Y", "y"} & set(fields)):
-        raise JobError(
-            f"time_format {time_format!r} needs a year, %m and %d, and knows %Y %y %m %d %H %M %S."
-        )
-    pattern = "".join(
-        f"([0-9]{_FIELDS[piece]})" if i % 2 else re.escape(piece) for i, piece in enumerate(pieces)
-    )
+        raise JobError(f"time_format {time_format!r} needs a year, %m and %d, and knows %Y %y %m %d %H %M %S.")
+    pattern = "".join(f"([0-9]{_FIELDS[piece]})" if i % 2 else re.escape(piece) for i, piece in enumerate(pieces))
     group = dict.fromkeys("HMS", "00") | {field: f"${index}" for index, field in enumerate(fields, start=1)}
     year = group.get("Y") or "20" + group["y"]
-    return TextLayout(
-        f"^{pattern}$", f"{year}-{group['m']}-{group['d']} {group['H']}:{group['M']}:{group['S']}"
-    )
+    return TextLayout(f"^{pattern}$", f"{year}-{group['m']}-{group['d']} {group['H']}:{group['M']}:{group['S']}")
 
 
 def parse_time(value: str, time_format: str | None = None) -> datetime | None:
@@ -95,9 +87,7 @@ def _wall_clock(values: pa.Array, column: str, settings: Feature) -> pa.Array:
 
     # Python's zone database serves every case, since Arrow's knows no daylight saving after 2037.
     if pa.types.is_timestamp(values.type):
-        seconds = pc.floor_temporal(
-            values.cast(pa.timestamp(values.type.unit, values.type.tz and "UTC")), 1, "second"
-        )
+        seconds = pc.floor_temporal(values.cast(pa.timestamp(values.type.unit, values.type.tz and "UTC")), 1, "second")
         return map_distinct(seconds, local, pa.timestamp("us")) if values.type.tz else seconds
     if pa.types.is_date(values.type):
         return values.cast(pa.timestamp("us"))

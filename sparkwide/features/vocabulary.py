@@ -28,9 +28,7 @@ def vocabulary_folder(root: Location, owner: FeatureSpec) -> Location:
     return root / FOLDER / f"feature={owner.stored}"
 
 
-def read_vocabulary(
-    root: Location, owner: FeatureSpec, columns: list[str], where: pc.Expression = None
-) -> pa.Table:
+def read_vocabulary(root: Location, owner: FeatureSpec, columns: list[str], where: pc.Expression = None) -> pa.Table:
     if not owner.buckets:
         return SCHEMA.empty_table().select(columns)
     folder = vocabulary_folder(root, owner)
@@ -58,6 +56,4 @@ class Vocabulary:
 
 def load_vocabularies(root: Location, encoder: Encoder) -> dict[str, Vocabulary]:
     tables = {owner.name: read_vocabulary(root, owner, ["key", "id"]) for owner in encoder.vocabularies}
-    return {
-        name: Vocabulary(table["key"].to_numpy(), table["id"].to_numpy()) for name, table in tables.items()
-    }
+    return {name: Vocabulary(table["key"].to_numpy(), table["id"].to_numpy()) for name, table in tables.items()}

@@ -33,9 +33,7 @@ def list_files(source: Source) -> tuple[File, ...]:
     files = []
     for path in source.path:
         lists = hugectr.file_lists(source, path)
-        files += (
-            [file for found in lists for file in hugectr.listed_files(found)] if lists else files_at(path)
-        )
+        files += [file for found in lists for file in hugectr.listed_files(found)] if lists else files_at(path)
     return tuple(dict.fromkeys(files))
 
 
@@ -48,9 +46,7 @@ def format_of(source: Source, files: Sequence[File]) -> Format:
     if len(named) > 1:
         examples = " and ".join(str(file.location) for file in named.values())
         raise DataError(f"{examples} differ in format. Narrow the path with a glob, or set input.format.")
-    return next(iter(named), None) or _by_content(
-        source, next((file for file in files if file.size), files[0])
-    )
+    return next(iter(named), None) or _by_content(source, next((file for file in files if file.size), files[0]))
 
 
 def _extension(file: File) -> str:

@@ -54,9 +54,7 @@ def file_lists(source: Source, path: str) -> list[Location]:
 def listed_files(file_list: Location) -> list[File]:
     count, *paths = [line.strip() for line in content.lines(file_list) if line.strip()] or [""]
     if count != str(len(paths)) or not paths:
-        raise DataError(
-            f"{file_list} must start with the count of the paths below, of which it has {len(paths)}."
-        )
+        raise DataError(f"{file_list} must start with the count of the paths below, of which it has {len(paths)}.")
     return content.for_each(paths, lambda path: _find(path, file_list))
 
 
@@ -80,10 +78,7 @@ def read(scanner: Scanner) -> DataFrame:
                 raise DataError(f"{footer.file.location} has {footer.rows:,} rows, but {place} {said}.")
             named_alike[_new_names(footer, metadata, place)].append(footer)
     return union_by_name(
-        [
-            _renamed(columnar.read(scanner, footers, "parquet"), dict(names))
-            for names, footers in named_alike.items()
-        ]
+        [_renamed(columnar.read(scanner, footers, "parquet"), dict(names)) for names, footers in named_alike.items()]
     )
 
 
@@ -101,9 +96,7 @@ def write_hugectr(
     kinds = dict.fromkeys([*labels, *conts], "FLOAT") | dict.fromkeys(cats, "BIGINT")
     bags = {field.name for field in frame.schema if isinstance(field.dataType, ArrayType)}
     kinds |= {column: f"ARRAY<{kind}>" for column, kind in kinds.items() if column in bags}
-    typed = sql.select(
-        frame, {column: f"CAST({sql.name(column)} AS {kind})" for column, kind in kinds.items()}
-    )
+    typed = sql.select(frame, {column: f"CAST({sql.name(column)} AS {kind})" for column, kind in kinds.items()})
     typed.write.mode("overwrite").parquet(folder.for_spark, compression="snappy")
 
     footers = columnar.footers(files_at(folder.uri), "parquet")
@@ -114,9 +107,7 @@ def write_hugectr(
         return [_Column(col_name=column, index=positions[column]) for column in columns]
 
     stats = [_FileStats(file_name=footer.file.location.name, num_rows=footer.rows) for footer in footers]
-    metadata = _Metadata(
-        file_stats=stats, labels=described(labels), conts=described(conts), cats=described(cats)
-    )
+    metadata = _Metadata(file_stats=stats, labels=described(labels), conts=described(conts), cats=described(cats))
     (folder / METADATA).write_json(metadata.model_dump() | {"slot_size_array": list(map(int, slot_sizes))})
     lines = [len(stats), *(final / file.file_name for file in stats)]
     (folder / FILE_LIST).write_bytes("".join(f"{line}\n" for line in lines).encode())

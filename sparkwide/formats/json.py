@@ -90,15 +90,11 @@ def _rounded_columns(
     scanner: Scanner, files: Sequence[File], options: Mapping[str, str], fields: Sequence[StructField]
 ) -> set[str]:
     """Columns that Spark takes for doubles, though they hold whole numbers too long for one."""
-    doubles = [
-        _as_text(field) for field in fields if field.dataType in (DoubleType(), ArrayType(DoubleType()))
-    ]
+    doubles = [_as_text(field) for field in fields if field.dataType in (DoubleType(), ArrayType(DoubleType()))]
     if not doubles:
         return set()
     long_number = sql.literal(r"(^|\|)-?\d{16,}(\||$)")
-    checks = {
-        field.name: f"any(concat_ws('|', {sql.name(field.name)}) RLIKE {long_number})" for field in doubles
-    }
+    checks = {field.name: f"any(concat_ws('|', {sql.name(field.name)}) RLIKE {long_number})" for field in doubles}
     [found] = sql.select(scanner.scan(files, "json", options, StructType(doubles)), checks).collect()
     return {column for column, is_rounded in found.asDict().items() if is_rounded}
 

@@ -58,9 +58,7 @@ class Scanner:
         """The schema that Spark finds in the files themselves."""
         return self._load(files, reader, options, None).schema
 
-    def scan(
-        self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType
-    ) -> DataFrame:
+    def scan(self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType) -> DataFrame:
         """The columns of `schema`, those of all the source's partition folders, and FILE."""
         types = self.partition_types(beside=schema.names)
         trees = defaultdict(list)
@@ -88,9 +86,7 @@ class Scanner:
     ) -> DataFrame:
         for file in files:
             if file.location.name.startswith(("_", ".")):
-                raise DataError(
-                    f"Spark passes over names that start with _ or a dot. Rename {file.location}."
-                )
+                raise DataError(f"Spark passes over names that start with _ or a dot. Rename {file.location}.")
         # Beyond this many paths Spark lists them in a job of a task each, which pays only on a remote store.
         local = all(file.location.is_local for file in files)
         listing = {"spark.sql.sources.parallelPartitionDiscovery.threshold": str(len(files))} if local else {}

@@ -43,9 +43,7 @@ def _build(scope: Scope, example: dict[str, Any], outputs: int) -> keras.Layer:
     try:
         make = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:
-        raise JobError(
-            f"model.network: {error}. Put its folder on PYTHONPATH, or ship it with --py-files."
-        ) from None
+        raise JobError(f"model.network: {error}. Put its folder on PYTHONPATH, or ship it with --py-files.") from None
     keras.utils.set_random_seed(key_of(scope.seed, scope.path))
     keras.config.set_dtype_policy("float32" if scope.dtype == tf.float32 else f"mixed_{scope.dtype.name}")
     with tf.init_scope():

@@ -53,9 +53,7 @@ class Inputs:
     def wide_sum(self) -> tf.Tensor | None:
         """[rows, units], always in float32."""
         tables = [table for table in self.layout.tables if table.name == WIDE]
-        sums = [
-            tf.reduce_sum(part.rows, axis=1) for table in tables for part in self._gather(table, tf.float32)
-        ]
+        sums = [tf.reduce_sum(part.rows, axis=1) for table in tables for part in self._gather(table, tf.float32)]
         return tf.add_n(sums) if sums else None
 
     @cached_property
@@ -98,12 +96,9 @@ class Inputs:
         features = [self.encoder.by_name[name] for name in names]
         scalings = [feature.scaling or Scaling() for feature in features]
         log, mean, deviation, limit = (
-            np.float32([getattr(scaling, key) for scaling in scalings])
-            for key in ("log", "mean", "deviation", "limit")
+            np.float32([getattr(scaling, key) for scaling in scalings]) for key in ("log", "mean", "deviation", "limit")
         )
-        x = tf.gather(
-            self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features], axis=1
-        )
+        x = tf.gather(self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features], axis=1)
         missing = tf.math.is_nan(x)
         x = tf.where(log > 0, tf.sign(x) * tf.math.log1p(tf.abs(x)), x)
         x = tf.where(missing, 0.0, tf.clip_by_value((x - mean) / deviation, -limit, limit))

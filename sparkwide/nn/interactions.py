@@ -29,8 +29,7 @@ def attention(scope: Scope, target: tf.Tensor, history: tf.Tensor, present: tf.T
     width, shape = target.shape[-1], tf.shape(history)
     first, *later = (*scope.model.attention_hidden, 1)
     on_t, on_h, on_difference, on_product = (
-        scope.kernel(name, (width, first), fan_in=4 * width)
-        for name in ("target", "history", "difference", "product")
+        scope.kernel(name, (width, first), fan_in=4 * width) for name in ("target", "history", "difference", "product")
     )
 
     def each_place(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -42,9 +41,7 @@ def attention(scope: Scope, target: tf.Tensor, history: tf.Tensor, present: tf.T
     x = tf.reshape(x, [-1, first])
     for index, units in enumerate(later):
         x = activate(scope, x, scope.model.attention_activation)
-        x = dense(
-            scope / f"layer{index}", [x], units, bias=index < len(later) - 1
-        )  # softmax ignores a last bias
+        x = dense(scope / f"layer{index}", [x], units, bias=index < len(later) - 1)  # softmax ignores a last bias
     scores = tf.where(present, tf.cast(tf.reshape(x, shape[:2]), tf.float32), -1e30)
     weights = tf.nn.softmax(scores) * tf.cast(present, tf.float32)
     return tf.reduce_sum(tf.cast(weights, history.dtype)[..., None] * history, axis=1)

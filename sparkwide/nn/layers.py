@@ -47,9 +47,7 @@ def dropout(scope: Scope, x: tf.Tensor, rate: float) -> tf.Tensor:
     if not (rate and scope.training):
         return x
     rows = scope.training.first_row + tf.range(x.shape[0])
-    draws = randomness.uniform(
-        randomness.key_of(scope.seed, scope.path), rows, x.shape[1], scope.training.step
-    )
+    draws = randomness.uniform(randomness.key_of(scope.seed, scope.path), rows, x.shape[1], scope.training.step)
     return x * tf.cast(draws >= rate, x.dtype) / (1 - rate)
 
 

@@ -20,9 +20,7 @@ class Model:
     ) -> None:
         self.settings, self.encoder, self.layout = settings, encoder, layout
         self._scope = Scope(settings, seed, tf.as_dtype(precision))
-        tf.function(self.from_tables, autograph=False).get_concrete_function(
-            *self.signature
-        )  # makes the weights
+        tf.function(self.from_tables, autograph=False).get_concrete_function(*self.signature)  # makes the weights
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -32,9 +30,7 @@ class Model:
     def signature(self) -> tuple[dict[str, tf.TensorSpec], Batch]:
         """Of `from_tables`: any number of rows, and bags of any width."""
         encoder = self.encoder
-        tables = {
-            t.name: tf.TensorSpec([None, t.dim], tf.float32, f"table_{t.name}") for t in self.layout.tables
-        }
+        tables = {t.name: tf.TensorSpec([None, t.dim], tf.float32, f"table_{t.name}") for t in self.layout.tables}
         return tables, Batch(
             ids=tf.TensorSpec([None, len(encoder.scalars)], tf.int32, "ids"),
             numbers=tf.TensorSpec([None, len(encoder.numbers)], tf.float32, "numbers"),
@@ -64,9 +60,7 @@ class Model:
         return tf.add_n(outputs) / towers
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
-        segments = [
-            space.segments(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces
-        ]
+        segments = [space.segments(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
         return self.from_rows(tables, segments, batch)
 
     def initial_values(self, table: TableSpec) -> tuple[str, float]:

@@ -15,11 +15,7 @@ from sparkwide.nn.scope import Scope
 
 def network(scope: Scope, inputs: Inputs) -> tf.Tensor:
     """One tower's outputs, in float32."""
-    wide = (
-        [_wide(replace(scope / "wide", part="wide", dtype=tf.float32), inputs)]
-        if inputs.layout.wide_units
-        else []
-    )
+    wide = [_wide(replace(scope / "wide", part="wide", dtype=tf.float32), inputs)] if inputs.layout.wide_units else []
     if scope.model.type == "wide":
         return wide[0]
     if scope.model.join == "learned":
@@ -86,9 +82,7 @@ def _hidden(scope: Scope, inputs: Inputs) -> list[tf.Tensor]:
     x = tf.reduce_sum(_fields(inputs), axis=1)
     if inputs.deep_numbers:
         x += dense(first, inputs.deep_numbers, x.shape[1], bias=False)
-    return hidden_layers(
-        scope, [activate(first, x + first.weight("bias", [x.shape[1]]), scope.model.activation)]
-    )
+    return hidden_layers(scope, [activate(first, x + first.weight("bias", [x.shape[1]]), scope.model.activation)])
 
 
 def _output(scope: Scope, xs: Sequence[tf.Tensor], inputs: Inputs) -> tf.Tensor:

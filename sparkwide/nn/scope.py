@@ -53,9 +53,7 @@ class Scope:
         """Made on first use, from the seed and its name alone."""
         return tf.cast(self._variable(name, shape, initial, self.part), self.dtype)
 
-    def kernel(
-        self, name: str, shape: tuple[int, int], fan_in: int | None = None, glorot: bool = False
-    ) -> tf.Tensor:
+    def kernel(self, name: str, shape: tuple[int, int], fan_in: int | None = None, glorot: bool = False) -> tf.Tensor:
         scale, bound = self.model.init_scale, math.sqrt(6 / ((fan_in or shape[0]) + shape[1]))
         draws: dict[str, Callable[[np.random.Generator], Any]] = {
             "auto": lambda random: random.uniform(-bound, bound, shape),
@@ -74,8 +72,6 @@ class Scope:
             if callable(initial):
                 initial = initial(np.random.default_rng([self.seed, *path.encode()]))
             with tf.init_scope():
-                variable = tf.Variable(
-                    np.broadcast_to(np.float32(initial), shape), trainable=part is not None
-                )
+                variable = tf.Variable(np.broadcast_to(np.float32(initial), shape), trainable=part is not None)
             self.parameters[path] = Parameter(variable, part)
         return self.parameters[path].variable

@@ -33,9 +33,7 @@ class Table:
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:
             own_rows = tf.range(shard_height(rows, shards)) * shards + shard
-            weights = randomness.initial_values(
-                *initial, randomness.key_of(seed, spec.name), own_rows, spec.dim
-            )
+            weights = randomness.initial_values(*initial, randomness.key_of(seed, spec.name), own_rows, spec.dim)
             return tf.concat([weights, tf.broadcast_to(slots, [own_rows.shape[0], len(slots)])], axis=1)
 
         # Given a function, the variable takes over its result and makes no second copy.

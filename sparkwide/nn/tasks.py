@@ -12,9 +12,7 @@ def losses(target: Target, outputs: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     logits = outputs + target.prior
     if target.task == "binary":
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits[:, 0])
-    return tf.nn.softmax_cross_entropy_with_logits(
-        tf.one_hot(tf.cast(labels, tf.int32), target.outputs), logits
-    )
+    return tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(tf.cast(labels, tf.int32), target.outputs), logits)
 
 
 def predictions(target: Target, outputs: tf.Tensor) -> tf.Tensor:

@@ -6,17 +6,24 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-import psutil
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
+from sparkwide import host
 from sparkwide.errors import JobError
 
 
 def submitted() -> bool:
     """Whether spark-submit started this process, and so has chosen the master."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def shipped_files() -> list[Path]:
+    """The local files that spark-submit was given with `--files`."""
+    SparkContext._ensure_initialized()
+    return [Path(unquote(urlsplit(uri).path)) for uri in (SparkConf().get("spark.files") or "").split(",") if uri]
 
 
 def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False) -> SparkSession:
@@ -34,14 +41,14 @@ def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: boo
 
     _find_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = host.cores()
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
     if options.get("spark.master", "local").startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.memory": f"{min(max(psutil.virtual_memory().total // 4 >> 20, 1024), 16384)}m",
+            "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
             "spark.driver.extraJavaOptions": f'-XX:+UseParallelGC "-Dderby.stream.error.file={log}.derby"',
             "spark.sql.shuffle.partitions": str(2 * cores),
             "spark.ui.enabled": "false",

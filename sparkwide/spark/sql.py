@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, ParseException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Observation
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparkwide.config.variables import escape_sql
 from sparkwide.errors import JobError
@@ -13,6 +17,12 @@ from sparkwide.errors import JobError
 
 def name(column: str) -> str:
     return "`" + column.replace("`", "``") + "`"
+
+
+def table_name(table: str) -> str:
+    """Quotes each part of `catalog.database.table`. A part may come in backticks already."""
+    parts = re.findall(r"`((?:[^`]|``)*)`|([^.]+)", table)
+    return ".".join(name(quoted.replace("``", "`") or bare) for quoted, bare in parts)
 
 
 def literal(text: str) -> str:
@@ -28,6 +38,21 @@ def select(frame: DataFrame, columns: Mapping[str, str], *, keep: bool = False) 
     replaced = {column.lower() for column in columns}
     kept = [name(column) for column in frame.columns if keep and column.lower() not in replaced]
     return frame.selectExpr(*kept, *(f"{sql} AS {name(column)}" for column, sql in columns.items()))
+
+
+def collect_arrow(frame: DataFrame) -> pa.Table:
+    """For a frame whose size is bounded."""
+    if hasattr(frame, "toArrow"):
+        return frame.toArrow()
+    return pa.Table.from_batches(frame._collect_as_arrow(), to_arrow_schema(frame.schema))  # Spark 3.5
+
+
+def observed(observation: Observation) -> dict[str, Any]:
+    """Empty where Spark saw that there were no rows, and dropped the observation from its plan."""
+    try:
+        return observation.get
+    except Py4JJavaError:
+        return {}
 
 
 @contextmanager

@@ -20,9 +20,7 @@ def pieces(rows: int, width: int) -> Iterator[range]:
 
 def header(rows: int, width: int) -> bytes:
     buffer = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        buffer, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
-    )
+    np.lib.format.write_array_header_1_0(buffer, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
     assert buffer.tell() == HEADER_BYTES
     return buffer.getvalue()
 

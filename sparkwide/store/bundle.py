@@ -80,9 +80,7 @@ class Bundle:
         for name, size in self.manifest.sizes.items():
             if found.get(name) != size:
                 how = "has changed" if name in found else "is missing"
-                raise DataError(
-                    f"The model's file {self.root / name} {how}. Restore it, or train with --force."
-                )
+                raise DataError(f"The model's file {self.root / name} {how}. Restore it, or train with --force.")
 
 
 def table_file(root: Location, table: TableSpec, part: str) -> Location:

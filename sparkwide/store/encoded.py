@@ -16,7 +16,7 @@ from sparkwide.features.spec import Encoder
 SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
 REJECTED = "rejected"
-EXAMPLES = "examples"
+EXAMPLES = "_examples.parquet"
 
 
 class RowCounts(Record):
@@ -39,7 +39,7 @@ class Recipe(Record):
 
     settings: dict[str, Any]
     """The job's sections that concern rows, with absolute paths."""
-    starts: dict[str, float] = {}
+    starts: dict[str, float]
     """For a split by time: where valid and test began."""
 
     @property
@@ -55,7 +55,6 @@ class Summary(Record):
     """Of the rows read, those that the earlier run had held out."""
     label_mean: float | None
     """Of the training split, corrected for sampling. None for classes."""
-    label_shares: tuple[float, ...] = ()
     weight_mean: float
     negatives_kept: float
     profile: Profile
@@ -103,9 +102,7 @@ class Encoded:
             sizes = {file.location.name: file.size for file in (self.root / split).files()}
             for part in self.manifest.parts[split]:
                 if sizes.get(part.name) != part.size:
-                    raise damaged(
-                        self.root / split / part.name, "has changed" if part.name in sizes else "is missing"
-                    )
+                    raise damaged(self.root / split / part.name, "has changed" if part.name in sizes else "is missing")
 
 
 def damaged(file: Location, how: str) -> DataError:

@@ -28,7 +28,5 @@ class Pointer(Manifest):
         return self.promotions[-1]
 
     def newest(self, before: str | None) -> Promotion | None:
-        earlier = [
-            entry for entry in self.promotions if not (before and entry.as_of and entry.as_of >= before)
-        ]
+        earlier = [entry for entry in self.promotions if not (before and entry.as_of and entry.as_of >= before)]
         return earlier[-1] if earlier else None

@@ -9,10 +9,12 @@ from sparkwide.artifacts.manifests import Record, fingerprint
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job
 from sparkwide.errors import JobError
+from sparkwide.features.continuing import cannot_carry_over, differences
 from sparkwide.features.layout import Layout, lay_out
 from sparkwide.store.bundle import Bundle
 from sparkwide.store.checkpoints import Checkpoints, Epoch, Validation
 from sparkwide.store.encoded import Encoded
+from sparkwide.store.recipe import changed_sections
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
 _STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
@@ -24,9 +26,7 @@ def find_parent(job: Job) -> Bundle | None:
         return None
     root = Location.of(job.train.init_from)
     if root == Workdir.of(job.workdir).model:
-        raise JobError(
-            "train.init_from is this job's own model, which it would overwrite. Use a new workdir."
-        )
+        raise JobError("train.init_from is this job's own model, which it would overwrite. Use a new workdir.")
     parent = Bundle.find(root, before=job.as_of)
     if parent is None and not job.train.cold_start:
         when = f" from before {job.as_of}" if job.as_of and root.exists() else ""
@@ -37,11 +37,47 @@ def find_parent(job: Job) -> Bundle | None:
     return parent
 
 
+def check_continuation(job: Job, parent: Bundle) -> None:
+    """Rates, decay and dropout may change; what gives weights or state their meaning may not."""
+    earlier, free = parent.manifest, {"dropout", "initializer", "init_scale", "norm_group"}
+    changes = differences("model.", job.model.model_dump(exclude=free), earlier.model.model_dump())
+    for part, rule in job.optimizer:
+        changes += differences(f"optimizer.{part}.", {"type": rule.type}, getattr(earlier.optimizer, part).model_dump())
+    if changes:
+        raise cannot_carry_over(changes[0])
+
+
 @dataclass(frozen=True)
 class Training:
     job: Job
     encoded: Encoded
     parent: Bundle | None
+
+    @classmethod
+    def of(cls, job: Job) -> "Training":
+        """Refuses encoded data that other settings made."""
+        encoded, parent = Encoded.open(Workdir.of(job.workdir).encoded), find_parent(job)
+        changed = changed_sections(job, encoded.manifest.recipe.settings)
+        if encoded.manifest.parent != (parent and parent.model_id):
+            changed.append("the model of train.init_from")
+        if changed:
+            raise JobError(f"{encoded.root} is stale: {', '.join(changed)} changed since. Run `sparkwide encode`.")
+        if parent:
+            check_continuation(job, parent)
+        return cls(job, encoded, parent)
+
+    def trained(self) -> Bundle | None:
+        """The workdir's model, if this very training made it."""
+        bundle = Bundle.find(self.workdir.model)
+        return bundle if bundle and bundle.manifest.fingerprint == self.fingerprint else None
+
+    def model(self) -> Bundle:
+        Bundle.open(self.workdir.model)
+        if (bundle := self.trained()) is None:
+            raise JobError(
+                f"{self.workdir.model} is stale: the data or the settings changed since. Run `sparkwide train`."
+            )
+        return bundle
 
     @property
     def workdir(self) -> Workdir:
@@ -88,8 +124,8 @@ class Assignment(Record):
     fresh: bool = False
     """Whether to discard checkpoints that could be resumed."""
     index: int = 0
-    addresses: list[str] = []
-    all_gpus: list[list[str]] = []
+    addresses: tuple[str, ...] = ()
+    all_gpus: tuple[list[str], ...] = ()
     threads: int = 0
     started: float = 0
 
@@ -107,9 +143,7 @@ class Assignment(Record):
         parent = Bundle.open(Location(self.parent)) if self.parent else None
         training = Training(self.job, Encoded.open(Workdir.of(self.job.workdir).encoded), parent)
         if training.fingerprint != self.fingerprint:
-            raise JobError(
-                f"Another run has encoded into {self.job.workdir} meanwhile. Give each its own workdir."
-            )
+            raise JobError(f"Another run has encoded into {self.job.workdir} meanwhile. Give each its own workdir.")
         return training
 
 

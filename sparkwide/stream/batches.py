@@ -57,9 +57,7 @@ class Stream:
         pieces = pieces_of([group.rows for group in self._groups], self.share, self.streams, shuffle, steps)
         # Where there are few row groups, several streams are cut from the same one.
         load = lru_cache(maxsize=self.streams if len(self._groups) < 16 * self.streams else 0)(self._load)
-        with closing(
-            read_ahead([piece.group for piece in pieces], partial(load, shuffle), self.threads)
-        ) as loaded:
+        with closing(read_ahead([piece.group for piece in pieces], partial(load, shuffle), self.threads)) as loaded:
             upcoming = deque(pieces)
             waiting: dict[range, deque[tuple[Block, np.ndarray]]] = defaultdict(deque)
             for first in steps[:: self.chunk_steps]:
@@ -73,9 +71,7 @@ class Stream:
     @cached_property
     def _groups(self) -> list[RowGroup]:
         parts = zip(self.encoded.files(self.split), self.encoded.manifest.parts[self.split], strict=True)
-        return [
-            RowGroup(file, index, rows) for file, part in parts for index, rows in enumerate(part.row_groups)
-        ]
+        return [RowGroup(file, index, rows) for file, part in parts for index, rows in enumerate(part.row_groups)]
 
     @cached_property
     def _widths(self) -> dict[str, int]:
@@ -85,19 +81,13 @@ class Stream:
         group, encoder = self._groups[number], self.encoded.encoder
         try:
             with group.file.open() as source:
-                file = pq.ParquetFile(
-                    source, page_checksum_verification=True, pre_buffer=not group.file.is_local
-                )
-                table = file.read_row_group(
-                    group.index, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False
-                )
+                file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=not group.file.is_local)
+                table = file.read_row_group(group.index, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False)
         except (OSError, pa.ArrowException, IndexError) as error:
             raise damaged(group.file, f"cannot be read ({error})") from None
         if table.num_rows != group.rows:
             raise damaged(group.file, "has changed")
-        return Block.of(encoder, table.combine_chunks().to_batches()[0]), row_order(
-            number, group.rows, shuffle
-        )
+        return Block.of(encoder, table.combine_chunks().to_batches()[0]), row_order(number, group.rows, shuffle)
 
     def _assemble(self, steps: range, waiting: dict[range, deque[tuple[Block, np.ndarray]]]) -> Chunk:
         share, encoder = self.share, self.encoded.encoder
@@ -106,9 +96,7 @@ class Stream:
             ids=np.zeros((*shape, len(encoder.scalars)), np.int32),
             numbers=np.zeros((*shape, len(encoder.numbers)), np.float32),
             bags={f.stored: np.zeros((*shape, f.width), np.int32) for f in encoder.lists},
-            values={
-                f.stored: np.zeros((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values
-            },
+            values={f.stored: np.zeros((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values},
             label=np.zeros(shape, np.float32),
             weight=np.zeros(shape, np.float32),
         )

@@ -8,7 +8,7 @@ the rest. pyarrow itself is left as it is.
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
@@ -57,9 +57,7 @@ def _open_reader(pieces: Sequence[Piece], load: Callable[[Piece], Any], threads:
                 result = error
             self.publish_func((piece_index, result))
 
-    schema = petastorm.unischema.Unischema(
-        "Piece", [petastorm.unischema.UnischemaField("piece", np.object_, ())]
-    )
+    schema = petastorm.unischema.Unischema("Piece", [petastorm.unischema.UnischemaField("piece", np.object_, ())])
     discovery = {
         "pq": SimpleNamespace(ParquetDataset=lambda *_, **__: SimpleNamespace(partitions=None)),
         "infer_or_load_unischema": lambda _: schema,
@@ -80,7 +78,10 @@ def _open_reader(pieces: Sequence[Piece], load: Callable[[Piece], Any], threads:
 
 
 def _next_result(pool: Any, *_unused: Any) -> Any:
-    return pool.get_results()
+    """We only ask for results that are due. The pool may still report its end, if it looks while work is handed out."""
+    while True:
+        with suppress(_petastorm().workers_pool.EmptyResultError):
+            return pool.get_results()
 
 
 @cache

@@ -50,9 +50,7 @@ def pieces_of(
     group_rows: Sequence[int], share: Share, streams: int, shuffle: tuple[int, int] | None, steps: range
 ) -> list[Piece]:
     """What `share` reads for `steps` of an epoch, in the order of need. `shuffle` is (seed, epoch)."""
-    groups = (
-        np.random.default_rng(shuffle).permutation(len(group_rows)) if shuffle else np.arange(len(group_rows))
-    )
+    groups = np.random.default_rng(shuffle).permutation(len(group_rows)) if shuffle else np.arange(len(group_rows))
     bounds = np.concatenate([[0], np.cumsum(np.asarray(group_rows, np.int64)[groups])]).tolist()
     full_steps, remainder = divmod(bounds[-1], share.batch_size)
     count = min(streams, share.batch_size)

@@ -15,10 +15,11 @@ _SECONDS_TO_SAVE_AS_AN_ORPHAN = 15
 
 
 def main() -> None:
-    pipe, stop = Pipe(int(sys.argv[1])), threading.Event()
+    stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     faulthandler.register(signal.SIGUSR1)
+    pipe = Pipe(int(sys.argv[1]))
     assignment = Assignment.model_validate_json(sys.stdin.readline())
     threading.Thread(target=_leave_with_supervisor, args=[stop], daemon=True).start()
     try:

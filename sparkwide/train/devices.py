@@ -17,9 +17,7 @@ _STRATEGIES: list[tf.distribute.Strategy] = []  # one that is collected stops wa
 def join(settings: Train, assignment: Assignment) -> list[Group]:
     """One group for each local device. It must come before any other TensorFlow operation."""
     tf.config.threading.set_intra_op_parallelism_threads(assignment.threads)
-    kind, count = (
-        ("GPU", gpus) if (gpus := _claim_gpus(settings, assignment)) else ("CPU", settings.cpu_devices)
-    )
+    kind, count = ("GPU", gpus) if (gpus := _claim_gpus(settings, assignment)) else ("CPU", settings.cpu_devices)
     # A replica that waits in a collective holds a thread, and the others must still get theirs.
     tf.config.threading.set_inter_op_parallelism_threads(max(2, 2 * count))
     if kind == "CPU":
@@ -43,9 +41,7 @@ def join(settings: Train, assignment: Assignment) -> list[Group]:
         hosts = Group(workers, assignment.index, f"{task}/device:CPU:0", key=2000)
         most, fewest_negated = hosts.host_max("devices", [gpus, -gpus])
         if most != -fewest_negated:
-            raise JobError(
-                "The workers have different numbers of GPUs. Set train.gpus to what they all have."
-            )
+            raise JobError("The workers have different numbers of GPUs. Set train.gpus to what they all have.")
     first = assignment.index * count
     return [Group(workers * count, first + i, f"{task}/device:{kind}:{i}", transport) for i in range(count)]
 

@@ -55,9 +55,7 @@ class Display:
     def progress(self, step: int, loss: float, rows_per_second: float) -> None:
         training = self._training
         epoch = (step - 1) // training.steps_per_epoch + 1
-        left = (
-            (training.total_steps - step) * training.batch_size / rows_per_second if rows_per_second else None
-        )
+        left = (training.total_steps - step) * training.batch_size / rows_per_second if rows_per_second else None
         progress = Progress(step, training.total_steps, epoch, loss, rows_per_second, left)
         self._listener.progress(progress)
         every = training.job.train.display_steps
@@ -73,16 +71,12 @@ class Display:
 
     def validated(self, result: Validation, announce: bool) -> None:
         if announce:
-            self._listener.say(
-                f"step {result.step:,}{_listed({'valid loss': result.loss, 'valid auc': result.auc})}"
-            )
+            self._listener.say(f"step {result.step:,}{_listed({'valid loss': result.loss, 'valid auc': result.auc})}")
         self._record(result.step, "valid", loss=result.loss, auc=result.auc)
 
     def epoch_ended(self, number: int, epoch: Epoch, step: int, rows_per_second: float) -> None:
         figures = {"loss": epoch.loss, "valid loss": epoch.valid_loss, "valid auc": epoch.valid_auc}
-        self._listener.say(
-            f"epoch {number}  {epoch.rows:,} rows  {rows_per_second:,.0f} rows/s{_listed(figures)}"
-        )
+        self._listener.say(f"epoch {number}  {epoch.rows:,} rows  {rows_per_second:,.0f} rows/s{_listed(figures)}")
         self._record(step, "epoch", loss=epoch.loss)
         self._so_far = ranking.empty()
         if self.board:

@@ -116,9 +116,7 @@ def _save_model(model: Model, root: Location) -> tf.Graph:
 class _LazyTable(tf.Module):
     def __init__(self, table: TableSpec, scratch: Path) -> None:
         super().__init__()
-        placeholder = (
-            scratch / bundle.table_file(Location("/"), table, "weights").name
-        )  # the real one replaces it
+        placeholder = scratch / bundle.table_file(Location("/"), table, "weights").name  # the real one replaces it
         placeholder.write_text(table.name)
         self._file, self._width = tf.saved_model.Asset(placeholder), table.dim
         self._values = tf.Variable(tf.zeros([0]), shape=[None], trainable=False)

@@ -68,17 +68,13 @@ class Group:
         if self.size == 1 or not tensors:
             return tensors
         rows = [tf.bitcast(tf.reshape(tensor, [tensor.shape[0], -1]), tf.float32) for tensor in tensors]
-        parts = tf.split(
-            self._collective(op, name, tf.concat(rows, axis=1)), [row.shape[1] for row in rows], axis=1
-        )
+        parts = tf.split(self._collective(op, name, tf.concat(rows, axis=1)), [row.shape[1] for row in rows], axis=1)
         return [
             tf.reshape(tf.bitcast(part, tensor.dtype), [self.size, *tensor.shape[1:]])
             for part, tensor in zip(parts, tensors, strict=True)
         ]
 
-    def _collective(
-        self, op: Callable[..., tf.Tensor], name: str, tensor: tf.Tensor, **options: str
-    ) -> tf.Tensor:
+    def _collective(self, op: Callable[..., tf.Tensor], name: str, tensor: tf.Tensor, **options: str) -> tf.Tensor:
         # NCCL deadlocks unless all replicas launch in one order. Rings may overlap, and hide each other's waits.
         queue = "all" if self.transport == "nccl" else name
         if queue not in self._orders:
@@ -88,8 +84,7 @@ class Group:
             input=tensor,
             group_size=self.size,
             group_key=self._key,
-            instance_key=zlib.crc32(f"{name}{tensor.shape}".encode())
-            >> 1,  # TensorFlow ties a key to one shape
+            instance_key=zlib.crc32(f"{name}{tensor.shape}".encode()) >> 1,  # TensorFlow ties a key to one shape
             ordering_token=[self._orders[queue].handle],
             communication_hint=self.transport,
             **options,

@@ -61,11 +61,7 @@ class Loop:
         self._binary = training.encoded.encoder.target.task == "binary"
         self.journal = Journal(self._settings, self._starting_position(fresh))
         self.resumed_from_step = self._saved_step = self.journal.position.step
-        board = (
-            Board(training.workdir.tensorboard)
-            if self._settings.tensorboard and self._group.rank == 0
-            else None
-        )
+        board = Board(training.workdir.tensorboard) if self._settings.tensorboard and self._group.rank == 0 else None
         self.display = Display(training, listener, board)
         self.stopwatch = Stopwatch()
 
@@ -91,14 +87,8 @@ class Loop:
 
     def _starting_position(self, fresh: bool) -> Position:
         checkpoints = self._training.checkpoints
-        if (
-            self._group.rank == 0
-            and checkpoints.keep_only(set() if fresh else set(checkpoints.whole()))
-            and not fresh
-        ):
-            self._listener.say(
-                "The data or the settings have changed, so the earlier checkpoints are discarded."
-            )
+        if self._group.rank == 0 and checkpoints.keep_only(set() if fresh else set(checkpoints.whole())) and not fresh:
+            self._listener.say("The data or the settings have changed, so the earlier checkpoints are discarded.")
         self._group.wait_for_all()
         if checkpoint := checkpoints.latest():
             saving.restore(self._replica, checkpoint, self._listener.pulse)
@@ -130,7 +120,7 @@ class Loop:
             journal.add_steps(outcome.totals)
             if self._binary and self._group.rank == 0:
                 self.display.add(_histogram(prepared, steps, outcome))
-            self.stopwatch.lap(outcome.totals[:, 2].sum(), compiles and steps.start == 0)
+            self.stopwatch.lap(float(outcome.totals[:, 2].sum()), compiles and steps.start == 0)
             self.display.progress(journal.position.step, journal.add_point(), self.stopwatch.rows_per_second)
             self._listener.pulse()
             self._do_what_is_due()
@@ -140,16 +130,10 @@ class Loop:
     def _stretches(self, count: int, first_alone: bool) -> Iterator[range]:
         """Cuts a chunk's steps wherever something is due. A step that compiles is timed on its own."""
         settings, origin = self._settings, self.journal.position.step
-        intervals = [
-            n for n in (settings.display_steps, settings.validate_steps, settings.checkpoint_steps) if n
-        ]
+        intervals = [n for n in (settings.display_steps, settings.validate_steps, settings.checkpoint_steps) if n]
         start = 0
         for stop in range(1, count + 1):
-            if (
-                stop == count
-                or (stop == 1 and first_alone)
-                or any((origin + stop) % n == 0 for n in intervals)
-            ):
+            if stop == count or (stop == 1 and first_alone) or any((origin + stop) % n == 0 for n in intervals):
                 yield range(start, stop)
                 start = stop
 
@@ -170,9 +154,7 @@ class Loop:
             journal.finish()
         if epoch_ends or journal.position.finished:
             epoch = journal.end_epoch(result)
-            self.display.epoch_ended(
-                len(journal.position.epochs), epoch, step, self.stopwatch.rows_per_second
-            )
+            self.display.epoch_ended(len(journal.position.epochs), epoch, step, self.stopwatch.rows_per_second)
         self._save()
         self.stopwatch.restart()
 

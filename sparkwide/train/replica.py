@@ -40,9 +40,7 @@ class Replica:
                         self.layers[name].append(tf.Variable(np.full(variable.shape, start, np.float32)))
 
     def layer_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            f"{name}:{i}": part.numpy() for name, parts in self.layers.items() for i, part in enumerate(parts)
-        }
+        return {f"{name}:{i}": part.numpy() for name, parts in self.layers.items() for i, part in enumerate(parts)}
 
     def load_layers(self, arrays: dict[str, np.ndarray]) -> None:
         for name, parts in self.layers.items():

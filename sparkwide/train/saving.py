@@ -43,9 +43,7 @@ def save(replica: Replica, position: Position, pulse: Pulse) -> None:
         raise diverged(position.step, "The weights")
     if group.rank == 0:
         arrays.write_named(folder / LAYERS, layers)
-        CheckpointManifest(fingerprint=checkpoints.fingerprint, shards=group.size, position=position).write(
-            folder
-        )
+        CheckpointManifest(fingerprint=checkpoints.fingerprint, shards=group.size, position=position).write(folder)
         checkpoints.keep_only({position.step, position.best.step if position.best else position.step})
     group.wait_for_all()
 
@@ -67,9 +65,7 @@ def warm_start(replica: Replica, parent: Bundle, pulse: Pulse) -> None:
     """Ids are local to their feature, so each feature's rows move as one block to its new offset."""
     training, earlier = replica.training, parent.manifest
     stored = arrays.read_named(parent.layers)
-    shapes = [
-        {name: array.shape for name, array in layers.items()} for layers in (stored, replica.layer_arrays())
-    ]
+    shapes = [{name: array.shape for name, array in layers.items()} for layers in (stored, replica.layer_arrays())]
     if changed := sorted(shapes[0].items() ^ shapes[1].items()):
         raise JobError(
             f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."
@@ -80,9 +76,7 @@ def warm_start(replica: Replica, parent: Bundle, pulse: Pulse) -> None:
         for offset, name in {offset: name for name, offset in space.offsets.items()}.items():
             shift = earlier.layout.spaces[before.space].offsets[name] - offset
             rows = range(offset, offset + earlier.encoder.by_name[name].size)
-            _copy_rows(
-                table, parent, rows, shift, pulse, skip=offset + _reassigned_ids(training.encoded, name)
-            )
+            _copy_rows(table, parent, rows, shift, pulse, skip=offset + _reassigned_ids(training.encoded, name))
 
 
 def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:

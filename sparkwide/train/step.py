@@ -89,14 +89,10 @@ class Step:
 
     def run(self, prepared: Prepared, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
         """`steps` count within the chunk, and `first_step` is the run's count at the first of them."""
-        wanted = [
-            lookups.padded(size) for lookups, size in zip(prepared.lookups, self._capacities, strict=True)
-        ]
+        wanted = [lookups.padded(size) for lookups, size in zip(prepared.lookups, self._capacities, strict=True)]
         with tf.device(self._group.device):
             counters = tf.constant([steps.start, steps.stop, first_step - steps.start])
-            result = self._run(
-                prepared.feed, list(map(tf.constant, wanted)), counters, tf.constant(rate_scale)
-            )
+            result = self._run(prepared.feed, list(map(tf.constant, wanted)), counters, tf.constant(rate_scale))
         return Outcome(*(array.numpy() for array in result))
 
     @property
@@ -108,13 +104,9 @@ class Step:
         layers = sum(parts[0].shape.num_elements() for parts in replica.layers.values())
         return 4 * (replica.shards * (rows + sum(self._capacities)) + layers)
 
-    def _several_steps(
-        self, feed: Feed, wanted: Tensors, counters: tf.Tensor, rate_scale: tf.Tensor
-    ) -> Tensors:
+    def _several_steps(self, feed: Feed, wanted: Tensors, counters: tf.Tensor, rate_scale: tf.Tensor) -> Tensors:
         start, stop, origin = tf.unstack(counters)
-        asked = self._deliver(
-            "ids", wanted
-        )  # [replicas, steps, capacity]: what each wants of this one's tables
+        asked = self._deliver("ids", wanted)  # [replicas, steps, capacity]: what each wants of this one's tables
         one_step = self._compiled[self._one_step] if self._group.size == 1 else self._one_step
 
         def body(at: tf.Tensor, *results: tf.TensorArray) -> list[Any]:
@@ -179,9 +171,7 @@ class Step:
         predictions = tasks.predictions(target, outputs)[:, 0]
         if not training:
             return [], sums, predictions
-        row_gradients, layer_gradients = tape.gradient(
-            objective, (list(served), layers), unconnected_gradients="zero"
-        )
+        row_gradients, layer_gradients = tape.gradient(objective, (list(served), layers), unconnected_gradients="zero")
         sums |= {name: tf.convert_to_tensor(x) for name, x in layer_gradients.items()} | training.statistics
         return row_gradients, sums, predictions
 
@@ -199,14 +189,10 @@ class Step:
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 state = [part.read_value() for part in parts]
-                state = rules.update(
-                    optimizer, state, self._scaled(sums[name], optimizer), clock, by_row=False
-                )
+                state = rules.update(optimizer, state, self._scaled(sums[name], optimizer), clock, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
-            elif (
-                name in sums
-            ):  # a moving statistic: the plain mean at first, and a short last batch counts for less
+            elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less
                 rows, steps = sums[_TOTALS][2], tf.cast(clock.earlier_steps + clock.step + 1, tf.float32)
                 rate = tf.maximum(1 / steps, _MOVING_STATISTICS_RATE) * rows / self._share.batch_size
                 parts[0].assign_add(rate * (sums[name] / rows - parts[0]))

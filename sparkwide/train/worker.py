@@ -30,9 +30,7 @@ def work(assignment: Assignment, groups: Sequence[Group], listener: Listener, st
         replica.result()
 
 
-def _run_replica(
-    training: Training, assignment: Assignment, group: Group, listener: Listener, stop: Event
-) -> None:
+def _run_replica(training: Training, assignment: Assignment, group: Group, listener: Listener, stop: Event) -> None:
     leads = group.rank == 0
     with _BUILDING:
         replica = Replica(training, group)

@@ -28,7 +28,5 @@ def mutated(content, random, alphabet):
     result = bytearray(content)
     for _ in range(random.randint(1, 4)):
         start = random.randrange(len(result) + 1)
-        result[start : start + random.choice([0, 0, 1, 1, 5])] = random.choices(
-            alphabet, k=random.randint(0, 2)
-        )
+        result[start : start + random.choice([0, 0, 1, 1, 5])] = random.choices(alphabet, k=random.randint(0, 2))
     return bytes(result)

@@ -83,9 +83,7 @@ def test_partition_folders_become_columns(read, write, tmp_path):
     rows = read(tmp_path / "run=1", columns=["a.b", "c`d"])
     assert rows.frame.columns[:-2] == rows.sample.column_names == ["a.b", "c`d", "dt", "shop"]
     expected = [("3", "w", None, None), ("1", "x\ny", "2024-05-01", "007"), ("2", "z", "2024-05-02", "a/b")]
-    assert by_file(rows) == {
-        name: [row] for name, row in zip(["c.csv", "a.csv", "b.csv"], expected, strict=True)
-    }
+    assert by_file(rows) == {name: [row] for name, row in zip(["c.csv", "a.csv", "b.csv"], expected, strict=True)}
     assert [tuple(row.values()) for row in rows.sample.to_pylist()] == expected
 
 
@@ -108,11 +106,7 @@ def test_fuzz_the_driver_splits_rows_as_spark_does(read, write, multiline):
     cells = ["", "a", " b ", '""', '"c,d"', '"e""f"', 'g"h', '"i"j', "\\", "#", *['"k\nl"'] * multiline]
     lines = [",".join(chance.choices(cells, k=chance.choice([1, 2, 3, 3, 3, 4]))) for _ in range(400)]
     text = "\n".join(["x,y,z", *lines])
-    rows = read(
-        write("a.csv", text), delimiter=",", escape='"', multiline=multiline, header=True, skip_rows=0
-    )
+    rows = read(write("a.csv", text), delimiter=",", escape='"', multiline=multiline, header=True, skip_rows=0)
     records = list(Dialect(multiline=multiline).records(text.split("\n")))[1:]
-    expected = [
-        tuple(field or None for field in fields) if len(fields) == 3 else None for _, fields in records
-    ]
+    expected = [tuple(field or None for field in fields) if len(fields) == 3 else None for _, fields in records]
     assert [row if isinstance(row, tuple) else None for row in by_file(rows)["a.csv"]] == expected

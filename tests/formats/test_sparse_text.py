@@ -44,9 +44,7 @@ def test_libsvm_agrees_with_scikit_learn(read, data):
     found = by_file(read(data / "formats" / "*.txt"))
     for name in ("sample_libsvm_data.txt", "svmlight_classification.txt"):
         matrix, labels = load_svmlight_file(str(data / "formats" / name), zero_based=True)
-        expected = [
-            (label, list(row.indices), list(row.data)) for label, row in zip(labels, matrix, strict=True)
-        ]
+        expected = [(label, list(row.indices), list(row.data)) for label, row in zip(labels, matrix, strict=True)]
         assert [(float(label), ids, values) for label, ids, values in found[name]] == expected
     assert [isinstance(row, str) for row in found["svmlight_invalid.txt"]] == [True, False, False]
     assert found["svmlight_invalid_order.txt"][0][1] == [5, 2, 15]
@@ -54,9 +52,7 @@ def test_libsvm_agrees_with_scikit_learn(read, data):
 
 def test_scikit_learn_reads_our_libsvm(spark, tmp_path):
     rows = "(1.0, array(1, 10), array(1.0, 1e-5)), (-0.5, array(), array()), (0.0, array(3), array(1e10))"
-    frame = spark.sql(
-        f"SELECT float(a) label, b ids, CAST(c AS ARRAY<FLOAT>) `values` FROM VALUES {rows} t(a, b, c)"
-    )
+    frame = spark.sql(f"SELECT float(a) label, b ids, CAST(c AS ARRAY<FLOAT>) `values` FROM VALUES {rows} t(a, b, c)")
     formats.write_libsvm(frame.coalesce(1), Location.of(tmp_path))
     [path] = tmp_path.glob("part-*")
     assert path.read_text().startswith("1 1:1 10:")
@@ -86,9 +82,7 @@ def test_paddle(read, write, tmp_path):
         read(tmp_path, format="paddle")
 
 
-@pytest.mark.parametrize(
-    ("kind", "seed"), [("libsvm", b"-1 qid:3 5:1.5 70:2e3"), ("paddle", b"1 20\t5:1.5 70:2\t1")]
-)
+@pytest.mark.parametrize(("kind", "seed"), [("libsvm", b"-1 qid:3 5:1.5 70:2e3"), ("paddle", b"1 20\t5:1.5 70:2\t1")])
 def test_fuzz_each_line_gives_its_pairs_or_a_problem(read, write, kind, seed):
     chance = random.Random(0)
     lines = [mutated(seed, chance, b"0123456789  \t::.e-+x\xff") for _ in range(1500)]

@@ -17,10 +17,7 @@ KINDS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
 
 def example(**features):
-    lists = {
-        name: {KINDS[type(values[0]) if values else int]: {"value": values}}
-        for name, values in features.items()
-    }
+    lists = {name: {KINDS[type(values[0]) if values else int]: {"value": values}} for name, values in features.items()}
     return tf.train.Example(features={"feature": lists}).SerializeToString()
 
 

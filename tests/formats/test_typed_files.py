@@ -57,8 +57,7 @@ def test_a_file_cut_short_is_named(read, write, tmp_path, writer, extension):
 def test_json_keeps_ids_exact_and_dates_as_text(read, write, tmp_path):
     lines = write(
         "a.jsonl",
-        f'{{"a": {BIG}, "b": 10000169349117863715, "day": "2024-05-01", "x": 0.5}}\n'
-        '\n{"a": 3.0, "x": 1}\n{"a":\n',
+        f'{{"a": {BIG}, "b": 10000169349117863715, "day": "2024-05-01", "x": 0.5}}\n\n{{"a": 3.0, "x": 1}}\n{{"a":\n',
     )
     write("b.json", '\ufeff[\n {"a": 4},\n {"x": 2.5}\n]')
     rows = read(tmp_path)
@@ -88,9 +87,7 @@ def test_json_that_would_lose_rows_is_refused(read, write, text, keys, message):
 
 
 def test_hugectr_is_written_for_its_final_place_and_read_back(read, spark, tmp_path):
-    frame = spark.range(0, 3, 1, 2).selectExpr(
-        "CAST(id AS INT) AS user", "id / 2 AS price", "id % 2 AS click"
-    )
+    frame = spark.range(0, 3, 1, 2).selectExpr("CAST(id AS INT) AS user", "id / 2 AS price", "id % 2 AS click")
     draft, final = tmp_path / "draft", tmp_path / "train"
     columns = {"labels": ["click"], "conts": ["price"], "cats": ["user"]}
     formats.write_hugectr(frame, Location.of(draft), final=Location.of(final), slot_sizes=[3], **columns)

@@ -50,16 +50,12 @@ def java_name(encoding: str) -> str:
 
 
 def _decode(location: Location, start: bytes, whole: bool, given: str | None) -> tuple[str, str]:
-    evident = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None) or _by_zeros(
-        start
-    )
+    evident = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None) or _by_zeros(start)
     if given in (None, "utf-8-sig") or (evident and evident.startswith(str(given))):
         given = evident or (given and "utf-8")
     # UTF-8 but for a few bytes is damaged UTF-8: as Windows-1252, all its accents would be wrong.
     readable = start.decode(errors="ignore")
-    mostly_utf8 = len(readable) - len(readable.encode("ascii", "ignore")) > len(start) - len(
-        readable.encode()
-    )
+    mostly_utf8 = len(readable) - len(readable.encode("ascii", "ignore")) > len(start) - len(readable.encode())
     if mostly_utf8 and not given:
         return start.decode(errors="surrogateescape"), "utf-8"
     for encoding in [given] if given else ["utf-8", "cp1252"]:

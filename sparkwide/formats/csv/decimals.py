@@ -39,13 +39,10 @@ POINT = Notation(".", "," + _OTHER_GROUP_MARKS)
 COMMA = Notation(",", "." + _OTHER_GROUP_MARKS)
 
 
-def notations(
-    columns: Mapping[str, Sequence[str | None]], source: Source, delimiter: str
-) -> dict[str, Notation]:
+def notations(columns: Mapping[str, Sequence[str | None]], source: Source, delimiter: str) -> dict[str, Notation]:
     """The notation of each column that needs rewriting, judged by its values or else by the others'."""
     marked = {
-        column: [text for text in texts if text and ("," in text or "." in text)]
-        for column, texts in columns.items()
+        column: [text for text in texts if text and ("," in text or "." in text)] for column, texts in columns.items()
     }
     votes = {column: Counter(filter(None, map(_only_notation, texts))) for column, texts in marked.items()}
     overall = sum(votes.values(), Counter())

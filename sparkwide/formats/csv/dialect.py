@@ -47,9 +47,7 @@ class Dialect:
         """A quoted field up to its closing mark."""
         quote, escape = re.escape(self.quote), re.escape(self.escape)
         escaped = quote * 2 if escape == quote else f"{escape}.?"
-        return re.compile(
-            f"{' *' if self.trims else ''}{quote}((?:[^{quote}{escape}]++|{escaped})*+)", re.DOTALL
-        )
+        return re.compile(f"{' *' if self.trims else ''}{quote}((?:[^{quote}{escape}]++|{escaped})*+)", re.DOTALL)
 
     def records(self, lines: Iterable[str], skip: int = 0) -> Iterator[Record]:
         """The rows that hold anything, below the first `skip` lines."""
@@ -73,11 +71,7 @@ class Dialect:
             closed = start
             if opening := self._opening.match(line, start):
                 pieces, size = [opening[1]], 0
-                while (
-                    opening.end() == len(line)
-                    and size < MAX_LINE
-                    and (more := next(following, None)) is not None
-                ):
+                while opening.end() == len(line) and size < MAX_LINE and (more := next(following, None)) is not None:
                     line, start, size = self.quote + more, 0, size + len(more) + 1
                     opening = self._opening.match(line) or opening
                     pieces.append(opening[1])

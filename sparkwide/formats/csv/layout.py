@@ -32,12 +32,8 @@ class Layout:
         header, body = table.header, table.body
         width = len(header.fields) if header else usual_width(body)
         if width > MAX_COLUMNS:
-            raise DataError(
-                f"{file.location} has {width:,} columns. The limit is {MAX_COLUMNS:,}; try LibSVM."
-            )
-        if header and (
-            not source.columns or (spells(header, source.columns) and not _renames(header, source))
-        ):
+            raise DataError(f"{file.location} has {width:,} columns. The limit is {MAX_COLUMNS:,}; try LibSVM.")
+        if header and (not source.columns or (spells(header, source.columns) and not _renames(header, source))):
             names = _distinct(header.fields)
         elif source.columns:
             names = _given_names(file, source, optional, width, body)

@@ -89,9 +89,7 @@ def _problem(fields: Sequence[str], layout: Layout) -> str:
         quote = re.escape(dialect.quote)
         unquoted = f"regexp_replace({raw}, {sql.literal(f'{quote}[^{quote}]*({quote}|$)')}, '')"
         odd_quotes = f"size(split({raw}, {sql.literal(quote)})) % 2 = 0"
-        hint = (
-            f"IF({odd_quotes}, ' and an unpaired quotation mark (see input.multiline and input.quote)', '')"
-        )
+        hint = f"IF({odd_quotes}, ' and an unpaired quotation mark (see input.multiline and input.quote)', '')"
     count = f"size(split({unquoted}, {sql.literal(re.escape(dialect.separator))}))"
     expected = f"the header has {layout.width}" if layout.header else f"{layout.width} are expected"
     counted = f"{count}, IF({count} = 1, ' field', ' fields')"

@@ -66,9 +66,7 @@ def _over_files(
     scanner: Scanner, work: Callable[[Iterable[File]], Iterator[pa.RecordBatch]], schema: pa.Schema
 ) -> DataFrame:
     files = scanner.files
-    wanted = max(
-        scanner.spark.sparkContext.defaultParallelism, sum(file.size for file in files) // _TASK_BYTES
-    )
+    wanted = max(scanner.spark.sparkContext.defaultParallelism, sum(file.size for file in files) // _TASK_BYTES)
 
     def task(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return work(files[number] for batch in numbers for number in batch["id"].to_pylist())

@@ -18,17 +18,13 @@ def write_tfrecord(frame: DataFrame, folder: Location) -> None:
     """Writes the columns `label`, `ids` and `values` as they are, a file for each partition that has rows."""
     folder.delete()
     rows = frame.select("label", "ids", "values")
-    written = dict(
-        map(tuple, rows.mapInArrow(partial(_write_part, folder=folder), "name string, size long").collect())
-    )
+    written = dict(map(tuple, rows.mapInArrow(partial(_write_part, folder=folder), "name string, size long").collect()))
     found = {file.location.name: file.size for file in folder.files()}
     for name in found.keys() - written.keys():  # drafts of attempts that were killed
         (folder / name).delete()
     for name, size in written.items():
         if found.get(name) != size:
-            raise SparkwideError(
-                f"{folder / name} is not as its task wrote it. Do all executors share that folder?"
-            )
+            raise SparkwideError(f"{folder / name} is not as its task wrote it. Do all executors share that folder?")
     if not written:
         (folder / _part_name(0)).write_bytes(b"")
 

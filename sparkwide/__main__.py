@@ -1,0 +1,3 @@
+from sparkwide.cli import main
+
+main()

@@ -1,0 +1,173 @@
+"""The commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from sparkwide._version import __version__
+from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from
+from sparkwide.errors import PromotionRefused
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from sparkwide.config import Job
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"sparkwide {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def sparkwide(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Wide and deep models on sparse features, from a Spark table to a Spark table."""
+
+
+@contextmanager
+def on_spark(job: "Job") -> Iterator["SparkSession"]:
+    from sparkwide.cli.terminal import showing
+    from sparkwide.pipeline import spark_for
+
+    with showing(), spark_for(job) as spark:
+        yield spark
+
+
+@app.command()
+def run(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+    """Encode, train, evaluate and, if the job has a [score] section, score."""
+    job = job_from(path, settings, variables)
+    from sparkwide import pipeline
+    from sparkwide.cli import summary
+
+    with on_spark(job) as spark:
+        summary.show_metrics(pipeline.run(job, spark=spark, force=force).metrics)
+        summary.show_predictions(spark, job)
+    summary.show_places(job)
+
+
+@app.command()
+def encode(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+    """Read, split and encode the rows into Parquet."""
+    job = job_from(path, settings, variables)
+    from sparkwide.encode import stage
+
+    with on_spark(job) as spark:
+        stage.encode(spark, job, force=force)
+
+
+@app.command()
+def train(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+    """Train on the encoded rows, or resume, and write the model."""
+    job = job_from(path, settings, variables)
+    from sparkwide.cli.terminal import showing
+    from sparkwide.cluster import stage
+
+    with on_spark(job) if stage.needs_spark(job) else showing() as spark:
+        stage.train(spark, job, force=force)
+
+
+@app.command()
+def evaluate(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+    """Measure the model on the valid and test splits, and write the report."""
+    job = job_from(path, settings, variables)
+    from sparkwide.cli import summary
+    from sparkwide.evaluate import stage
+
+    with on_spark(job) as spark:
+        summary.show_metrics(stage.evaluate(spark, job, force=force).metrics)
+
+
+@app.command()
+def score(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+    """Write predictions to a table or to Parquet."""
+    job = job_from(path, settings, variables)
+    from sparkwide.score import stage
+
+    stage.check_settings(job)
+    with on_spark(job) as spark:
+        stage.score(spark, job, force=force)
+
+
+@app.command()
+def promote(
+    path: JobFile,
+    settings: Settings = None,
+    variables: Variables = None,
+    force: Annotated[bool, typer.Option("--force", help="Promote whatever the gate finds.")] = False,
+) -> None:
+    """Make the model live if it passes the gate; exit with status 3 if not."""
+    job = job_from(path, settings, variables)
+    from sparkwide.evaluate import promotion
+    from sparkwide.store import registry
+
+    registry.settings_of(job)
+    with on_spark(job) as spark:
+        verdict = promotion.promote(spark, job, force=force)
+    if not verdict.promoted:
+        reasons = "".join(f"\n  - {reason}" for reason in verdict.reasons)
+        raise PromotionRefused(f"Model {verdict.candidate} is refused, and {verdict.live} stays live:{reasons}")
+
+
+@app.command()
+def rollback(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+    """Make the model before the live one live again."""
+    job = job_from(path, settings, variables)
+    from sparkwide.store import registry
+
+    pointer = registry.roll_back(registry.settings_of(job)[1])
+    print(f"Model {pointer.live.model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
+
+
+@app.command()
+def convert(
+    path: JobFile,
+    to: Annotated[Literal["libsvm", "tfrecord", "hugectr"], typer.Option(help="The format to write.")],
+    output: Annotated[str, typer.Option(metavar="DIR", help="Gets a folder for each split.")],
+    settings: Settings = None,
+    variables: Variables = None,
+) -> None:
+    """Encode, and write the rows in another trainer's format."""
+    job = job_from(path, settings, variables)
+    from sparkwide.encode import conversion
+
+    with on_spark(job) as spark:
+        conversion.convert(spark, job, to, output)
+
+
+@app.command()
+def doctor(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+    """Test the cluster from its executors, with the job's workdir and [train] settings."""
+    job = job_from(path, settings, variables)
+    from sparkwide import diagnosis
+
+    with on_spark(job) as spark:
+        diagnosis.examine(spark, job)
+
+
+@app.command()
+def demo(settings: Settings = None, force: Force = False) -> None:
+    """Predict which of 336,776 New York flights arrive late. Writes to work/flights."""
+    from sparkwide.demo import prepare
+
+    job_file, flights = prepare()
+    run(str(job_file), settings, [f"flights={flights}"], force)
+
+
+@app.command()
+def schema() -> None:
+    """Print the job file's JSON Schema, for editors."""
+    import json
+
+    from sparkwide.config.reference import json_schema
+
+    print(json.dumps(json_schema(), indent=2, ensure_ascii=False))

@@ -1,0 +1,38 @@
+"""The arguments that commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sparkwide.errors import JobError
+
+if TYPE_CHECKING:
+    from sparkwide.config import Job
+
+JobFile = Annotated[str, typer.Argument(metavar="JOB.toml", help="A path or URI.", show_default=False)]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="a.b=VALUE", help="Replace a key, with a TOML value or plain text."),
+]
+Variables = Annotated[
+    list[str] | None, typer.Option("--var", metavar="name=text", help="Fill ${name} in the job file.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Redo the work even if nothing has changed.")]
+
+
+def job_from(path: str, settings: list[str] | None, variables: list[str] | None) -> "Job":
+    from sparkwide.config.loading import parse_value
+    from sparkwide.job_file import load_job
+
+    values = {key: parse_value(text) for key, text in _pairs("--set", settings).items()}
+    return load_job(path, values, _pairs("--var", variables))
+
+
+def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for item in given or ():
+        name, equals, value = item.partition("=")
+        if not (equals and name.strip()):
+            raise JobError(f"{flag} takes name=value, not {item!r}.")
+        pairs[name.strip()] = value
+    return pairs

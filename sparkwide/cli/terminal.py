@@ -1,0 +1,49 @@
+"""Shows the logger's lines and, on a terminal, a bar for training."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from sparkwide.progress import Progress, log
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Screen(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        columns = bars.TextColumn("{task.description}"), bars.BarColumn(20), bars.TaskProgressColumn()
+        self._bar = bars.Progress(*columns, bars.TextColumn("{task.fields[figures]}"), console=console, transient=True)
+        self._task = self._bar.add_task("", figures="")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        progress: Progress | None = getattr(record, "progress", None)
+        if progress is None:
+            if record.getMessage().startswith("train:"):
+                self.close()
+            warning = record.levelno >= logging.WARNING
+            console.print("warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+        elif console.is_terminal:
+            figures = {"description": f"epoch {progress.epoch}", "figures": progress.figures}
+            self._bar.update(self._task, total=progress.total_steps, completed=progress.step, **figures)  # type: ignore[arg-type]
+            self._bar.start()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+@contextmanager
+def showing() -> Iterator[None]:
+    screen = _Screen()
+    log.addHandler(screen)
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(screen)
+        screen.close()

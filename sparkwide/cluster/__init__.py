@@ -1,0 +1,1 @@
+"""Starts and watches workers: as Spark barrier tasks, or on this machine."""

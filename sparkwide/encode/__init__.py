@@ -1,0 +1,1 @@
+"""Spark: read, split, fit, encode, write."""

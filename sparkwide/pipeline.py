@@ -1,0 +1,75 @@
+"""The stages in order, on one Spark session."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide.artifacts.workdir import Workdir
+from sparkwide.cluster import preflight
+from sparkwide.cluster.stage import train
+from sparkwide.config import Job
+from sparkwide.encode import stage as encoding
+from sparkwide.encode.reading import Reading
+from sparkwide.evaluate.stage import evaluate
+from sparkwide.features.layout import lay_out
+from sparkwide.model import Model
+from sparkwide.score import stage as scoring
+from sparkwide.spark import failures, session
+from sparkwide.store.training import find_parent
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    metrics: dict[str, dict[str, Any]]
+    """As in metrics.json; empty if the job holds no rows out."""
+    workdir: str
+
+
+def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None = None, force: bool = False) -> Result:
+    """Encodes, trains, evaluates and, if the job has a `score` section, scores.
+
+    `data` takes the place of the rows of `job.input`. The session is `spark`, that of `data`, or the active one,
+    and is left as it was; if there is none, a local one is started and stopped.
+    """
+    with spark_for(job, spark or (data.sparkSession if data is not None else None)) as spark:
+        refuse_early(spark, job, data)
+        encoded = encoding.encode(spark, job, data, force=force)
+        bundle = train(spark, job, force=force)
+        held_out = encoded.rows("valid") or encoded.rows("test")
+        metrics = evaluate(spark, job, force=force).metrics if held_out else {}
+        if job.score:
+            scoring.score(spark, job, data, force=force)
+    return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root))
+
+
+def refuse_early(spark: SparkSession, job: Job, data: DataFrame | None = None) -> None:
+    """Finds what the later stages would refuse, before the first one does any heavy work."""
+    with session.settings(spark, encoding.SETTINGS):
+        reading = Reading(spark, job, data)
+        encoder = encoding.starting_encoder(reading, find_parent(job))
+        if job.score:
+            scoring.check_input(spark, job, encoder)
+    preflight.check_slots(spark, job.train)
+    preflight.check_room(spark, job.train, lay_out(job, encoder), job.train.workers)
+
+
+@contextmanager
+def spark_for(job: Job, given: SparkSession | None = None) -> Iterator[SparkSession]:
+    workdir = Workdir.of(job.workdir)
+    borrowed = given or SparkSession.getActiveSession()
+    sources = [job.input, job.source_of("valid"), job.source_of("test"), job.score and job.score.input]
+    uses_tables = any(source.table or source.sql for source in sources if source) or bool(job.score and job.score.table)
+    spark = borrowed or session.start(
+        job.spark, workdir.local_logs / "spark.log", slots=job.train.workers, catalog=uses_tables
+    )
+    try:
+        with failures.translated():
+            preflight.check_workdir(spark, workdir.root)
+            yield spark
+    finally:
+        if not borrowed:
+            spark.stop()

@@ -1,0 +1,92 @@
+"""Raw rows to a model's outputs: the derived columns and tokens in Spark, and the rest in the bundle."""
+
+from collections.abc import Iterable
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkwide.encode.bad_rows import stopping
+from sparkwide.encode.derive import derived, mentioned
+from sparkwide.encode.projection import Projection
+from sparkwide.encode.reading import as_encoder_reads
+from sparkwide.encode.source import visible
+from sparkwide.encode.tokens import tokens
+from sparkwide.errors import JobError
+from sparkwide.features.resolve import find_column
+from sparkwide.features.spec import Encoder
+from sparkwide.formats import PROBLEM
+from sparkwide.score import udf
+from sparkwide.spark import sql
+from sparkwide.store.bundle import Bundle
+
+PREDICTION, PROBABILITIES, MODEL_ID = "prediction", "probabilities", "model_id"
+OUTPUTS = "_sparkwide_outputs"
+
+
+def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> DataFrame:
+    """Adds `column`, and leaves the others as they are. It runs no job, so the frame may be a stream."""
+    if column.lower() in map(str.lower, frame.columns):
+        raise JobError(f"The rows already have a column {column!r}. Rename it, or give the prediction another name.")
+    kept = {f"_sparkwide_kept_{index}": name for index, name in enumerate(frame.columns)}
+    rows = sql.select(
+        frame,
+        {hidden: sql.name(name) for hidden, name in kept.items()} | {PROBLEM: "CAST(NULL AS STRING)"},
+        keep=True,
+    )
+    scored = with_outputs(bundle, with_derived(bundle.encoder, rows), strict=True)
+    restored = [F.col(hidden).alias(name) for hidden, name in kept.items()]
+    return scored.select(*restored, udf.prediction_of(bundle.encoder, F.col(OUTPUTS)).alias(column))
+
+
+def with_derived(
+    encoder: Encoder,
+    rows: DataFrame,
+    also: Iterable[str | None] = (),
+    where: str | None = None,
+    partition_columns: Iterable[str] = (),
+) -> DataFrame:
+    """Derives what the features and `also` need, and so not the label. Where the inputs of a derived column
+    are absent, the column itself must be there.
+    """
+    have = {column.lower() for column in rows.columns}
+    wanted = {
+        name.lower()
+        for name in (*encoder.input_columns, *also, *mentioned([where], encoder.derive))
+        if name and name not in encoder.fixed
+    }
+    needed: dict[str, str] = {}
+    for name, expression in reversed(encoder.derive.items()):
+        inputs = {column.lower() for column in mentioned([expression], encoder.types)}
+        if name.lower() in wanted and (inputs <= have or name.lower() not in have):
+            needed = {name: expression} | needed
+            wanted |= {column.lower() for column in mentioned([expression], encoder.derive)}
+    used = mentioned(needed.values(), encoder.types)
+    types = {find_column(column, visible(rows), "The model's [derive]"): encoder.types[column] for column in used}
+    types |= {column: encoder.types[column] for column in mentioned([where], visible(rows)) if column in encoder.types}
+    return derived(rows, needed, types, where, set(partition_columns))
+
+
+def checked_tokens(encoder: Encoder, rows: DataFrame) -> tuple[Projection, dict[str, str]]:
+    projection = Projection(as_encoder_reads(rows, encoder))
+    return projection, tokens(projection, encoder)
+
+
+def with_outputs(bundle: Bundle, rows: DataFrame, *, strict: bool, tallies: udf.Tallies | None = None) -> DataFrame:
+    """Adds OUTPUTS to rows that have their derived columns. A bad row fails its task, or else gets null.
+
+    Columns that the features read may be respelled or fixed, so keep a hidden copy of those you need.
+    """
+    encoder = bundle.encoder
+    projection, found = checked_tokens(encoder, rows)
+    problem = projection.let(projection.problem)
+    problem = projection.let(stopping(problem)) if strict else problem
+    # Only these can hold something that the model refuses. Each also makes Spark work out the problem first.
+    guarded = [f for f in encoder.features if f.encoding == "ids" or f.is_bag] or encoder.features[:1]
+    for feature in guarded:
+        for column in filter(None, (feature.stored, feature.stored_values)):
+            found[column] = f"if({problem} IS NULL, {found[column]}, {'array()' if feature.is_bag else 'NULL'})"
+    hidden = {f"_sparkwide_token_{column}": token for column, token in found.items()}
+    rows = projection.select(hidden | {PROBLEM: problem}, keep=True)
+    outputs = udf.of_tokens(bundle, dict(zip(found, hidden, strict=True)), tallies)
+    scored = rows.withColumn(OUTPUTS, outputs).drop(*hidden)
+    return scored if strict else scored.withColumn(OUTPUTS, F.when(F.col(PROBLEM).isNull(), F.col(OUTPUTS)))

@@ -1,0 +1,1 @@
+"""A loaded bundle: raw rows to predictions, with no JVM."""
