@@ -1,0 +1,71 @@
+"""The geometry of line charts. `templates/parts.html` draws it as SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+Point = tuple[float, float]
+
+_MOST_INTERVALS = 5
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[Point]
+    style: Literal["first", "second", "reference"] = "first"
+    dots: bool = False
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    ticks: tuple[float, ...]
+
+    @classmethod
+    def covering(cls, label: str, values: Sequence[float], *, whole: bool = False) -> "Axis":
+        """From a round number to a round number. With `whole`, no tick is a fraction."""
+        low, high = min(values, default=0), max(values, default=1)
+        if high - low <= 1e-6 * abs(high):
+            margin = abs(high) / 10 or 1
+            low, high = low - margin, high + margin
+        least = max((high - low) / _MOST_INTERVALS, 1 if whole else 0)
+        unit = 10.0 ** math.floor(math.log10(least))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        return cls(label, tuple(step * index for index in range(first, last + 1)))
+
+    def share(self, value: float) -> float:
+        return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+
+    def text(self, tick: float) -> str:
+        step = self.ticks[1] - self.ticks[0]
+        for size, suffix in ((1e6, "M"), (1e3, "k")):
+            if step >= size and tick:
+                return f"{tick / size:g}{suffix}"
+        return f"{tick:.{max(0, -math.floor(math.log10(step) + 1e-6))}f}"
+
+
+@dataclass(frozen=True)
+class Chart:
+    WIDTH: ClassVar[int] = 360
+    HEIGHT: ClassVar[int] = 220
+    LEFT: ClassVar[int] = 54
+    RIGHT: ClassVar[int] = 346
+    TOP: ClassVar[int] = 8
+    BOTTOM: ClassVar[int] = 182
+
+    title: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+
+    def left(self, x: float) -> float:
+        return round(self.LEFT + self.x.share(x) * (self.RIGHT - self.LEFT), 1)
+
+    def top(self, y: float) -> float:
+        return round(self.BOTTOM - self.y.share(y) * (self.BOTTOM - self.TOP), 1)
+
+    def line(self, series: Series) -> str:
+        return " ".join(f"{self.left(x)},{self.top(y)}" for x, y in series.points)

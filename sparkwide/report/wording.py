@@ -1,0 +1,58 @@
+"""Metrics and numbers as the page writes them. Whatever is not defined becomes a dash."""
+
+import math
+
+NOTHING = "–"
+
+METRICS = {
+    "logloss": "Log loss",
+    "baseline_logloss": "Baseline log loss",
+    "rmse": "RMSE",
+    "baseline_rmse": "Baseline RMSE",
+    "mae": "MAE",
+    "normalized_entropy": "Normalized entropy",
+    "auc": "AUC",
+    "group_auc": "Group AUC",
+    "pr_auc": "PR AUC",
+    "accuracy": "Accuracy",
+    "mean_label": "Mean label",
+    "mean_prediction": "Mean prediction",
+    "calibration": "Calibration",
+}
+"""In the order in which they are shown."""
+
+
+def number(value: float | None) -> str:
+    """Four decimal places, fewer as the whole part grows, and an exponent where they would show too little."""
+    if value is None:
+        return NOTHING
+    return (f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:,.{_places(value)}f}").replace("-", "−")
+
+
+def change(value: float | None) -> str:
+    """With its sign. One too small to show is zero."""
+    if value is None:
+        return NOTHING
+    return f"{value:+,.{_places(value)}f}".replace("-", "−") if round(value, 4) else "0.0000"
+
+
+def count(value: float | None) -> str:
+    """A sum of weights need not be whole."""
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return NOTHING
+    return "0%" if share == 0 else "<0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def size(bytes_: float) -> str:
+    power = min(int(math.log10(max(bytes_, 1))) // 3, 4)
+    return f"{bytes_ / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _places(value: float) -> int:
+    return max(0, 4 - int(math.log10(max(abs(value), 1))))

@@ -1,0 +1,171 @@
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from sparkwide.artifacts.workdir import Workdir
+from sparkwide.evaluate.curves import Curves
+from sparkwide.evaluate.gate import Finding, Verdict
+from sparkwide.features.spec import Target
+from sparkwide.report import write_report
+from sparkwide.report.charts import Axis
+from sparkwide.report.confusion import confusion_of
+from sparkwide.report.page import render
+
+MARKUP = "<script>alert(1)</script>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.texts.append(" ".join(data.split()))
+
+    def says(self, words):
+        return any(words in text for text in self.texts)
+
+
+def page_with(report, metrics, target=None, curves=None):
+    run = report.run
+    encoder = run.bundle.encoder.changed(target=target or run.bundle.encoder.target)
+    bundle = replace(run.bundle, manifest=run.bundle.manifest.model_copy(update={"encoder": encoder}))
+    evaluation = run.evaluation.model_copy(update={"metrics": {"test": metrics}, "curves": curves or {}})
+    return Page(render(replace(run, bundle=bundle, evaluation=evaluation), report.insights))
+
+
+@pytest.fixture
+def copied(report, trained, tmp_path):
+    """A job whose workdir may be changed. Its insights are cached, so it needs no Spark."""
+    shutil.copytree(trained.job.workdir, tmp_path / "work", ignore=shutil.ignore_patterns("report.html"))
+    return trained.job.model_copy(update={"workdir": str(tmp_path / "work")})
+
+
+def of_another_model(file):
+    file.write_json(file.read_json() | {"model_id": "another"})
+
+
+def test_the_page_gives_the_run_s_figures(report, trained):
+    page, metrics = Page(report.html), trained.result.metrics["test"]
+    gain = 1 - metrics["logloss"] / metrics["baseline_logloss"]
+    assert page.says(f"On {metrics['rows']} test rows, log loss is {gain:.1%} below the constant baseline’s.")
+    assert {f"{metrics['auc']:.4f}", "6,007", "Drift", "Confusion matrix"} <= set(page.texts)
+    assert page.tags.count("svg") == 5
+
+
+def test_a_category_that_looks_like_html_is_text(report):
+    page = Page(report.html)
+    assert {MARKUP, f"site={MARKUP}"} <= set(page.texts)
+    assert "script" not in page.tags
+
+
+def test_a_refusal_and_drift_stand_out(report):
+    run = report.run
+    verdict = Verdict(
+        promoted=False,
+        candidate=run.bundle.model_id,
+        live="0123abcd",
+        as_of=None,
+        reasons=["it lost"],
+        findings=[Finding(check="loss", passed=False, detail="it lost")],
+        metrics={"candidate": {"rows": 9, "logloss": 0.55}, "live": {"rows": 9, "logloss": 0.5}},
+    )
+    scoring = run.scoring.model_copy(update={"drift": {"site": 0.3, "item": 0.2}})
+    page = Page(render(replace(run, verdict=verdict, scoring=scoring), report.insights))
+    assert {"Refused", "Failed", "It lost", "0123abcd"} <= set(page.texts)
+    assert page.says("10.0% above the live model’s")
+    assert page.texts.count("drifted") == 1
+
+
+def test_other_tasks_have_their_own_figures(report):
+    figures = {"rows": 9, "rmse": 150.0, "baseline_rmse": 200.0, "mae": 120.0}
+    page = page_with(report, figures | {"slices": {"site": {"news": figures}}}, Target(task="regression"))
+    assert page.says("RMSE is 25.0% below")
+    assert not page.says("Confusion matrix")
+
+    figures = {"rows": 9, "logloss": 1.2, "baseline_logloss": 1.1, "accuracy": 0.3}
+    figures |= {"classes": ["cat", "dog", MARKUP], "confusion_matrix": [[1, 2, 0], [0, 0, 0], [3, 1, 2]]}
+    page = page_with(report, figures, Target(task="multiclass", classes=figures["classes"]))
+    assert page.says("no better than the constant baseline")
+    assert {"dog", MARKUP, "66.7%"} <= set(page.texts)
+
+
+def test_undefined_metrics_are_dashes(report):
+    figures = dict.fromkeys(["logloss", "baseline_logloss", "auc", "mean_label", "calibration"]) | {"rows": 3}
+    curves = {"test": Curves(roc=[], precision_recall=[], calibration=[])}
+    page = page_with(report, figures | {"slices": {"site": {"news": figures}}}, curves=curves)
+    assert page.says("cannot be judged")
+    assert "baseline –" in page.texts
+    assert not page.says("None")
+
+
+def test_small_classes_are_taken_together():
+    matrix = [[float(true + 1) * (true == predicted) for predicted in range(12)] for true in range(12)]
+    confusion = confusion_of({"classes": list("abcdefghijkl"), "confusion_matrix": matrix})
+    assert confusion.classes == [*"lkjihgfed", "(3 others)"]
+    assert (confusion.cells[0][0], confusion.cells[-1][-1]) == ((12, 1), (6, 1))
+
+
+@pytest.mark.parametrize("values", [[0.5], [0, 0], [0.51234, 0.51239], [-3, 7e6], [0.1, 0.3]])
+def test_an_axis_covers_its_values_with_distinct_labels(values):
+    axis = Axis.covering("", values)
+    assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in values)
+    assert 2 <= len(set(map(axis.text, axis.ticks))) == len(axis.ticks) <= 7
+
+
+def test_another_model_s_scores_are_left_out(copied):
+    workdir = Workdir.of(copied.workdir)
+    of_another_model(workdir.score_json)
+    write_report(None, copied)
+    assert "Drift" not in Page(workdir.report.read_bytes().decode()).texts
+
+
+def test_there_is_no_report_without_an_evaluation_of_this_model(copied):
+    workdir = Workdir.of(copied.workdir)
+    of_another_model(workdir.evaluation / "manifest.json")
+    write_report(None, copied)
+    assert not workdir.report.exists()
+
+
+def test_fresh_measures_the_same_again(spark, copied):
+    cache = Workdir.of(copied.workdir).evaluation / "insights.json"
+    before = cache.read_json()
+    cache.write_json(before | {"features": []})
+    write_report(spark, copied, fresh=True)
+    assert cache.read_json() == before
+
+
+def in_chromium(html, folder):
+    """The document as the browser built it, and the messages in its console."""
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    folder.mkdir()
+    (file := folder / "report.html").write_text(html, "utf-8")
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update", f"--user-data-dir={folder / 'profile'}"),
+        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ]
+    command = [browser, *flags, "--enable-logging=stderr", "--dump-dom", file.as_uri()]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
+    return Page(done.stdout), [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
+
+
+@pytest.mark.integration
+def test_chromium_shows_the_page_without_errors_or_other_resources(report, tmp_path):
+    page, console = in_chromium(report.html, tmp_path / "plain")
+    assert console == []
+    assert MARKUP in page.texts
+    assert page.tags.count("svg") == 5
+
+    # The page's own policy turns any other resource into an error, so a silent console means that there is none.
+    _, console = in_chromium(report.html.replace("</main>", '<img src="logo.png"></main>'), tmp_path / "with_image")
+    assert any("logo.png" in line and "Content Security Policy" in line for line in console)
