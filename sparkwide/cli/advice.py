@@ -1,0 +1,125 @@
+"""The commands that help to write a job: `init` and `check`."""
+
+import re
+import shlex
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark
+from sparkwide.errors import JobError
+
+if TYPE_CHECKING:
+    from sparkwide.advise.proposal import Proposal
+    from sparkwide.advise.rehearsal import Rehearsal
+
+_TABLE = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}")
+_FILE_ENDING = re.compile(r"\.(csv|tsv|txt|gz|parquet|orc|jsonl?|ndjson|libsvm|libfm|svm|tfrecords?)$", re.IGNORECASE)
+
+
+def init(
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A file, folder, glob, URI or table.", show_default=False)
+    ],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict: a name, or a position such as last.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="JOB.toml", help="The file to write.")] = "job.toml",
+    columns: Annotated[str | None, typer.Option(metavar="a,b,c", help="Names, for a file with no header.")] = None,
+    task: Annotated[
+        Literal["binary", "regression", "multiclass"] | None, typer.Option(help="Judged from the label if absent.")
+    ] = None,
+    positive: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means yes.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="input.KEY=VALUE", help="Say how the data is to be read.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the job file.")] = False,
+) -> None:
+    """Look at the data, and write a job file for it."""
+    from sparkwide.artifacts.location import Location
+    from sparkwide.config import Job
+    from sparkwide.config.loading import parse_job
+
+    target = Location.of(output)
+    if target.is_folder() or (target.exists() and not force):
+        raise JobError(f"{output} exists. Choose another name with -o, or overwrite a job file with --force.")
+    workdir = f"work/{PurePosixPath(target.name).stem}"
+    source = _source(data, columns, settings)
+    outline = Job.of(workdir=workdir, input=source, label={"column": label}, features=[{"columns": "*"}])
+
+    from sparkwide.advise.job_text import job_text
+    from sparkwide.advise.proposal import propose
+    from sparkwide.advise.sampling import draw
+
+    with on_spark(outline) as spark:
+        sample = draw(spark, outline.input)
+    proposal = propose(sample, outline.input, label, task, positive or ())
+    content = job_text(proposal, workdir).encode()
+    parse_job(content, output)
+    target.write_bytes(content)
+    _show_proposal(proposal, output)
+
+
+def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+    """Test a job against its data without training, and show its features, splits and memory."""
+    job = job_from(path, settings, variables)
+    from sparkwide.advise.rehearsal import rehearse
+
+    with on_spark(job) as spark:
+        _show_rehearsal(rehearse(spark, job))
+
+
+def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[str, Any]:
+    from sparkwide.artifacts.location import Location
+    from sparkwide.config.loading import parse_value
+
+    is_table = _TABLE.fullmatch(data) and not _FILE_ENDING.search(data) and not Location.of(data).exists()
+    source: dict[str, Any] = {"table" if is_table else "path": data}
+    if columns:
+        source["columns"] = [name.strip() for name in columns.split(",")]
+    for setting in settings or ():
+        if not (given := re.fullmatch(r"input\.(?!path=|table=)(\w+)=(.*)", setting, re.DOTALL)):
+            raise JobError(f"init takes --set input.KEY=VALUE, not {setting!r}. Put other keys in the job file.")
+        source[given[1]] = parse_value(given[2])
+    return source
+
+
+def _show_proposal(proposal: "Proposal", output: str) -> None:
+    from sparkwide.advise.sample import shown
+    from sparkwide.cli.terminal import console
+
+    split, left_out = proposal.split, proposal.left_out
+    lines = [
+        ("rows", f"{proposal.rows:,}, judged by {proposal.sampled:,} of them"),
+        ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
+        ("split", f"by time, on {shown(split['column'])}" if "column" in split else "by hash"),
+        ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
+        *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
+    ]
+    for heading, line in lines:
+        console.print(f"{heading:<10}{line}")
+    for warning in proposal.warnings:
+        console.print(f"warning: {warning}.", style="yellow")
+    console.print(f"\nWrote {output}. Next:\n  sparkwide run {shlex.quote(output)}")
+
+
+def _show_rehearsal(rehearsal: "Rehearsal") -> None:
+    from rich.table import Column, Table
+
+    from sparkwide.cli.terminal import console
+    from sparkwide.host import readable_bytes
+
+    table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
+    for feature in rehearsal.encoder.features:
+        notes = [f"up to {feature.width:,} items"] * feature.is_bag
+        notes += [f"shares {feature.owner!r}"] * (feature.owner != feature.name)
+        name = feature.name if feature.name.isprintable() else repr(feature.name)
+        size = f"{feature.size:,}" if feature.size else ""
+        table.add_row(name, feature.encoding, size, feature.settings.use, ", ".join(notes))
+    console.print(table)
+    layout = rehearsal.layout
+    console.print("\nrows      " + ", ".join(f"{count:,} {name}" for name, count in rehearsal.rows))
+    console.print(
+        f"memory    {readable_bytes(layout.training_bytes)} to train and {readable_bytes(layout.weight_bytes)} to "
+        "score, for the tables; TensorFlow and the layers come on top"
+    )
+    console.print("\nThe job fits its data.")

@@ -1,0 +1,49 @@
+"""`init` and `check` on Spark."""
+
+import re
+
+import pytest
+
+from sparkwide import load_job
+from sparkwide.advise import sampling
+from sparkwide.config import Source
+from sparkwide.errors import DataError, JobError
+from tests.advise.support import command, write_orders
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_init_then_check(spark, tmp_path):
+    export = tmp_path / "März export.csv"
+    write_orders(tmp_path / "clean.csv", export, rows=1000)
+    said = command("init", export.name, "--label", "hat gekauft", "-o", "my job.toml")
+    assert said.endswith("sparkwide run 'my job.toml'\n")
+    assert load_job("my job.toml").input.keys == ("Best. Nr.",)
+
+    shown = command("check", "my job.toml", "--set", "split.valid=0", "--set", "split.test=0")
+    assert re.search(r"Art\.-Nr\. +onehot +62 ", shown)  # 60 items, missing and unknown
+    assert "1,000 read, 1,000 train, 0 valid, 0 test, 0 dropped, 0 rejected" in shown
+    assert not [path for path in (tmp_path / "work").rglob("*") if path.is_file()]
+
+    export.write_bytes(export.read_bytes() + b"1001;007;Nord;teuer;0,1;No\r\n")
+    with pytest.raises(DataError, match=r"März export\.csv, row 1001 .*'Preis in €'"):
+        command("check", "my job.toml")
+
+
+def test_the_sample_is_bounded_and_spans_sorted_rows(spark):
+    spark.range(400_000).selectExpr("id >= 300000 AS y", "map(1, 2) AS m").createOrReplaceTempView("sorted_rows")
+    sample = sampling.draw(spark, Source(table="sorted_rows"))
+    assert sample.rows == 400_000
+    assert len(sample.table) == pytest.approx(50_000, rel=0.03)
+    assert sample.column("y").counts["true"] == pytest.approx(12_500, rel=0.05)
+    assert sample.column("m").is_nested
+
+
+def test_a_job_file_is_not_overwritten_unasked(tmp_path):
+    (tmp_path / "job.toml").write_text("mine")
+    with pytest.raises(JobError, match="--force"):
+        command("init", "data.csv", "--label", "y")
+    assert (tmp_path / "job.toml").read_text() == "mine"
