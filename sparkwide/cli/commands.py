@@ -1,19 +1,12 @@
 """The commands."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from sparkwide._version import __version__
-from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from
+from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
 from sparkwide.errors import PromotionRefused
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-    from sparkwide.config import Job
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,15 +24,6 @@ def sparkwide(
     ] = False,
 ) -> None:
     """Wide and deep models on sparse features, from a Spark table to a Spark table."""
-
-
-@contextmanager
-def on_spark(job: "Job") -> Iterator["SparkSession"]:
-    from sparkwide.cli.terminal import showing
-    from sparkwide.pipeline import spark_for
-
-    with showing(), spark_for(job) as spark:
-        yield spark
 
 
 @app.command()

@@ -1,5 +1,7 @@
-"""The arguments that commands share."""
+"""What commands share: their arguments, and the way from those to a job and a session."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,6 +9,8 @@ import typer
 from sparkwide.errors import JobError
 
 if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
     from sparkwide.config import Job
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB.toml", help="A path or URI.", show_default=False)]
@@ -26,6 +30,15 @@ def job_from(path: str, settings: list[str] | None, variables: list[str] | None)
 
     values = {key: parse_value(text) for key, text in _pairs("--set", settings).items()}
     return load_job(path, values, _pairs("--var", variables))
+
+
+@contextmanager
+def on_spark(job: "Job") -> Iterator["SparkSession"]:
+    from sparkwide.cli.terminal import showing
+    from sparkwide.pipeline import spark_for
+
+    with showing(), spark_for(job) as spark:
+        yield spark
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -46,6 +46,8 @@ from sparkwide.store.training import check_continuation, find_parent
 SETTINGS = formats.SETTINGS | {
     # The JVM never compiles a method longer than this, and a wide row's whole stage would be one.
     "spark.sql.codegen.hugeMethodLimit": "8000",
+    # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
+    "spark.sql.constraintPropagation.enabled": "false",
 }
 _EXAMPLE_ROWS = 10_000
 
