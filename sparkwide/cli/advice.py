@@ -2,13 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark
-from sparkwide.errors import JobError
+from sparkwide.errors import DataError, JobError
 
 if TYPE_CHECKING:
     from sparkwide.advise.proposal import Proposal
@@ -50,9 +52,10 @@ def init(
     from sparkwide.advise.proposal import propose
     from sparkwide.advise.sampling import draw
 
-    with on_spark(outline) as spark:
-        sample = draw(spark, outline.input)
-    proposal = propose(sample, outline.input, label, task, positive or ())
+    with _offering_set():
+        with on_spark(outline) as spark:
+            sample = draw(spark, outline.input)
+        proposal = propose(sample, outline.input, label, task, positive or ())
     content = job_text(proposal, workdir).encode()
     parse_job(content, output)
     target.write_bytes(content)
@@ -81,6 +84,17 @@ def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[
             raise JobError(f"init takes --set input.KEY=VALUE, not {setting!r}. Put other keys in the job file.")
         source[given[1]] = parse_value(given[2])
     return source
+
+
+@contextmanager
+def _offering_set() -> Iterator[None]:
+    """The readers' advice names keys of a job file, and there is none yet."""
+    try:
+        yield
+    except DataError as error:
+        if key := re.search(r"\b[Ss]et (input\.\w+)", str(error)):
+            raise DataError(f"{error} With init, pass --set {key[1]}=VALUE.") from None
+        raise
 
 
 def _show_proposal(proposal: "Proposal", output: str) -> None:

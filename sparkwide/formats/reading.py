@@ -15,7 +15,9 @@ from sparkwide.formats.rows import Rows
 from sparkwide.formats.scan import Scanner
 from sparkwide.spark import session
 
-SETTINGS = csv.SETTINGS | columnar.SETTINGS
+_LITERAL_NAMES = {"spark.sql.variable.substitute": "false"}  # or Spark cuts ${x} out of a column's name, even quoted
+
+SETTINGS = csv.SETTINGS | columnar.SETTINGS | _LITERAL_NAMES
 """Session settings that must be in force while the frames are evaluated."""
 
 _ROW_LINES: dict[str, Callable[[Source, File], Iterator[int]]] = {

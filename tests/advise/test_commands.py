@@ -34,12 +34,21 @@ def test_init_then_check(spark, tmp_path):
 
 
 def test_the_sample_is_bounded_and_spans_sorted_rows(spark):
-    spark.range(400_000).selectExpr("id >= 300000 AS y", "map(1, 2) AS m").createOrReplaceTempView("sorted_rows")
+    rows = spark.range(400_000).selectExpr("id >= 300000", "map(1, 2)").toDF("${y}", "m")
+    rows.createOrReplaceTempView("sorted_rows")
     sample = sampling.draw(spark, Source(table="sorted_rows"))
     assert sample.rows == 400_000
     assert len(sample.table) == pytest.approx(50_000, rel=0.03)
-    assert sample.column("y").counts["true"] == pytest.approx(12_500, rel=0.05)
+    assert sample.column("${y}").counts["true"] == pytest.approx(12_500, rel=0.05)
     assert sample.column("m").is_nested
+
+
+def test_what_the_reader_asks_for_can_be_set(spark, tmp_path):
+    (tmp_path / "data.csv").write_text("x;y\n" + "".join(f"1,{row:03};{row % 2}\n" for row in range(20)))
+    with pytest.raises(DataError, match=r"Set input\.decimal .* --set input\.decimal="):
+        command("init", "data.csv", "--label", "y")
+    command("init", "data.csv", "--label", "y", "--set", "input.decimal=,")
+    assert load_job("job.toml").input.decimal == ","
 
 
 def test_a_job_file_is_not_overwritten_unasked(tmp_path):
