@@ -32,31 +32,26 @@ def headline_of(run: Run) -> Headline:
     is_better = loss is not None and loss < baseline * (1 - _LEAST_GAIN)
     if loss is None:
         sentence = f"The {rows} weigh nothing, so the model cannot be judged"
-    elif is_better:
-        sentence = f"On {rows}, {_spoken(name)} is {percent(1 - loss / baseline)} below the constant baseline’s"
     else:
-        sentence = f"On {rows}, the model is no better than the constant baseline"
+        how = f"{percent(1 - loss / baseline)} below" if is_better else "no better than"
+        sentence = f"On {rows}, {'RMSE' if name == 'rmse' else 'log loss'} is {how} the constant baseline’s"
     status, is_good = "Beats the baseline" if is_better else "No gain", is_better
     if verdict := run.verdict:
         passed = all(finding.passed for finding in verdict.findings)
         status = "Refused" if not verdict.promoted else "Promoted" if passed else "Promoted despite failed checks"
         is_good = is_better and verdict.promoted and passed
-        sentence += _against_live(verdict.metrics, name, is_better)
+        sentence += _against_live(verdict.metrics, name)
     return Headline("good" if is_good else "bad", status, f"{sentence}.", list(_figures(run.metrics))[:4])
 
 
-def _spoken(loss: str) -> str:
-    return "log loss" if loss == "logloss" else METRICS[loss]
-
-
-def _against_live(metrics: dict[str, Metrics], name: str, is_named: bool) -> str:
+def _against_live(metrics: dict[str, Metrics], name: str) -> str:
     ours, theirs = (metrics.get(model, {}).get(name) for model in ("candidate", "live"))
     if ours is None or not theirs:
         return ""
     difference = ours / theirs - 1
     how = f"{percent(abs(difference))} {'above' if difference > 0 else 'below'}"
     how = how if abs(difference) >= _LEAST_GAIN else "level with"
-    return f". At the gate {'it' if is_named else _spoken(name)} was {how} the live model’s"
+    return f". At the gate it was {how} the live model’s"
 
 
 def _figures(metrics: Metrics) -> Iterator[Figure]:
