@@ -1,0 +1,64 @@
+"""What a job file means on a given day."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from sparkwide.config import Job
+from sparkwide.config.variables import fill
+from sparkwide.errors import JobError
+from sparkwide.job_file import load_job
+
+
+@dataclass(frozen=True)
+class DailyJob:
+    file: Path
+    offsets: Mapping[str, int]
+    """By variable, its days after `date`."""
+    constants: Mapping[str, str]
+    warm_start: bool
+
+    def __post_init__(self) -> None:
+        if "date" in self.offsets:
+            raise JobError("offsets: date is always the run's own day. Choose another name.")
+        if taken := sorted({"date", *self.offsets} & set(self.constants)):
+            raise JobError(f"variables: {taken[0]} is a date that the DAG sets. Choose another name.")
+
+    def variables(self, day: date) -> dict[str, str]:
+        dates = {name: str(day + timedelta(days=days)) for name, days in {"date": 0, **self.offsets}.items()}
+        return {**dates, **self.constants}
+
+    def on(self, day: date) -> Job:
+        return load_job(self.file, variables=self.variables(day))
+
+    def filled(self, template: str, day: date) -> str:
+        return fill(template, self.variables(day), ("wait_for",))
+
+    def arguments(self, day: date, *, first: bool) -> list[str]:
+        """For any stage. All get the same, or one would find another's output stale."""
+        arguments = [str(self.file)]
+        for name, text in self.variables(day).items():
+            arguments += ["--var", f"{name}={text}"]
+        for key, value in self._settings(self.on(day), first).items():
+            # JSON's strings and booleans are TOML's too. Variables are filled already, and must not be again.
+            arguments += ["--set", f"{key}={json.dumps(value, ensure_ascii=False).replace('${', '$${')}"]
+        return arguments
+
+    def _settings(self, job: Job, first: bool) -> dict[str, str | bool]:
+        """What daily runs need, where the job file does not say otherwise."""
+        live = live_pointer(job)
+        settings: dict[str, str | bool] = {}
+        if self.warm_start:
+            train: dict[str, str | bool] = {"init_from": live, "learn_held_out": True, "cold_start": first}
+            settings = {f"train.{key}": value for key, value in train.items() if key not in job.train.model_fields_set}
+        if job.score and not job.score.model:
+            settings["score.model"] = live
+        return settings
+
+
+def live_pointer(job: Job) -> str:
+    if job.promote is None:
+        raise JobError("A daily job needs a [promote] section. Add one, with `to` for the live pointer.")
+    return job.promote.to
