@@ -16,6 +16,7 @@ from sparkwide.encode.reading import Reading
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.layout import lay_out
 from sparkwide.model import Model
+from sparkwide.report import write_report
 from sparkwide.score import stage as scoring
 from sparkwide.spark import failures, session
 from sparkwide.store.training import find_parent
@@ -43,6 +44,7 @@ def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None =
         metrics = evaluate(spark, job, force=force).metrics if held_out else {}
         if job.score:
             scoring.score(spark, job, data, force=force)
+        write_report(spark, job)
     return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root))
 
 

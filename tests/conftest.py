@@ -5,19 +5,17 @@ from types import SimpleNamespace
 import pytest
 
 import sparkwide
-from sparkwide.spark import session
 from tests import generated
 
 PUBLIC_DATA = Path(os.environ.get("SPARKWIDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+pytest_plugins = ["sparkwide.testing"]
+
+
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("spark")
-    options = {"spark.sql.warehouse.dir": str(folder / "warehouse"), "spark.driver.memory": "3g"}
-    spark = session.start(options, folder / "spark.log", slots=3)
-    yield spark
-    spark.stop()
+def spark(sparkwide_spark):
+    return sparkwide_spark
 
 
 @pytest.fixture(scope="session")

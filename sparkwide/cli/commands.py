@@ -66,20 +66,24 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
     job = job_from(path, settings, variables)
     from sparkwide.cli import summary
     from sparkwide.evaluate import stage
+    from sparkwide.report import write_report
 
     with on_spark(job) as spark:
         summary.show_metrics(stage.evaluate(spark, job, force=force).metrics)
+        write_report(spark, job)
 
 
 @app.command()
 def score(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Write predictions to a table or to Parquet."""
     job = job_from(path, settings, variables)
+    from sparkwide.report import write_report
     from sparkwide.score import stage
 
     stage.check_settings(job)
     with on_spark(job) as spark:
         stage.score(spark, job, force=force)
+        write_report(spark, job)
 
 
 @app.command()
@@ -92,11 +96,13 @@ def promote(
     """Make the model live if it passes the gate; exit with status 3 if not."""
     job = job_from(path, settings, variables)
     from sparkwide.evaluate import promotion
+    from sparkwide.report import write_report
     from sparkwide.store import registry
 
     registry.settings_of(job)
     with on_spark(job) as spark:
         verdict = promotion.promote(spark, job, force=force)
+        write_report(spark, job)
     if not verdict.promoted:
         reasons = "".join(f"\n  - {reason}" for reason in verdict.reasons)
         raise PromotionRefused(f"Model {verdict.candidate} is refused, and {verdict.live} stays live:{reasons}")

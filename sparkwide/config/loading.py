@@ -19,7 +19,7 @@ def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, varia
     except tomllib.TOMLDecodeError as error:
         raise JobError(f"{name} is not valid TOML: {error}") from None
     for key, value in settings.items():
-        _assign(document, key, value)
+        assign(document, key, value)
     defaults = document.pop("vars", {})
     if not isinstance(defaults, dict):
         raise JobError("vars must be a table of names and their texts.")
@@ -46,7 +46,7 @@ def _decoded(content: bytes) -> str:
     return content.decode("utf-16" if wide else "utf-8-sig")
 
 
-def _assign(document: dict[str, Any], key: str, value: Any) -> None:
+def assign(document: dict[str, Any], key: str, value: Any) -> None:
     if key.startswith("spark."):  # Spark's own keys have dots in them
         steps = ["spark", "spark." + key.removeprefix("spark.").strip('"').removeprefix("spark.")]
     else:

@@ -109,7 +109,9 @@ class Train(Section):
     keep: Literal["best", "last"] = "best"
     """Which model becomes the bundle."""
     plateau_factor: Share = 1.0
-    """After a validation without gain, multiply the rates by this. FTRL keeps its own."""
+    """On a plateau, multiply the rates by this. FTRL keeps its own."""
+    plateau_patience: Count = 1
+    """This many validations without a better model make a plateau."""
     validate_steps: Count | None = None
     """Validate this often, as well as after each epoch."""
     valid_batch_size: Count = 4096
@@ -159,11 +161,16 @@ class Train(Section):
 
     def learning(self) -> dict[str, object]:
         """The settings that shape the model. The others may change between a run and its resumption."""
-        return self.model_dump(exclude=_MACHINERY, exclude_defaults=True)
+        return self.model_dump(exclude=_MACHINERY | _BOOKKEEPING, exclude_defaults=True)
+
+    def machinery(self) -> dict[str, object]:
+        """The settings that say where and how workers run."""
+        return self.model_dump(include=_MACHINERY)
 
 
+# The earlier model is part of what was encoded, and so counts there.
+_BOOKKEEPING = {"checkpoint_steps", "display_steps", "tensorboard", "init_from", "cold_start", "learn_held_out"}
 _MACHINERY = {
-    "checkpoint_steps", "display_steps", "tensorboard", "init_from", "cold_start", "learn_held_out",
     "workers", "shard_tables", "gpus", "cpu_devices", "gpu_memory_fraction", "collectives", "threads",
     "readers", "interface", "ports", "timeout", "restarts",
 }  # fmt: skip

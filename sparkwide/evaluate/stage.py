@@ -24,7 +24,7 @@ from sparkwide.store.bundle import Bundle
 from sparkwide.store.encoded import HELD_OUT, Encoded
 from sparkwide.store.training import Training
 
-_LEAST_GAIN = 0.001  # over the constant's loss, as a share of it
+LEAST_GAIN = 0.001  # over the constant's loss, as a share of it
 
 
 class Evaluation(Manifest):
@@ -49,7 +49,7 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
     workdir.metrics_json.write_json(evaluation.metrics)
     for split, figures in evaluation.metrics.items():
         name, loss, baseline = loss_of(figures)
-        if loss is not None and loss > baseline * (1 - _LEAST_GAIN):
+        if loss is not None and loss > baseline * (1 - LEAST_GAIN):
             log.warning(
                 "On %s the model is no better than the constant predictor: %s %.4f against %.4f. "
                 "Check the features, the learning rate and l1.", split, name, loss, baseline,

@@ -8,17 +8,19 @@ from sparkwide.features.scaling import signed_log
 from sparkwide.features.spec import PADDING, UNKNOWN_ID, Encoder, FeatureSpec, Scaling
 
 _BINS = 32
-_MISSING, _UNKNOWN = _BINS, _BINS + 1
+_MISSING, _UNKNOWN, _ROWS = range(_BINS, _BINS + 3)
 
 
 class Histogram(Record):
     """Counts in 32 bins, then of missing and of unknown values."""
 
     counts: tuple[int, ...]
+    rows: int
+    """A bag has many values a row, and is missing when it is empty."""
 
     @property
     def missing_rate(self) -> float:
-        return self.counts[_MISSING] / max(sum(self.counts), 1)
+        return self.counts[_MISSING] / max(self.rows, 1)
 
     @property
     def unknown(self) -> int:
@@ -43,7 +45,7 @@ Profile = dict[str, Histogram]
 
 
 def tally(encoder: Encoder, block: Block) -> np.ndarray:
-    """Counts [features, bins], which add up over blocks."""
+    """Each feature's bins and then the number of rows. Tallies add up over blocks."""
     rows = block.rows
     bins = {f.name: _id_bins(f, rows.ids[:, column]) for column, f in enumerate(encoder.scalars)}
     bins |= {f.name: _number_bins(f, rows.numbers[:, column]) for column, f in enumerate(encoder.numbers)}
@@ -52,15 +54,18 @@ def tally(encoder: Encoder, block: Block) -> np.ndarray:
         items = items[offsets[0] : offsets[-1]]
         empty = np.full(np.count_nonzero(bag.lengths == 0), _MISSING)
         bins[feature.name] = np.concatenate([_id_bins(feature, items[items != PADDING]), empty])
-    return np.array([np.bincount(bins[f.name], minlength=_UNKNOWN + 1) for f in encoder.features])
+    return np.array([[*np.bincount(bins[f.name], minlength=_ROWS), len(block)] for f in encoder.features])
 
 
 def empty_tally(encoder: Encoder) -> np.ndarray:
-    return np.zeros((len(encoder.features), _UNKNOWN + 1), np.int64)
+    return np.zeros((len(encoder.features), _ROWS + 1), np.int64)
 
 
 def profile_of(encoder: Encoder, counts: np.ndarray) -> Profile:
-    return {f.name: Histogram(counts=row) for f, row in zip(encoder.features, counts.tolist(), strict=True)}
+    return {
+        f.name: Histogram(counts=row[:_ROWS], rows=row[_ROWS])
+        for f, row in zip(encoder.features, counts.tolist(), strict=True)
+    }
 
 
 def _id_bins(feature: FeatureSpec, ids: np.ndarray) -> np.ndarray:

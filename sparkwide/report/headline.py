@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparkwide.evaluate.metrics import Metrics, loss_of
+from sparkwide.evaluate.stage import LEAST_GAIN
 from sparkwide.report.run import Run
 from sparkwide.report.wording import METRICS, count, number, percent
-
-_LEAST_GAIN = 0.001  # below this share of the baseline's loss, the evaluate stage warns too
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Headline:
 def headline_of(run: Run) -> Headline:
     name, loss, baseline = loss_of(run.metrics)
     rows = f"{count(run.metrics['rows'])} {'test' if run.split == 'test' else 'validation'} rows"
-    is_better = loss is not None and loss < baseline * (1 - _LEAST_GAIN)
+    is_better = loss is not None and loss < baseline * (1 - LEAST_GAIN)
     if loss is None:
         sentence = f"The {rows} weigh nothing, so the model cannot be judged"
     else:
@@ -50,7 +49,7 @@ def _against_live(metrics: dict[str, Metrics], name: str) -> str:
         return ""
     difference = ours / theirs - 1
     how = f"{percent(abs(difference))} {'above' if difference > 0 else 'below'}"
-    how = how if abs(difference) >= _LEAST_GAIN else "level with"
+    how = how if abs(difference) >= LEAST_GAIN else "level with"
     return f". At the gate it was {how} the live model’s"
 
 

@@ -45,11 +45,12 @@ class Journal:
         at, settings = self.position, self._settings
         gain = self._gain(result, at.best) if at.best else np.inf
         waited = 0 if gain > settings.min_delta else at.validations_without_gain + 1
+        plateau = waited and waited % settings.plateau_patience == 0
         self._set(
             validations=(*at.validations, result),
             best=result if gain > 0 else at.best,
             validations_without_gain=waited,
-            rate_scale=at.rate_scale * (settings.plateau_factor if waited else 1),
+            rate_scale=at.rate_scale * (settings.plateau_factor if plateau else 1),
             finished=0 < settings.patience <= waited,
         )
 

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+
+.PHONY: setup demo test test-integration lint bench quality java
+
+setup: $(VENV)/ready java
+
+demo: setup
+	@$(BIN)/sparkwide demo
+
+test: setup
+	$(BIN)/pytest
+
+test-integration: setup .venv-airflow/ready .venv-spark35/ready .tools/ready
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m integration
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup .venv-peers/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+quality: setup
+	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+$(VENV)/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sparkwide needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+# sparkwide looks for a JDK in its own environment first.
+java: $(VENV)/ready
+	@if [ -d $(VENV)/jdk/lib/jvm ] || "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])'; then :; \
+	elif [ -n "$(CONDA)" ]; then "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$(VENV)/jdk" --override-channels -c conda-forge openjdk=21; \
+	else echo "Spark needs Java 17 or later. Install it with one of:" >&2; \
+	  echo "  sudo apt-get install openjdk-17-jre-headless" >&2; echo "  brew install openjdk@17" >&2; exit 1; fi
+
+# Airflow's Spark provider brings a package that shares files with PySpark.
+.venv-airflow/ready: tests/airflow/requirements.txt
+	$(PYTHON) -m venv .venv-airflow
+	.venv-airflow/bin/pip install --quiet -r $<
+	.venv-airflow/bin/pip install --quiet --no-deps -e .
+	@touch $@
+
+# Only Spark, to be put in front of the main environment's.
+.venv-spark35/ready: tests/spark35.txt | $(VENV)/ready
+	$(BIN)/pip install --quiet --upgrade --target .venv-spark35 -r $<
+	@touch $@
+
+.venv-peers/ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	@touch $@
+
+.tools/ready:
+	@if [ -n "$(CONDA)" ]; then "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels -c conda-forge seaweedfs && touch $@; \
+	else echo "No conda client, so no S3 server: its tests will skip." >&2; fi

@@ -1,0 +1,149 @@
+"""sparkwide as an MLlib `Estimator` and `Model`, for a `Pipeline` or a `CrossValidator`."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pyspark import ml
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasPredictionCol
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+    MLReader,
+    MLWriter,
+)
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkwide.artifacts.location import Location
+from sparkwide.artifacts.publishing import publishing
+from sparkwide.artifacts.workdir import Workdir
+from sparkwide.cluster.stage import train
+from sparkwide.config import Job
+from sparkwide.config.loading import assign
+from sparkwide.encode.stage import encode
+from sparkwide.features.resolve import matches
+from sparkwide.model import Model, load
+from sparkwide.pipeline import spark_for
+from sparkwide.spark import sql
+from sparkwide.store.bundle import Bundle
+
+__all__ = ["SparkwideEstimator", "SparkwideModel"]
+
+_BUNDLE = "bundle"
+
+
+class SparkwideEstimator(
+    ml.Estimator["SparkwideModel"], HasPredictionCol, DefaultParamsReadable, DefaultParamsWritable
+):
+    """Encodes and trains `job` on the DataFrame that it is fitted to, in a new folder of the job's workdir.
+
+    A column of MLlib vectors is a bag of weighted ids: give it the encoding "ids". Unless the job has a
+    `split`, a tenth of the rows decides when to stop, and none is kept for a test.
+    """
+
+    job = Param[str](Params._dummy(), "job", "the job, as JSON", TypeConverters.toString)
+    settings = Param[dict[str, Any]](Params._dummy(), "settings", 'changes to the job, such as {"model.hidden": [64]}')
+
+    def __init__(
+        self, job: Job | None = None, *, settings: Mapping[str, Any] | None = None, predictionCol: str = "prediction"
+    ) -> None:
+        super().__init__()
+        self._set(settings=dict(settings or {}), predictionCol=predictionCol)
+        if job:
+            self._set(job=json.dumps(job.settings()))
+
+    def _fit(self, dataset: DataFrame) -> "SparkwideModel":
+        document = {"split": {"test": 0}} | json.loads(self.getOrDefault(self.job))
+        for key, value in self.getOrDefault(self.settings).items():
+            assign(document, key, value)
+        document["workdir"] += f"/fit-{uuid.uuid4().hex[:8]}"
+        for feature in document["features"]:
+            feature |= _vector_keys(dataset, Job.of(**document | {"features": [feature]}))
+        job = Job.of(**document)
+        with spark_for(job, dataset.sparkSession) as spark:
+            encode(spark, job, _unpacked(dataset, _vector_columns(dataset)))
+            bundle = train(spark, job)
+        workdir = Workdir.of(job.workdir)
+        for folder in (workdir.encoded, workdir.checkpoints):  # nothing can come back to this fit
+            folder.delete()
+        return SparkwideModel(bundle.root.uri, predictionCol=self.getPredictionCol())
+
+
+class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLWritable):
+    """Adds `predictionCol`. Saving it copies the bundle, so it outlives the workdir."""
+
+    def __init__(self, path: str, *, predictionCol: str = "prediction") -> None:
+        super().__init__()
+        self._bundle = Bundle.open(Location.of(path))
+        self._set(predictionCol=predictionCol)
+
+    @property
+    def model(self) -> Model:
+        return load(self._bundle.root.uri)
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        kept = {f"_sparkwide_vector_{index}": column for index, column in enumerate(_vector_columns(dataset))}
+        unpacked = _unpacked(
+            dataset.withColumns({hidden: F.col(sql.name(column)) for hidden, column in kept.items()}), kept.values()
+        )
+        scored = Model(self._bundle).transform(unpacked, self.getPredictionCol())
+        stand_ins = {column: hidden for hidden, column in kept.items()}
+        return sql.select(
+            scored, {c: stand_ins.get(c) or sql.name(c) for c in (*dataset.columns, self.getPredictionCol())}
+        )
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader[Self]:
+        return _Reader()
+
+
+class _Writer(MLWriter):
+    def __init__(self, model: SparkwideModel) -> None:
+        super().__init__()
+        self._model = model
+
+    def saveImpl(self, path: str) -> None:
+        with publishing(Location.of(path) / _BUNDLE) as draft:
+            self._model._bundle.root.copy_to(draft)
+        DefaultParamsWriter.saveMetadata(self._model, path, self.sc)
+
+
+class _Reader(MLReader[Any]):
+    def load(self, path: str) -> SparkwideModel:
+        metadata = DefaultParamsReader.loadMetadata(path, self.sc)
+        model = SparkwideModel(str(Location.of(path) / _BUNDLE))._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(model, metadata)
+        return model
+
+
+def _vector_columns(frame: DataFrame) -> list[str]:
+    return [field.name for field in frame.schema if isinstance(field.dataType, VectorUDT)]
+
+
+def _vector_keys(frame: DataFrame, job: Job) -> dict[str, Any]:
+    """What a feature over a vector need not say: where its values are, and how many ids there are."""
+    (feature,) = job.features
+    column = next((c for c in _vector_columns(frame) if any(matches(c, pattern) for pattern in feature.columns)), None)
+    if column is None:
+        return {}
+    example = frame.where(f"{sql.name(column)} IS NOT NULL").select(sql.name(column)).first()
+    size = {"buckets": len(example[0])} if example and feature.encoding == "ids" and not feature.buckets else {}
+    return {"values": f"{column}_values"} | size
+
+
+def _unpacked(frame: DataFrame, columns: Iterable[str]) -> DataFrame:
+    """Each vector becomes its ids, with its values beside it in `<column>_values`."""
+    for column in columns:
+        frame = frame.withColumn("_sparkwide_parts", F.unwrap_udt(F.col(sql.name(column))))
+        ids = "coalesce(_sparkwide_parts.indices, transform(_sparkwide_parts.values, (value, place) -> place))"
+        frame = sql.select(frame, {column: ids, f"{column}_values": "_sparkwide_parts.values"}, keep=True)
+    return frame.drop("_sparkwide_parts")

@@ -1,0 +1,43 @@
+"""pytest fixtures for testing your own jobs in local mode. In conftest.py: `pytest_plugins = ["sparkwide.testing"]`."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide.job_file import load_job
+from sparkwide.pipeline import Result, run
+from sparkwide.spark import session
+
+__all__ = ["run_job", "sparkwide_spark"]
+
+
+@pytest.fixture(scope="session")
+def sparkwide_spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SparkSession]:
+    """One quiet local session for all tests, with room for three workers and a catalog that goes with it."""
+    folder = tmp_path_factory.mktemp("spark")
+    spark = session.start({"spark.sql.warehouse.dir": str(folder / "warehouse")}, folder / "spark.log", slots=3)
+    yield spark
+    spark.stop()
+
+
+@pytest.fixture
+def run_job(sparkwide_spark: SparkSession, tmp_path: Path) -> Callable[..., Result]:
+    """Runs a job file, on `data` if given. Whatever the file says, it writes only into the test's own folder."""
+
+    def run_in_sandbox(
+        path: str | os.PathLike[str],
+        data: DataFrame | None = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> Result:
+        job = load_job(path, {"workdir": str(tmp_path / "work"), **(settings or {})}, variables)
+        own_output = {"table": None, "model": None, "path": str(tmp_path / "predictions")}
+        job = job.model_copy(update={"score": job.score and job.score.model_copy(update=own_output)})
+        return run(job, data, spark=sparkwide_spark)
+
+    return run_in_sandbox

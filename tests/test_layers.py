@@ -1,0 +1,88 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import expit, softmax
+
+from sparkwide import Job
+from sparkwide.config import Model
+from sparkwide.features.layout import lay_out
+from sparkwide.features.resolve import resolve
+from sparkwide.features.spec import Encoder, Target
+from sparkwide.nn import interactions, layers
+from sparkwide.nn.scope import Pass, Scope
+
+
+def scope_of(**settings):
+    return Scope(Model(**settings), seed=0, dtype=tf.float32)
+
+
+def weights_of(scope):
+    return {name: parameter.variable.numpy() for name, parameter in scope.parameters.items()}
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def test_factorization_is_the_sum_over_pairs():
+    fields = normal(3, 5, 4)
+    expected = sum(fields[:, i] * fields[:, j] for i, j in itertools.combinations(range(5), 2))
+    np.testing.assert_allclose(interactions.factorization(fields), expected, atol=1e-5)
+
+
+def test_cross_layers_follow_their_formula():
+    scope, first = scope_of(type="dcn", cross_layers=2), normal(3, 4)
+    ours, x = interactions.cross_layers(scope, tf.constant(first)), first
+    for index in range(2):
+        x = first * (x @ weights_of(scope)[f"cross{index}/kernel0"]) + x
+    np.testing.assert_allclose(ours, x, atol=1e-5)
+
+
+@pytest.mark.parametrize(("activation", "function"), [("linear", lambda x: x), ("sigmoid", expit)])
+def test_attention_follows_its_formula_and_ignores_padding(activation, function):
+    scope, targets, histories = scope_of(type="din", attention_activation=activation), normal(3, 4), normal(3, 5, 4)
+    lengths = np.array([5, 2, 0])
+    ours = interactions.attention(scope, tf.constant(targets), tf.constant(histories), np.arange(5) < lengths[:, None])
+    weights = weights_of(scope)
+    kernel = np.vstack([weights[name] for name in ("target", "history", "difference", "product")])
+    for row in (0, 1):
+        h = histories[row, : lengths[row]]
+        t = np.broadcast_to(targets[row], h.shape)
+        scores = function(np.hstack([t, h, t - h, t * h]) @ kernel) @ weights["layer0/kernel0"]
+        np.testing.assert_allclose(ours[row], softmax(scores[:, 0]) @ h, atol=1e-5)
+    np.testing.assert_array_equal(ours[2], 0)
+
+
+def test_dice_takes_statistics_by_group_in_training_and_moving_ones_when_scoring():
+    scope, x = scope_of(dice_learned=False), normal(8, 3)
+    training = Pass(tf.constant(0), 0, tf.constant([1.0] * 7 + [0.0]), group_rows=4)
+    ours = layers.dice(replace(scope, training=training), tf.constant(x)).numpy()
+    for rows in (slice(0, 4), slice(4, 7)):
+        q = expit((x[rows] - x[rows].mean(0)) / np.sqrt(x[rows].var(0) + 1e-8))
+        np.testing.assert_allclose(ours[rows], q * x[rows] + (1 - q) * 0.2 * x[rows], atol=1e-5)
+    np.testing.assert_allclose(layers.dice(scope, tf.constant(x)), expit(x) * x + (1 - expit(x)) * 0.2 * x, atol=1e-5)
+
+
+def test_dropout_goes_by_step_and_by_row_of_the_global_batch():
+    def dropped(step, first_row, rows):
+        scope = replace(scope_of(), training=Pass(tf.constant(step), first_row, tf.ones(rows), rows))
+        return layers.dropout(scope, tf.ones([rows, 100]), 0.25).numpy()
+
+    whole = dropped(3, 0, 100)
+    np.testing.assert_array_equal(dropped(3, 60, 40), whole[60:])
+    assert (whole.mean(), (whole == 0).mean()) == pytest.approx((1, 0.25), abs=0.02)
+    assert (whole != dropped(4, 0, 100)).mean() == pytest.approx(2 * 0.25 * 0.75, abs=0.02)
+
+
+@pytest.mark.parametrize(("depth", "units"), [(0, (1,)), (1, (3, 1)), (2, (3, 1, 1))])
+def test_96_inputs_give_3_units(depth, units):
+    features = [
+        {"columns": name, "encoding": "split_hash", "distinct": n} for name, n in (("a", 7), ("b", 24), ("c", 7))
+    ]
+    job = Job.of(workdir="unused", label={"column": "y"}, features=features, model={"type": "wide", "depth": depth})
+    encoder = Encoder(features=resolve(job, list("abc"), []), target=Target(task="regression"), derive={}, types={})
+    layout = lay_out(job, encoder)
+    assert (layout.spaces[0].rows, layout.wide_units) == (96, units)

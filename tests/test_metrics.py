@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from sklearn import metrics as theirs
+
+from sparkwide.evaluate.curves import score_histograms
+from sparkwide.evaluate.metrics import class_confusion, measure
+from sparkwide.features.spec import Target
+
+
+def frame_of(spark, rows):
+    schema = {"split": "string", "label": "double", "weight": "double", "group": "string", "slices": "array<string>"}
+    schema["prediction"] = "array<double>" if isinstance(rows["prediction"][0], list) else "double"
+    return spark.createDataFrame(
+        rows.values.tolist(), ", ".join(f"`{name}` {schema[name]}" for name in rows)
+    ).repartition(5)
+
+
+@pytest.fixture(scope="module")
+def scored():
+    random = np.random.default_rng(0)
+    label = (random.random(3000) < 0.3).astype(float)
+    spread = np.clip(random.normal(0.4 + 0.2 * label, 0.25), 0, 1)
+    split = np.resize(["wide", "narrow", "ties"], 3000)
+    return pd.DataFrame(
+        {
+            "split": split,
+            "label": label,
+            "weight": random.integers(0, 4, 3000).astype(float),
+            "prediction": np.select(
+                [split == "narrow", split == "ties"], [0.001 + spread / 1000, spread.round(1)], spread
+            ),
+            "group": random.integers(0, 150, 3000).astype(str),
+            "slices": [[name] for name in random.choice(["a", "b"], 3000).tolist()],
+        }
+    )
+
+
+def expected_of(rows):
+    y, p, w = rows.label, rows.prediction, rows.weight
+    groups = [group for _, group in rows.groupby("group") if group.label[group.weight > 0].nunique() == 2]
+    rate, logloss = np.average(y, weights=w), theirs.log_loss(y, p, sample_weight=w)
+    return {
+        "rows": len(rows),
+        "auc": theirs.roc_auc_score(y, p, sample_weight=w),
+        "pr_auc": theirs.average_precision_score(y, p, sample_weight=w),
+        "logloss": logloss,
+        "baseline_logloss": theirs.log_loss(y, [0.25] * len(y), sample_weight=w),
+        "accuracy": theirs.accuracy_score(y, p >= 0.5, sample_weight=w),
+        "calibration": np.average(p, weights=w) / rate,
+        "normalized_entropy": logloss / theirs.log_loss(y, [rate] * len(y), sample_weight=w),
+        "group_auc": np.average([theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups], weights=list(map(len, groups))),
+    }  # fmt: skip
+
+
+def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
+    ours = measure(frame_of(spark, scored), Target(task="binary"), 0.25, ["s"])
+    for split, rows in scored.groupby("split"):
+        for figures, part in [(ours[split], rows), (ours[split]["slices"]["s"]["a"], rows[rows.slices.str[0] == "a"])]:
+            expected = expected_of(part)
+            assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-9)
+
+
+def test_the_table_of_thresholds(spark, scored):
+    rows = scored[scored.split == "wide"]
+    table = score_histograms(frame_of(spark, scored))["wide"].thresholds().to_pylist()
+    assert len(table) == 1001
+    for k in (0, 250, 500, 1000):
+        tn, fp, fn, tp = theirs.confusion_matrix(
+            rows.label, rows.prediction >= k / 1000, sample_weight=rows.weight
+        ).ravel()
+        rates = {"fpr": fp / (fp + tn), "tpr": tp / (tp + fn), "recall": tp / (tp + fn), "precision": tp / (tp + fp)}
+        assert table[k] == pytest.approx({"threshold": k / 1000, "tn": tn, "fp": fp, "fn": fn, "tp": tp} | rates)
+
+
+def test_regression_and_multiclass_metrics(spark):
+    random = np.random.default_rng(0)
+    y, p = random.integers(0, 3, 200).astype(float), random.dirichlet([1, 1, 1], 200)
+    rows = pd.DataFrame({"split": "test", "label": y, "weight": 1.0, "prediction": p[:, 0]})
+    ours = measure(frame_of(spark, rows), Target(task="regression"), 1.0)["test"]
+    expected = (
+        theirs.root_mean_squared_error(y, p[:, 0]),
+        theirs.mean_absolute_error(y, p[:, 0]),
+        np.sqrt(((y - 1) ** 2).mean()),
+    )
+    assert (ours["rmse"], ours["mae"], ours["baseline_rmse"]) == pytest.approx(expected)
+    frame, target = (
+        frame_of(spark, rows.assign(prediction=p.tolist())),
+        Target(task="multiclass", classes=tuple("abc"), prior=(-1,) * 3),
+    )
+    ours = measure(frame, target, None)["test"]
+    assert (ours["logloss"], ours["accuracy"]) == pytest.approx(
+        (theirs.log_loss(y, p), theirs.accuracy_score(y, p.argmax(1)))
+    )
+    assert class_confusion(frame, target)["test"] == theirs.confusion_matrix(y, p.argmax(1)).tolist()
+
+
+def test_the_reported_auc_is_that_of_the_written_predictions(trained):
+    written = pq.read_table(trained.folder / "predictions")
+    reported = json.loads(Path(trained.job.workdir, "metrics.json").read_text())["test"]
+    assert reported["rows"] == len(written)
+    assert reported["auc"] == pytest.approx(theirs.roc_auc_score(written["click"], written["prediction"]), abs=1e-6)

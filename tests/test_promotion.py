@@ -1,0 +1,113 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparkwide
+from sparkwide import Job, JobError
+from sparkwide.artifacts.location import Location
+from sparkwide.config import Promote
+from sparkwide.encode.stage import encode
+from sparkwide.evaluate import gate
+from sparkwide.evaluate.promotion import promote
+from sparkwide.features.profile import Histogram
+from sparkwide.score.stage import score
+from sparkwide.store import registry
+from sparkwide.store.bundle import Bundle
+from sparkwide.store.live import Pointer, Promotion
+from tests.running import changed, train_here
+
+
+def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path):
+    live = tmp_path / "live"
+    shutil.copytree(trained.job.workdir, tmp_path / "1")
+    first = changed(trained.job, workdir=str(tmp_path / "1"), as_of="2024-01-01", promote={"to": str(live)})
+    assert promote(spark, first).promoted
+    first_id = sparkwide.load(live).model_id
+
+    # Another seed splits the rows another way, so only a part of its test split is new to the live model too.
+    blind = changed(
+        first,
+        workdir=str(tmp_path / "2"),
+        as_of="2024-01-02",
+        features=[{"columns": "item", "buckets": 99}],
+        seed=1,
+        split={"test": 0.5},
+    )
+    test_rows = encode(spark, blind).rows("test")
+    train_here(blind)
+    verdict = promote(spark, blind)
+    assert {finding.check for finding in verdict.findings if not finding.passed} == {"loss", "auc"}
+    assert (
+        verdict.metrics["live"]["rows"] == verdict.metrics["candidate"]["rows"] == pytest.approx(test_rows / 5, rel=0.2)
+    )
+    assert json.loads((tmp_path / "2/verdict.json").read_text())["promoted"] is False
+    manifest = score(spark, changed(blind, score={"path": str(tmp_path / "scores"), "model": str(live)}))
+    assert (manifest.model_id, manifest.rows) == (first_id, test_rows)
+
+    assert promote(spark, blind, force=True).promoted
+    assert "backfill never displaces" in promote(spark, first).reasons[0]
+    assert Bundle.find(Location.of(live), before="2024-01-02").model_id == first_id
+    registry.roll_back(Location.of(live))
+    assert sparkwide.load(live).model_id == first_id
+    assert "rolled back" in promote(spark, blind).reasons[0]
+    with pytest.raises(JobError, match="no earlier model"):
+        registry.roll_back(Location.of(live))
+
+
+def test_a_day_unlike_the_live_models_is_refused(trained):
+    live = Bundle.open(Location.of(trained.job.workdir) / "model")
+    data = live.manifest.data
+
+    def failed(**changes):
+        candidate = Bundle(live.root, live.manifest.model_copy(update={"data": data.model_copy(update=changes)}))
+        return [finding.check for finding in gate.data_findings(Promote(to="x"), candidate, live) if not finding.passed]
+
+    assert failed() == []
+    assert failed(rows=data.rows.model_copy(update={"read": 600})) == ["row count"]
+    assert failed(label_mean=0.05) == ["label rate"]
+    assert failed(profile=data.profile | {"price": Histogram(counts=[1] * 32 + [68, 0], rows=100)}) == ["missing rates"]
+
+
+def test_an_uncalibrated_model_is_refused():
+    def passes(mean_prediction):
+        figures = {
+            "rows": 10**6,
+            "logloss": 1,
+            "baseline_logloss": 1,
+            "mean_label": 0.1,
+            "mean_prediction": mean_prediction,
+        }
+        return all(finding.passed for finding in gate.model_findings(Promote(to="x"), {"candidate": figures}, False))
+
+    assert (passes(0.105), passes(0.13)) == (True, False)
+
+
+def test_pruning_spares_the_live_and_rollback_models(trained, tmp_path):
+    root, model = Location.of(tmp_path / "live"), Bundle.open(Location.of(trained.job.workdir) / "model")
+    entries = [Promotion(model_id=f"m{day}", as_of=str(day), workdir=str(tmp_path / str(day))) for day in range(4)]
+    for entry in entries:
+        for folder in (Pointer.bundle_folder(root, entry.model_id), Location.of(entry.workdir) / "model"):
+            model.manifest.model_copy(update={"model_id": entry.model_id}).write(folder)
+    Pointer(promotions=tuple(entries)).write(root)
+    registry.prune(root, keep=1, spared=Location.of(tmp_path / "0"))
+    assert [folder.name for folder in (root / "bundles").children()] == ["m2", "m3"]
+    assert [Path(entry.workdir, "model").exists() for entry in entries] == [True, False, True, True]
+    assert registry.roll_back(root).live.model_id == "m2"
+
+
+def test_sampled_negatives_are_corrected_in_the_bundle(spark, tmp_path):
+    rows = spark.range(200_000).selectExpr("id", "id % 10 AS x", "pmod(xxhash64(id), 1000) < 10 + 10 * (id % 10) AS y")
+    job = Job.of(
+        workdir=str(tmp_path),
+        label={"column": "y"},
+        sample={"negatives": 0.1},
+        features=[{"columns": "x", "encoding": "ids"}],
+        model={"type": "wide"},
+    )
+    assert encode(spark, job, rows).rows("train") < 30_000
+    predictions = train_here(job).predict([{"x": x} for x in range(10)])
+    assert predictions.mean() == pytest.approx(0.055, rel=0.05)
+    np.testing.assert_allclose(predictions, 0.01 + 0.01 * np.arange(10), rtol=0.2)

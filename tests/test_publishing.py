@@ -1,0 +1,53 @@
+import pytest
+
+from sparkwide import DataError
+from sparkwide.artifacts.location import Location
+from sparkwide.artifacts.manifests import Manifest
+from sparkwide.artifacts.publishing import publishing
+
+
+@pytest.fixture
+def target(tmp_path):
+    folder = Location.of(tmp_path / "März [1] 100%" / "output")
+    with publishing(folder) as draft:
+        (draft / "old").write_bytes(b"old")
+    return folder
+
+
+def names(folder):
+    return [child.name for child in folder.children()]
+
+
+def test_output_is_replaced_whole(target):
+    with publishing(target) as draft:
+        (draft / "new").write_bytes(b"new")
+        assert names(target) == ["old"]
+    assert (names(target), names(target.parent)) == (["new"], ["output"])
+
+
+def test_a_failure_leaves_the_earlier_output(target):
+    def fail():
+        with publishing(target) as draft:
+            (draft / "new").write_bytes(b"half")
+            raise OSError("No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        fail()
+    assert (names(target), names(target.parent)) == (["old"], ["output"])
+
+
+def test_of_two_runs_at_once_one_wins_whole(target):
+    with publishing(target) as first, publishing(target) as second:
+        (first / "first").write_bytes(b"")
+        (second / "second").write_bytes(b"")
+    assert names(target) == ["first"]
+
+
+def test_a_newer_format_is_refused(target):
+    (target / "manifest.json").write_json({"format_version": 2})
+    with pytest.raises(DataError, match=r"format version 2.*Upgrade sparkwide"):
+        Manifest.find(target)
+
+
+def test_a_file_uri_is_its_path(tmp_path):
+    assert Location.of((tmp_path / "a b").as_uri()) == Location.of(tmp_path / "a b")

@@ -1,0 +1,91 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sparkwide import DataError, Job
+from sparkwide.artifacts.location import Location
+from sparkwide.features.resolve import resolve
+from sparkwide.features.spec import Encoder, Target
+from sparkwide.store.encoded import Encoded, EncodedManifest, Part, RowCounts
+from sparkwide.stream.batches import Stream
+from sparkwide.stream.bridge import read_ahead
+from sparkwide.stream.order import Share
+
+
+def numbered(folder, group_rows):
+    """Encoded rows whose one id is their own number."""
+    job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": "x", "encoding": "ids"}])
+    encoder = Encoder(features=resolve(job, ["x"], []), target=Target(task="binary"), derive={}, types={})
+    total = sum(group_rows)
+    ones = np.ones(total, np.float32)
+    table = pa.table({"label": ones, "weight": ones, "f0_x": np.arange(total, dtype=np.int32)})
+    (folder / "train").mkdir(parents=True)
+    with pq.ParquetWriter(folder / "train/part", table.schema) as writer:
+        for start, rows in zip(np.cumsum([0, *group_rows]), group_rows, strict=False):
+            writer.write_table(table.slice(start, rows))
+    parts = {"train": (Part(name="part", size=0, row_groups=group_rows),)}
+    counts = RowCounts(read=total, train=total, valid=0, test=0, dropped=0, rejected=0)
+    return Encoded(Location.of(folder), EncodedManifest.model_construct(encoder=encoder, parts=parts, rows=counts))
+
+
+def global_batches(encoded, batch_size, replicas, epoch=0, first=0, multiple=1, threads=1):
+    batches = {}
+    for replica in range(replicas):
+        stream = Stream(encoded, "train", Share.of(batch_size, replica, replicas, multiple), threads=threads)
+        for chunk in stream.chunks(range(first, stream.steps_per_epoch), (0, epoch)):
+            for step, ids, weights, real in zip(
+                chunk.steps, chunk.batches.ids, chunk.batches.weight, chunk.real_rows, strict=False
+            ):
+                assert weights.tolist() == [1] * real + [0] * (len(weights) - real)
+                batches.setdefault(step, []).extend(ids[:real, 0].tolist())
+    return list(batches.values())
+
+
+def cases():
+    yield from [((3,), 3, 4), ((1000, 1000, 10), 64, 2)]
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        yield (
+            tuple(random.integers(1, 400, random.integers(1, 9)).tolist()),
+            int(random.integers(1, 90)),
+            int(random.integers(2, 6)),
+        )
+
+
+@pytest.mark.parametrize(("group_rows", "batch_size", "replicas"), list(cases()))
+def test_each_row_comes_once_in_batches_that_no_replica_count_changes(tmp_path, group_rows, batch_size, replicas):
+    encoded = numbered(tmp_path, group_rows)
+    alone = global_batches(encoded, batch_size, 1)
+    assert sorted(row for batch in alone for row in batch) == list(range(sum(group_rows)))
+    assert {len(batch) for batch in alone[:-1]} <= {batch_size}
+    assert global_batches(encoded, batch_size, replicas, multiple=1 + batch_size % 3, threads=2) == alone
+    assert global_batches(encoded, batch_size, 1, first=len(alone) // 2) == alone[len(alone) // 2 :]
+
+
+def test_each_epoch_is_shuffled_anew_and_a_batch_mixes_row_groups(tmp_path):
+    encoded = numbered(tmp_path, (500,) * 8)
+    first, second = (global_batches(encoded, 64, 1, epoch)[0] for epoch in (0, 1))
+    assert len(set(first) & set(second)) < 8
+    assert len({row // 500 for row in first}) >= 4
+
+
+def test_reading_runs_only_so_far_ahead():
+    loaded = []
+    for position, _ in enumerate(read_ahead(range(200), loaded.append, threads=2)):
+        assert len(loaded) <= position + 20
+    assert sorted(loaded) == list(range(200))
+
+
+def test_a_part_changed_after_encoding_is_named(trained, tmp_path):
+    shutil.copytree(Path(trained.job.workdir, "encoded"), tmp_path / "encoded")
+    part = tmp_path / "encoded/train/part-00000.parquet"
+    content = bytearray(part.read_bytes())
+    content[len(content) // 2] ^= 1
+    part.write_bytes(content)
+    stream = Stream(Encoded.open(Location.of(tmp_path / "encoded")), "train", Share.of(100))
+    with pytest.raises(DataError, match=f"{part} cannot be read"):
+        list(stream.chunks(range(3)))
