@@ -81,7 +81,8 @@ def _survey(spark: SparkSession, folder: Location, tasks: int) -> list[str]:
         for name, version in report["versions"].items():
             if version is None or version != (own[name] or version):
                 raise JobError(
-                    f"{report['host']} has {name} {version or 'missing'}, and the driver {own[name]}. Ship one environment to all."
+                    f"{report['host']} has {name} {version or 'missing'}, and the driver {own[name]}. "
+                    "Ship one environment to all."
                 )
         if not (folder / report["token"]).exists():
             raise JobError(f"The driver cannot see what {report['host']} wrote to the workdir. Use shared storage.")

@@ -31,4 +31,5 @@ def gpu_memory_bytes() -> list[int]:
 
 
 def readable_bytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+    unit, size = next((unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 0)) if count >= size)
+    return f"{count / (size or 1e3):,.1f} {unit}"

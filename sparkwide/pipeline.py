@@ -1,25 +1,31 @@
 """The stages in order, on one Spark session."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkwide import formats
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.cluster import preflight
 from sparkwide.cluster.stage import train
 from sparkwide.config import Job
 from sparkwide.encode import stage as encoding
+from sparkwide.encode.preparing import starting_encoder
 from sparkwide.encode.reading import Reading
+from sparkwide.errors import SparkwideError
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.layout import lay_out
 from sparkwide.model import Model
 from sparkwide.report import write_report
 from sparkwide.score import stage as scoring
 from sparkwide.spark import failures, session
+from sparkwide.store.encoded import HELD_OUT
 from sparkwide.store.training import find_parent
+
+_SMALL_BYTES = 40 << 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ def refuse_early(spark: SparkSession, job: Job, data: DataFrame | None = None) -
     """Finds what the later stages would refuse, before the first one does any heavy work."""
     with session.settings(spark, encoding.SETTINGS):
         reading = Reading(spark, job, data)
-        encoder = encoding.starting_encoder(reading, find_parent(job))
+        encoder = starting_encoder(reading, find_parent(job))
         if job.score:
             scoring.check_input(spark, job, encoder)
     preflight.check_slots(spark, job.train)
@@ -63,11 +69,7 @@ def refuse_early(spark: SparkSession, job: Job, data: DataFrame | None = None) -
 def spark_for(job: Job, given: SparkSession | None = None) -> Iterator[SparkSession]:
     workdir = Workdir.of(job.workdir)
     borrowed = given or SparkSession.getActiveSession()
-    sources = [job.input, job.source_of("valid"), job.source_of("test"), job.score and job.score.input]
-    uses_tables = any(source.table or source.sql for source in sources if source) or bool(job.score and job.score.table)
-    spark = borrowed or session.start(
-        job.spark, workdir.local_logs / "spark.log", slots=job.train.workers, catalog=uses_tables
-    )
+    spark = borrowed or _start(job)
     try:
         with failures.translated():
             preflight.check_workdir(spark, workdir.root)
@@ -75,3 +77,19 @@ def spark_for(job: Job, given: SparkSession | None = None) -> Iterator[SparkSess
     finally:
         if not borrowed:
             spark.stop()
+
+
+def _start(job: Job) -> SparkSession:
+    sources = list(filter(None, [job.input, *map(job.source_of, HELD_OUT), job.score.input if job.score else None]))
+    reads_tables = any(source.table or source.sql for source in sources)
+    size = 0
+    for source in (source for source in sources if source.path):
+        with suppress(SparkwideError, OSError):  # the stage that reads it will say what is wrong
+            size += sum(file.size for file in formats.list_files(source))
+    return session.start(
+        job.spark,
+        Workdir.of(job.workdir).local_logs / "spark.log",
+        slots=job.train.workers,
+        catalog=reads_tables or bool(job.score and job.score.table),
+        small=not reads_tables and 0 < size < _SMALL_BYTES,
+    )

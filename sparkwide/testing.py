@@ -19,7 +19,9 @@ __all__ = ["run_job", "sparkwide_spark"]
 def sparkwide_spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SparkSession]:
     """One quiet local session for all tests, with room for three workers and a catalog that goes with it."""
     folder = tmp_path_factory.mktemp("spark")
-    spark = session.start({"spark.sql.warehouse.dir": str(folder / "warehouse")}, folder / "spark.log", slots=3)
+    spark = session.start(
+        {"spark.sql.warehouse.dir": str(folder / "warehouse")}, folder / "spark.log", slots=3, small=True
+    )
     yield spark
     spark.stop()
 

@@ -52,7 +52,7 @@ def test_adam_and_adagrad_equal_tensorflows_ops():
     tf.raw_ops.ResourceApplyAdam(
         **handles, beta1_power=0.9**7, beta2_power=0.999**7, lr=0.1, beta1=0.9, beta2=0.999, epsilon=1e-8, grad=g
     )
-    np.testing.assert_allclose(updated([w, m, v * v], g, step=6, learning_rate=0.1), theirs, atol=1e-5)
+    np.testing.assert_allclose(updated([w, m, v * v], g, step=6, learning_rate=0.1), theirs, rtol=1e-4)
     theirs = [tf.Variable(part) for part in (w, v * v)]
     tf.raw_ops.ResourceApplyAdagradV2(var=theirs[0].handle, accum=theirs[1].handle, lr=0.1, epsilon=1e-8, grad=g)
     np.testing.assert_allclose(updated([w, v * v], g, type="adagrad", learning_rate=0.1), theirs, atol=1e-6)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from sparkwide._version import __version__
+from sparkwide.cli import advice
 from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
 from sparkwide.errors import PromotionRefused
 
@@ -24,6 +25,10 @@ def sparkwide(
     ] = False,
 ) -> None:
     """Wide and deep models on sparse features, from a Spark table to a Spark table."""
+
+
+app.command()(advice.init)
+app.command()(advice.check)
 
 
 @app.command()

@@ -86,7 +86,7 @@ def _promised_slots(spark: SparkSession) -> int | None:
         return _slots(spark)
     conf = spark.sparkContext.getConf()
     executors, cores = conf.get("spark.executor.instances"), conf.get("spark.executor.cores")
-    if local := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+).*", spark.sparkContext.master):
+    if local := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+).*", str(spark.sparkContext.master)):
         executors, cores = local.groups()
     if not (executors and cores):
         return None
@@ -120,5 +120,5 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
     if needed > room:
         raise JobError(
             f"The tables and their optimizer state need {host.readable_bytes(needed)} of memory on {where}, which has "
-            f"{host.readable_bytes(room)}. Lower buckets or model.embedding_dim, or set train.shard_tables with more workers."
+            f"{host.readable_bytes(room)}. Lower buckets or model.embedding_dim, or set train.shard_tables."
         )

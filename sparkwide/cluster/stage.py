@@ -41,8 +41,11 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
     preflight.check_room(None if here else spark, settings, training.layout, 1 if here else settings.workers)
     log.info(
         "train: %s on %d worker(s), batches of %s, tables of %s with their state",
-        job.model.type, settings.workers, f"{training.batch_size:,}", host.readable_bytes(training.layout.training_bytes),
-    )  # fmt: skip
+        job.model.type,
+        settings.workers,
+        f"{training.batch_size:,}",
+        host.readable_bytes(training.layout.training_bytes),
+    )
 
     # With TF_CONFIG, whatever started the workers must also restart them together.
     restarts = 0 if assignment.addresses else settings.restarts
@@ -78,10 +81,11 @@ def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
             chiefs = config["cluster"].get("chief", [])
             peers = (*chiefs, *config["cluster"].get("worker", []))
             index = {"chief": 0, "worker": len(chiefs)}[config["task"]["type"]] + int(config["task"]["index"])
-            peers[index]
+            if not 0 <= index < len(peers):
+                raise IndexError(index)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise JobError(
-                'TF_CONFIG must be like {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}.'
+                'TF_CONFIG must be like {"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 0}}.'
             ) from None
         job = job.model_copy(update={"train": job.train.model_copy(update={"workers": len(peers)})})
         changes = {"job": job, "addresses": peers, "index": index}

@@ -23,7 +23,7 @@ _PR_SET_PDEATHSIG = 1
 
 # A step allocates and frees the same large buffers again and again. Left to itself glibc hands them back to
 # the kernel each time, and faulting them in again takes a third of the step. Huge pages speed up the tables.
-_ALLOCATOR = ":".join(
+ALLOCATOR = ":".join(
     f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
 )
 
@@ -108,7 +108,7 @@ def _exit_failure(status: int) -> Failure | None:
 
 
 def _environment(assignment: Assignment) -> dict[str, str]:
-    environment = {"GLIBC_TUNABLES": _ALLOCATOR, "TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
+    environment = {"GLIBC_TUNABLES": ALLOCATOR, "TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
     environment["OMP_NUM_THREADS"] = str(assignment.threads)
     environment["no_grpc_proxy"] = ",".join(address.rpartition(":")[0] for address in assignment.addresses)

@@ -41,7 +41,7 @@ class Optimizer(Section):
     clip_norm: Positive | None = None
     """Limits the gradient's norm, for each table row and for each layer's tensor."""
     schedule: Literal["constant", "exponential", "staircase", "linear", "cosine"] = "constant"
-    """The rate is multiplied by `decay_rate` every `decay_steps`, smoothly or in stairs, or falls once to that share."""
+    """The rate falls to `decay_rate` of itself in `decay_steps`: again and again, or for linear and cosine once."""
     decay_rate: Share = 0.5
     """See `schedule`."""
     decay_steps: Count = 1000

@@ -27,7 +27,7 @@ working directory. Where a list is expected, a single value will do.
 
 | On the command line | Effect |
 | --- | --- |
-| `--set train.epochs=5` | Replaces a key, with a TOML value or else plain text. Lists count from 0: `features.1.use=wide`. |
+| `--set train.epochs=5` | Replaces a key, with a TOML value or else text. Lists count from 0: `features.1.use`. |
 | `--var date=2024-05-01` | Fills `${date}` in any value. `[vars]` holds defaults, and `$${` is a literal `${`. |
 | `--force` | Redoes a stage whose inputs and settings have not changed. |
 

@@ -101,7 +101,7 @@ def label_mean(job: Job, found: Measures) -> float | None:
     if not 0 < mean < 1:
         advice = "Check label.positive" if job.label.positive else "Check the label and [split]"
         raise DataError(
-            f"Every training row is {'positive' if mean else 'negative'} in {job.label.column!r}: one class only. {advice}."
+            f"{job.label.column!r} has one class only in training: all {'positive' if mean else 'negative'}. {advice}."
         )
     return mean / (mean + (1 - mean) / (job.sample.negatives * job.sample.source_negatives))
 

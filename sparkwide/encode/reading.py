@@ -119,7 +119,7 @@ class Reading:
         return projection.select({column: found[column] for column in stored})
 
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
-        """The raw rows that encoding put into a held-out split, with CONTENT, and their label and weight as LABELLED."""
+        """The raw rows that encoding put into a held-out split, with CONTENT, and label and weight in LABELLED."""
         if getattr(self.job.sample, split) < 1:
             rows = arranged(self.prepared(encoder, raw=True), self.job, self.partitions)
         else:

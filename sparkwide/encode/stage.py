@@ -1,7 +1,6 @@
 """The encode stage."""
 
 import uuid
-from contextlib import ExitStack
 
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -12,17 +11,15 @@ from sparkwide.artifacts.manifests import fingerprint
 from sparkwide.artifacts.publishing import publishing
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job
-from sparkwide.encode import bad_rows, fitting
-from sparkwide.encode.arrange import ORDER, arranged, shuffled
+from sparkwide.encode import bad_rows, fitting, preparing
+from sparkwide.encode.arrange import ORDER, shuffled
 from sparkwide.encode.measures import KEPT, Measures, measures
 from sparkwide.encode.reading import Reading, cut_flag
-from sparkwide.encode.split import CONTENT, SPLIT
+from sparkwide.encode.split import SPLIT
 from sparkwide.encode.stored import moves_rows, stored
 from sparkwide.encode.writing import write_splits
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.features.batch import CARRIED, LABEL, WEIGHT, Block
-from sparkwide.features.continuing import continued
-from sparkwide.features.layout import lay_out
 from sparkwide.features.profile import Profile, profile_of, tally
 from sparkwide.features.spec import Encoder
 from sparkwide.progress import log
@@ -41,7 +38,7 @@ from sparkwide.store.encoded import (
     RowCounts,
     first_rows,
 )
-from sparkwide.store.training import check_continuation, find_parent
+from sparkwide.store.training import find_parent
 
 SETTINGS = formats.SETTINGS | {
     # The JVM never compiles a method longer than this, and a wide row's whole stage would be one.
@@ -56,7 +53,7 @@ def encode(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, for
     root, parent = Workdir.of(job.workdir).encoded, find_parent(job)
     with session.settings(spark, SETTINGS):
         reading = Reading(spark, job, frame)
-        encoder = starting_encoder(reading, parent)
+        encoder = preparing.starting_encoder(reading, parent)
         sources = {part.split or "input": part.opened.version for part in reading.parts}
         settings = recipe.row_settings(job)
         versions = [version or uuid.uuid4().hex for version in sources.values()]
@@ -69,7 +66,7 @@ def encode(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, for
         with publishing(root) as draft, bad_rows.explained(checked):
             encoder, found, parts = _write(reading, encoder, parent, draft)
             bad_rows.set_aside(checked, found[REJECTED], draft / REJECTED, root / REJECTED)
-            counts = _accounted(job, found, parts)
+            counts = _accounted(found, parts)
             encoder = fitting.fit_scalings(encoder, _sample(draft, parts, encoder, "train"))
             encoder = encoder.changed(target=fitting.fit_prior(job, encoder.target, found))
             held_out = _profile(draft, parts, encoder, *HELD_OUT)
@@ -103,16 +100,6 @@ def read_split(spark: SparkSession, encoded: Encoded, split: str) -> DataFrame:
     return reader.parquet(*(file.for_spark_reader for file in encoded.files(split)))
 
 
-def starting_encoder(reading: Reading, parent: Bundle | None) -> Encoder:
-    """Before any heavy work, this finds each missing column and each change that a warm start cannot take."""
-    encoder = reading.unfitted_encoder()
-    if parent:
-        encoder = continued(encoder, parent.encoder)
-        check_continuation(reading.job, parent)
-    lay_out(reading.job, encoder)
-    return encoder
-
-
 def _current(root: Location, identity: str) -> Encoded | None:
     manifest = EncodedManifest.find(root)
     if manifest is None or manifest.fingerprint != identity:
@@ -128,65 +115,31 @@ def _current(root: Location, identity: str) -> Encoded | None:
 def _write(
     reading: Reading, encoder: Encoder, parent: Bundle | None, draft: Location
 ) -> tuple[Encoder, Measures, dict[str, tuple[Part, ...]]]:
-    job = reading.job
-    rows = reading.prepared(encoder, strict=not job.input.max_bad_rows)
-    if parent and job.train.learn_held_out:
-        rows = rows.unionByName(reading.held_out_by(parent.manifest.data.recipe, encoder))
-    rows = arranged(rows.drop(CONTENT), job, reading.partitions)
-    with ExitStack() as cleanup:
-        observation = None
-        if fitting.needs_a_look(encoder):
-            cleanup.callback(rows.persist().unpersist)
-            found = rows.agg(*measures(encoder)).collect()[0].asDict()
-            _need_training_rows(reading, encoder, found)
-            encoder = fitting.fit_ids(
-                rows, job, fitting.fit_shapes(encoder, found), found, draft, parent and parent.root
-            )
-        else:  # in the last stage of a job, Spark counts each task once however often it is tried
-            observation = Observation()
-            rows = rows.observe(observation, *measures(encoder))
-        rows = stored(rows.where(KEPT), encoder, draft)
-        rows = shuffled(rows.repartition(reading.partitions, ORDER) if moves_rows(encoder) else rows, job)
-        classes = sql.literals(encoder.target.classes)
-        label = f"array_position(array({classes}), {LABEL}) - 1" if classes else LABEL
-        columns = [*encoder.stored_columns, *([CARRIED] if CARRIED in rows.columns else []), SPLIT]
-        parts = write_splits(
-            rows.selectExpr(f"CAST({label} AS FLOAT) AS {LABEL}", f"CAST({WEIGHT} AS FLOAT) AS {WEIGHT}", *columns),
-            draft,
-        )
-    if observation:
-        found = sql.observed(observation)
-        _need_training_rows(reading, encoder, found)
-        encoder = fitting.fit_shapes(encoder, found)
-    return encoder, found, parts
+    rows = preparing.arranged_rows(reading, encoder, parent)
+    if fitting.needs_a_look(encoder):
+        with preparing.fitted(reading, rows, encoder, parent, draft) as (encoder, found):
+            return encoder, found, write_splits(_finished(reading, rows, encoder, draft), draft)
+    observation = Observation()  # in the last stage of a job, Spark counts a task once however often it is tried
+    parts = write_splits(_finished(reading, rows.observe(observation, *measures(encoder)), encoder, draft), draft)
+    found = sql.observed(observation)
+    return preparing.shaped(reading, encoder, found), found, parts
 
 
-def _need_training_rows(reading: Reading, encoder: Encoder, found: Measures) -> None:
-    job = reading.job
-    if not found.get("read"):
-        advice = "Check `where` and the path" if job.input.where else "Check the path"
-        raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
-    if found[REJECTED] > job.input.max_bad_rows:
-        raise bad_rows.too_many(reading.checked(encoder), found[REJECTED], job.input.max_bad_rows)
-    if not found["weight"]:
-        problem = "has no weight" if found["train"] else "is empty"
-        raise DataError(
-            f"The train split {problem}, of {found['read']:,} rows read. Check [split], [sample] and [label]."
-        )
+def _finished(reading: Reading, rows: DataFrame, encoder: Encoder, draft: Location) -> DataFrame:
+    rows = stored(rows.where(KEPT), encoder, draft)
+    rows = shuffled(rows.repartition(reading.partitions, ORDER) if moves_rows(encoder) else rows, reading.job)
+    classes = sql.literals(encoder.target.classes)
+    label = f"array_position(array({classes}), {LABEL}) - 1" if classes else LABEL
+    columns = [*encoder.stored_columns, *([CARRIED] if CARRIED in rows.columns else []), SPLIT]
+    return rows.selectExpr(f"CAST({label} AS FLOAT) AS {LABEL}", f"CAST({WEIGHT} AS FLOAT) AS {WEIGHT}", *columns)
 
 
-def _accounted(job: Job, found: Measures, parts: dict[str, tuple[Part, ...]]) -> RowCounts:
-    counts = RowCounts(**{key: found[key] for key in RowCounts.model_fields})
+def _accounted(found: Measures, parts: dict[str, tuple[Part, ...]]) -> RowCounts:
+    """The splits' counts come from the files themselves."""
     written = {split: sum(sum(part.row_groups) for part in parts[split]) for split in SPLITS}
-    if sum(written.values()) + counts.dropped + counts.rejected != counts.read or any(
-        found[s] != written[s] for s in SPLITS
-    ):
-        raise SparkwideError(f"Rows went missing: {written} were written of {counts}. Nothing is published; run again.")
-    for split in HELD_OUT:
-        if not written[split] and job.split.fraction(split) is None:
-            raise DataError(
-                f"The {split} split is empty, of {counts.read:,} rows read. Check split.{split}, or set it to 0."
-            )
+    counts = RowCounts(**{key: found[key] for key in RowCounts.model_fields} | written)
+    if sum(written.values()) + counts.dropped + counts.rejected != counts.read:
+        raise SparkwideError(f"The rows do not add up ({counts}). Nothing is published; run again.")
     return counts
 
 

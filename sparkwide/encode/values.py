@@ -25,7 +25,7 @@ def text(value: str, kind: T.DataType, column: str) -> str:
     if isinstance(kind, T.FloatType | T.DoubleType):
         return _float_text(value, kind)
     if isinstance(kind, T.DecimalType) and kind.scale:
-        return f"if({value} IS NULL, NULL, {_fixed_point(value, kind.scale)})"
+        return _trimmed(f"replace(format_number({value}, {kind.scale}), ',', '')")
     if isinstance(kind, T.TimestampType):
         return f"CAST({_wall_clock_of(value, 'UTC')} AS STRING)"
     if isinstance(kind, T.BinaryType):
@@ -122,15 +122,16 @@ def _present(written: str) -> str:
 def _float_text(value: str, kind: T.DataType) -> str:
     smallest, largest = (f"{bound!r}D" for bound in canonical.FIXED_POINT_RANGE)
     shortest = f"CAST(CAST({value} AS STRING) AS DOUBLE)" if isinstance(kind, T.FloatType) else value
+    fixed_point = _trimmed(f"format_string('%.{canonical.FIXED_POINT_PLACES}f', {shortest})")
     return (
         f"CASE WHEN {value} IS NULL OR isnan({value}) THEN NULL "
         f"WHEN abs({value}) = {_INFINITY} THEN if({value} > 0, 'inf', '-inf') "
         f"WHEN abs({value}) < {largest} AND {value} = rint({value}) THEN CAST(CAST({value} AS BIGINT) AS STRING) "
         f"WHEN abs({shortest}) >= {smallest} AND abs({shortest}) < {largest} "
-        f"THEN {_fixed_point(shortest, canonical.FIXED_POINT_PLACES)} "
+        f"THEN {fixed_point} "
         f"ELSE format_string('%.{canonical.EXPONENT_PLACES}e', CAST({value} AS DOUBLE)) END"
     )
 
 
-def _fixed_point(value: str, places: int) -> str:
-    return f"regexp_replace(format_string('%.{places}f', {value}), '[.]?0*$', '')"
+def _trimmed(with_point: str) -> str:
+    return f"regexp_replace({with_point}, '[.]?0*$', '')"

@@ -40,9 +40,12 @@ def of_query(frame: DataFrame) -> Version:
     return version | {"plan": fingerprint(re.sub(r"#\d+", "", plan.toString()))} if files else None
 
 
+def describe(spark: SparkSession, table: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in spark.sql(f"DESCRIBE TABLE EXTENDED {table}").collect()}
+
+
 def provider_of(spark: SparkSession, table: str) -> str:
-    details = {row[0]: row[1] for row in spark.sql(f"DESCRIBE TABLE EXTENDED {table}").collect()}
-    return str(details.get("Provider", "")).lower()
+    return describe(spark, table).get("Provider", "").lower()
 
 
 def newest_snapshot(spark: SparkSession, table: str) -> int | None:

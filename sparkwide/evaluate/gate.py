@@ -143,7 +143,7 @@ def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterato
             abs(old.label_mean),
             live.encoder.target.deviation if live.encoder.target.task == "regression" else 0,
         )
-        detail = f"the label rate is {new.label_mean:.4g}, and the live model's was {old.label_mean:.4g} (promote.max_label_change)"
+        detail = f"the label rate is {new.label_mean:.4g}, and was {old.label_mean:.4g} (promote.max_label_change)"
         yield Finding(
             check="label rate",
             passed=abs(new.label_mean - old.label_mean) <= settings.max_label_change * scale,

@@ -8,7 +8,6 @@ from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.publishing import locked, publishing
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job
-from sparkwide.encode import stage as encoding
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluate import gate
 from sparkwide.evaluate.gate import Finding, Verdict
@@ -43,7 +42,7 @@ def promote(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, fo
     findings = list(_order_findings(pointer, entry, candidate, live)) if pointer and live else []
     metrics: dict[str, Metrics] = {}
     if all(finding.passed for finding in findings):
-        with session.settings(spark, encoding.SETTINGS | udf.SETTINGS):
+        with session.settings(spark, udf.SETTINGS):
             metrics = gate.compare(spark, job, candidate, live, frame)
         findings += gate.model_findings(settings, metrics, has_live=live is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []

@@ -98,7 +98,7 @@ def _float_text(value: float | np.floating) -> str | None:
     if not math.isfinite(value):
         return None if math.isnan(value) else str(float(value))
     smallest, largest = FIXED_POINT_RANGE
-    if value == int(value) and abs(value) < largest:
+    if value == int(value) and abs(float(value)) < largest:
         return str(int(value))
     shortest = Decimal(str(value))
     if smallest <= abs(float(shortest)) < largest:

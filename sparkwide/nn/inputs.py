@@ -96,7 +96,8 @@ class Inputs:
         features = [self.encoder.by_name[name] for name in names]
         scalings = [feature.scaling or Scaling() for feature in features]
         log, mean, deviation, limit = (
-            np.float32([getattr(scaling, key) for scaling in scalings]) for key in ("log", "mean", "deviation", "limit")
+            np.array([getattr(scaling, key) for scaling in scalings], np.float32)
+            for key in ("log", "mean", "deviation", "limit")
         )
         x = tf.gather(self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features], axis=1)
         missing = tf.math.is_nan(x)

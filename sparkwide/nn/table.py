@@ -28,7 +28,7 @@ class Table:
         shards: int = 1,
     ) -> None:
         self.spec, self.rows, self.shard, self.shards = spec, rows, shard, shards
-        slots = np.repeat(np.float32(rules.initial_slots(spec.optimizer)), spec.dim)
+        slots = np.repeat(np.array(rules.initial_slots(spec.optimizer), np.float32), spec.dim)
 
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:

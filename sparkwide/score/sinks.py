@@ -16,7 +16,7 @@ from pyspark.sql.types import StructType
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Manifest
 from sparkwide.artifacts.publishing import publishing
-from sparkwide.encode.versions import provider_of
+from sparkwide.encode.versions import describe, provider_of
 from sparkwide.errors import JobError
 from sparkwide.spark import session, sql
 
@@ -111,7 +111,7 @@ class Table:
         if have != want or partitioned != [column.lower() for column in self.partition]:
             raise JobError(
                 f"score.table {self.name} has the columns {have}, partitioned by {partitioned}, but the predictions "
-                f"have {want}, partitioned by {list(self.partition)}. Match keys and score.partition to it, or choose another."
+                f"have {want}, partitioned by {list(self.partition)}. Match keys and score.partition to it."
             )
 
     def publish(self, schema: StructType, write: Write) -> PredictionsManifest:
@@ -134,14 +134,17 @@ class Table:
         with sql.blaming("score.table"):
             if dot and not self.spark.catalog.databaseExists(f"{database}`"):
                 self.spark.sql(f"CREATE DATABASE IF NOT EXISTS {database}`")
+            partitioned = f"PARTITIONED BY ({by})" if by else ""
             self.spark.sql(
-                f"CREATE TABLE IF NOT EXISTS {self._quoted} ({', '.join(fields)}) USING parquet {by and f'PARTITIONED BY ({by})'}"
+                f"CREATE TABLE IF NOT EXISTS {self._quoted} ({', '.join(fields)}) USING parquet {partitioned}"
             )
 
     def _swap_in(self, schema: StructType, write: Write) -> PredictionsManifest:
         """Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows."""
-        details = {row[0]: row[1] for row in self.spark.sql(f"DESCRIBE TABLE EXTENDED {self._quoted}").collect()}
-        folder = Folder(Location.of(unquote(details["Location"])), {k.lower(): v for k, v in self.partition.items()})
+        folder = Folder(
+            Location.of(unquote(describe(self.spark, self._quoted)["Location"])),
+            {k.lower(): v for k, v in self.partition.items()},
+        )
         manifest = folder.publish(schema, write)
         if self.partition:
             spec = ", ".join(f"{sql.name(column)} = {sql.literal(value)}" for column, value in self.partition.items())

@@ -57,7 +57,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
     bundle = Bundle.open(Location.of(settings.model)) if settings.model else own_model(job)
     source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
     tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), udf.Sum())
-    with session.settings(spark, encoding.SETTINGS | udf.SETTINGS):
+    with session.settings(spark, udf.SETTINGS):
         scored = (
             _of_source(spark, job, bundle, source, tallies)
             if settings.input

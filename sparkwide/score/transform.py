@@ -16,7 +16,7 @@ from sparkwide.features.resolve import find_column
 from sparkwide.features.spec import Encoder
 from sparkwide.formats import PROBLEM
 from sparkwide.score import udf
-from sparkwide.spark import sql
+from sparkwide.spark import session, sql
 from sparkwide.store.bundle import Bundle
 
 PREDICTION, PROBABILITIES, MODEL_ID = "prediction", "probabilities", "model_id"
@@ -27,15 +27,16 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
     """Adds `column`, and leaves the others as they are. It runs no job, so the frame may be a stream."""
     if column.lower() in map(str.lower, frame.columns):
         raise JobError(f"The rows already have a column {column!r}. Rename it, or give the prediction another name.")
-    kept = {f"_sparkwide_kept_{index}": name for index, name in enumerate(frame.columns)}
-    rows = sql.select(
-        frame,
-        {hidden: sql.name(name) for hidden, name in kept.items()} | {PROBLEM: "CAST(NULL AS STRING)"},
-        keep=True,
-    )
-    scored = with_outputs(bundle, with_derived(bundle.encoder, rows), strict=True)
-    restored = [F.col(hidden).alias(name) for hidden, name in kept.items()]
-    return scored.select(*restored, udf.prediction_of(bundle.encoder, F.col(OUTPUTS)).alias(column))
+    with session.settings(frame.sparkSession, udf.SETTINGS):  # for parsing; the rows run under the user's own
+        kept = {f"_sparkwide_kept_{index}": name for index, name in enumerate(frame.columns)}
+        rows = sql.select(
+            frame,
+            {hidden: sql.name(name) for hidden, name in kept.items()} | {PROBLEM: "CAST(NULL AS STRING)"},
+            keep=True,
+        )
+        scored = with_outputs(bundle, with_derived(bundle.encoder, rows), strict=True)
+        restored = [F.col(hidden).alias(name) for hidden, name in kept.items()]
+        return scored.select(*restored, udf.prediction_of(bundle.encoder, F.col(OUTPUTS)).alias(column))
 
 
 def with_derived(

@@ -26,10 +26,13 @@ def shipped_files() -> list[Path]:
     return [Path(unquote(urlsplit(uri).path)) for uri in (SparkConf().get("spark.files") or "").split(",") if uri]
 
 
-def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False) -> SparkSession:
+def start(
+    options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False, small: bool = False
+) -> SparkSession:
     """Starts a session. Unless spark-submit or `options` say otherwise it is local, with at least `slots`.
 
-    With `catalog`, tables last beyond the session.
+    With `catalog`, tables last beyond the session. With `small` data, the JVM does without its optimizing
+    compiler, which would take more time than it saved.
     """
     defaults = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
     if catalog:
@@ -44,12 +47,15 @@ def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: boo
     cores = host.cores()
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
     if options.get("spark.master", "local").startswith("local"):
+        tuning = "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m" * small
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
-            "spark.driver.extraJavaOptions": f'-XX:+UseParallelGC "-Dderby.stream.error.file={log}.derby"',
+            "spark.driver.extraJavaOptions": f'{tuning} "-Dderby.stream.error.file={log}.derby"',
+            "spark.python.sql.dataFrameDebugging.enabled": "false",
+            "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(2 * cores),
             "spark.ui.enabled": "false",
         }
@@ -59,7 +65,7 @@ def start(options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: boo
 
 def is_local(spark: SparkSession) -> bool:
     """Whether tasks run inside the driver's JVM."""
-    return spark.sparkContext.master.partition("[")[0] == "local"
+    return str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 @contextmanager

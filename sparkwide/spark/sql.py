@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
@@ -44,7 +44,8 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
     """For a frame whose size is bounded."""
     if hasattr(frame, "toArrow"):
         return frame.toArrow()
-    return pa.Table.from_batches(frame._collect_as_arrow(), to_arrow_schema(frame.schema))  # Spark 3.5
+    batches = cast(Any, frame)._collect_as_arrow()  # Spark 3.5
+    return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
 
 
 def observed(observation: Observation) -> dict[str, Any]:

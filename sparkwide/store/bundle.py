@@ -52,7 +52,7 @@ class Bundle:
                 return None
             root = Pointer.bundle_folder(root, entry.model_id)
         manifest = BundleManifest.find(root)
-        return manifest and cls(root, manifest)
+        return cls(root, manifest) if manifest else None
 
     @classmethod
     def open(cls, root: Location) -> "Bundle":

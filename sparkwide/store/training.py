@@ -85,7 +85,7 @@ class Training:
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.job, self.encoded.encoder, self.parent and self.parent.manifest.layout)
+        return lay_out(self.job, self.encoded.encoder, self.parent.manifest.layout if self.parent else None)
 
     @cached_property
     def fingerprint(self) -> str:

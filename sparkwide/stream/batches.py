@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
 
 class RowGroup(NamedTuple):
     file: Location
-    index: int
+    number: int
     rows: int
 
 
@@ -82,7 +82,7 @@ class Stream:
         try:
             with group.file.open() as source:
                 file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=not group.file.is_local)
-                table = file.read_row_group(group.index, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False)
+                table = file.read_row_group(group.number, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False)
         except (OSError, pa.ArrowException, IndexError) as error:
             raise damaged(group.file, f"cannot be read ({error})") from None
         if table.num_rows != group.rows:

@@ -7,7 +7,7 @@ the rest. pyarrow itself is left as it is.
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from types import ModuleType, SimpleNamespace
@@ -23,7 +23,7 @@ _REMOVED = {"pyarrow.filesystem": "LocalFileSystem", "pyarrow.hdfs": "HadoopFile
 _PATCHING = threading.Lock()
 
 
-def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads: int) -> Iterator[Result]:
+def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads: int) -> Generator[Result, None, None]:
     """Yields `load(piece)` in the order of `pieces`. At most four results a thread wait in memory."""
     if not pieces:
         return

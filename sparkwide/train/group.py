@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,19 @@ class Group:
     ) -> None:
         self.size, self.device, self.transport = size, device, transport
         self._number, self._key = number, key
-        self._orders: dict[str, tf.Variable] = {}
+        self._rank: int | None = None
+        with tf.device(device):  # collectives that name the same one of these run in turn
+            self._queues = [tf.Variable(0.0, trainable=False) for _ in range(2)]
         self._on_host = tf.function(self._reduce, autograph=False)
 
-    @cached_property
+    @property
     def rank(self) -> int:
         """This replica's place in what collectives return. TensorFlow chooses the order, so we ask."""
-        gather = tf.function(lambda number: self.gather("rank", [number])[0], autograph=False)
-        with tf.device(self.device):
-            return gather(tf.constant([[self._number]])).numpy().ravel().tolist().index(self._number)
+        if self._rank is None:  # not a cached_property, whose lock in Python 3.11 would hold up the other replicas
+            gather = tf.function(lambda number: self.gather("rank", [number])[0], autograph=False)
+            with tf.device(self.device):
+                self._rank = gather(tf.constant([[self._number]])).numpy().ravel().tolist().index(self._number)
+        return self._rank
 
     def sum(self, name: str, tensors: Tensors) -> Tensors:
         if self.size == 1:
@@ -76,16 +79,13 @@ class Group:
 
     def _collective(self, op: Callable[..., tf.Tensor], name: str, tensor: tf.Tensor, **options: str) -> tf.Tensor:
         # NCCL deadlocks unless all replicas launch in one order. Rings may overlap, and hide each other's waits.
-        queue = "all" if self.transport == "nccl" else name
-        if queue not in self._orders:
-            with tf.init_scope(), tf.device(self.device):
-                self._orders[queue] = tf.Variable(0.0, trainable=False)
+        queue = self._queues[self.transport != "nccl" and op is tf.raw_ops.CollectiveReduceV2]
         return op(
             input=tensor,
             group_size=self.size,
             group_key=self._key,
             instance_key=zlib.crc32(f"{name}{tensor.shape}".encode()) >> 1,  # TensorFlow ties a key to one shape
-            ordering_token=[self._orders[queue].handle],
+            ordering_token=[queue.handle],
             communication_hint=self.transport,
             **options,
         )

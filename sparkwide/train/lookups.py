@@ -16,17 +16,17 @@ class Lookups(NamedTuple):
 
     wanted: list[np.ndarray]
     """For each step, [count, owners]: the distinct rows, as places in their owners' shards."""
-    index: np.ndarray
+    positions: np.ndarray
     """[steps, rows, slots]: where each of the batch's ids is in that step's `wanted`, flattened."""
     filler: int
 
     @property
-    def count(self) -> int:
+    def most(self) -> int:
         return max(map(len, self.wanted))
 
     def padded(self, capacity: int) -> np.ndarray:
         """[owners, steps, capacity]. XLA needs fixed shapes, so the rest points at a row that nothing uses."""
-        result = np.full((self.wanted[0].shape[1], len(self.index), capacity), self.filler, np.int32)
+        result = np.full((self.wanted[0].shape[1], len(self.positions), capacity), self.filler, np.int32)
         for step, wanted in enumerate(self.wanted):
             result[:, step, : len(wanted)] = wanted.T
         return result

@@ -36,7 +36,7 @@ class Prepared(NamedTuple):
 class Feed(NamedTuple):
     batch: Batch
     real_rows: tf.Tensor
-    index: list[tf.Tensor]
+    positions: list[tf.Tensor]
 
 
 class Outcome(NamedTuple):
@@ -77,13 +77,13 @@ class Step:
                 feed = Feed(
                     batch.map(tf.constant),
                     tf.constant(chunk.real_rows),
-                    [tf.constant(x.index) for x in lookups],
+                    [tf.constant(x.positions) for x in lookups],
                 )
             yield Prepared(chunk, lookups, feed)
 
     def make_room(self, prepared: Prepared) -> bool:
         """Agrees on shapes with the other replicas. True if the next run will have to compile."""
-        counts = self._group.host_max("capacity", [0, *(lookups.count for lookups in prepared.lookups)])[1:]
+        counts = self._group.host_max("capacity", [0, *(lookups.most for lookups in prepared.lookups)])[1:]
         before, self._capacities = self._capacities, grown(self._capacities, counts.tolist())
         return before != self._capacities
 
@@ -144,13 +144,13 @@ class Step:
     ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
         """Returns the gradients of the wanted rows, what adds up over replicas, and the predictions."""
         replica, batch, target = self._replica, feed.batch, self._encoder.target
-        served = served or self._serve(wanted)  # [owners, capacity, width]
+        served = list(served or self._serve(wanted))  # [owners, capacity, width]
         real = tf.sequence_mask(feed.real_rows, self._share.size, tf.float32)
         group_rows = min(replica.model.settings.norm_group, self._share.batch_size)
         training = Pass(step, self._share.start, real, group_rows) if self._learns else None
         segments = [
             tf.split(index, space.widths(self._encoder), axis=1)
-            for index, space in zip(feed.index, self._spaces, strict=True)
+            for index, space in zip(feed.positions, self._spaces, strict=True)
         ]
         layers = {name: replica.layers[name][0] for name in replica.optimizers}
         with tf.GradientTape() as tape:
@@ -171,7 +171,7 @@ class Step:
         predictions = tasks.predictions(target, outputs)[:, 0]
         if not training:
             return [], sums, predictions
-        row_gradients, layer_gradients = tape.gradient(objective, (list(served), layers), unconnected_gradients="zero")
+        row_gradients, layer_gradients = tape.gradient(objective, (served, layers), unconnected_gradients="zero")
         sums |= {name: tf.convert_to_tensor(x) for name, x in layer_gradients.items()} | training.statistics
         return row_gradients, sums, predictions
 

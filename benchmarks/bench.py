@@ -1,0 +1,149 @@
+"""What the suites share: the data, the session, and ways to time a process or a call."""
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+import tomli_w
+from pyspark.sql import SparkSession
+
+from benchmarks import data
+from benchmarks.peers.protocol import auc
+from sparkwide import Job
+from sparkwide.encode.stage import encode
+from sparkwide.features.batch import Block
+from sparkwide.serve.predictor import Predictor
+from sparkwide.spark import session
+from sparkwide.store.training import Training
+
+ROOT = Path(__file__).parents[1]
+SEED = 1975
+Figures = dict[str, Any]
+
+
+@dataclass
+class Bench:
+    folder: Path
+    rows: int
+    repeats: int
+    runs: dict[str, list[Figures]] = field(default_factory=dict)
+    ratios: list[tuple[str, float, str]] = field(default_factory=list)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return session.start({}, self.folder / "spark.log")
+
+    def clicks(self, rows: int | None = None) -> Path:
+        data.write_clicks(folder := self.folder / f"clicks-{rows or self.rows}", rows or self.rows, SEED)
+        return folder
+
+    def histories(self) -> Path:
+        data.write_histories(folder := self.folder / f"histories-{self.rows // 5}", self.rows // 5, SEED)
+        return folder
+
+    def in_turn(self, contenders: Mapping[str, Callable[[], Figures]]) -> None:
+        """Round by round, so that a slow spell of the machine falls on all alike."""
+        for _ in range(self.repeats):
+            for name, measure in contenders.items():
+                self.runs.setdefault(name, []).append(figures := measure())
+                print(f"{name}: {json.dumps(figures)}", flush=True)
+
+    def median(self, name: str, figure: str = "rows_per_second") -> float:
+        return float(statistics.median(run[figure] for run in self.runs[name]))
+
+    def compare(self, title: str, first: str, second: str, target: str, figure: str = "rows_per_second") -> None:
+        self.ratios.append((title, self.median(first, figure) / self.median(second, figure), target))
+
+    def encoded(self, settings: dict[str, Any]) -> dict[str, Any]:
+        encode(self.spark, Job.of(**settings))
+        return settings
+
+    def train(self, settings: dict[str, Any], cores: Sequence[int] = ()) -> Figures:
+        """Runs `sparkwide train`; with `cores`, as one worker pinned to each."""
+        (file := self.folder / "job.toml").write_text(tomli_w.dumps(settings))
+        command = [sys.executable, "-m", "sparkwide", "train", str(file), "--force"]
+        cluster = {"worker": [f"127.0.0.1:{_free_port()}" for _ in cores]}
+        places = [
+            {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}})}
+            for i in range(len(cores))
+        ]
+        pinned = [(["taskset", "-c", str(core), *command], place) for core, place in zip(cores, places, strict=True)]
+        workers = [
+            subprocess.Popen(words, env=os.environ | place, stdout=subprocess.DEVNULL)
+            for words, place in pinned or [(command, {})]
+        ]
+        if any([worker.wait() for worker in workers]):  # noqa: C419 (waits for all)
+            raise SystemExit("Training failed.")
+        training = Training.of(Job.of(**settings))
+        report = training.workdir.train_json.read_json()
+        return {
+            "rows_per_second": report["rows_per_second"],
+            "startup_seconds": report["startup_seconds"] + report["compile_seconds"],
+            "peak_bytes": max(report["peak_memory_bytes"]),
+            "auc": _test_auc(training),
+            "exchanged_bytes_per_step": report["exchanged_bytes_per_step"],
+            "table_bytes": max(report["table_bytes"]),
+        }
+
+    def peer(self, name: str, folder: Path, *options: object, own_environment: bool = True) -> Callable[[], Figures]:
+        python = ROOT / ".venv-peers/bin/python" if own_environment else sys.executable
+        command = [
+            python,
+            "-m",
+            f"benchmarks.peers.{name}",
+            "--data",
+            folder,
+            "--work",
+            self.folder / "scratch",
+            *options,
+        ]
+        return lambda: measured_process(command)
+
+
+def measured_process(command: Sequence[object], environment: Mapping[str, str] = {}) -> Figures:
+    """The JSON on its last line, and its peak memory."""
+    process = subprocess.Popen(
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd=ROOT,
+        env=os.environ | dict(environment),
+    )
+    assert process.stdout
+    printed = process.stdout.read().splitlines()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"This failed: {' '.join(map(str, command))}")
+    return json.loads(printed[-1]) | {"peak_bytes": usage.ru_maxrss * 1024}
+
+
+def timed(work: Callable[[], Any]) -> Callable[[], Figures]:
+    """If the work returns a float, that is its AUC."""
+
+    def measure() -> Figures:
+        began, result = time.perf_counter(), work()
+        return {"seconds": time.perf_counter() - began} | ({"auc": result} if isinstance(result, float) else {})
+
+    return measure
+
+
+def _test_auc(training: Training) -> float:
+    (rows,) = pq.read_table((training.encoded.root / "test").path).combine_chunks().to_batches()
+    block = Block.of(training.encoded.encoder, rows)
+    return auc(np.asarray(block.rows.label), Predictor(training.model()).predict(block))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return int(holder.getsockname()[1])

@@ -1,0 +1,42 @@
+"""Our own jobs on the benchmark's data, with the peers' sizes."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.data import CLICK_COLUMNS, LONGEST_HISTORY
+from benchmarks.peers.prepared import BUCKETS
+from benchmarks.peers.protocol import EMBEDDING_DIM, HIDDEN
+
+
+def clicks(data: Path, workdir: Path, buckets: int = BUCKETS) -> dict[str, Any]:
+    return {
+        "workdir": str(workdir),
+        "input": {"path": str(data / "train"), "columns": CLICK_COLUMNS, "keys": ["label"]},
+        "label": {"column": "label"},
+        "split": {"by": "files", "valid": str(data / "valid.tsv"), "test": str(data / "test.tsv")},
+        "features": [
+            {"columns": ["I*"], "encoding": "numeric", "transform": "log"},
+            {"columns": ["C*"], "buckets": buckets},
+        ],
+        "model": {"embedding_dim": EMBEDDING_DIM, "hidden": HIDDEN},
+        "train": {"epochs": 1, "batch_size": 4096},
+    }
+
+
+def histories(data: Path, workdir: Path) -> dict[str, Any]:
+    sizes = {"user": 192_403, "item": 63_001, "category": 801}
+    singles = [{"columns": [name], "encoding": "ids", "buckets": size} for name, size in sizes.items()]
+    bags = [
+        {"columns": [f"{name}_history"], "encoding": "ids", "share": name, "max_length": LONGEST_HISTORY}
+        for name in ("item", "category")
+    ]
+    return {
+        "workdir": str(workdir),
+        "input": {"path": str(data / "train")},
+        "label": {"column": "label"},
+        "split": {"by": "files", "valid": str(data / "valid"), "test": str(data / "test")},
+        "features": singles + bags,
+        "model": {"type": "din", "embedding_dim": 18, "hidden": [200, 80], "activation": "dice"},
+        "optimizer": {"layers": {"learning_rate": 0.01}},
+        "train": {"epochs": 1, "batch_size": 1024},
+    }

@@ -1,0 +1,94 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import tomli_w
+
+from tests import generated
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.integration)
+
+
+def environment(**changes):
+    own = {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PYSPARK_PYTHON": sys.executable,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+    own["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # these JVMs live for seconds
+    return os.environ | own | changes
+
+
+def job_file(folder, rows=3001, **sections):
+    """A small job: these tests are about processes, and every feature costs Spark seconds of planning."""
+    path = generated.write(generated.clicks(rows), folder / "clicks.parquet")
+    features = [{"columns": ["site", "item"], "buckets": 500}, {"columns": ["price"], "encoding": "numeric"}]
+    (folder / "job.toml").write_text(tomli_w.dumps(generated.settings(folder, path, features=features, **sections)))
+    return folder / "job.toml"
+
+
+def succeed(*command, **options):
+    finished = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=900, **{"env": environment()} | options
+    )
+    assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
+    return finished.stdout
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def background(tmp_path):
+    """Starts processes, each in a group of its own, and ends them and their descendants after the test."""
+    started = []
+
+    def start(*command, **options):
+        with (tmp_path / f"output-{len(started)}.log").open("w") as output:
+            process = psutil.Popen(
+                list(map(str, command)),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **{"env": environment()} | options,
+            )
+        process.output = Path(output.name)
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            for member in [*process.children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(signal.SIGKILL)

@@ -1,0 +1,137 @@
+"""Stages under spark-submit, on executors that are processes of their own."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pyspark
+import pytest
+
+import sparkwide
+from sparkwide.encode.stage import encode
+from tests import generated
+from tests.integration.conftest import BIN, ROOT, environment, free_port, job_file, listening, succeed, wait_for
+from tests.running import changed, on_copy, report_of, train_here
+
+ROWS = generated.clicks(500, seed=1)
+SMALL = ("--conf", "spark.sql.shuffle.partitions=2", "--conf", "spark.ui.enabled=false")
+
+
+def submit(master, stage, *arguments, options=(), **more):
+    return succeed(
+        BIN / "spark-submit", "--master", master, *SMALL, *options, ROOT / f"jobs/{stage}.py", *arguments, **more
+    )
+
+
+def agrees_with_one_replica(job, folder):
+    alone = train_here(on_copy(job, folder, train__workers=1))
+    np.testing.assert_allclose(sparkwide.load(f"{job.workdir}/model").predict(ROWS), alone.predict(ROWS), atol=1e-3)
+
+
+def test_each_stage_in_turn_on_a_local_cluster_with_gpu_addresses(tmp_path):
+    file = job_file(tmp_path, score={"path": str(tmp_path / "predictions")})
+    script = tmp_path / "gpus.sh"
+    script.write_text('#!/bin/sh\necho \'{"name": "gpu", "addresses": ["0", "1"]}\'\n')
+    script.chmod(0o755)
+    resources = {"worker.resource.gpu.discoveryScript": script, "worker.resource.gpu.amount": 2, "executor.resource.gpu.amount": 2, "task.resource.gpu.amount": 1}  # fmt: skip
+    gpus = [word for key, value in resources.items() for word in ("--conf", f"spark.{key}={value}")]
+    cluster, two = "local-cluster[2,1,2048]", ("--set", "train.workers=2")
+
+    submit(cluster, "encode", file, *two)
+    with pytest.raises(AssertionError, match=r"Spark assigned 1 GPU\(s\), but TensorFlow finds 0"):
+        submit("local-cluster[1,2,2048]", "train", file, *two, options=gpus, env=environment(CUDA_VISIBLE_DEVICES=""))
+    assert "epoch 3" in submit(cluster, "train", file, *two)
+    submit(cluster, "evaluate", file, *two)
+    submit(cluster, "score", file, *two)
+
+    job = sparkwide.load_job(file)
+    assert report_of(job)["workers"] == 2
+    assert (
+        len(pq.read_table(tmp_path / "predictions"))
+        == json.loads((tmp_path / "work/metrics.json").read_text())["test"]["rows"]
+    )
+    agrees_with_one_replica(job, tmp_path / "alone")
+    submit("local-cluster[1,2,2048]", "train", file, *two, "--set", "train.gpus=0", "--force", options=gpus)
+    assert sorted(report_of(job)["gpus"]) == [["0"], ["1"]]
+
+
+def test_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path, background):
+    port, home = free_port(), Path(pyspark.__file__).parent
+    master, daemon = f"spark://127.0.0.1:{port}", (home / "bin/spark-class",)
+    background(
+        *daemon, "org.apache.spark.deploy.master.Master", "--host", "127.0.0.1", "--port", port, "--webui-port", 0
+    )
+    wait_for(lambda: listening(port))
+    for number in range(2):
+        place = ("--host", "127.0.0.1", "--webui-port", 0, "--work-dir", tmp_path / f"daemon-{number}")
+        background(*daemon, "org.apache.spark.deploy.worker.Worker", "--cores", 1, "--memory", "2g", *place, master)
+
+    # The network's module reaches the workers only through --py-files, and the driver starts in an empty folder.
+    model = {"type": "custom", "network": "gated:Gated", "embedding_dim": 4}
+    file = job_file(tmp_path, model=model, score={"path": str(tmp_path / "predictions")})
+    package = shutil.make_archive(tmp_path / "sparkwide", "zip", ROOT, "sparkwide")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    shipped = ("--files", file, "--py-files", f"{package},{ROOT}/conf/networks/gated.py")
+    for stage in ("encode", "train", "evaluate", "score"):
+        submit(master, stage, "job.toml", "--set", "train.workers=2", options=shipped, cwd=elsewhere)
+    assert len(pq.read_table(tmp_path / "predictions")) > 200
+    assert [len(list(tmp_path.glob(f"daemon-{number}/*/*/sparkwide.zip"))) > 0 for number in range(2)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "message"),
+    [
+        ((), ("--set", "train.workers=3"), "train.workers is 3"),
+        (("--conf", "spark.dynamicAllocation.enabled=true"), (), "spark.dynamicAllocation.enabled=false"),
+        ((), ("--set", "workdir=/proc/self/cwd/work"), "the executors cannot see"),
+    ],
+)
+def test_preflight_on_a_cluster(tmp_path, options, settings, message):
+    command = [
+        BIN / "spark-submit",
+        "--master",
+        "local-cluster[2,1,1024]",
+        *options,
+        ROOT / "jobs/run.py",
+        job_file(tmp_path),
+        *settings,
+    ]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment(), cwd=tmp_path)
+    assert (finished.returncode, message in finished.stdout + finished.stderr) == (2, True)
+    assert not (tmp_path / "work/encoded").exists()
+
+
+def test_two_workers_of_two_sharded_devices_from_tf_config_without_java(spark, tmp_path, background):
+    file = job_file(tmp_path)
+    job = changed(sparkwide.load_job(file), train__cpu_devices=2, train__shard_tables=True)
+    encode(spark, job)
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+    settings = ("--set", "train.cpu_devices=2", "--set", "train.shard_tables=true")
+    workers = [
+        background(
+            sys.executable, "-m", "sparkwide", "train", file, *settings,
+            env=environment(JAVA_HOME="/nowhere", TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})),
+        )
+        for index in range(2)
+    ]  # fmt: skip
+    assert [worker.wait(300) for worker in workers] == [0, 0], workers[0].output.read_text()
+    assert (report_of(job)["workers"], report_of(job)["replicas"]) == (2, 4)
+    agrees_with_one_replica(job, tmp_path / "alone")
+
+
+def test_the_doctor(tmp_path):
+    shown = submit(
+        "local-cluster[2,1,2048]",
+        "doctor",
+        job_file(tmp_path),
+        "--set",
+        "train.workers=2",
+        "--set",
+        "train.interface=lo",
+    )
+    assert "2 workers agree with one" in shown
+    assert not list(tmp_path.glob("work/doctor-*"))

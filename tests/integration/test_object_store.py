@@ -1,0 +1,80 @@
+"""Our side of an object store, against a real S3 server. Spark's own side needs jars that are not tried here."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyarrow import fs
+
+import sparkwide
+from sparkwide.artifacts.location import Location, _connect
+from sparkwide.artifacts.manifests import Manifest
+from sparkwide.artifacts.publishing import publishing
+from sparkwide.cluster.stage import train
+from tests import generated
+from tests.integration.conftest import free_port, listening, wait_for
+from tests.running import changed
+
+
+@pytest.fixture
+def bucket(tmp_path, background, monkeypatch):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not on PATH; `make test-integration` installs it")
+    ports = {
+        f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "made-up",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "SPARKWIDE_CACHE": str(tmp_path / "cache"),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    flags = [f"-{name}={port}" for name, port in ports.items()]
+    local = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=100",
+        "-s3.port.iceberg=0",
+    ]
+    background("weed", "server", "-s3", f"-dir={tmp_path}", *local, *flags, cwd=tmp_path)
+    wait_for(lambda: listening(ports["s3.port"]))
+    fs.S3FileSystem(
+        endpoint_override=settings["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+    ).create_dir("models")
+    yield Location.of("s3a://models/März 1")
+    _connect.cache_clear()
+
+
+def test_publishing_training_and_serving(trained, bucket, monkeypatch):
+    for content in (b"first", b"second"):
+        with publishing(bucket / "output") as draft:
+            (draft / content.decode()).write_bytes(content)
+            Manifest().write(draft)
+    assert [file.location.name for file in bucket.files()] == ["manifest.json", "second"]
+
+    def fail_midway():
+        move = Location.move_to
+        with monkeypatch.context() as patch, publishing(bucket / "output") as draft:
+            patch.setattr(Location, "move_to", lambda self, to: 1 / 0 if self.name == "z" else move(self, to))
+            for name in "az":
+                (draft / name).write_bytes(b"")
+            Manifest().write(draft)
+
+    with pytest.raises(ZeroDivisionError):
+        fail_midway()
+    assert Manifest.find(bucket / "output") is None
+
+    Location.of(Path(trained.job.workdir, "encoded")).copy_to(bucket / "work/encoded")
+    train(None, changed(trained.job, workdir=str(bucket / "work"), train__tensorboard=True))
+    rows = generated.clicks(200, seed=1)
+    np.testing.assert_allclose(
+        sparkwide.load(str(bucket / "work/model")).predict(rows), trained.result.model.predict(rows), atol=1e-5
+    )
+    assert (bucket / "work/tensorboard").files()

@@ -1,0 +1,63 @@
+"""The docs' examples work, their links lead somewhere, and the messages that they quote exist."""
+
+import re
+import runpy
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+from sparkwide.cli.commands import app
+from sparkwide.config.loading import parse_job
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@each_page
+def test_job_files_are_valid(page):
+    smallest = {"workdir": "w", "label": {"column": "y"}, "features": [{"columns": ["x"]}]}
+    for block in blocks(page, "toml"):
+        absent = {key: value for key, value in smallest.items() if key not in tomllib.loads(block)}
+        assert parse_job(
+            block.encode(), page.name, absent, dict.fromkeys(re.findall(r"\$\{(\w+)\}", block), "2024-05-01")
+        ).workdir
+
+
+@each_page
+def test_commands_and_their_flags_exist(page):
+    commands = typer.main.get_command(app).commands
+    for line in re.findall(r"^(?:\S*/)?sparkwide (.*)", "".join(blocks(page, "(?:sh|bash|shell)")), re.MULTILINE):
+        name, *words = shlex.split(line.removesuffix("\\"), comments=True)
+        flags = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {word for word in words if re.match("--?[a-z]", word)} <= flags
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_troubleshooting_quotes_real_messages():
+    source = "".join(file.read_text() for file in ROOT.glob("sparkwide/**/*.py"))
+    quoted = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert len(quoted) > 10
+    assert [message for message in quoted if message not in source] == []
+
+
+def test_the_python_page_runs(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "page.py").write_text("\n".join(blocks(ROOT / "docs/python.md", "python")))
+    assert runpy.run_path("page.py")["result"].metrics["test"]["rows"] > 400
