@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,14 +23,21 @@ if TYPE_CHECKING:
 
 def load(path: str | os.PathLike[str]) -> "Model":
     """Opens a bundle, or the model that a live pointer names at this moment. `path` may be a URI."""
-    return Model(Bundle.open(Location.of(path)))
+    bundle = Bundle.open(Location.of(path))
+    bundle.verify()
+    return Model(bundle)
 
 
 class Model:
     """Rows are a pandas DataFrame, an Arrow table or a list of dicts, with raw values. Only `transform` needs Java."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._predictor = bundle, Predictor(bundle)
+        self._bundle = bundle
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """Made on first use, so that a driver which only calls `transform` fetches no weights."""
+        return Predictor(self._bundle)
 
     def __repr__(self) -> str:
         return f"<sparkwide.Model {self.model_id} at {self._bundle.root}>"

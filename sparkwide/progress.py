@@ -46,7 +46,8 @@ class Failure(NamedTuple):
     def of(cls, error: Exception, echo: bool = False) -> "Failure":
         if isinstance(error, errors.SparkwideError):
             return cls(type(error).__name__, str(error))
-        return cls("lost" if echo else "crash", f"{type(error).__name__}: {error}"[-2000:], echo)
+        cause = str(error).strip().rpartition("\n\n")[2]  # TensorFlow puts a stack before it
+        return cls("lost" if echo else "crash", f"{type(error).__name__}: {cause:.1000}", echo)
 
     def error(self) -> errors.SparkwideError:
         return getattr(errors, self.kind, errors.TrainingError)(self.message)

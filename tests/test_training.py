@@ -200,7 +200,7 @@ def test_regression_survives_wild_numbers(spark, tmp_path):
 
 def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_path):
     def day(number, items, **train):
-        rows = pa.table({"item": np.resize(items, 400), "n": np.arange(400.0) * number, "y": np.arange(400) % 3 == 0})
+        rows = pa.table({"item": np.resize(items, 400), "n": np.arange(400.0) * number + number / 10, "y": np.arange(400) % 3 == 0})
         job = Job.of(
             workdir=str(tmp_path / str(number)),
             input={"path": generated.write(rows, tmp_path / f"{number}.parquet")},

@@ -19,6 +19,7 @@ Order = Literal["stop", "abort"] | None
 """Save and stop, or end at once because another worker has failed."""
 
 _STARTUP_SECONDS = 120
+_SILENT_SECONDS = 5  # a worker this quiet when another gives up is the likelier cause
 _PR_SET_PDEATHSIG = 1
 
 # A step allocates and frees the same large buffers again and again. Left to itself glibc hands them back to
@@ -81,14 +82,14 @@ def _watch(
                     failure = Failure(*event["failure"])
                 if event.get("pulses", pulses) != pulses:
                     pulses, moved = event["pulses"], heard
-        order = orders()
+        order, now = orders(), time.monotonic()
+        allowed = timeout if pulses else max(timeout, _STARTUP_SECONDS)
+        if now - heard > (_SILENT_SECONDS if order == "abort" and pulses else allowed):
+            return Failure("lost", f"gave no sign of life for {now - heard:.0f} s")
         if order == "abort":
             return failure or Failure("lost", "was ended because another worker failed", echo=True)
         if order == "stop" and heard > started:  # once it has spoken, it handles the signal
             process.terminate()
-        allowed, now = timeout if pulses else max(timeout, _STARTUP_SECONDS), time.monotonic()
-        if now - heard > allowed:
-            return Failure("lost", f"gave no sign of life for {allowed:g} s (train.timeout)")
         if now - moved > allowed + 3:  # later, so that a frozen worker is blamed before those that wait for it
             process.send_signal(signal.SIGUSR1)
             time.sleep(0.2)

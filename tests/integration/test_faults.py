@@ -97,7 +97,7 @@ def test_a_hung_worker_ends_the_attempt_and_leaves_no_process(spark, unbroken, t
         wait_for(lambda: has_saved(job))
         workers = workers_under(psutil.Process())
         workers[0].suspend()
-        with pytest.raises(TrainingError, match=r"Worker \d: gave no sign of life for 15 s"):
+        with pytest.raises(TrainingError, match=r"Worker \d: gave no sign of life for \d+ s"):
             training.result(timeout=120)
     assert (len(workers), all_gone(workers)) == (2, True)
 
