@@ -15,6 +15,7 @@ from sparkwide.config import Job
 from sparkwide.encode import stage as encoding
 from sparkwide.encode.preparing import starting_encoder
 from sparkwide.encode.reading import Reading
+from sparkwide.encode.source import rough_text_bytes
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.layout import lay_out
@@ -85,7 +86,7 @@ def _start(job: Job) -> SparkSession:
     size = 0
     for source in (source for source in sources if source.path):
         with suppress(SparkwideError, OSError):  # the stage that reads it will say what is wrong
-            size += sum(file.size for file in formats.list_files(source))
+            size += sum(map(rough_text_bytes, formats.list_files(source)))
     return session.start(
         job.spark,
         Workdir.of(job.workdir).local_logs / "spark.log",

@@ -13,6 +13,7 @@ from sparkwide.encode.stage import encode
 from sparkwide.evaluate import gate
 from sparkwide.evaluate.promotion import promote
 from sparkwide.features.profile import Histogram
+from sparkwide.report import write_report
 from sparkwide.score.stage import score
 from sparkwide.store import registry
 from sparkwide.store.bundle import Bundle
@@ -44,6 +45,8 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path)
         verdict.metrics["live"]["rows"] == verdict.metrics["candidate"]["rows"] == pytest.approx(test_rows / 5, rel=0.2)
     )
     assert json.loads((tmp_path / "2/verdict.json").read_text())["promoted"] is False
+    write_report(spark, first)
+    assert first_id in (tmp_path / "1/report.html").read_text()
     manifest = score(spark, changed(blind, score={"path": str(tmp_path / "scores"), "model": str(live)}))
     assert (manifest.model_id, manifest.rows) == (first_id, test_rows)
 

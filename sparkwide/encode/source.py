@@ -8,7 +8,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide import formats
-from sparkwide.artifacts.location import Location
+from sparkwide.artifacts.location import File, Location
 from sparkwide.config import Source
 from sparkwide.encode import versions
 from sparkwide.encode.derive import Kind, kind_of
@@ -24,6 +24,10 @@ _BYTES_A_ROW = 200
 
 def visible(frame: DataFrame) -> list[str]:
     return [column for column in frame.columns if not column.startswith(_HIDDEN)]
+
+
+def rough_text_bytes(file: File) -> int:
+    return file.size * (5 if file.location.name.endswith((".gz", ".parquet", ".orc")) else 1)
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,7 @@ class Opened:
         """Text is judged by its size, since counting it would mean reading it twice."""
         if not self.files or self.files.format in _COLUMNAR:
             return filtered.count()
-        sizes = (file.size * (4 if file.location.name.endswith(".gz") else 1) for file in self.files.files)
-        return sum(sizes) // _BYTES_A_ROW
+        return sum(map(rough_text_bytes, self.files.files)) // _BYTES_A_ROW
 
     def only(self, file: Location) -> "Opened":
         """One of the files, with its rows in order."""

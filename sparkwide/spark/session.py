@@ -14,6 +14,8 @@ from pyspark.sql import SparkSession
 from sparkwide import host
 from sparkwide.errors import JobError
 
+_FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+
 
 def submitted() -> bool:
     """Whether spark-submit started this process, and so has chosen the master."""
@@ -31,8 +33,8 @@ def start(
 ) -> SparkSession:
     """Starts a session. Unless spark-submit or `options` say otherwise it is local, with at least `slots`.
 
-    With `catalog`, tables last beyond the session. With `small` data, the JVM does without its optimizing
-    compiler, which would take more time than it saved.
+    With `catalog`, tables last beyond the session. With `small` data, the JVM does without a large
+    heap and its optimizing compiler, which would take more time than they saved.
     """
     defaults = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
     if catalog:
@@ -47,7 +49,9 @@ def start(
     cores = host.cores()
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
     if options.get("spark.master", "local").startswith("local"):
-        tuning = "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m" * small
+        tuning = _FOR_SMALL_DATA if small else "-XX:+UseParallelGC"
+        if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):  # a JVM that is given two collectors does not start
+            tuning = ""
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",

@@ -30,7 +30,7 @@ def environment(**changes):
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
     }
-    own["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # these JVMs live for seconds
+    own["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn256m"  # these JVMs live for seconds
     return os.environ | own | changes
 
 

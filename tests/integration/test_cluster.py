@@ -1,6 +1,7 @@
 """Stages under spark-submit, on executors that are processes of their own."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from tests.integration.conftest import BIN, ROOT, environment, free_port, job_fi
 from tests.running import changed, on_copy, report_of, train_here
 
 ROWS = generated.clicks(500, seed=1)
+STAGES = ("encode", "train", "evaluate", "score")
 SMALL = ("--conf", "spark.sql.shuffle.partitions=2", "--conf", "spark.ui.enabled=false")
 
 
@@ -32,31 +34,26 @@ def agrees_with_one_replica(job, folder):
     np.testing.assert_allclose(sparkwide.load(f"{job.workdir}/model").predict(ROWS), alone.predict(ROWS), atol=1e-3)
 
 
-def test_each_stage_in_turn_on_a_local_cluster_with_gpu_addresses(tmp_path):
+def test_each_stage_in_turn_on_a_local_cluster(tmp_path):
     file = job_file(tmp_path, score={"path": str(tmp_path / "predictions")})
+    for stage in STAGES:
+        shown = submit("local-cluster[2,1,2048]", stage, file, "--set", "train.workers=2")
+        assert ("epoch 3" in shown) == (stage == "train")
+    job, metrics = sparkwide.load_job(file), json.loads((tmp_path / "work/metrics.json").read_text())
+    assert (report_of(job)["workers"], len(pq.read_table(tmp_path / "predictions"))) == (2, metrics["test"]["rows"])
+    agrees_with_one_replica(job, tmp_path / "alone")
+
+
+def test_each_task_gets_its_own_gpu_address_and_finding_no_gpu_is_an_error(spark, tmp_path):
+    encode(spark, sparkwide.load_job(file := job_file(tmp_path)))
     script = tmp_path / "gpus.sh"
     script.write_text('#!/bin/sh\necho \'{"name": "gpu", "addresses": ["0", "1"]}\'\n')
     script.chmod(0o755)
-    resources = {"worker.resource.gpu.discoveryScript": script, "worker.resource.gpu.amount": 2, "executor.resource.gpu.amount": 2, "task.resource.gpu.amount": 1}  # fmt: skip
-    gpus = [word for key, value in resources.items() for word in ("--conf", f"spark.{key}={value}")]
-    cluster, two = "local-cluster[2,1,2048]", ("--set", "train.workers=2")
-
-    submit(cluster, "encode", file, *two)
-    with pytest.raises(AssertionError, match=r"Spark assigned 1 GPU\(s\), but TensorFlow finds 0"):
-        submit("local-cluster[1,2,2048]", "train", file, *two, options=gpus, env=environment(CUDA_VISIBLE_DEVICES=""))
-    assert "epoch 3" in submit(cluster, "train", file, *two)
-    submit(cluster, "evaluate", file, *two)
-    submit(cluster, "score", file, *two)
-
-    job = sparkwide.load_job(file)
-    assert report_of(job)["workers"] == 2
-    assert (
-        len(pq.read_table(tmp_path / "predictions"))
-        == json.loads((tmp_path / "work/metrics.json").read_text())["test"]["rows"]
-    )
-    agrees_with_one_replica(job, tmp_path / "alone")
-    submit("local-cluster[1,2,2048]", "train", file, *two, "--set", "train.gpus=0", "--force", options=gpus)
-    assert sorted(report_of(job)["gpus"]) == [["0"], ["1"]]
+    amounts = [f"spark.{owner}.resource.gpu.amount={n}" for owner, n in (("worker", 2), ("executor", 2), ("task", 1))]
+    options = [f"--conf={setting}" for setting in (*amounts, f"spark.worker.resource.gpu.discoveryScript={script}")]
+    with pytest.raises(AssertionError, match=r"Spark assigned 1 GPU\(s\), but TensorFlow finds 0") as error:
+        submit("local-cluster[1,2,2048]", "train", file, "--set", "train.workers=2", options=options)
+    assert set(re.findall(r"is assigned GPU (\d)", str(error.value))) == {"0", "1"}
 
 
 def test_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path, background):
@@ -76,7 +73,7 @@ def test_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path
     package = shutil.make_archive(tmp_path / "sparkwide", "zip", ROOT, "sparkwide")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     shipped = ("--files", file, "--py-files", f"{package},{ROOT}/conf/networks/gated.py")
-    for stage in ("encode", "train", "evaluate", "score"):
+    for stage in STAGES:
         submit(master, stage, "job.toml", "--set", "train.workers=2", options=shipped, cwd=elsewhere)
     assert len(pq.read_table(tmp_path / "predictions")) > 200
     assert [len(list(tmp_path.glob(f"daemon-{number}/*/*/sparkwide.zip"))) > 0 for number in range(2)] == [True, True]
