@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+UV_INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
 .PHONY: setup demo test test-integration lint bench quality java
@@ -42,15 +43,15 @@ java: $(VENV)/ready
 	  echo "  sudo apt-get install openjdk-17-jre-headless" >&2; echo "  brew install openjdk@17" >&2; exit 1; fi
 
 # Airflow's Spark provider brings a package that shares files with PySpark.
-.venv-airflow/ready: tests/airflow/requirements.txt
-	$(PYTHON) -m venv .venv-airflow
-	.venv-airflow/bin/pip install --quiet -r $<
-	.venv-airflow/bin/pip install --quiet --no-deps -e .
+.venv-airflow/ready: tests/airflow/requirements.txt | $(VENV)/ready
+	$(BIN)/python -m venv --clear --without-pip .venv-airflow
+	$(UV_INSTALL) --python .venv-airflow/bin/python -r $<
+	$(UV_INSTALL) --python .venv-airflow/bin/python --no-deps -e .
 	@touch $@
 
 # Only Spark, to be put in front of the main environment's.
 .venv-spark35/ready: tests/spark35.txt | $(VENV)/ready
-	$(BIN)/pip install --quiet --upgrade --target .venv-spark35 -r $<
+	$(UV_INSTALL) --python $(BIN)/python --target .venv-spark35 -r $<
 	@touch $@
 
 .venv-peers/ready: benchmarks/requirements.txt
