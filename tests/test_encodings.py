@@ -124,17 +124,26 @@ def awkward_rows(count, seed):
         {
             "row": np.arange(count),
             "y": np.arange(count) % 2,
-            "text": mixed(["", "null", "3.0", "-3.0", "3.00", "a.0", "1.0\n", "007", " é😀", "'\\"], drawn(*"abcdefgh")),
+            "text": mixed(
+                ["", "null", "3.0", "-3.0", "3.00", "a.0", "1.0\n", "007", " é😀", "'\\"], drawn(*"abcdefgh")
+            ),
             "long": mixed([2**63 - 101, -(2**63)], random.integers(-50, 50, count).tolist()),
             "double": mixed(special, floats),
             "float": mixed(special, floats, pa.float32()),
-            "decimal": mixed([Decimal(100), Decimal(0)], [Decimal(int(x)) / 1000 for x in random.integers(-9999, 9999, count)], pa.decimal128(20, 3)),
+            "decimal": mixed(
+                [Decimal(100), Decimal(0)],
+                [Decimal(int(x)) / 1000 for x in random.integers(-9999, 9999, count)],
+                pa.decimal128(20, 3),
+            ),
             "flag": mixed([], drawn(True, False)),
             "bytes": mixed([b""], drawn(b"\x00\xff", b"ab")),
             "day": mixed([date(2020, 12, 31), date(2021, 1, 3)], [time.date() for time in instants]),
             "instant": mixed([datetime(2024, 3, 31, 1, tzinfo=UTC)], instants, pa.timestamp("us", "UTC")),
             "wall": mixed([datetime(2024, 3, 10, 2, 30)], [time.replace(tzinfo=None) for time in instants]),
-            "iso": mixed(["2024-3-1", "2024-03-10 02:30", "2024-03-31T01:00Z", "2024-01-01 23:59:59 +0530", "NA"], [t.isoformat() for t in instants]),
+            "iso": mixed(
+                ["2024-3-1", "2024-03-10 02:30", "2024-03-31T01:00Z", "2024-01-01 23:59:59 +0530", "NA"],
+                [t.isoformat() for t in instants],
+            ),
             "german": mixed([""], [time.strftime("%d.%m.%Y %H:%M") for time in instants]),
             "millis": mixed([0], [int(time.timestamp() * 1000) for time in instants]),
             "number": mixed(["NA", "?", " 5 ", "+1e3", ".5", "-inf", "nan"], map(str, floats.tolist())),
@@ -143,7 +152,7 @@ def awkward_rows(count, seed):
             "weights": [random.normal(size=n).tolist() for n in lengths],
             "tags": mixed(["", "a||b", " a | 3.0"], drawn("a|b", "c")),
         }
-    )  # fmt: skip
+    )
 
 
 EVERY_PART = ["minute", "hour", "dayofweek", "day", "week", "month", "quarter", "dayofyear"]

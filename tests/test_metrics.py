@@ -53,8 +53,11 @@ def expected_of(rows):
         "accuracy": theirs.accuracy_score(y, p >= 0.5, sample_weight=w),
         "calibration": np.average(p, weights=w) / rate,
         "normalized_entropy": logloss / theirs.log_loss(y, [rate] * len(y), sample_weight=w),
-        "group_auc": np.average([theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups], weights=list(map(len, groups))),
-    }  # fmt: skip
+        "group_auc": np.average(
+            [theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups],
+            weights=list(map(len, groups)),
+        ),
+    }
 
 
 def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):

@@ -22,11 +22,18 @@ def updated(state, gradient, step=0, by_row=False, **settings):
 @pytest.mark.parametrize(
     ("w", "n", "z", "g", "settings", "expected"),
     [
-        ([0.6, 0.4, 0.1, 0.5], [0.6, 0.5, 0.2, 0.6], [0.9, 0.1, 0.7, 0.8], [0.3, 0.7, 0.1, 0.8], {}, [0.0390525, 0.11492836, 0.00066425, 0.15075898]),
+        (
+            [0.6, 0.4, 0.1, 0.5],
+            [0.6, 0.5, 0.2, 0.6],
+            [0.9, 0.1, 0.7, 0.8],
+            [0.3, 0.7, 0.1, 0.8],
+            {},
+            [0.0390525, 0.11492836, 0.00066425, 0.15075898],
+        ),
         ([1], [1], [1], [1], {}, [0.291479]),
         ([0.5], [0.1], [0], [2], {"learning_rate": 0.2, "l1": 1, "l2": 1}, [0.1048763]),
     ],
-)  # fmt: skip
+)
 def test_ftrl_has_its_golden_values(w, n, z, g, settings, expected):
     np.testing.assert_allclose(updated([w, n, z], g, type="ftrl", **settings)[0], expected, atol=1e-6)
 

@@ -200,16 +200,22 @@ def test_regression_survives_wild_numbers(spark, tmp_path):
 
 def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_path):
     def day(number, items, **train):
-        rows = pa.table({"item": np.resize(items, 400), "n": np.arange(400.0) * number + number / 10, "y": np.arange(400) % 3 == 0})
+        rows = pa.table(
+            {"item": np.resize(items, 400), "n": np.arange(400.0) * number + number / 10, "y": np.arange(400) % 3 == 0}
+        )
         job = Job.of(
             workdir=str(tmp_path / str(number)),
             input={"path": generated.write(rows, tmp_path / f"{number}.parquet")},
             label={"column": "y"},
-            features=[{"columns": "item", "encoding": "onehot", "forget_after": 2}, {"columns": "n", "encoding": "bucketize"}, {"columns": "n", "encoding": "numeric"}],
+            features=[
+                {"columns": "item", "encoding": "onehot", "forget_after": 2},
+                {"columns": "n", "encoding": "bucketize"},
+                {"columns": "n", "encoding": "numeric"},
+            ],
             model={"type": "wide"},
             optimizer={"wide": {"learning_rate": 0.1 if number == 1 else 1e-9, "type": "adagrad"}},
             train={"epochs": 1, **train},
-        )  # fmt: skip
+        )
         encoded = encode(spark, job)
         train_here(job)
         vocabulary = read_vocabulary(encoded.root, encoded.encoder.features[0], ["value", "id"]).to_pydict()

@@ -84,10 +84,10 @@ def _watch(
                     pulses, moved = event["pulses"], heard
         order, now = orders(), time.monotonic()
         allowed = timeout if pulses else max(timeout, _STARTUP_SECONDS)
-        if now - heard > (_SILENT_SECONDS if order == "abort" and pulses else allowed):
+        if now - heard > (_SILENT_SECONDS if order == "abort" and heard > started else allowed):
             return Failure("lost", f"gave no sign of life for {now - heard:.0f} s")
         if order == "abort":
-            return failure or Failure("lost", "was ended because another worker failed", echo=True)
+            return failure  # whoever gave the order has one of their own to report
         if order == "stop" and heard > started:  # once it has spoken, it handles the signal
             process.terminate()
         if now - moved > allowed + 3:  # later, so that a frozen worker is blamed before those that wait for it

@@ -110,11 +110,19 @@ def test_two_workers_of_two_sharded_devices_from_tf_config_without_java(spark, t
     settings = ("--set", "train.cpu_devices=2", "--set", "train.shard_tables=true")
     workers = [
         background(
-            sys.executable, "-m", "sparkwide", "train", file, *settings,
-            env=environment(JAVA_HOME="/nowhere", TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})),
+            sys.executable,
+            "-m",
+            "sparkwide",
+            "train",
+            file,
+            *settings,
+            env=environment(
+                JAVA_HOME="/nowhere",
+                TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+            ),
         )
         for index in range(2)
-    ]  # fmt: skip
+    ]
     assert [worker.wait(300) for worker in workers] == [0, 0], workers[0].output.read_text()
     assert (report_of(job)["workers"], report_of(job)["replicas"]) == (2, 4)
     agrees_with_one_replica(job, tmp_path / "alone")
