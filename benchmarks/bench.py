@@ -112,20 +112,12 @@ class Bench:
 
 
 def measured_process(command: Sequence[object], environment: Mapping[str, str] = {}) -> Figures:
-    """The JSON on its last line, and its peak memory."""
-    process = subprocess.Popen(
-        list(map(str, command)),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=ROOT,
-        env=os.environ | dict(environment),
-    )
-    assert process.stdout
-    printed = process.stdout.read().splitlines()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"This failed: {' '.join(map(str, command))}")
-    return json.loads(printed[-1]) | {"peak_bytes": usage.ru_maxrss * 1024}
+    """The JSON on its last line."""
+    words = list(map(str, command))
+    finished = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, env=os.environ | dict(environment))
+    if finished.returncode:
+        raise SystemExit(f"{' '.join(words)} failed:\n{finished.stderr[-2000:]}")
+    return json.loads(finished.stdout.splitlines()[-1])
 
 
 def timed(work: Callable[[], Any]) -> Callable[[], Figures]:

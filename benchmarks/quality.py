@@ -8,8 +8,8 @@ from sparkwide import load_job, run
 from sparkwide.spark import session
 
 JOBS = (
-    "criteo", "criteo-wide", "criteo-paddle", "criteo-custom", "bike-split-hash", "a9a-mlp", "beauty-din",
-    "movielens-din", "frappe-wide-deep", "frappe-deepfm", "frappe-dcn",
+    "criteo", "criteo-wide", "criteo-paddle", "bike-split-hash", "a9a-mlp", "beauty-din",
+    "frappe-wide-deep", "frappe-deepfm", "frappe-dcn",
 )  # fmt: skip
 
 

@@ -54,6 +54,7 @@ class Trial:
             "rows": self.rows,
             "rows_per_second": self._timed_rows / self._seconds,
             "startup_seconds": self._startup_seconds,
+            "peak_bytes": _peak_bytes(),
             "auc": auc(self.records.labels(self._options.split), scores),
         }
         print(json.dumps(result))
@@ -61,6 +62,11 @@ class Trial:
     def _lap(self) -> float:
         earlier, self._mark = self._mark, time.perf_counter()
         return self._mark - earlier
+
+
+def _peak_bytes() -> int:
+    """Not from getrusage, whose figure starts at the size of the process that started this one."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float:
