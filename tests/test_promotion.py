@@ -12,6 +12,7 @@ from sparkwide.config import Promote
 from sparkwide.encode.stage import encode
 from sparkwide.evaluate import gate
 from sparkwide.evaluate.promotion import promote
+from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.profile import Histogram
 from sparkwide.report import write_report
 from sparkwide.score.stage import score
@@ -45,13 +46,17 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path)
         verdict.metrics["live"]["rows"] == verdict.metrics["candidate"]["rows"] == pytest.approx(test_rows / 5, rel=0.2)
     )
     assert json.loads((tmp_path / "2/verdict.json").read_text())["promoted"] is False
-    write_report(spark, first)
-    assert first_id in (tmp_path / "1/report.html").read_text()
     manifest = score(spark, changed(blind, score={"path": str(tmp_path / "scores"), "model": str(live)}))
     assert (manifest.model_id, manifest.rows) == (first_id, test_rows)
 
+    evaluate(spark, blind)
+    write_report(spark, blind)
+    assert "promote.max_auc_drop" in (tmp_path / "2/report.html").read_text()
+
     assert promote(spark, blind, force=True).promoted
     assert "backfill never displaces" in promote(spark, first).reasons[0]
+    write_report(spark, first)
+    assert "backfill never displaces" in (tmp_path / "1/report.html").read_text()
     assert Bundle.find(Location.of(live), before="2024-01-02").model_id == first_id
     registry.roll_back(Location.of(live))
     assert sparkwide.load(live).model_id == first_id

@@ -45,4 +45,7 @@ def test_end_to_end_on_spark_3_5():
     on_older = environment(PYTHONPATH=str(older), SPARK_HOME=str(older / "pyspark"))
     assert succeed(sys.executable, "-c", "import pyspark; print(pyspark.__version__)", env=on_older).startswith("3.5")
     chosen = "(encode_alike and York) or scored_from_the_encoded or unlabelled or partition_is_replaced or reported_auc"
-    assert " passed" in succeed(sys.executable, "-m", "pytest", "-q", "-x", "-k", chosen, env=on_older, cwd=ROOT)
+    files = [f"tests/test_{name}.py" for name in ("encodings", "scoring", "metrics")]
+    assert " passed" in succeed(
+        sys.executable, "-m", "pytest", "-q", "-x", "-k", chosen, *files, env=on_older, cwd=ROOT
+    )
