@@ -188,8 +188,8 @@ class Step:
             table.update(places, self._scaled(_summed(gradients, index), table.spec.optimizer), clock)
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
-                state = [part.read_value() for part in parts]
-                state = rules.update(optimizer, state, self._scaled(sums[name], optimizer), clock, by_row=False)
+                before = [part.read_value() for part in parts]
+                state = rules.update(optimizer, before, self._scaled(sums[name], optimizer), clock, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
             elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less
