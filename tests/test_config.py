@@ -86,7 +86,7 @@ def test_keys_amend_a_parts_optimizer_and_a_type_starts_afresh():
 
 @pytest.mark.parametrize("file", sorted((ROOT / "conf").glob("*.toml")), ids=lambda file: file.stem)
 def test_every_job_file_loads_and_survives_a_round_trip(file):
-    job = load_job(file, variables={"date": "2013-01-02", "tomorrow": "2013-01-03"})
+    job = load_job(file, variables={"date": "2013-01-02", "tomorrow": "2013-01-03", "flights": "flights.csv"})
     assert Job.of(**job.settings()) == job
 
 

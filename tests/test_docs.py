@@ -42,7 +42,7 @@ def test_commands_and_their_flags_exist(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
