@@ -30,6 +30,10 @@ class Proposal:
     warnings: list[str]
 
     @property
+    def expects_bad_rows(self) -> bool:
+        return any(_BAD_ROWS_ADVICE in warning for warning in self.warnings)
+
+    @property
     def left_out(self) -> dict[str, str]:
         return {name: use.reason for name, use in self.uses.items() if not use.encodings}
 

@@ -113,7 +113,8 @@ def _show_proposal(proposal: "Proposal", output: str) -> None:
         console.print(f"{heading:<10}{line}")
     for warning in proposal.warnings:
         console.print(f"warning: {warning}.", style="yellow")
-    console.print(f"\nWrote {output}. Next:\n  sparkwide run {shlex.quote(output)}")
+    allowance = " --set input.max_bad_rows=100" if proposal.expects_bad_rows else ""
+    console.print(f"\nWrote {output}. Next:\n  sparkwide run {shlex.quote(output)}{allowance}")
 
 
 def _show_rehearsal(rehearsal: "Rehearsal") -> None:
