@@ -47,7 +47,7 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
 def _task(order_of_work: str, mailbox: Mailbox, _: Iterator[int]) -> Iterator[str]:
     """Failures are returned and not raised, so that the driver gets each worker's own."""
     context, assignment = BarrierTaskContext.get(), Assignment.model_validate_json(order_of_work)
-    settings, index = assignment.job.train, context.partitionId()
+    settings, index, parent = assignment.job.train, context.partitionId(), os.getppid()
     gpus = list(context.resources()["gpu"].addresses) if "gpu" in context.resources() else []
     try:
         host = addresses.host_of(settings, context.getTaskInfos()[index].address.rpartition(":")[0])
@@ -74,7 +74,7 @@ def _task(order_of_work: str, mailbox: Mailbox, _: Iterator[int]) -> Iterator[st
 
     def orders() -> Order:
         sender.send()
-        return mailbox.order()
+        return mailbox.order() if os.getppid() == parent else "stop"  # the executor is gone, and so is its daemon
 
     workdir = Workdir.of(assignment.job.workdir)
     log = workdir.local_logs / f"worker-{index}.log"

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
 
 from sparkwide.progress import Failure, Pipe
@@ -36,9 +35,8 @@ def main() -> None:
 
 def _leave_with_supervisor(stop: threading.Event) -> None:
     sys.stdin.read()
+    signal.alarm(_SECONDS_TO_SAVE_AS_AN_ORPHAN)  # then the kernel ends the process, whatever it is stuck in
     stop.set()
-    time.sleep(_SECONDS_TO_SAVE_AS_AN_ORPHAN)
-    os._exit(1)
 
 
 if __name__ == "__main__":
