@@ -195,7 +195,7 @@ def test_spark_and_arrow_encode_alike(spark, tmp_path, seed, ansi, zone):
         for column in filter(None, (feature.stored, feature.stored_values)):
             values = raw[feature.columns[0]].to_pylist()
             pairs = zip(values, by_spark[column].to_pylist(), by_arrow[column].to_pylist(), strict=True)
-            assert [pair for pair in pairs if pair[1] != pair[2]] == [], feature.name
+            assert [pair for pair in pairs if repr(pair[1]) != repr(pair[2])] == [], feature.name
 
 
 def test_a_dictionary_column_reads_as_its_values():

@@ -10,7 +10,7 @@ from sparkwide.formats import PROBLEM
 from sparkwide.store.encoded import REJECTED, SPLITS
 
 ORDER = "_sparkwide_order"
-"""A hash of the whole row. Being a function of the row, it is safe to partition by under task retries."""
+"""A hash of the whole row and its split. Being a function of the row, it is safe to partition by under task retries."""
 ROW = "_sparkwide_row"
 DROPPED = "dropped"
 
@@ -29,7 +29,7 @@ def arranged(frame: DataFrame, job: Job, partitions: int) -> DataFrame:
     """
     numbered = (
         frame.repartition(partitions, ORDER)
-        .sortWithinPartitions(ORDER, SPLIT)
+        .sortWithinPartitions(ORDER)
         .withColumn(ROW, F.monotonically_increasing_id())
     )
     cases = [f"WHEN {PROBLEM} IS NOT NULL THEN '{REJECTED}'"]
@@ -44,4 +44,5 @@ def arranged(frame: DataFrame, job: Job, partitions: int) -> DataFrame:
 
 
 def shuffled(frame: DataFrame, job: Job) -> DataFrame:
-    return frame.sortWithinPartitions(SPLIT, F.expr(f"xxhash64({job.seed}, 2, {ROW})"))
+    """By one number, which Spark sorts by radix."""
+    return frame.sortWithinPartitions(F.expr(f"xxhash64({job.seed}, 2, {ROW})"))

@@ -68,7 +68,7 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
         return f"transform(array_sort(array_distinct({column})), x -> {entry('x', summed)})"
 
     joined = ", ".join(entries(feature, first) for feature, first in _first_indices(encoder))
-    rows = rows.selectExpr(LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND e.value != 0) AS entries")
+    rows = rows.selectExpr(LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries")
     return rows.selectExpr(LABEL, "entries.id AS ids", "entries.value AS values")
 
 
@@ -87,7 +87,7 @@ def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Loc
             else:
                 slots[feature.stored] = feature.stored
         sizes += [0] * (len(slots) - len(sizes) - 1) + [owner.size]
-    numbers = {feature.stored: f"coalesce({feature.stored}, 0)" for feature in encoder.numbers}
+    numbers = {feature.stored: f"nanvl({feature.stored}, 0F)" for feature in encoder.numbers}
     frame = rows.selectExpr(LABEL, *(f"{value} AS {name}" for name, value in (numbers | slots).items()))
     formats.write_hugectr(
         frame, folder, final=final, labels=[LABEL], conts=list(numbers), cats=list(slots), slot_sizes=sizes

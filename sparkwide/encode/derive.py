@@ -64,7 +64,7 @@ def derived(
     aside = {f"_sparkwide_text_{index}": column for index, column in enumerate(typed)}
     order = list(dict.fromkeys([*frame.columns, *derive]))
     texts = {hidden: sql.name(column) for hidden, column in aside.items()}
-    frame = projection.select(typed | texts | {PROBLEM: projection.problem}, keep=True)
+    frame = projection.select(typed | texts | {PROBLEM: projection.problem()}, keep=True)
     for column, expression in derive.items():
         with sql.blaming(f"derive.{column}"):
             frame = frame.withColumn(column, F.expr(expression))

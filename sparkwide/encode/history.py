@@ -23,7 +23,7 @@ def with_histories(events: DataFrame, settings: History, numeric_time: bool) -> 
     when = moment(projection, time, numeric_time, None)
     for column in (user, item):
         projection.check(f"{sql.name(column)} IS NULL", column, "which an event must have")
-    events = projection.select({_MOMENT: when, PROBLEM: projection.problem}, keep=True)
+    events = projection.select({_MOMENT: when, PROBLEM: projection.problem()}, keep=True)
 
     # Each event takes the window that ends before the first event of its own moment, so ties never see
     # each other, and no window is longer than max_length however active the user.

@@ -24,8 +24,8 @@ def label_of(projection: Projection, columns: Sequence[str], label: Label) -> st
             "the label, which must be a finite number",
         )
         return value
-    text = projection.let(f"nullif(trim({values.column_text(projection, column)}), '')")
-    projection.check(f"{text} IS NULL", column, "the label")
+    text = projection.let(f"trim({values.text(projection.value_of(column), projection.type_of(column), column)})")
+    projection.check(f"coalesce({text}, '') = ''", column, "the label")
     if label.task == "multiclass":
         return text
 

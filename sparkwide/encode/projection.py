@@ -1,9 +1,13 @@
-"""Builds up a frame's expressions, working out each intermediate value once, together with checks on rows."""
+"""Builds up a frame's expressions, working out each intermediate value once, together with checks on rows.
+
+Spark copies a wide row between one `select` and the next, and copying its text costs as much as parsing it.
+So every expression goes into the earliest `select` that has its inputs, and raw text is dropped soon after.
+"""
 
 import re
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StringType
 
 from sparkwide.formats import PROBLEM
 from sparkwide.spark import sql
@@ -13,17 +17,27 @@ _PREFIX = "_sparkwide_value_"
 
 class Projection:
     def __init__(self, frame: DataFrame) -> None:
-        self._frame = frame
+        self.frame = frame
         self._types = {field.name: field.dataType for field in frame.schema}
+        self._values = {column: sql.name(column) for column in self._types}
         self._names: dict[str, str] = {}
         self._depths: dict[str, int] = {}
         self._checks: dict[str, str] = {}
 
+    def value_of(self, column: str) -> str:
+        return self._values[column]
+
     def type_of(self, column: str) -> DataType:
         return self._types[column]
 
+    def read_as(self, column: str, value: str, kind: DataType | None = None) -> None:
+        """From here on, expressions see `value`, by default text, in place of the column. The frame keeps its own."""
+        self._values[column], self._types[column] = value, kind or StringType()
+
     def let(self, expression: str) -> str:
         """A name for the expression, which later ones may use."""
+        if expression in self._depths:
+            return expression
         if expression not in self._names:
             self._names[expression] = name = f"{_PREFIX}{len(self._names)}"
             used = [self._depths.get(other, 0) for other in re.findall(rf"{_PREFIX}\d+", expression)]
@@ -32,19 +46,26 @@ class Projection:
 
     def check(self, wrong: str, column: str, rule: str, value: str | None = None) -> None:
         """Marks the rows where `wrong` holds. The message shows `value`, by default the column's own."""
-        shown = f"coalesce(concat(chr(39), left(CAST({value or sql.name(column)} AS STRING), 80), chr(39)), 'nothing')"
-        self._checks[wrong] = f"concat('has ', {shown}, {sql.literal(f' in column {column!r}, {rule}')})"
+        shown = f"left(CAST({value or self.value_of(column)} AS STRING), 80)"
+        quoted = f"coalesce(concat(chr(39), {shown}, chr(39)), 'nothing')"
+        self._checks[wrong] = f"concat('has ', {quoted}, {sql.literal(f' in column {column!r}, {rule}')})"
 
-    @property
-    def problem(self) -> str:
-        """What is wrong with the row, or null. It reads on from "row 17"."""
-        earlier = PROBLEM if PROBLEM in self._types else "CAST(NULL AS STRING)"
-        cases = " ".join(f"WHEN {wrong} THEN {message}" for wrong, message in self._checks.items())
-        return f"coalesce({earlier}, CASE {cases} END)" if cases else earlier
+    def problem(self, *, explained: bool = True) -> str:
+        """What is wrong with the row, or null. It reads on from "row 17", and is cheaper if not `explained`."""
+        earlier = self.let(PROBLEM) if PROBLEM in self._types else "CAST(NULL AS STRING)"
+        if not self._checks:
+            return earlier
+        if explained:
+            cases = " ".join(f"WHEN {wrong} THEN {message}" for wrong, message in self._checks.items())
+        else:
+            cases = f"WHEN {self.let(sql.any_of(self._checks))} THEN 'is bad'"
+        return self.let(f"coalesce({earlier}, CASE {cases} END)")
 
     def select(self, columns: dict[str, str], *, keep: bool = False) -> DataFrame:
-        frame = self._frame
+        frame, columns = self.frame, {column: self.let(expression) for column, expression in columns.items()}
         for depth in sorted(set(self._depths.values())):
             level = [f"{text} AS {name}" for text, name in self._names.items() if self._depths[name] == depth]
             frame = frame.selectExpr("*", *level)
-        return sql.select(frame, columns, keep=keep).drop(*self._depths)
+        replaced = {column.lower() for column in columns}
+        kept = {column: sql.name(column) for column in self.frame.columns if keep and column.lower() not in replaced}
+        return sql.select(frame, kept | columns)

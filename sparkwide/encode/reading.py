@@ -17,7 +17,6 @@ from sparkwide.encode.projection import Projection
 from sparkwide.encode.source import Opened, given, open_source, visible
 from sparkwide.encode.split import CONTENT, SPLIT, content_hash, period_starts, split_of
 from sparkwide.encode.tokens import tokens, was_cut
-from sparkwide.encode.values import text
 from sparkwide.errors import JobError
 from sparkwide.features.batch import CARRIED, LABEL, WEIGHT
 from sparkwide.features.resolve import find_column, matches, resolve
@@ -104,7 +103,7 @@ class Reading:
     def checked(self, encoder: Encoder) -> list[Checked]:
         def check(split: str | None, opened: Opened) -> DataFrame:
             projection, _ = self._projected(Part(opened, split), encoder)
-            return projection.select({PROBLEM: projection.problem}, keep=True)
+            return projection.select({PROBLEM: projection.problem()}, keep=True)
 
         return [Checked(part.opened, partial(check, part.split)) for part in self.parts]
 
@@ -114,8 +113,8 @@ class Reading:
 
     def texts(self, encoder: Encoder, stored: list[str]) -> DataFrame:
         """The canonical texts of some features, in the rows of `[input]`."""
-        projection = Projection(as_encoder_reads(self.rows, encoder, "true"))
-        found = tokens(projection, encoder, as_text=CATEGORICAL, fitting=True)
+        projection = Projection(self.rows)
+        found = tokens(projection, encoder, as_text=CATEGORICAL, fitting=True, in_training="true")
         return projection.select({column: found[column] for column in stored})
 
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
@@ -175,57 +174,36 @@ class Reading:
 
     def _projected(self, part: Part, encoder: Encoder) -> tuple[Projection, dict[str, str]]:
         job, rows = self.job, self.rows if part.opened is self.main else self._rows_of(part.opened)
-        columns = visible(rows)
-        projection = Projection(rows)
-        split = (
+        columns, projection = visible(rows), Projection(rows)
+        split = projection.let(
             sql.literal(part.split)
             if part.split
             else split_of(projection, columns, job, self.starts, part.opened.is_numeric(rows, job.split.column))
         )
-        rows = projection.select({SPLIT: split, PROBLEM: projection.problem}, keep=True)
-        raw = f"struct({', '.join(map(sql.name, columns))})"
-        carried = dict.fromkeys(
-            find_column(column, columns, key)
-            for key, names in (
-                ("input.keys", job.input.keys),
-                ("evaluate", (*job.evaluate.slices, job.evaluate.group)),
-            )
-            for column in names
-            if column
-        )
-        aside = {RAW: raw}
-        if carried:
-            aside[f"_sparkwide_{CARRIED}"] = f"if({SPLIT} = 'train', NULL, struct({', '.join(map(sql.name, carried))}))"
-        projection = Projection(as_encoder_reads(sql.select(rows, aside, keep=True), encoder, f"{SPLIT} = 'train'"))
         label, weight = label_of(projection, columns, job.label), weight_of(projection, columns, job.label)
-        result = tokens(projection, encoder, as_text=("onehot",), fitting=True)
+        result = tokens(projection, encoder, as_text=("onehot",), fitting=True, in_training=f"{split} = 'train'")
         result |= {cut_flag(f.stored): was_cut(projection, encoder, f) for f in encoder.lists if f.settings.max_length}
-        result |= {ORDER: f"xxhash64({job.seed}, {CONTENT}, {label}, {weight})", LABEL: label, WEIGHT: weight}
+        order = f"xxhash64({job.seed}, {projection.let(CONTENT)}, {label}, {weight}, {split})"
         if job.sample.source_negatives < 1:  # held-out negatives stand for those that the source left out
-            result[WEIGHT] += f" / if({SPLIT} != 'train' AND {label} = 0, {job.sample.source_negatives!r}D, 1)"
-        return projection, result | ({CARRIED: f"_sparkwide_{CARRIED}"} if carried else {})
+            weight += f" / if({split} != 'train' AND {label} = 0, {job.sample.source_negatives!r}D, 1)"
+        result |= {ORDER: order, LABEL: label, WEIGHT: weight, SPLIT: split, CONTENT: CONTENT}
+        if carried := self._carried(columns):
+            result[CARRIED] = f"if({split} = 'train', NULL, {projection.let(_struct(carried))})"
+        return projection, result
+
+    def _carried(self, columns: list[str]) -> list[str]:
+        """What scoring and evaluating need of a held-out row, besides its features."""
+        job = self.job
+        named = {"input.keys": job.input.keys, "evaluate": (*job.evaluate.slices, job.evaluate.group)}
+        return list(dict.fromkeys(find_column(name, columns, key) for key in named for name in named[key] if name))
 
     def _prepared(self, part: Part, encoder: Encoder, strict: bool, raw: bool) -> DataFrame:
         projection, columns = self._projected(part, encoder)
-        problem = stopping(projection.let(projection.problem)) if strict else projection.problem
-        kept = {name: name for name in (SPLIT, CONTENT, *([RAW] if raw else []))}
-        return projection.select(columns | kept | {PROBLEM: problem, CARRIED_OVER: "false"})
+        problem = projection.problem(explained=False)  # `checked` explains, if it comes to that
+        if raw:
+            columns[RAW] = _struct(visible(projection.frame))
+        return projection.select(columns | {PROBLEM: stopping(problem) if strict else problem, CARRIED_OVER: "false"})
 
 
-def as_encoder_reads(rows: DataFrame, encoder: Encoder, in_training: str | None = None) -> DataFrame:
-    """Spells the columns as the encoder does, and fixes those known in training only, except `in_training`."""
-    columns, types = visible(rows), {field.name: field.dataType for field in rows.schema}
-    changed = {}
-    for wanted in encoder.input_columns:
-        fixed = encoder.fixed.get(wanted)
-        if fixed is not None and not in_training:
-            changed[wanted] = sql.literal(fixed)
-            continue
-        column = find_column(wanted, columns, f"The feature of {wanted!r}")
-        if fixed is not None:
-            changed[wanted] = (
-                f"if({in_training}, {text(sql.name(column), types[column], column)}, {sql.literal(fixed)})"
-            )
-        elif column != wanted:
-            changed[wanted] = sql.name(column)
-    return sql.select(rows, changed, keep=True) if changed else rows
+def _struct(columns: list[str]) -> str:
+    return f"struct({', '.join(map(sql.name, columns))})"

@@ -61,9 +61,10 @@ def split_of(
         cases = [f"WHEN {when} >= {starts[name]!r}D THEN '{name}'" for name in ("test", "valid") if name in starts]
     else:
         keys = [values.column_text(projection, find_column(key, columns, "split.key")) for key in split.key]
-        draw = projection.let(uniform(job.seed, values.cross_text(keys) if keys else CONTENT))
+        draw = projection.let(uniform(job.seed, values.cross_text(keys) if keys else projection.let(CONTENT)))
         test, valid = (split.fraction(name) or 0.0 for name in ("test", "valid"))
-        cases = [f"WHEN {draw} < {test!r}D THEN 'test'", f"WHEN {draw} < {test + valid!r}D THEN 'valid'"]
+        ends = {"test": test, "valid": test + valid}
+        cases = [f"WHEN {draw} < {end!r}D THEN '{name}'" for name, end in ends.items() if split.fraction(name)]
     return projection.let(f"CASE {' '.join(cases)} ELSE 'train' END") if cases else "'train'"
 
 
@@ -81,7 +82,7 @@ def period_starts(frame: DataFrame, job: Job, numeric_time: bool) -> dict[str, f
             numeric_time,
             split.time_format,
         )
-        timed = projection.select({"moment": when, CONTENT: CONTENT, PROBLEM: projection.problem})
+        timed = projection.select({"moment": when, CONTENT: CONTENT, PROBLEM: projection.problem()})
         sample = timed.where(f"{PROBLEM} IS NULL").orderBy(CONTENT, "moment").limit(_QUANTILE_SAMPLE).select("moment")
         moments = np.sort([row[0] for row in sample.collect()])
         end = len(moments)

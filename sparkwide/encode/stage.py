@@ -41,7 +41,9 @@ from sparkwide.store.encoded import (
 from sparkwide.store.training import find_parent
 
 SETTINGS = formats.SETTINGS | {
-    # The JVM never compiles a method longer than this, and a wide row's whole stage would be one.
+    # The JVM never compiles a method of over 8,000 bytes, and a wide row's whole stage would be one.
+    "spark.sql.codegen.maxFields": "24",
+    "spark.sql.maxConcurrentOutputFileWriters": "4",
     "spark.sql.codegen.hugeMethodLimit": "8000",
     # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
     "spark.sql.constraintPropagation.enabled": "false",
@@ -130,8 +132,9 @@ def _finished(reading: Reading, rows: DataFrame, encoder: Encoder, draft: Locati
     rows = shuffled(rows.repartition(reading.partitions, ORDER) if moves_rows(encoder) else rows, reading.job)
     classes = sql.literals(encoder.target.classes)
     label = f"array_position(array({classes}), {LABEL}) - 1" if classes else LABEL
+    outcomes = [(label, LABEL), (WEIGHT, WEIGHT)]
     columns = [*encoder.stored_columns, *([CARRIED] if CARRIED in rows.columns else []), SPLIT]
-    return rows.selectExpr(f"CAST({label} AS FLOAT) AS {LABEL}", f"CAST({WEIGHT} AS FLOAT) AS {WEIGHT}", *columns)
+    return rows.selectExpr(*(f"coalesce(float({x}), 0F) AS {name}" for x, name in outcomes), *columns)
 
 
 def _accounted(found: Measures, parts: dict[str, tuple[Part, ...]]) -> RowCounts:

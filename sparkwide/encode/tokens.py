@@ -7,7 +7,9 @@ from pyspark.sql import types as T
 from sparkwide.config.features import MAX_BAG_WIDTH, MAX_TABLE_ROWS
 from sparkwide.encode import values
 from sparkwide.encode.projection import Projection
+from sparkwide.encode.source import visible
 from sparkwide.errors import JobError
+from sparkwide.features.resolve import find_column
 from sparkwide.features.spec import CATEGORICAL, LARGEST_NUMBER, NUMERICAL, PADDING, Encoder, FeatureSpec
 from sparkwide.features.text import value_text
 from sparkwide.spark import sql
@@ -16,14 +18,25 @@ _TIME_FUNCTIONS = {"dayofweek": "weekday", "week": "weekofyear"}
 
 
 def tokens(
-    projection: Projection, encoder: Encoder, *, as_text: tuple[str, ...] = (), fitting: bool = False
+    projection: Projection,
+    encoder: Encoder,
+    *,
+    as_text: tuple[str, ...] = (),
+    fitting: bool = False,
+    in_training: str | None = None,
 ) -> dict[str, str]:
     """By stored name. The encodings in `as_text` give their canonical text in place of its hash.
 
     While `fitting`, what the job leaves open about a range of ids is not yet held against the data.
+    Columns known in training only keep their values in the rows where `in_training` holds.
     """
+    _read_as_encoder(projection, encoder, in_training)
     result = {}
     for feature in encoder.features:
+        hashed = feature.encoding in CATEGORICAL and feature.encoding not in as_text
+        if hashed and not (feature.is_bag or feature.is_cross):
+            result[feature.stored] = values.column_key(projection, feature.columns[0])
+            continue
         token = _token(projection, encoder, feature)
         if feature.encoding == "ids":
             _check_ids(projection, feature, encoder.by_name[feature.owner], token, fitting)
@@ -32,10 +45,26 @@ def tokens(
         if feature.is_bag:
             _check_length(projection, feature, token, fitting)
             token = _newest(token, feature)
-        if feature.encoding in CATEGORICAL and feature.encoding not in as_text:
+        if hashed:
             token = f"transform({token}, x -> {values.key('x')})" if feature.is_bag else values.key(token)
         result[feature.stored] = token
     return result
+
+
+def _read_as_encoder(projection: Projection, encoder: Encoder, in_training: str | None) -> None:
+    """Finds the columns however they are spelled, and fixes those known in training only."""
+    columns = visible(projection.frame)
+    for wanted in encoder.input_columns:
+        fixed = encoder.fixed.get(wanted)
+        if fixed is not None and not in_training:
+            projection.read_as(wanted, sql.literal(fixed))
+            continue
+        column = find_column(wanted, columns, f"The feature of {wanted!r}")
+        if fixed is None:
+            projection.read_as(wanted, projection.value_of(column), projection.type_of(column))
+        else:
+            own = values.column_text(projection, column)
+            projection.read_as(wanted, projection.let(f"if({in_training}, {own}, {sql.literal(fixed)})"))
 
 
 def was_cut(projection: Projection, encoder: Encoder, feature: FeatureSpec) -> str:
@@ -87,7 +116,7 @@ def _bag(projection: Projection, feature: FeatureSpec) -> str:
 def _as_array(projection: Projection, column: str, separator: str | None) -> tuple[str, T.DataType]:
     kind = projection.type_of(column)
     if isinstance(kind, T.ArrayType):
-        return f"coalesce({sql.name(column)}, array())", kind.elementType
+        return f"coalesce({projection.value_of(column)}, array())", kind.elementType
     if separator is None and not isinstance(kind, T.NullType):
         raise JobError(f"Column {column!r} must hold arrays, but is {kind.simpleString()}. For text, set separator.")
     pattern = sql.literal(re.escape(separator or ","))

@@ -35,9 +35,16 @@ def text(value: str, kind: T.DataType, column: str) -> str:
     return f"CAST({value} AS STRING)"
 
 
-def key(canonical_text: str) -> str:
-    """XXH64 with seed 0, signed."""
-    return f"if({canonical_text} IS NULL, NULL, xxhash64({_SEED_ZERO}, {canonical_text}))"
+def key(canonical_text: str, missing: str | None = None) -> str:
+    """XXH64 with seed 0, signed. `missing` is a cheaper way to tell that the text is null."""
+    return f"if({missing or f'{canonical_text} IS NULL'}, NULL, xxhash64({_SEED_ZERO}, {canonical_text}))"
+
+
+def column_key(projection: Projection, column: str) -> str:
+    value, kind = projection.value_of(column), projection.type_of(column)
+    if isinstance(kind, T.StringType | T.IntegralType):  # in one go, so that the text is never stored
+        return key(text(value, kind, column), f"{value} IS NULL")
+    return key(column_text(projection, column))
 
 
 def cross_text(members: list[str]) -> str:
@@ -46,7 +53,7 @@ def cross_text(members: list[str]) -> str:
 
 
 def column_text(projection: Projection, column: str) -> str:
-    return projection.let(text(sql.name(column), projection.type_of(column), column))
+    return projection.let(text(projection.value_of(column), projection.type_of(column), column))
 
 
 def parse_number(value: str, kind: T.DataType, column: str) -> str:
@@ -62,30 +69,30 @@ def parse_whole(value: str, kind: T.DataType, column: str) -> str:
 
 def unparsed(value: str, parsed: str) -> str:
     """Whether there was something, and it could not be read."""
-    return f"({parsed} IS NULL AND {_present(f'CAST({value} AS STRING)')} IS NOT NULL)"
+    return f"({parsed} IS NULL AND NOT coalesce({_marks_missing(f'CAST({value} AS STRING)')}, true))"
 
 
 def number(projection: Projection, column: str, advice: str = "") -> str:
-    value, kind = sql.name(column), projection.type_of(column)
+    value, kind = projection.value_of(column), projection.type_of(column)
     parsed = projection.let(parse_number(value, kind, column))
     if not isinstance(kind, T.NumericType | T.BooleanType):
         wrong = unparsed(value, parsed)
         if isinstance(kind, T.StringType):  # Java reads 30d and 12F as numbers
-            suffixed = " OR ".join(f"endswith({value}, '{letter}')" for letter in "dDfF")
-            wrong += f" OR (({suffixed}) AND abs({parsed}) < {_INFINITY})"
+            wrong += f" OR (abs({parsed}) < {_INFINITY} AND substring({value}, -1) > '9')"
         projection.check(wrong, column, f"which must hold numbers{advice}")
     return parsed
 
 
 def whole_number(projection: Projection, column: str, advice: str = "") -> str:
-    parsed = projection.let(parse_whole(sql.name(column), projection.type_of(column), column))
-    projection.check(unparsed(sql.name(column), parsed), column, f"which must hold whole numbers{advice}")
+    value = projection.value_of(column)
+    parsed = projection.let(parse_whole(value, projection.type_of(column), column))
+    projection.check(unparsed(value, parsed), column, f"which must hold whole numbers{advice}")
     return parsed
 
 
 def wall_clock(projection: Projection, column: str, settings: Feature) -> str:
     """A TIMESTAMP_NTZ: instants as they are seen in the feature's zone, and other times as they stand."""
-    value, kind, zone = sql.name(column), projection.type_of(column), settings.timezone
+    value, kind, zone = projection.value_of(column), projection.type_of(column), settings.timezone
     if isinstance(kind, T.TimestampType):
         return projection.let(_wall_clock_of(value, zone))
     if isinstance(kind, T.TimestampNTZType | T.DateType):
@@ -95,7 +102,8 @@ def wall_clock(projection: Projection, column: str, settings: Feature) -> str:
         sound = f"{micros} >= 0 AND {micros} < {times.LAST_MICROSECOND}"
         projection.check(f"NOT ({sound})", column, f"which must count {settings.unit} since 1970")
         return projection.let(_wall_clock_of(f"timestamp_micros(CAST(if({sound}, {micros}, NULL) AS BIGINT))", zone))
-    written = projection.let(_present(column_text(projection, column)))
+    written = column_text(projection, column)
+    written = projection.let(f"if({_marks_missing(written)}, NULL, trim({written}))")
     if layout := times.text_layout(settings.time_format):
         pattern, iso = sql.literal(layout.pattern), sql.literal(layout.iso)
         written = projection.let(f"if({written} RLIKE {pattern}, regexp_replace({written}, {pattern}, {iso}), NULL)")
@@ -115,8 +123,8 @@ def _wall_clock_of(instant: str, zone: str) -> str:
     return f"(TIMESTAMP_NTZ '1970-01-01 00:00:00' + INTERVAL '0.000001' SECOND * {micros})"
 
 
-def _present(written: str) -> str:
-    return f"if(lower(trim({written})) IN ({sql.literals(MISSING_MARKS)}), NULL, trim({written}))"
+def _marks_missing(written: str) -> str:
+    return f"lower(trim({written})) IN ({sql.literals(MISSING_MARKS)})"
 
 
 def _float_text(value: str, kind: T.DataType) -> str:

@@ -11,9 +11,11 @@ from sparkwide.store.encoded import SPLITS, Part
 
 # A row group is what a reader holds and shuffles, so it is small. Ids gain little from a dictionary.
 _OPTIONS = {
-    "compression": "snappy",
+    "compression": "lz4_raw",  # as small as Snappy, and read in a third of the time
     "parquet.block.size": str(4 << 20),
     "parquet.enable.dictionary": "false",
+    "parquet.column.statistics.enabled": "false",  # of shuffled rows, they would never spare a read
+    "parquet.size.statistics.enabled": "false",
     "parquet.page.write-checksum.enabled": "true",
 }
 

@@ -106,7 +106,7 @@ def _newest(lists: pa.Array, feature: FeatureSpec) -> pa.Array:
 def _stored(feature: FeatureSpec, token: pa.Array, vocabulary: Vocabulary | None) -> pa.Array:
     if feature.encoding == "numeric":
         held = np.clip(token.to_numpy(zero_copy_only=False), -LARGEST_NUMBER, LARGEST_NUMBER)
-        return pa.array(held.astype(np.float32), from_pandas=True)
+        return pa.array(held.astype(np.float32))
     if feature.encoding == "split_hash":
         parts = feature.buckets // SPLIT_HASH_PARTS
         pieces = token.drop_null().to_numpy().astype(">i8").view(">u2").reshape(-1, SPLIT_HASH_PARTS)

@@ -58,7 +58,10 @@ class Ragged(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Stored rows in NumPy. Bags stay ragged until a batch is taken, so one long bag costs little."""
+    """Stored rows in NumPy. Bags stay ragged until a batch is taken, so one long bag costs little.
+
+    Ids and numbers lie in memory a feature at a time, as in Parquet, which spares transposing them.
+    """
 
     rows: Batch
 
@@ -85,8 +88,8 @@ class Block:
     def take(self, rows: np.ndarray, widths: Mapping[str, int]) -> Batch:
         stored = self.rows
         return Batch(
-            ids=stored.ids.take(rows, axis=0),
-            numbers=stored.numbers.take(rows, axis=0),
+            ids=stored.ids.T.take(rows, axis=1, mode="wrap").T,
+            numbers=stored.numbers.T.take(rows, axis=1, mode="wrap").T,
             bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in stored.bags.items()},
             values={name: bag.padded(rows, widths[name], 0) for name, bag in stored.values.items()},
             label=None if stored.label is None else stored.label.take(rows),
@@ -109,4 +112,4 @@ class Block:
 def _matrix(stored: pa.RecordBatch, columns: Sequence[str], kind: type) -> np.ndarray:
     if not columns or not stored.num_rows:
         return np.empty((stored.num_rows, len(columns)), kind)
-    return stored.select(columns).to_tensor(null_to_nan=kind is np.float32).to_numpy()
+    return stored.select(columns).to_tensor(null_to_nan=kind is np.float32, row_major=False).to_numpy()

@@ -5,7 +5,7 @@ A value becomes a model input in three moves, which Spark and Arrow each impleme
     raw value ─▶ token ─▶ stored column ─▶ Batch
 
 A token needs nothing fitted: it is the hash of a category's text, a number, an id or a part of a time.
-The stored column holds ids local to the feature, or the raw number.
+The stored column holds ids local to the feature, or the raw number, with NaN for a missing one.
 """
 
 from functools import cached_property

@@ -93,7 +93,7 @@ def open_for_scoring(
 
     def check(opened: Opened) -> DataFrame:
         projection, _ = checked_tokens(encoder, rows_of(opened))
-        return projection.select({PROBLEM: projection.problem}, keep=True)
+        return projection.select({PROBLEM: projection.problem()}, keep=True)
 
     opened = open_source(spark, source, lambda column: column.lower() in as_numbers, outcomes)
     return bad_rows.Checked(opened, check), rows_of

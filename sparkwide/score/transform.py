@@ -8,7 +8,6 @@ from pyspark.sql import functions as F
 from sparkwide.encode.bad_rows import stopping
 from sparkwide.encode.derive import derived, mentioned
 from sparkwide.encode.projection import Projection
-from sparkwide.encode.reading import as_encoder_reads
 from sparkwide.encode.source import visible
 from sparkwide.encode.tokens import tokens
 from sparkwide.errors import JobError
@@ -68,7 +67,7 @@ def with_derived(
 
 
 def checked_tokens(encoder: Encoder, rows: DataFrame) -> tuple[Projection, dict[str, str]]:
-    projection = Projection(as_encoder_reads(rows, encoder))
+    projection = Projection(rows)
     return projection, tokens(projection, encoder)
 
 
@@ -79,7 +78,7 @@ def with_outputs(bundle: Bundle, rows: DataFrame, *, strict: bool, tallies: udf.
     """
     encoder = bundle.encoder
     projection, found = checked_tokens(encoder, rows)
-    problem = projection.let(projection.problem)
+    problem = projection.problem()
     problem = projection.let(stopping(problem)) if strict else problem
     # Only these can hold something that the model refuses. Each also makes Spark work out the problem first.
     guarded = [f for f in encoder.features if f.encoding == "ids" or f.is_bag] or encoder.features[:1]

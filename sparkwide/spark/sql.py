@@ -33,6 +33,11 @@ def literals(texts: Iterable[str]) -> str:
     return ", ".join(map(literal, texts))
 
 
+def any_of(conditions: Iterable[str]) -> str:
+    """Never null. Unlike a chain of ORs it is flat, however many conditions there are."""
+    return f"greatest(false, {', '.join(conditions)})"
+
+
 def select(frame: DataFrame, columns: Mapping[str, str], *, keep: bool = False) -> DataFrame:
     """Selects each expression under its name; with `keep`, beside the columns that it does not replace."""
     replaced = {column.lower() for column in columns}

@@ -93,8 +93,8 @@ class Stream:
         share, encoder = self.share, self.encoded.encoder
         shape = (self.chunk_steps, share.size)
         batches = Batch(
-            ids=np.zeros((*shape, len(encoder.scalars)), np.int32),
-            numbers=np.zeros((*shape, len(encoder.numbers)), np.float32),
+            ids=np.zeros((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
+            numbers=np.zeros((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
             bags={f.stored: np.zeros((*shape, f.width), np.int32) for f in encoder.lists},
             values={f.stored: np.zeros((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values},
             label=np.zeros(shape, np.float32),

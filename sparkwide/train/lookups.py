@@ -17,7 +17,7 @@ class Lookups(NamedTuple):
     wanted: list[np.ndarray]
     """For each step, [count, owners]: the distinct rows, as places in their owners' shards."""
     positions: np.ndarray
-    """[steps, rows, slots]: where each of the batch's ids is in that step's `wanted`, flattened."""
+    """[steps, slots, rows]: where each of the batch's ids is in that step's `wanted`, flattened."""
     filler: int
 
     @property
@@ -42,12 +42,13 @@ class Finder:
 
     def __call__(self, chunk: Chunk) -> Lookups:
         padding = self._space.rows
-        segments = self._space.segments(self._encoder, chunk.batches, np, padding)
-        index = np.concatenate(segments, axis=-1) if len(segments) > 1 else segments[0]
+        # A feature at a time, whose cells then stay in the cache.
+        segments = [x.swapaxes(1, 2) for x in self._space.segments(self._encoder, chunk.batches, np, padding)]
+        index = np.ascontiguousarray(np.concatenate(segments, axis=1) if len(segments) > 1 else segments[0])
         positions = np.arange(index[0].size, dtype=np.int32)
         wanted = []
         for rows, real in zip(index[: len(chunk.steps)], chunk.real_rows, strict=False):
-            rows[real:] = padding
+            rows[:, real:] = padding
             ids = rows.ravel().astype(np.intp)
             self._cells[ids] = positions
             distinct = ids[np.flatnonzero(self._cells.take(ids, mode="wrap") == positions)]

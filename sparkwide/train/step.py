@@ -149,7 +149,7 @@ class Step:
         group_rows = min(replica.model.settings.norm_group, self._share.batch_size)
         training = Pass(step, self._share.start, real, group_rows) if self._learns else None
         segments = [
-            tf.split(index, space.widths(self._encoder), axis=1)
+            tf.split(tf.transpose(index), space.widths(self._encoder), axis=1)
             for index, space in zip(feed.positions, self._spaces, strict=True)
         ]
         layers = {name: replica.layers[name][0] for name in replica.optimizers}

@@ -98,7 +98,8 @@ def _problem(fields: Sequence[str], layout: Layout) -> str:
     if not layout.holds_replacement_mark:  # Java decodes each bad byte as U+FFFD
         row = f"concat_ws({sql.literal(dialect.separator)}, {', '.join(fields)})"
         fault = f"'has bytes that are not {dialect.encoding} (see input.encoding): '"
-        cases += f" WHEN contains({row}, '\ufffd') THEN concat({fault}, {excerpt(row)})"
+        undecoded = sql.any_of(f"contains({field}, '\ufffd')" for field in fields)
+        cases += f" WHEN {undecoded} THEN concat({fault}, {excerpt(row)})"
     return f"CASE {cases} END"
 
 
