@@ -1,5 +1,8 @@
+import os
+import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -37,3 +40,44 @@ def test_reading_a_job_file_imports_nothing_heavy(tmp_path):
         "print(*{'pyspark', 'tensorflow', 'pyarrow', 'numpy', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "\n"
+
+
+def test_the_shell_completes_commands_and_flags():
+    def completions(*words):
+        asked = {
+            "_SPARKWIDE_COMPLETE": "complete_bash",
+            "COMP_WORDS": " ".join(words),
+            "COMP_CWORD": f"{len(words) - 1}",
+        }
+        return command(env=os.environ | asked).stdout.split()
+
+    assert completions("sparkwide", "e") == ["encode", "evaluate"]
+    assert completions("sparkwide", "run", "job.toml", "--f") == ["--force"]
+
+
+TRAINING = """
+from sparkwide.cli.terminal import showing
+from sparkwide.progress import Listener, Progress
+
+with showing():
+    Listener().progress(Progress(30, 120, 2, 0.5, 12_000, 65))
+    Listener().say("the last line")
+"""
+
+
+def test_a_terminal_gets_a_bar_that_goes_away_and_a_pipe_gets_only_lines():
+    program, plain = [sys.executable, "-c", TRAINING], {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "100"}
+    options = {"env": plain | {"PYTHONPATH": os.pathsep.join(sys.path)}, "timeout": 60}
+    assert subprocess.check_output(program, **options) == b"the last line\n"
+
+    ours, theirs = pty.openpty()
+    subprocess.check_call(program, stdout=theirs, **options)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # which is how a terminal ends
+        while piece := terminal.read(4096):
+            shown += piece
+    bar, _, after = shown.decode().rpartition("\x1b[2K")  # erases a line
+    assert all(part in bar for part in ("epoch 2", "25%", "loss 0.5000  12,000 rows/s  0:01:05 left"))
+    assert "\x1b[?25h" in bar  # the cursor is back
+    assert after == "the last line\r\n"

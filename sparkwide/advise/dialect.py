@@ -1,6 +1,5 @@
 """What a job should say about how its CSV files are written."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -41,11 +40,6 @@ def lasting_keys(sample: Sample, decimal: str | None) -> dict[str, Any]:
     if sample.dialect.get("header") is False:  # named, they keep their places in a file that lacks the label
         keys["columns"] = sample.table.column_names
     return keys
-
-
-def missing_marks(column: Column) -> list[str]:
-    """Words that recur among numbers, such as "unknown"."""
-    return [text for text, count in column.strays.items() if count > 2 and not re.search("[0-9]", text)]
 
 
 def _may_be_numbers(column: Column) -> bool:

@@ -19,6 +19,7 @@ _PURPOSES = {
     "time": "Times: each part is a category.",
     "ids": "Ids as they stand. Set `buckets` if later files may hold larger ones.",
 }
+_NO_KEYS = 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back.'
 _SPLITS = {
     "time": "The newest rows are held out, as the future will be.",
     "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
@@ -30,7 +31,11 @@ def job_text(proposal: Proposal, workdir: str) -> str:
     left_out = [_comment(f"  {shown(name)}, {reason}") for name, reason in proposal.left_out.items()]
     sections = [
         [_comment(origin), *(_comment(f"Warning: {line}.") for line in proposal.warnings), *_keys(workdir=workdir)],
-        ["[input]", *_keys(**_origin_first(proposal.input))],
+        [
+            "[input]",
+            *_keys(**_origin_first(proposal.input)),
+            *([] if "keys" in proposal.input else [_comment(_NO_KEYS)]),
+        ],
         ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
         ["[split]", _comment(_SPLITS[proposal.split["by"]]), *_keys(**proposal.split)],
         *_feature_blocks(proposal),

@@ -1,7 +1,8 @@
 """Decides what each column is good for."""
 
 import re
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from sparkwide.advise.clocks import Clock, clocks_of
 from sparkwide.advise.evidence import Evidence
-from sparkwide.advise.sample import LONGEST_BAG, Column, Sample, shown
+from sparkwide.advise.sample import LONGEST_BAG, Column, Sample
 from sparkwide.features.scaling import DEFAULT_BUCKETS
 
 Encoding = dict[str, Any]
@@ -26,6 +27,7 @@ _FEW_VALUES, _MANY_VALUES = 32, 10_000
 _FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
 _LARGEST_ID = 10_000_000
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
+_STILL_KNOWN = 0.1  # of the test rows
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|sku|code|zip|plz|nr\.?)|nummer)$|[a-z](Id|ID|Code)$")
 # The columns that a format gives meaning to: their weights, and the part of the model that they are for.
 _SPARSE_COLUMNS: dict[str, dict[str, tuple[str, Encoding]]] = {
@@ -44,6 +46,8 @@ class Use:
     clock: Clock | None = None
     warning: str | None = None
     """It reads on from the column's name."""
+    strays: dict[str, int] = field(default_factory=dict)
+    """The values that its encodings cannot read, with their counts in the sample."""
 
 
 def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> dict[str, Use]:
@@ -58,6 +62,22 @@ def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> 
             warning = "all but settles the label. Remove it unless it is known before the label is"
             uses[column.name] = replace(uses[column.name], warning=uses[column.name].warning or warning)
     return uses | {name: _leak(f"the label is {formula}") for name, formula in evidence.sums(singles).items()}
+
+
+def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out: dict[str, float]) -> dict[str, Use]:
+    """Under a split by time, the categories that have moved on by the test period, such as the month within one year.
+
+    Only those with few values are judged, since a sample shows all of them.
+    """
+    train_end, test_start = np.quantile(clock.seconds, [1 - held_out["valid"] - held_out["test"], 1 - held_out["test"]])
+    found = {}
+    for column in (c for c in columns if c.name in uses and uses[c.name].encodings == (ONEHOT,)):
+        trained, tested = (
+            column.texts.filter(rows) for rows in (clock.seconds < train_end, clock.seconds >= test_start)
+        )
+        if pc.mean(pc.is_in(tested, trained.unique())).as_py() < _STILL_KNOWN:
+            found[column.name] = Use("goes with time: the newest rows have values that training would never see")
+    return found
 
 
 def _leak(how: str) -> Use:
@@ -102,7 +122,9 @@ def _number(column: Column, numbers: np.ndarray, evidence: Evidence) -> Use:
         return Use(f"{len(column.counts)} whole numbers, such as {column.examples()}", (ONEHOT,))
     reason = f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
     exact = (_category(column),) if column.is_whole and evidence.values_matter(numbers) else ()
-    return Use(reason + "; its exact values matter too" * bool(exact), (NUMERIC, BUCKETIZE, *exact))
+    return Use(
+        reason + "; its exact values matter too" * bool(exact), (NUMERIC, BUCKETIZE, *exact), strays=column.strays
+    )
 
 
 def _time(column: Column, clocks: list[Clock]) -> Use:
@@ -115,11 +137,9 @@ def _time(column: Column, clocks: list[Clock]) -> Use:
         )
     if not clock.parts:
         return Use(f"{clock.period}: too short a period to learn from", clock=clock)
-    warning = None
-    if unread := pc.filter(column.texts, np.isnan(clock.seconds)).drop_null().to_pylist():
-        warning = f"has {shown(unread[0])} among its times, which makes a bad row"
+    strays = Counter(pc.filter(column.texts, np.isnan(clock.seconds)).drop_null().to_pylist())
     encoding = {"encoding": "time", "parts": clock.parts, **clock.settings}
-    return Use(clock.period, (encoding,), clock=clock, warning=warning)
+    return Use(clock.period, (encoding,), clock=clock, strays=strays)
 
 
 def _free_text(column: Column, evidence: Evidence) -> Use:

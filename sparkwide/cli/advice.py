@@ -1,20 +1,15 @@
 """The commands that help to write a job: `init` and `check`."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark
+from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark, settings_from
 from sparkwide.errors import DataError, JobError
-
-if TYPE_CHECKING:
-    from sparkwide.advise.proposal import Proposal
-    from sparkwide.advise.rehearsal import Rehearsal
 
 _TABLE = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}")
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|gz|parquet|orc|jsonl?|ndjson|libsvm|libfm|svm|tfrecords?)$", re.IGNORECASE)
@@ -51,6 +46,7 @@ def init(
     from sparkwide.advise.job_text import job_text
     from sparkwide.advise.proposal import propose
     from sparkwide.advise.sampling import draw
+    from sparkwide.cli import summary
 
     with _offering_set():
         with on_spark(outline) as spark:
@@ -59,30 +55,30 @@ def init(
     content = job_text(proposal, workdir).encode()
     parse_job(content, output)
     target.write_bytes(content)
-    _show_proposal(proposal, output)
+    summary.show_proposal(proposal, output)
 
 
 def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
     """Test a job against its data without training, and show its features, splits and memory."""
     job = job_from(path, settings, variables)
     from sparkwide.advise.rehearsal import rehearse
+    from sparkwide.cli import summary
 
     with on_spark(job) as spark:
-        _show_rehearsal(rehearse(spark, job))
+        summary.show_rehearsal(rehearse(spark, job))
 
 
 def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[str, Any]:
     from sparkwide.artifacts.location import Location
-    from sparkwide.config.loading import parse_value
 
     is_table = _TABLE.fullmatch(data) and not _FILE_ENDING.search(data) and not Location.of(data).exists()
     source: dict[str, Any] = {"table" if is_table else "path": data}
     if columns:
         source["columns"] = [name.strip() for name in columns.split(",")]
-    for setting in settings or ():
-        if not (given := re.fullmatch(r"input\.(?!path=|table=)(\w+)=(.*)", setting, re.DOTALL)):
-            raise JobError(f"init takes --set input.KEY=VALUE, not {setting!r}. Put other keys in the job file.")
-        source[given[1]] = parse_value(given[2])
+    for key, value in settings_from(settings).items():
+        if not re.fullmatch(r"input\.\w+", key) or key in ("input.path", "input.table"):
+            raise JobError(f"init takes --set input.KEY=VALUE for how to read DATA, not {key}. Put it in the job file.")
+        source[key.removeprefix("input.")] = value
     return source
 
 
@@ -95,46 +91,3 @@ def _offering_set() -> Iterator[None]:
         if key := re.search(r"\b[Ss]et (input\.\w+)", str(error)):
             raise DataError(f"{error} With init, pass --set {key[1]}=VALUE.") from None
         raise
-
-
-def _show_proposal(proposal: "Proposal", output: str) -> None:
-    from sparkwide.advise.sample import shown
-    from sparkwide.cli.terminal import console
-
-    split, left_out = proposal.split, proposal.left_out
-    lines = [
-        ("rows", f"{proposal.rows:,}, judged by {proposal.sampled:,} of them"),
-        ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
-        ("split", f"by time, on {shown(split['column'])}" if "column" in split else "by hash"),
-        ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
-        *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
-    ]
-    for heading, line in lines:
-        console.print(f"{heading:<10}{line}")
-    for warning in proposal.warnings:
-        console.print(f"warning: {warning}.", style="yellow")
-    allowance = " --set input.max_bad_rows=100" if proposal.expects_bad_rows else ""
-    console.print(f"\nWrote {output}. Next:\n  sparkwide run {shlex.quote(output)}{allowance}")
-
-
-def _show_rehearsal(rehearsal: "Rehearsal") -> None:
-    from rich.table import Column, Table
-
-    from sparkwide.cli.terminal import console
-    from sparkwide.host import readable_bytes
-
-    table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
-    for feature in rehearsal.encoder.features:
-        notes = [f"up to {feature.width:,} items"] * feature.is_bag
-        notes += [f"shares {feature.owner!r}"] * (feature.owner != feature.name)
-        name = feature.name if feature.name.isprintable() else repr(feature.name)
-        size = f"{feature.size:,}" if feature.size else ""
-        table.add_row(name, feature.encoding, size, feature.settings.use, ", ".join(notes))
-    console.print(table)
-    layout = rehearsal.layout
-    console.print("\nrows      " + ", ".join(f"{count:,} {name}" for name, count in rehearsal.rows))
-    console.print(
-        f"memory    {readable_bytes(layout.training_bytes)} to train and {readable_bytes(layout.weight_bytes)} to "
-        "score, for the tables; TensorFlow and the layers come on top"
-    )
-    console.print("\nThe job fits its data.")

@@ -7,7 +7,7 @@ import typer
 from sparkwide._version import __version__
 from sparkwide.cli import advice
 from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
-from sparkwide.errors import PromotionRefused
+from sparkwide.errors import JobError, PromotionRefused
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -114,12 +114,17 @@ def promote(
 
 
 @app.command()
-def rollback(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+def rollback(
+    live: Annotated[str, typer.Argument(metavar="LIVE", help="The live pointer: promote.to.", show_default=False)],
+) -> None:
     """Make the model before the live one live again."""
-    job = job_from(path, settings, variables)
+    from sparkwide.artifacts.location import Location
     from sparkwide.store import registry
+    from sparkwide.store.live import Pointer
 
-    pointer = registry.roll_back(registry.settings_of(job)[1])
+    if Pointer.find(root := Location.of(live)) is None:
+        raise JobError(f"{live} is no live pointer. Give the folder that the job has in promote.to.")
+    pointer = registry.roll_back(root)
     print(f"Model {pointer.live.model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
 
 

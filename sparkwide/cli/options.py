@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -25,11 +25,15 @@ Force = Annotated[bool, typer.Option("--force", help="Redo the work even if noth
 
 
 def job_from(path: str, settings: list[str] | None, variables: list[str] | None) -> "Job":
-    from sparkwide.config.loading import parse_value
     from sparkwide.job_file import load_job
 
-    values = {key: parse_value(text) for key, text in _pairs("--set", settings).items()}
-    return load_job(path, values, _pairs("--var", variables))
+    return load_job(path, settings_from(settings), _pairs("--var", variables))
+
+
+def settings_from(settings: list[str] | None) -> dict[str, Any]:
+    from sparkwide.config.loading import parse_value
+
+    return {key: parse_value(text) for key, text in _pairs("--set", settings).items()}
 
 
 @contextmanager

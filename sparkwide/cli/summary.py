@@ -1,18 +1,60 @@
 """What a finished command shows."""
 
+import shlex
 from typing import Any
 
 from pyspark.sql import SparkSession
-from rich.table import Table
+from rich.table import Column, Table
 
+from sparkwide.advise.proposal import Proposal
+from sparkwide.advise.rehearsal import Rehearsal
+from sparkwide.advise.sample import shown
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
+from sparkwide.host import readable_bytes
 from sparkwide.spark import sql
 
 _SHOWN = ("rows", "auc", "pr_auc", "group_auc", "logloss", "accuracy", "rmse", "mae", "calibration")
 _SHOWN_ROWS = 5
+
+
+def show_proposal(proposal: Proposal, job_file: str) -> None:
+    split, left_out = proposal.split, proposal.left_out
+    lines = [
+        ("rows", f"{proposal.rows:,}, judged by {proposal.sampled:,} of them"),
+        ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
+        ("split", f"by time, on {shown(split['column'])}" if "column" in split else "by hash"),
+        ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
+        *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
+    ]
+    for heading, line in lines:
+        console.print(f"{heading:<10}{line}")
+    for warning in proposal.warnings:
+        console.print(f"warning: {warning}.", style="yellow")
+    command = ["sparkwide", "run", job_file]
+    if proposal.bad_rows > proposal.input.get("max_bad_rows", 0):
+        command += ["--set", f"input.max_bad_rows={max(2 * proposal.bad_rows, 100)}"]  # the count is an estimate
+    console.print(f"\nWrote {job_file}. Next:\n  {shlex.join(command)}")
+
+
+def show_rehearsal(rehearsal: Rehearsal) -> None:
+    table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
+    for feature in rehearsal.encoder.features:
+        notes = [f"up to {feature.width:,} items"] * feature.is_bag
+        notes += [f"shares {feature.owner!r}"] * (feature.owner != feature.name)
+        name = feature.name if feature.name.isprintable() else repr(feature.name)
+        size = f"{feature.size:,}" if feature.size else ""
+        table.add_row(name, feature.encoding, size, feature.settings.use, ", ".join(notes))
+    console.print(table)
+    layout = rehearsal.layout
+    console.print("\nrows      " + ", ".join(f"{count:,} {name}" for name, count in rehearsal.rows))
+    console.print(
+        f"memory    {readable_bytes(layout.training_bytes)} to train and {readable_bytes(layout.weight_bytes)} to "
+        "score, for the tables; TensorFlow and the layers come on top"
+    )
+    console.print("\nThe job fits its data.")
 
 
 def show_metrics(metrics: dict[str, dict[str, Any]]) -> None:
@@ -39,10 +81,10 @@ def show_predictions(spark: SparkSession, job: Job) -> None:
     rows = spark.table(sql.table_name(table)) if table else spark.read.parquet(path.for_spark_reader)
     for column, value in job.score.partition.items():
         rows = rows.where(f"CAST({sql.name(column)} AS STRING) = {sql.literal(value)}")
-    shown = _table(*rows.columns)
+    first_rows = _table(*rows.columns)
     for row in rows.head(_SHOWN_ROWS):
-        shown.add_row(*(f"{value:.4f}" if isinstance(value, float) else str(value) for value in row))
-    console.print(shown)
+        first_rows.add_row(*(f"{value:.4f}" if isinstance(value, float) else str(value) for value in row))
+    console.print(first_rows)
 
 
 def show_places(job: Job) -> None:

@@ -22,8 +22,7 @@ class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         progress: Progress | None = getattr(record, "progress", None)
         if progress is None:
-            if record.getMessage().startswith("train:"):
-                self.close()
+            self.hide_bar()  # the next progress brings it back, so none is left once training ends
             warning = record.levelno >= logging.WARNING
             console.print("warning: " * warning + record.getMessage(), style="yellow" if warning else None)
         elif console.is_terminal:
@@ -31,14 +30,14 @@ class _Screen(logging.Handler):
             self._bar.update(self._task, total=progress.total_steps, completed=progress.step, **figures)  # type: ignore[arg-type]
             self._bar.start()
 
-    def close(self) -> None:
+    def hide_bar(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
 
 @contextmanager
 def showing() -> Iterator[None]:
-    screen = _Screen()
+    screen, level, propagate = _Screen(), log.level, log.propagate
     log.addHandler(screen)
     log.setLevel(logging.DEBUG)
     log.propagate = False
@@ -46,4 +45,6 @@ def showing() -> Iterator[None]:
         yield
     finally:
         log.removeHandler(screen)
-        screen.close()
+        log.setLevel(level)
+        log.propagate = propagate
+        screen.hide_bar()

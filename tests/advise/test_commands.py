@@ -18,7 +18,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 def test_init_then_check(spark, tmp_path):
     export = tmp_path / "März export.csv"
-    write_orders(tmp_path / "clean.csv", export, rows=1000)
+    write_orders(export, rows=1000)
     said = command("init", export.name, "--label", "hat gekauft", "-o", "my job.toml")
     assert said.endswith("sparkwide run 'my job.toml'\n")
     assert load_job("my job.toml").input.keys == ("Best. Nr.",)
@@ -34,10 +34,10 @@ def test_init_then_check(spark, tmp_path):
 
 
 def test_the_sample_is_bounded_and_spans_sorted_rows(spark):
-    rows = spark.range(400_000).selectExpr("id >= 300000", "map(1, 2)").toDF("${y}", "m")
+    rows = spark.range(100_000).selectExpr("id >= 75000", "map(1, 2)").toDF("${y}", "m")
     rows.createOrReplaceTempView("sorted_rows")
     sample = sampling.draw(spark, Source(table="sorted_rows"))
-    assert sample.rows == 400_000
+    assert sample.rows == 100_000
     assert len(sample.table) == pytest.approx(50_000, rel=0.03)
     assert sample.column("${y}").counts["true"] == pytest.approx(12_500, rel=0.05)
     assert sample.column("m").is_nested
@@ -49,6 +49,15 @@ def test_what_the_reader_asks_for_can_be_set(spark, tmp_path):
         command("init", "data.csv", "--label", "y")
     command("init", "data.csv", "--label", "y", "--set", "input.decimal=,")
     assert load_job("job.toml").input.decimal == ","
+
+
+def test_a_table_with_no_row_id_and_many_bad_rows(spark, tmp_path):
+    spark.range(1000).selectExpr("id % 7 AS x", "if(id < 300, NULL, id % 2) AS y").createOrReplaceTempView("gappy")
+    (tmp_path / "job.toml").write_text("mine")
+    said = command("init", "gappy", "--label", "y", "--force")
+    assert said.endswith("sparkwide run job.toml --set input.max_bad_rows=600\n")
+    assert load_job("job.toml").input.table == "gappy"
+    assert "add keys = [" in (tmp_path / "job.toml").read_text()
 
 
 def test_a_job_file_is_not_overwritten_unasked(tmp_path):

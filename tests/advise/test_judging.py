@@ -148,6 +148,7 @@ def test_a_key_may_not_clash_with_the_predictions():
         ("{:%Y%m%d%H}".format, {"time_format": "%Y%m%d%H"}),
         (lambda time: int(time.timestamp()), {"unit": "s"}),
         (lambda time: int(time.timestamp()) * 1000, {"unit": "ms"}),
+        (lambda time: int(time.timestamp()) * 10**6, {"unit": "us"}),
     ],
 )
 def test_times(write, settings):
@@ -268,10 +269,34 @@ def test_words_among_numbers():
     assert marked.input["missing"] == ["unknown"]
     slipped = proposed({"x": ["12 kg", *NOISE[1:]], "y": [*Y[1:], None]})
     assert "missing" not in slipped.input
-    assert [warning.partition(". ")[0] for warning in slipped.warnings] == [
+    assert slipped.warnings[:2] == [
         "About 1 row(s) have no sound label",
         "'x' has '12 kg' among its numbers",
     ]
+
+
+def test_bad_rows_are_counted_for_the_whole_data():
+    sound = {"x": NOISE.astype(str), "at": [time.isoformat() for time in TIMES]}
+    assert typed(sound).bad_rows == 0
+    faulty = {"x": ["12 kg", *sound["x"][1:]], "at": [*sound["at"][:-2], "soon", "soon"], "y": [0, None, *Y[2:]]}
+    proposal = typed(faulty, rows=10 * ROWS)
+    assert proposal.bad_rows == 10 + 20 + 10
+    assert "'at' has 'soon' among its times" in proposal.warnings
+
+
+def test_a_split_by_time_leaves_out_the_categories_that_move_on_with_it():
+    data = {"month": [time.month for time in TIMES], "day": [time.day for time in TIMES], "y": Y}
+    assert not proposed(data).left_out
+    assert list(proposed(data | {"at": TIMES}).left_out) == ["month"]
+
+
+@pytest.mark.parametrize(
+    ("values", "encoding"),
+    [(32, {"encoding": "onehot"}), (33, {"encoding": "onehot", "min_count": 5}), (10_001, {"encoding": "hash"})],
+)
+def test_a_category_is_encoded_by_its_number_of_values(values, encoding):
+    y = np.random.default_rng(0).integers(0, 2, 3 * values)
+    assert proposed({"x": [f"v{row % values}" for row in range(len(y))], "y": y}).uses["x"].encodings == (encoding,)
 
 
 def test_nothing_to_learn_from():

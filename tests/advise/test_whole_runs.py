@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import roc_auc_score
 
-import sparkwide
 from tests.advise.support import command, write_orders
 
 pytestmark = pytest.mark.integration
@@ -14,14 +15,16 @@ pytestmark = pytest.mark.integration
 @pytest.fixture
 def init_and_run(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # it would take longer than it saves
 
     def both(path, label):
-        job_file = f"{Path(path).stem}.toml"
-        said = command("init", path, "--label", label, "-o", job_file)
-        result = sparkwide.run(sparkwide.load_job(job_file), spark=spark)
-        rows = json.loads(Path(result.workdir, "encoded", "manifest.json").read_text())["rows"]
-        assert spark.read.parquet(f"{result.workdir}/predictions").count() == rows["test"]
-        return said, rows["train"] + rows["valid"] + rows["test"], result.metrics["test"]
+        said = command("init", path, "--label", label)
+        shown = command("run", "job.toml")
+        rows = json.loads(Path("work/job/encoded/manifest.json").read_text())["rows"]
+        test = json.loads(Path("work/job/metrics.json").read_text())["test"]
+        assert len(pq.read_table("work/job/predictions")) == rows["test"]
+        assert f"{test.get('auc') or test['rmse']:.4f}" in shown
+        return said, rows["train"] + rows["valid"] + rows["test"], test
 
     return both
 
@@ -49,10 +52,9 @@ def test_bike(init_and_run, data):
     assert test["rmse"] < test["baseline_rmse"] / 2
 
 
-def test_a_spreadsheet_export_is_as_good_as_the_clean_file(init_and_run, tmp_path):
-    write_orders(tmp_path / "clean.csv", tmp_path / "März export.csv", rows=20_000)
-    _, clean_rows, clean = init_and_run("clean.csv", "bought")
-    _, export_rows, export = init_and_run("März export.csv", "Hat gekauft")
-    assert clean_rows == export_rows == 20_000
-    assert clean["auc"] > 0.8
-    assert export["auc"] == pytest.approx(clean["auc"], abs=0.025)  # their test rows differ, as their texts do
+def test_a_spreadsheet_export_comes_as_near_the_truth_as_a_clean_file_could(init_and_run, tmp_path):
+    bought, truth = write_orders(tmp_path / "März export.csv", rows=20_000)
+    _, rows, test = init_and_run("März export.csv", "Hat gekauft")
+    assert rows == 20_000
+    tested = pq.read_table("work/job/predictions")["Best. Nr."].cast("int64").to_numpy() - 1
+    assert test["auc"] == pytest.approx(roc_auc_score(bought[tested], truth[tested]), abs=0.015)
