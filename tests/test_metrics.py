@@ -35,7 +35,7 @@ def scored():
                 [split == "narrow", split == "ties"], [0.001 + spread / 1000, spread.round(1)], spread
             ),
             "group": random.integers(0, 150, 3000).astype(str),
-            "slices": [[name] for name in random.choice(["a", "b"], 3000).tolist()],
+            "slices": [[name] for name in random.choice(["a", "b", "rare"], 3000, p=[0.5, 0.4, 0.1]).tolist()],
         }
     )
 
@@ -61,8 +61,9 @@ def expected_of(rows):
 
 
 def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
-    ours = measure(frame_of(spark, scored), Target(task="binary"), 0.25, ["s"])
+    ours = measure(frame_of(spark, scored), Target(task="binary"), 0.25, ["s"], most_values=2)
     for split, rows in scored.groupby("split"):
+        assert set(ours[split]["slices"]["s"]) == {"a", "b"}
         for figures, part in [(ours[split], rows), (ours[split]["slices"]["s"]["a"], rows[rows.slices.str[0] == "a"])]:
             expected = expected_of(part)
             assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-9)

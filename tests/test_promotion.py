@@ -1,12 +1,14 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 
 import sparkwide
-from sparkwide import Job, JobError
+from sparkwide import Job, cli
 from sparkwide.artifacts.location import Location
 from sparkwide.config import Promote
 from sparkwide.encode.stage import encode
@@ -14,6 +16,7 @@ from sparkwide.evaluate import gate
 from sparkwide.evaluate.promotion import promote
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.profile import Histogram
+from sparkwide.features.spec import Target
 from sparkwide.report import write_report
 from sparkwide.score.stage import score
 from sparkwide.store import registry
@@ -22,11 +25,25 @@ from sparkwide.store.live import Pointer, Promotion
 from tests.running import changed, train_here
 
 
-def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path):
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """The exit status, and what was said."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sparkwide", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return call
+
+
+def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path, command):
     live = tmp_path / "live"
     shutil.copytree(trained.job.workdir, tmp_path / "1")
     first = changed(trained.job, workdir=str(tmp_path / "1"), as_of="2024-01-01", promote={"to": str(live)})
-    assert promote(spark, first).promoted
+    (first_file := tmp_path / "first.toml").write_text(tomli_w.dumps(first.settings()))
+    assert command("promote", first_file)[0] == 0
     first_id = sparkwide.load(live).model_id
 
     # Another seed splits the rows another way, so only a part of its test split is new to the live model too.
@@ -54,15 +71,16 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path)
     assert "promote.max_auc_drop" in (tmp_path / "2/report.html").read_text()
 
     assert promote(spark, blind, force=True).promoted
-    assert "backfill never displaces" in promote(spark, first).reasons[0]
-    write_report(spark, first)
+    status, said = command("promote", first_file)
+    assert (status, "backfill never displaces" in said) == (3, True)
     assert "backfill never displaces" in (tmp_path / "1/report.html").read_text()
     assert Bundle.find(Location.of(live), before="2024-01-02").model_id == first_id
-    registry.roll_back(Location.of(live))
+    assert command("rollback", live)[0] == 0
     assert sparkwide.load(live).model_id == first_id
     assert "rolled back" in promote(spark, blind).reasons[0]
-    with pytest.raises(JobError, match="no earlier model"):
-        registry.roll_back(Location.of(live))
+    for mistake, message in ((live, "no earlier model"), (first_file, "is no live pointer")):
+        status, said = command("rollback", mistake)
+        assert (status, message in said) == (2, True)
 
 
 def test_a_day_unlike_the_live_models_is_refused(trained):
@@ -77,6 +95,22 @@ def test_a_day_unlike_the_live_models_is_refused(trained):
     assert failed(rows=data.rows.model_copy(update={"read": 600})) == ["row count"]
     assert failed(label_mean=0.05) == ["label rate"]
     assert failed(profile=data.profile | {"price": Histogram(counts=[1] * 32 + [68, 0], rows=100)}) == ["missing rates"]
+
+
+def test_a_model_for_another_task_is_refused(trained):
+    live = Bundle.open(Location.of(trained.job.workdir) / "model")
+    encoder = live.encoder.changed(target=Target(task="regression"))
+    candidate = Bundle(live.root, live.manifest.model_copy(update={"encoder": encoder}))
+    entry = Promotion(model_id="new", as_of=None, workdir="work")
+    findings = gate.succession_findings(Pointer(promotions=(entry,)), entry, candidate, live)
+    assert [(finding.check, finding.passed) for finding in findings] == [("task", False)]
+
+
+@pytest.mark.parametrize("loss", [0.5, None], ids=["none scored by the live model", "no weight"])
+def test_a_model_that_cannot_be_compared_is_refused(loss):
+    metrics = {"candidate": {"rows": 9, "logloss": loss, "baseline_logloss": loss}}
+    findings = gate.model_findings(Promote(to="x"), metrics, has_live=loss is not None)
+    assert [(finding.check, finding.passed) for finding in findings] == [("rows", False)]
 
 
 def test_an_uncalibrated_model_is_refused():
@@ -106,12 +140,13 @@ def test_pruning_spares_the_live_and_rollback_models(trained, tmp_path):
     assert registry.roll_back(root).live.model_id == "m2"
 
 
-def test_sampled_negatives_are_corrected_in_the_bundle(spark, tmp_path):
+def test_negatives_sampled_by_the_source_and_by_the_job_are_corrected_in_the_bundle(spark, tmp_path):
     rows = spark.range(200_000).selectExpr("id", "id % 10 AS x", "pmod(xxhash64(id), 1000) < 10 + 10 * (id % 10) AS y")
+    rows = rows.where("y OR pmod(hash(id), 2) = 0")
     job = Job.of(
         workdir=str(tmp_path),
         label={"column": "y"},
-        sample={"negatives": 0.1},
+        sample={"negatives": 0.2, "source_negatives": 0.5},
         features=[{"columns": "x", "encoding": "ids"}],
         model={"type": "wide"},
     )

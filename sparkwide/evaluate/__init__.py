@@ -1,1 +1,1 @@
-"""Metrics, the promotion gate and the report."""
+"""Metrics, and the promotion gate."""

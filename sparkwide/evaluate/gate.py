@@ -1,107 +1,46 @@
-"""Whether a candidate may replace the live model."""
+"""The checks that a candidate must pass to replace the live model."""
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-
-from sparkwide.artifacts.manifests import Manifest, Record
-from sparkwide.config import Job, Promote
-from sparkwide.encode.projection import Projection
-from sparkwide.encode.reading import LABELLED, Reading
-from sparkwide.encode.source import visible
-from sparkwide.encode.split import split_of
-from sparkwide.errors import JobError
-from sparkwide.evaluate.metrics import Metrics, loss_of, measure
-from sparkwide.formats import PROBLEM
-from sparkwide.score.transform import OUTPUTS, with_derived, with_outputs
-from sparkwide.spark import sql
+from sparkwide.config import Promote
+from sparkwide.evaluate.metrics import Metrics, loss_of
+from sparkwide.evaluate.verdict import Finding
 from sparkwide.store.bundle import Bundle
 from sparkwide.store.encoded import Summary
-from sparkwide.store.recipe import changed_sections
+from sparkwide.store.live import Pointer, Promotion
 
 _STANDARD_ERRORS = 3
 
 
-class Finding(Record):
-    check: str
-    passed: bool
-    detail: str
-
-
-class Verdict(Manifest):
-    FILE: ClassVar[str] = "verdict.json"
-
-    promoted: bool
-    candidate: str
-    live: str | None
-    """The model that was live when the candidate came."""
-    as_of: str | None
-    reasons: list[str]
-    """Why it was refused."""
-    findings: list[Finding]
-    metrics: dict[str, Metrics]
-    """Of "candidate" and "live", on the same rows."""
-
-
-def compare(
-    spark: SparkSession, job: Job, candidate: Bundle, live: Bundle | None, frame: DataFrame | None
-) -> dict[str, Metrics]:
-    """Scores the raw rows that neither model trained on, each through its own encoder."""
-    data, target = candidate.manifest.data, candidate.encoder.target
-    if not (split := "test" if data.rows.test else "valid" if data.rows.valid else None):
-        raise JobError("promote needs held-out rows. Set split.test.")
-    reading = Reading(spark, job, frame, data.recipe.starts)
-    rows = sql.select(reading.replay(candidate.encoder, split), {PROBLEM: "CAST(NULL AS STRING)"}, keep=True)
-    models = {"candidate": candidate}
-    if live:
-        models["live"] = live
-        if not job.source_of(split):
-            rows = _not_trained_on(rows, live, reading)
-    label = (
-        f"array_position(array({sql.literals(target.classes)}), {LABELLED}.label) - 1"
-        if target.classes
-        else f"{LABELLED}.label"
-    )
-    rows = rows.persist()
-    try:
-        scored = [
-            with_outputs(bundle, with_derived(bundle.encoder, rows), strict=False)
-            .selectExpr(
-                f"'{name}' AS split",
-                f"{label} AS label",
-                f"{LABELLED}.weight AS weight",
-                f"{OUTPUTS} AS prediction",
-            )
-            .where("prediction IS NOT NULL")
-            for name, bundle in models.items()
-        ]
-        both = (scored[0].union(scored[1]) if live else scored[0]).localCheckpoint()
-        return measure(both, target, data.label_mean)
-    finally:
-        rows.unpersist()
-
-
-def _not_trained_on(rows: DataFrame, live: Bundle, reading: Reading) -> DataFrame:
-    recipe = live.manifest.data.recipe
-    job = recipe.job
-    rows = with_derived(live.encoder, rows, [*job.split.key, job.split.column])
-    if job.split.by == "files" and "input" in changed_sections(reading.job, recipe.settings):
-        return rows  # other files were its training rows
-    projection = Projection(rows)
-    split = split_of(projection, visible(rows), job, recipe.starts, reading.main.is_numeric(rows, job.split.column))
-    return projection.select({"_sparkwide_unseen": f"{split} != 'train'"}, keep=True).where(F.col("_sparkwide_unseen"))
+def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
+    """Whether the candidate may follow the live model at all. These need no rows."""
+    if entry.as_of and pointer.live.as_of:
+        detail = f"it is as of {entry.as_of}, and the live model as of {pointer.live.as_of}"
+        newer = entry.as_of >= pointer.live.as_of
+        yield Finding(
+            check="backfill",
+            passed=newer,
+            detail=detail if newer else f"{detail}: a backfill never displaces a newer model",
+        )
+    if entry.model_id in {earlier.model_id for earlier in pointer.rolled_back}:
+        yield Finding(check="rollback", passed=False, detail="this model was rolled back (--force promotes it again)")
+    ours, theirs = candidate.encoder.target, live.encoder.target
+    if (ours.task, ours.classes) != (theirs.task, theirs.classes):
+        yield Finding(
+            check="task",
+            passed=False,
+            detail="the live model has another task or other classes (--force replaces it)",
+        )
 
 
 def model_findings(settings: Promote, metrics: dict[str, Metrics], has_live: bool) -> Iterator[Finding]:
     candidate, live = metrics.get("candidate"), metrics.get("live")
-    if candidate is None or (has_live and live is None):
+    if candidate is None or (has_live and live is None) or loss_of(candidate)[1] is None:
         yield Finding(
             check="rows",
             passed=False,
-            detail="no held-out rows are new to both models, or the live model can score none",
+            detail="no held-out row has a weight, is new to both models, and can be scored by the live one",
         )
         return
     name, loss, _ = loss_of(candidate)

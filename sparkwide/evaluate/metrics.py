@@ -10,10 +10,12 @@ from pyspark.sql import functions as F
 
 from sparkwide.evaluate.ranking import ranking
 from sparkwide.features.spec import Target
+from sparkwide.store.encoded import RowCounts
 
 Metrics = dict[str, Any]
 
 MISSING_VALUE = "(missing)"
+LEAST_GAIN = 0.001  # over another loss, as a share of it
 _CELL = ("split", "slice", "value")
 _LIKELIEST = "array_position(prediction, array_max(prediction)) - 1"
 
@@ -69,6 +71,17 @@ def loss_of(figures: Metrics) -> tuple[str, float, float]:
     """The name of the task's loss, the model's, and the constant baseline's."""
     name = "rmse" if "rmse" in figures else "logloss"
     return name, figures[name], figures[f"baseline_{name}"]
+
+
+def beats_baseline(figures: Metrics) -> bool | None:
+    """None where the rows weigh nothing."""
+    _, loss, baseline = loss_of(figures)
+    return None if loss is None else loss < baseline * (1 - LEAST_GAIN)
+
+
+def judged_split(rows: RowCounts) -> str:
+    """Validation rows chose the model, so they judge it only where there are no others."""
+    return "test" if rows.test else "valid"
 
 
 def _terms(target: Target, constant: float | None) -> dict[str, str]:

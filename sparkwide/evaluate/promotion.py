@@ -1,17 +1,15 @@
 """The promote stage."""
 
-from collections.abc import Iterator
-
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.publishing import locked, publishing
-from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluate import gate
-from sparkwide.evaluate.gate import Finding, Verdict
+from sparkwide.evaluate.comparison import compare
 from sparkwide.evaluate.metrics import Metrics
+from sparkwide.evaluate.verdict import Verdict, find_verdict
 from sparkwide.progress import log
 from sparkwide.score import udf
 from sparkwide.spark import session
@@ -21,7 +19,7 @@ from sparkwide.store.live import Pointer, Promotion
 from sparkwide.store.training import Training
 
 
-def promote(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> Verdict:
+def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     """With `force`, the findings are recorded and overruled. A refusal is a verdict, and raises nothing."""
     settings, root = registry.settings_of(job)
     training = Training.of(job)
@@ -39,11 +37,11 @@ def promote(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, fo
     workdir.verdict_json.delete()
 
     live = Bundle.open(root) if pointer else None
-    findings = list(_order_findings(pointer, entry, candidate, live)) if pointer and live else []
+    findings = list(gate.succession_findings(pointer, entry, candidate, live)) if pointer and live else []
     metrics: dict[str, Metrics] = {}
     if all(finding.passed for finding in findings):
         with session.settings(spark, udf.SETTINGS):
-            metrics = gate.compare(spark, job, candidate, live, frame)
+            metrics = compare(spark, job, candidate, live)
         findings += gate.model_findings(settings, metrics, has_live=live is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []
     failed = [finding.detail for finding in findings if not finding.passed]
@@ -68,31 +66,6 @@ def promote(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, fo
     if settings.keep:
         registry.prune(root, settings.keep, spared=workdir.root)
     return verdict
-
-
-def find_verdict(workdir: Workdir, candidate: Bundle) -> Verdict | None:
-    verdict = Verdict.find(workdir.root)
-    return verdict if verdict and verdict.candidate == candidate.model_id else None
-
-
-def _order_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
-    if entry.as_of and pointer.live.as_of:
-        detail = f"it is as of {entry.as_of}, and the live model as of {pointer.live.as_of}"
-        newer = entry.as_of >= pointer.live.as_of
-        yield Finding(
-            check="backfill",
-            passed=newer,
-            detail=detail if newer else f"{detail}: a backfill never displaces a newer model",
-        )
-    if entry.model_id in {earlier.model_id for earlier in pointer.rolled_back}:
-        yield Finding(check="rollback", passed=False, detail="this model was rolled back (--force promotes it again)")
-    ours, theirs = candidate.encoder.target, live.encoder.target
-    if (ours.task, ours.classes) != (theirs.task, theirs.classes):
-        yield Finding(
-            check="task",
-            passed=False,
-            detail="the live model has another task or other classes (--force replaces it)",
-        )
 
 
 def _switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promotion) -> None:

@@ -14,7 +14,7 @@ from sparkwide.encode.stage import read_split
 from sparkwide.encode.values import text
 from sparkwide.errors import JobError
 from sparkwide.evaluate.curves import Curves, score_histograms
-from sparkwide.evaluate.metrics import Metrics, class_confusion, loss_of, measure
+from sparkwide.evaluate.metrics import Metrics, beats_baseline, class_confusion, loss_of, measure
 from sparkwide.features.batch import CARRIED
 from sparkwide.features.resolve import find_column
 from sparkwide.progress import log
@@ -23,8 +23,6 @@ from sparkwide.spark import session, sql
 from sparkwide.store.bundle import Bundle
 from sparkwide.store.encoded import HELD_OUT, Encoded
 from sparkwide.store.training import Training
-
-LEAST_GAIN = 0.001  # over the constant's loss, as a share of it
 
 
 class Evaluation(Manifest):
@@ -48,11 +46,10 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
             evaluation.write(draft)
     workdir.metrics_json.write_json(evaluation.metrics)
     for split, figures in evaluation.metrics.items():
-        name, loss, baseline = loss_of(figures)
-        if loss is not None and loss > baseline * (1 - LEAST_GAIN):
+        if beats_baseline(figures) is False:
             log.warning(
                 "On %s the model is no better than the constant predictor: %s %.4f against %.4f. "
-                "Check the features, the learning rate and l1.", split, name, loss, baseline,
+                "Check the features, the learning rate and l1.", split, *loss_of(figures),
             )  # fmt: skip
     return evaluation
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sparkwide.evaluate.metrics import Metrics, loss_of
-from sparkwide.evaluate.stage import LEAST_GAIN
+from sparkwide.evaluate.metrics import LEAST_GAIN, Metrics, beats_baseline, loss_of
 from sparkwide.report.run import Run
 from sparkwide.report.wording import METRICS, count, number, percent
 
@@ -28,7 +27,7 @@ class Headline:
 def headline_of(run: Run) -> Headline:
     name, loss, baseline = loss_of(run.metrics)
     rows = f"{count(run.metrics['rows'])} {'test' if run.split == 'test' else 'validation'} rows"
-    is_better = loss is not None and loss < baseline * (1 - LEAST_GAIN)
+    is_better = bool(beats_baseline(run.metrics))
     if loss is None:
         sentence = f"The {rows} weigh nothing, so the model cannot be judged"
     else:

@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Manifest, Record
+from sparkwide.evaluate.metrics import judged_split
 from sparkwide.features.batch import LABEL, WEIGHT
 from sparkwide.report.hashed import sample_of
 from sparkwide.report.importance import affordable_rows, importances
-from sparkwide.report.run import judged_split
 from sparkwide.report.weights import Strongest, strongest_weights
 from sparkwide.score.udf import executor_predictor
 from sparkwide.serve.predictor import Predictor
@@ -64,7 +64,7 @@ def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Ins
     """`model_root` is the whole bundle: a predictor's copy of a remote one lacks the layers' weights."""
     encoder, data = predictor.encoder, encoded.manifest
     columns = [*encoder.stored_columns, LABEL, WEIGHT]
-    rows = first_rows(encoded.files(judged_split(encoded)), columns, affordable_rows(encoder))
+    rows = first_rows(encoded.files(judged_split(data.rows)), columns, affordable_rows(encoder))
     rises = importances(predictor, rows) if rows else {}
     samples = {f.name: sample for f in encoder.features if (sample := sample_of(encoded, f))}
     features = [

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparkwide._version import __version__
 from sparkwide.evaluate.metrics import loss_of
+from sparkwide.host import readable_bytes
 from sparkwide.report import names, wording
 from sparkwide.report.confusion import confusion_of
 from sparkwide.report.headline import headline_of
@@ -40,7 +41,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.change, wording.count, wording.percent, wording.size, names.shown, math.prod)
+    filters = (wording.number, wording.change, wording.count, wording.percent, readable_bytes, names.shown, math.prod)
     environment.filters.update({function.__name__: function for function in filters})
     environment.globals["METRICS"] = wording.METRICS
     return environment

@@ -6,10 +6,9 @@ from typing import Any
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job
-from sparkwide.evaluate.gate import Verdict
-from sparkwide.evaluate.metrics import Metrics
-from sparkwide.evaluate.promotion import find_verdict
+from sparkwide.evaluate.metrics import Metrics, judged_split
 from sparkwide.evaluate.stage import Evaluation
+from sparkwide.evaluate.verdict import Verdict, find_verdict
 from sparkwide.score.sinks import PredictionsManifest
 from sparkwide.store.bundle import Bundle
 from sparkwide.store.encoded import Encoded, EncodedManifest
@@ -49,16 +48,11 @@ class Run:
 
     @property
     def split(self) -> str:
-        return judged_split(self.encoded)
+        return judged_split(self.encoded.manifest.rows)
 
     @property
     def metrics(self) -> Metrics:
         return self.evaluation.metrics[self.split]
-
-
-def judged_split(encoded: Encoded) -> str:
-    """Validation rows chose the model, so they judge it only where there are no others."""
-    return "test" if encoded.rows("test") else "valid"
 
 
 def _about(bundle: Bundle, file: Location) -> dict[str, Any] | None:

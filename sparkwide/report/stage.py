@@ -10,12 +10,12 @@ from sparkwide.report.page import render
 from sparkwide.report.run import Run
 
 
-def write_report(spark: SparkSession, job: Job, *, fresh: bool = False) -> None:
-    """Does nothing unless the workdir's model has been evaluated. With `fresh`, cached insights are not used."""
+def write_report(spark: SparkSession, job: Job) -> None:
+    """Does nothing unless the workdir's model has been evaluated."""
     workdir = Workdir.of(job.workdir)
     if (run := Run.find(job)) is None:
         return
-    insights = None if fresh else Insights.find(workdir.evaluation)
+    insights = Insights.find(workdir.evaluation)
     if insights is None or insights.model_id != run.bundle.model_id:
         insights = gather(spark, run.bundle, run.encoded)
         insights.write(workdir.evaluation)

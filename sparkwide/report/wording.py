@@ -49,10 +49,5 @@ def percent(share: float | None) -> str:
     return "0%" if share == 0 else "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 
-def size(bytes_: float) -> str:
-    power = min(int(math.log10(max(bytes_, 1))) // 3, 4)
-    return f"{bytes_ / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
 def _places(value: float) -> int:
     return max(0, 4 - int(math.log10(max(abs(value), 1))))

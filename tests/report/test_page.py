@@ -8,7 +8,7 @@ import pytest
 
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.evaluate.curves import Curves
-from sparkwide.evaluate.gate import Finding, Verdict
+from sparkwide.evaluate.verdict import Finding, Verdict
 from sparkwide.features.spec import Target
 from sparkwide.report import write_report
 from sparkwide.report.charts import Axis
@@ -135,11 +135,11 @@ def test_there_is_no_report_without_an_evaluation_of_this_model(copied):
     assert not workdir.report.exists()
 
 
-def test_fresh_measures_the_same_again(spark, copied):
+def test_another_model_s_insights_are_measured_anew(spark, copied):
     cache = Workdir.of(copied.workdir).evaluation / "insights.json"
     before = cache.read_json()
-    cache.write_json(before | {"features": []})
-    write_report(spark, copied, fresh=True)
+    cache.write_json(before | {"model_id": "another", "features": []})
+    write_report(spark, copied)
     assert cache.read_json() == before
 
 
