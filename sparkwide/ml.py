@@ -24,7 +24,7 @@ from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.publishing import publishing
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.cluster.stage import train
-from sparkwide.config import Job
+from sparkwide.config import Feature, Job
 from sparkwide.config.loading import assign
 from sparkwide.encode.stage import encode
 from sparkwide.features.resolve import matches
@@ -63,9 +63,11 @@ class SparkwideEstimator(
         for key, value in self.getOrDefault(self.settings).items():
             assign(document, key, value)
         document["workdir"] += f"/fit-{uuid.uuid4().hex[:8]}"
-        for feature in document["features"]:
-            feature |= _vector_keys(dataset, Job.of(**document | {"features": [feature]}))
-        job = Job.of(**document)
+        features = [
+            feature.model_dump(exclude_unset=True) | _vector_keys(dataset, feature)
+            for feature in Job.of(**document).features
+        ]
+        job = Job.of(**document | {"features": features})
         with spark_for(job, dataset.sparkSession) as spark:
             encode(spark, job, _unpacked(dataset, _vector_columns(dataset)))
             bundle = train(spark, job)
@@ -85,6 +87,7 @@ class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLW
 
     @property
     def model(self) -> Model:
+        """For all that MLlib has no word for, such as `predict` without Spark."""
         return load(self._bundle.root.uri)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -129,9 +132,8 @@ def _vector_columns(frame: DataFrame) -> list[str]:
     return [field.name for field in frame.schema if isinstance(field.dataType, VectorUDT)]
 
 
-def _vector_keys(frame: DataFrame, job: Job) -> dict[str, Any]:
+def _vector_keys(frame: DataFrame, feature: Feature) -> dict[str, Any]:
     """What a feature over a vector need not say: where its values are, and how many ids there are."""
-    (feature,) = job.features
     column = next((c for c in _vector_columns(frame) if any(matches(c, pattern) for pattern in feature.columns)), None)
     if column is None:
         return {}

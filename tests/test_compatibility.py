@@ -1,5 +1,6 @@
 """What a release offered and stored keeps working. Run as a module, this writes an example of today's formats."""
 
+import ast
 import importlib
 import inspect
 import json
@@ -14,6 +15,7 @@ import tomli_w
 import typer
 
 import sparkwide
+from sparkwide import ml
 from sparkwide.cli.commands import app
 from sparkwide.config.reference import json_schema
 from sparkwide.encode.stage import encode
@@ -28,25 +30,43 @@ VERSIONS = sorted(STORED.glob("version-*"))
 SOURCE = "s3a://example/clicks.parquet"
 
 
-def public_api():
-    def parameters(name, function):
-        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-            yield f"{name}({'*' if parameter.kind == parameter.KEYWORD_ONLY else place}: {parameter.name})"
+def parameters(name, function):
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        yield f"{name}({'*' if parameter.kind == parameter.KEYWORD_ONLY else place}: {parameter.name})"
 
+
+def python_api():
     for module in map(importlib.import_module, ("sparkwide", "sparkwide.config", "sparkwide.ml", "sparkwide.testing")):
-        for name in module.__all__:
-            yield (path := f"{module.__name__}.{name}")
-            item = getattr(module, name)
-            if inspect.isfunction(item):
-                yield from parameters(path, item)
-            for key, member in (
-                vars(item).items()
-                if name in ("Model", "SparkwideEstimator", "SparkwideModel") and module.__name__ != "sparkwide.config"
-                else ()
-            ):
-                if not key.startswith("_"):
-                    yield f"{path}.{key}"
-                    yield from parameters(f"{path}.{key}", member) if inspect.isfunction(member) else ()
+        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
+    for prefix, kind in (
+        ("sparkwide", sparkwide.Model),
+        ("sparkwide.ml", ml.SparkwideEstimator),
+        ("sparkwide.ml", ml.SparkwideModel),
+    ):
+        yield from ((f"{prefix}.{kind.__name__}.{key}", item) for key, item in vars(kind).items() if key[0] != "_")
+    for kind in (ml.SparkwideEstimator, ml.SparkwideModel):
+        yield f"sparkwide.ml.{kind.__name__}.__init__", kind.__init__
+    yield from ((f"sparkwide.Job.{key}", getattr(sparkwide.Job, key)) for key in ("of", "settings"))
+    yield from ((f"sparkwide.Result.{key}", None) for key in sparkwide.Result.__annotations__)
+
+
+def airflow_api():
+    """From the source, since Airflow lives in another environment."""
+    folder = Path(sparkwide.__file__).with_name("airflow")
+    statements = [node for file in folder.glob("*.py") for node in ast.parse(file.read_text()).body]
+    (names,) = [n.value for n in statements if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) == "__all__"]
+    signatures = {node.name: node.args for node in statements if isinstance(node, ast.FunctionDef)}
+    for name in ast.literal_eval(names):
+        yield (path := f"sparkwide.airflow.{name}")
+        yield from (f"{path}({place}: {argument.arg})" for place, argument in enumerate(signatures[name].args))
+        yield from (f"{path}(*: {argument.arg})" for argument in signatures[name].kwonlyargs)
+
+
+def public_api():
+    for path, item in python_api():
+        yield path
+        yield from parameters(path, item) if inspect.isfunction(item) else ()
+    yield from airflow_api()
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"sparkwide {name} {option}" for parameter in command.params for option in parameter.opts)
     schema = json_schema()

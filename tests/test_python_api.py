@@ -50,6 +50,8 @@ def test_a_job_runs_on_a_dataframe_and_leaves_the_session_as_it_was(run_job, spa
         assert (row["prediction"], len(row["probabilities"])) == (["fish", "bird", "dog"][row["id"] % 3], 3)
     assert [row.prediction for row in result.model.transform(spark.range(2)).collect()] == ["fish", "bird"]
     assert result.model.predict([{"legs": 4}]).tolist() == ["dog"]
+    (shares,) = result.model.probabilities([{"legs": 4}])
+    assert (result.model.classes[shares.argmax()], shares.sum()) == ("dog", pytest.approx(1))
     with pytest.raises(DataError, match="derived column 'legs'"):
         result.model.predict([{"id": 4}])
 
@@ -84,6 +86,7 @@ def test_a_pipeline_takes_sparse_vectors_and_saves_and_loads(pipeline, rows, auc
     assert scored.schema["features"].dataType.typeName() == "vectorudt"
     assert auc.evaluate(scored) > 0.99
     fitted.save(str(tmp_path / "fitted"))
+    assert fitted.stages[-1].model.features == ["features"]
     again = PipelineModel.load(str(tmp_path / "fitted")).transform(rows)
     np.testing.assert_array_equal(again.select("prediction").collect(), scored.select("prediction").collect())
 
