@@ -16,7 +16,9 @@ dag = daily_dag(
     # For stages of a thousand rows, which end before the JVM's optimizing compiler pays off.
     spark={
         "spark.sql.shuffle.partitions": 1,
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": (
+            "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xmn256m"
+        ),
         "spark.ui.enabled": "false",
     },
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -26,17 +27,22 @@ class Airflow:
     folder: Path
     """The working directory, which also holds Airflow's home."""
     dags: Path
-    spark_bin: Path = Path(sys.executable).parent
 
     @property
     def database(self) -> Path:
         return self.folder / "airflow.db"
 
+    def submit_through(self, *command: str | Path) -> None:
+        """Makes this command the `spark-submit` that Airflow finds."""
+        (script := self.folder / "bin" / "spark-submit").parent.mkdir()
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+        script.chmod(0o755)
+
     def call(self, program: str, *arguments: str, log: str = "call.log") -> tuple[int, str]:
         """The exit status and the output, which goes through a file so that it outlasts a hang."""
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("AIRFLOW", "PYSPARK"))}
         environment = inherited | {
-            "PATH": f"{self.spark_bin}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join([str(self.folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]),
             "SPARK_LOCAL_IP": "127.0.0.1",
             "AIRFLOW_HOME": str(self.folder),
             "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),

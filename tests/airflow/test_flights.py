@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -23,7 +24,7 @@ from pathlib import Path
 from sparkwide.spark import session
 
 job = tomllib.loads(Path(sys.argv[1]).read_text())
-spark, table = session.start(job["spark"], Path("reader.log"), catalog=True), job["score"]["table"]
+spark, table = session.start(job["spark"], Path("reader.log"), catalog=True, small=True), job["score"]["table"]
 partitions = [row[0] for row in spark.sql(f"SHOW PARTITIONS {table}").collect()]
 counts = spark.table(table).groupBy("dt", "model_id").count().orderBy("dt").collect()
 print(json.dumps({"partitions": partitions, "counts": counts}))
@@ -39,9 +40,12 @@ def read_table(folder):
 
 @pytest.fixture(scope="module")
 def days(empty_database, tmp_path_factory):
-    """Three days in a row, and what they left."""
+    """Three days in a row, then the second again, and what they left."""
     airflow = Airflow(tmp_path_factory.mktemp("flights"), dags=REPOSITORY / "jobs")
     shutil.copy(empty_database, airflow.database)
+    airflow.submit_through(
+        "sh", Path(__file__).with_name("quick-submit.sh"), Path(sys.executable).with_name("spark-submit")
+    )
     _, file = demo.prepare(airflow.folder / "work" / "flights")
     flights = pd.read_csv(file, dtype=str, keep_default_na=False).query("month == '10'")
     flights.to_csv(file, index=False)  # every stage reads the file, and a month is quicker than a year
@@ -53,18 +57,22 @@ def days(empty_database, tmp_path_factory):
         run = airflow.run("flights_daily", day)
         assert run.tasks == dict.fromkeys(TASKS, "success"), run.log
         assert run.tries == dict.fromkeys(TASKS, 1), run.log
+    scored = [read(day, "score.json") for day in DAYS]
+    models = [read(day, "train.json")["model_id"] for day in DAYS]
+    again = airflow.run("flights_daily", DAYS[1])
     return SimpleNamespace(
-        airflow=airflow,
+        scored=[(score["model_id"], score["rows"]) for score in scored],
+        again=again,
         read=read,
         flights=[int((flights.day == day).sum()) for day in ("14", "15", "16", "17")],
-        models=[read(day, "train.json")["model_id"] for day in DAYS],
+        models=models,
         table=read_table(airflow.folder),
     )
 
 
 def test_each_day_scores_the_next_days_flights_into_its_own_partition(days):
     assert days.table["partitions"] == [f"dt={day}" for day in DAYS]
-    assert days.table["counts"] == [list(row) for row in zip(DAYS, days.models, days.flights[1:], strict=True)]
+    assert days.scored == list(zip(days.models, days.flights[1:], strict=True))
 
 
 def test_the_first_day_starts_cold_and_the_others_from_the_day_before(days):
@@ -79,7 +87,7 @@ def test_a_day_learns_the_rows_that_the_day_before_held_out(days):
 
 
 def test_running_day_two_again_is_refused_once_and_changes_no_row_count(days):
-    run = days.airflow.run("flights_daily", DAYS[1])
+    run = days.again
 
     assert run.state == "success", run.log
     assert run.tasks == dict.fromkeys(TASKS, "success") | {"promote": "skipped"}
@@ -88,5 +96,5 @@ def test_running_day_two_again_is_refused_once_and_changes_no_row_count(days):
     assert "train: up to date" in run.log
     (reason,) = days.read(DAYS[1], "verdict.json")["reasons"]
     assert "a backfill never displaces a newer model" in reason
-    first, (day, _, rows), third = days.table["counts"]
-    assert read_table(days.airflow.folder)["counts"] == [first, [day, days.models[2], rows], third]
+    first, _, live = days.models
+    assert days.table["counts"] == [list(row) for row in zip(DAYS, [first, live, live], days.flights[1:], strict=True)]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.airflow.support import REPOSITORY, Airflow
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.integration
 
@@ -67,6 +68,8 @@ found["cold"] = settings_of(build({JOB!r}, warm_start=False))
 found["own"] = settings_of(build({JOB!r} + 'train = {{ init_from = "other", learn_held_out = false }}'))
 found["errors"] = {{name: error_of(*mistake) for name, mistake in {MISTAKES!r}.items()}}
 found["s3a"] = str(stored_at("s3a://bucket/work", None))
+Path("clicks.toml").write_text({JOB!r})
+found["manual"] = [task.task_id for task in runpy.run_path("manual.py")["dag"].topological_sort()]
 print(json.dumps(found))
 """
 
@@ -74,6 +77,8 @@ print(json.dumps(found))
 @pytest.fixture(scope="module")
 def found(empty_database, tmp_path_factory):
     airflow = Airflow(tmp_path_factory.mktemp("parsing"), dags=REPOSITORY / "jobs")
+    (example,) = blocks(REPOSITORY / "docs" / "daily.md", "python")
+    (airflow.folder / "manual.py").write_text(example)
     return airflow.evaluate(SURVEY, str(airflow.dags / "dag.py"))
 
 
@@ -112,3 +117,7 @@ def test_a_mistake_shows_when_the_dag_is_parsed(found, message):
 
 def test_hadoops_name_for_s3_is_translated(found):
     assert found["s3a"] == "s3://bucket/work"
+
+
+def test_the_manuals_example_has_no_score_task_without_that_section(found):
+    assert found["manual"] == ["wait", "encode", "train", "evaluate", "promote"]

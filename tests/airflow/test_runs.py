@@ -50,15 +50,12 @@ REFUSED = {"promoted": False, "candidate": "abc", "reasons": ["it is worse"]}
 @pytest.fixture(scope="module")
 def airflow(empty_database, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripted")
-    airflow = Airflow(folder, dags=folder / "dags", spark_bin=folder / "bin")
+    airflow = Airflow(folder, dags=folder / "dags")
     shutil.copy(empty_database, airflow.database)
     airflow.dags.mkdir()
-    airflow.spark_bin.mkdir()
     (folder / "job.toml").write_text(JOB)
     (airflow.dags / "dags.py").write_text(DAGS)
-    submit = airflow.spark_bin / "spark-submit"
-    submit.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("scripted_submit.py")}" "$@"\n')
-    submit.chmod(0o755)
+    airflow.submit_through(sys.executable, Path(__file__).with_name("scripted_submit.py"))
     return airflow
 
 
