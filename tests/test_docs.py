@@ -1,5 +1,6 @@
 """The docs' examples work, their links lead somewhere, and the messages that they quote exist."""
 
+import ast
 import re
 import runpy
 import shlex
@@ -11,6 +12,7 @@ import typer
 
 from sparkwide.cli.commands import app
 from sparkwide.config.loading import parse_job
+from sparkwide.config.reference import json_schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,12 +34,21 @@ def test_job_files_are_valid(page):
 
 
 @each_page
-def test_commands_and_their_flags_exist(page):
+def test_commands_parse(page):
     commands = typer.main.get_command(app).commands
     for line in re.findall(r"^(?:\S*/)?sparkwide (.*)", "".join(blocks(page, "(?:sh|bash|shell)")), re.MULTILINE):
         name, *words = shlex.split(line.removesuffix("\\"), comments=True)
-        flags = {flag for parameter in commands[name].params for flag in parameter.opts}
-        assert {word for word in words if re.match("--?[a-z]", word)} <= flags
+        assert commands[name].make_context(name, words).args == []
+
+
+@each_page
+def test_keys_that_the_text_names_exist(page):
+    schema = json_schema()
+    sections = {name.lower(): section["properties"] for name, section in schema["$defs"].items()}
+    sections |= {"input": sections["source"], "optimizer": sections["optimizers"]}
+    named = re.findall(r"`(\w+)\.(?!json|html)(\w+)[` ]", page.read_text())
+    known = schema["properties"].keys() & sections.keys()
+    assert [f"{section}.{key}" for section, key in named if section in known and key not in sections[section]] == []
 
 
 @each_page
@@ -51,7 +62,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_troubleshooting_quotes_real_messages():
-    source = "".join(file.read_text() for file in ROOT.glob("sparkwide/**/*.py"))
+    nodes = [node for file in ROOT.glob("sparkwide/**/*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    source = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
     quoted = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert len(quoted) > 10
     assert [message for message in quoted if message not in source] == []
