@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -12,19 +13,17 @@ from sparkwide.artifacts.workdir import Workdir
 from sparkwide.cluster import preflight
 from sparkwide.cluster.stage import train
 from sparkwide.config import Job
-from sparkwide.encode import stage as encoding
-from sparkwide.encode.preparing import starting_encoder
-from sparkwide.encode.reading import Reading
 from sparkwide.encode.source import rough_text_bytes
+from sparkwide.encode.stage import encode
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.features.layout import lay_out
+from sparkwide.features.spec import Encoder
 from sparkwide.model import Model
 from sparkwide.report import write_report
 from sparkwide.score import stage as scoring
 from sparkwide.spark import failures, session
 from sparkwide.store.encoded import HELD_OUT
-from sparkwide.store.training import find_parent
 
 _SMALL_BYTES = 40 << 20
 
@@ -44,8 +43,7 @@ def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None =
     and is left as it was; if there is none, a local one is started and stopped.
     """
     with spark_for(job, spark or (data.sparkSession if data is not None else None)) as spark:
-        refuse_early(spark, job, data)
-        encoded = encoding.encode(spark, job, data, force=force)
+        encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job))
         bundle = train(spark, job, force=force)
         held_out = encoded.rows("valid") or encoded.rows("test")
         metrics = evaluate(spark, job, force=force).metrics if held_out else {}
@@ -55,13 +53,10 @@ def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None =
     return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root))
 
 
-def refuse_early(spark: SparkSession, job: Job, data: DataFrame | None = None) -> None:
+def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
     """Finds what the later stages would refuse, before the first one does any heavy work."""
-    with session.settings(spark, encoding.SETTINGS):
-        reading = Reading(spark, job, data)
-        encoder = starting_encoder(reading, find_parent(job))
-        if job.score:
-            scoring.check_input(spark, job, encoder)
+    if job.score:
+        scoring.check_input(spark, job, encoder)
     preflight.check_slots(spark, job.train)
     preflight.check_room(spark, job.train, lay_out(job, encoder), job.train.workers)
 

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparkwide import DataError, Job, JobError
-from sparkwide.encode.stage import encode, read_split
+from sparkwide.encode.parquet import read_split
+from sparkwide.encode.stage import encode
 from sparkwide.features import arrow
 from sparkwide.features.resolve import resolve, split_hash_width
 from sparkwide.features.spec import Encoder, Target

@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.cluster import preflight
 from sparkwide.config import Job
-from sparkwide.encode import bad_rows, preparing, stage
+from sparkwide.encode import bad_rows, preparing, source
 from sparkwide.encode.reading import Reading
 from sparkwide.features.layout import Layout, lay_out
 from sparkwide.features.spec import Encoder
@@ -28,12 +28,12 @@ class Rehearsal:
 
 def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     """Raises what `run` would raise before it trains."""
-    refuse_early(spark, job)
     scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"  # for vocabularies, which executors write
-    with session.settings(spark, stage.SETTINGS), ExitStack() as cleanup:
+    with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
         reading, parent = Reading(spark, job), find_parent(job)
         encoder = preparing.starting_encoder(reading, parent)
+        refuse_early(spark, job, encoder)
         rows = preparing.arranged_rows(reading, encoder, parent)
         cleanup.enter_context(bad_rows.explained(reading.checked(encoder)))
         encoder, found = cleanup.enter_context(preparing.fitted(reading, rows, encoder, parent, scratch))

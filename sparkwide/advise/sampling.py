@@ -17,7 +17,7 @@ _LONGEST_TEXT = 2000
 
 def draw(spark: SparkSession, source: Source) -> Sample:
     with session.settings(spark, formats.SETTINGS):
-        opened = open_source(spark, source, numeric=lambda column: False)
+        opened = open_source(spark, source, numbers=(), derive={})
         frame, columns = opened.frame, visible(opened.frame)
         read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
         if read == bad:

@@ -113,6 +113,7 @@ def _environment(assignment: Assignment) -> dict[str, str]:
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
     environment["OMP_NUM_THREADS"] = str(assignment.threads)
     environment["no_grpc_proxy"] = ",".join(address.rpartition(":")[0] for address in assignment.addresses)
+    environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"  # or its JVM takes over SIGTERM
     environment.pop("TF_CONFIG", None)
     if assignment.gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(assignment.gpus)

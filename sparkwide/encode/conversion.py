@@ -9,7 +9,8 @@ from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Manifest
 from sparkwide.artifacts.publishing import publishing
 from sparkwide.config import Job
-from sparkwide.encode.stage import encode, read_split
+from sparkwide.encode.parquet import read_split
+from sparkwide.encode.stage import encode
 from sparkwide.errors import JobError
 from sparkwide.features.batch import LABEL
 from sparkwide.features.sparse import matrix_order
@@ -68,7 +69,9 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
         return f"transform(array_sort(array_distinct({column})), x -> {entry('x', summed)})"
 
     joined = ", ".join(entries(feature, first) for feature, first in _first_indices(encoder))
-    rows = rows.selectExpr(LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries")
+    rows = rows.selectExpr(
+        LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries"
+    )
     return rows.selectExpr(LABEL, "entries.id AS ids", "entries.value AS values")
 
 

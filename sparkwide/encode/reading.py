@@ -11,7 +11,7 @@ from sparkwide.config import Job, Source
 from sparkwide.encode import history
 from sparkwide.encode.arrange import ORDER, arranged, partitions_for
 from sparkwide.encode.bad_rows import Checked, stopping
-from sparkwide.encode.derive import Kind, derived, mentioned, words
+from sparkwide.encode.derive import Kind, derived, mentioned
 from sparkwide.encode.labels import label_of, weight_of
 from sparkwide.encode.projection import Projection
 from sparkwide.encode.source import Opened, given, open_source, visible
@@ -19,7 +19,7 @@ from sparkwide.encode.split import CONTENT, SPLIT, content_hash, period_starts, 
 from sparkwide.encode.tokens import tokens, was_cut
 from sparkwide.errors import JobError
 from sparkwide.features.batch import CARRIED, LABEL, WEIGHT
-from sparkwide.features.resolve import find_column, matches, resolve
+from sparkwide.features.resolve import find_column, resolve
 from sparkwide.features.spec import CATEGORICAL, NUMERICAL, Encoder, Target
 from sparkwide.formats import PROBLEM
 from sparkwide.spark import sql
@@ -140,15 +140,10 @@ class Reading:
         return sql.select(rows.join(own, CONTENT, "left_anti"), {SPLIT: "'train'", CARRIED_OVER: "true"}, keep=True)
 
     def _open(self, source: Source) -> Opened:
-        return open_source(self.spark, source, self._wants_numbers)
-
-    def _wants_numbers(self, column: str) -> bool:
         job = self.job
         named = [job.label.weight, job.label.column if job.label.task == "regression" else None]
         named += [pattern for f in job.features if f.encoding in NUMERICAL for pattern in f.columns]
-        return any(matches(column, name) for name in named if name) or column.lower() in words(
-            [*job.derive.values(), job.input.where]
-        )
+        return open_source(self.spark, source, list(filter(None, named)), job.derive)
 
     def _derived(self, opened: Opened) -> DataFrame:
         columns = visible(opened.frame)

@@ -1,9 +1,9 @@
 """Opens a source of rows, whatever its kind."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -11,11 +11,20 @@ from sparkwide import formats
 from sparkwide.artifacts.location import File, Location
 from sparkwide.config import Source
 from sparkwide.encode import versions
-from sparkwide.encode.derive import Kind, kind_of
+from sparkwide.encode.derive import Kind, kind_of, words
 from sparkwide.errors import JobError
-from sparkwide.features.resolve import find_column
+from sparkwide.features.resolve import find_column, matches
 from sparkwide.formats import FILE, PROBLEM, Rows
 from sparkwide.spark import sql
+
+SETTINGS = formats.SETTINGS | {
+    # The JVM never compiles a method of over 8,000 bytes, and a wide row's whole stage would be one.
+    "spark.sql.codegen.maxFields": "24",
+    "spark.sql.codegen.hugeMethodLimit": "8000",
+    # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
+    "spark.sql.constraintPropagation.enabled": "false",
+}
+"""Session settings to hold while a source's rows are planned and evaluated."""
 
 _HIDDEN = "_sparkwide_"
 _COLUMNAR = ("parquet", "orc", "hugectr")
@@ -90,11 +99,22 @@ class Opened:
 
 
 def open_source(
-    spark: SparkSession, source: Source, numeric: Callable[[str], bool], optional: Collection[str] = ()
+    spark: SparkSession,
+    source: Source,
+    numbers: Collection[str],
+    derive: Mapping[str, str],
+    optional: Collection[str] = (),
 ) -> Opened:
+    """`numbers` are names or globs. In text, those columns and any that SQL reads may have a decimal comma."""
     if source.path:
+        in_sql = words([*derive.values(), source.where])
+
+        def numeric(column: str) -> bool:
+            return column.lower() in in_sql or any(matches(column, pattern) for pattern in numbers)
+
         rows = formats.read(spark, source, numeric=numeric, optional=optional)
-        return Opened(source, rows.frame, rows, reopen=lambda other: open_source(spark, other, numeric, optional))
+        reopen = partial(open_source, spark, numbers=numbers, derive=derive, optional=optional)
+        return Opened(source, rows.frame, rows, reopen=reopen)
     if source.sql:
         with sql.blaming("input.sql"):
             return Opened(source, _marked(spark.sql(source.sql)))

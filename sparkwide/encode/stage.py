@@ -1,11 +1,11 @@
 """The encode stage."""
 
 import uuid
+from collections.abc import Callable
 
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Observation, SparkSession
 
-from sparkwide import formats
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import fingerprint
 from sparkwide.artifacts.publishing import publishing
@@ -14,10 +14,11 @@ from sparkwide.config import Job
 from sparkwide.encode import bad_rows, fitting, preparing
 from sparkwide.encode.arrange import ORDER, shuffled
 from sparkwide.encode.measures import KEPT, Measures, measures
+from sparkwide.encode.parquet import write_splits
 from sparkwide.encode.reading import Reading, cut_flag
+from sparkwide.encode.source import SETTINGS
 from sparkwide.encode.split import SPLIT
 from sparkwide.encode.stored import moves_rows, stored
-from sparkwide.encode.writing import write_splits
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.features.batch import CARRIED, LABEL, WEIGHT, Block
 from sparkwide.features.profile import Profile, profile_of, tally
@@ -40,22 +41,23 @@ from sparkwide.store.encoded import (
 )
 from sparkwide.store.training import find_parent
 
-SETTINGS = formats.SETTINGS | {
-    # The JVM never compiles a method of over 8,000 bytes, and a wide row's whole stage would be one.
-    "spark.sql.codegen.maxFields": "24",
-    "spark.sql.maxConcurrentOutputFileWriters": "4",
-    "spark.sql.codegen.hugeMethodLimit": "8000",
-    # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
-    "spark.sql.constraintPropagation.enabled": "false",
-}
 _EXAMPLE_ROWS = 10_000
 
 
-def encode(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> Encoded:
+def encode(
+    spark: SparkSession,
+    job: Job,
+    frame: DataFrame | None = None,
+    *,
+    force: bool = False,
+    vet: Callable[[Encoder], None] = lambda _: None,
+) -> Encoded:
+    """`vet` sees the encoder before any heavy work, and may refuse it."""
     root, parent = Workdir.of(job.workdir).encoded, find_parent(job)
     with session.settings(spark, SETTINGS):
         reading = Reading(spark, job, frame)
         encoder = preparing.starting_encoder(reading, parent)
+        vet(encoder)
         sources = {part.split or "input": part.opened.version for part in reading.parts}
         settings = recipe.row_settings(job)
         versions = [version or uuid.uuid4().hex for version in sources.values()]
@@ -94,12 +96,6 @@ def encode(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, for
             manifest.write(draft)
     _report(job, manifest)
     return Encoded(root, manifest)
-
-
-def read_split(spark: SparkSession, encoded: Encoded, split: str) -> DataFrame:
-    encoded.verify(split)
-    reader = spark.read.option("parquet.page.verify-checksum.enabled", "true")
-    return reader.parquet(*(file.for_spark_reader for file in encoded.files(split)))
 
 
 def _current(root: Location, identity: str) -> Encoded | None:

@@ -2,10 +2,7 @@
 
 from pyspark.sql import SparkSession
 
-from sparkwide.artifacts.location import Location
-from sparkwide.artifacts.publishing import locked, publishing
 from sparkwide.config import Job
-from sparkwide.errors import SparkwideError
 from sparkwide.evaluate import gate
 from sparkwide.evaluate.comparison import compare
 from sparkwide.evaluate.metrics import Metrics
@@ -14,7 +11,7 @@ from sparkwide.progress import log
 from sparkwide.score import udf
 from sparkwide.spark import session
 from sparkwide.store import registry
-from sparkwide.store.bundle import Bundle, BundleManifest
+from sparkwide.store.bundle import Bundle
 from sparkwide.store.live import Pointer, Promotion
 from sparkwide.store.training import Training
 
@@ -47,7 +44,7 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     failed = [finding.detail for finding in findings if not finding.passed]
     promoted = force or live is None or not failed  # with no live model, refusing would leave nothing to score with
     if promoted:
-        _switch(root, pointer, candidate, entry)
+        registry.switch(root, pointer, candidate, entry)
         log.info("promote: model %s is live at %s", candidate.model_id, root)
         for detail in failed:
             log.warning("It was promoted although %s.", detail)
@@ -66,19 +63,3 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     if settings.keep:
         registry.prune(root, settings.keep, spared=workdir.root)
     return verdict
-
-
-def _switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
-    folder = Pointer.bundle_folder(root, candidate.model_id)
-    if BundleManifest.find(folder) is None:
-        candidate.verify()
-        with publishing(folder) as draft:
-            candidate.root.copy_to(draft)
-            if Bundle.open(draft).model_id != candidate.model_id:
-                raise SparkwideError(f"{candidate.root} was replaced while it was being promoted. Run promote again.")
-    with locked(root):
-        if Pointer.find(root) != seen:
-            raise SparkwideError(f"The live model at {root} changed during the comparison. Run promote again.")
-        others = [earlier for earlier in (seen.promotions if seen else ()) if earlier.model_id != entry.model_id]
-        rolled_back = [earlier for earlier in (seen.rolled_back if seen else ()) if earlier.model_id != entry.model_id]
-        Pointer(promotions=(*others, entry), rolled_back=tuple(rolled_back)).write(root)

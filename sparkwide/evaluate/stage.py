@@ -10,7 +10,7 @@ from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Manifest, fingerprint
 from sparkwide.artifacts.publishing import publishing
 from sparkwide.config import Job
-from sparkwide.encode.stage import read_split
+from sparkwide.encode.parquet import read_split
 from sparkwide.encode.values import text
 from sparkwide.errors import JobError
 from sparkwide.evaluate.curves import Curves, score_histograms

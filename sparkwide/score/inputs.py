@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkwide.artifacts.manifests import fingerprint
 from sparkwide.config import Job, Source
 from sparkwide.encode import bad_rows, history
-from sparkwide.encode import stage as encoding
-from sparkwide.encode.derive import mentioned, words
+from sparkwide.encode.derive import mentioned
+from sparkwide.encode.parquet import read_split
 from sparkwide.encode.reading import Reading
 from sparkwide.encode.source import Opened, open_source, visible
 from sparkwide.errors import JobError
@@ -55,7 +55,7 @@ def of_test_split(
             bundle, with_derived(bundle.encoder, _with_keys(raw, job.input)), strict=True, tallies=tallies
         )
         return Scored(rows, identity)
-    rows = encoding.read_split(spark, encoded, "test")
+    rows = read_split(spark, encoded, "test")
     keys = [
         find_column(key, rows.select(f"{CARRIED}.*").columns, "input.keys") for key in dict.fromkeys(job.input.keys)
     ]
@@ -69,9 +69,7 @@ def open_for_scoring(
     spark: SparkSession, job: Job, encoder: Encoder, source: Source
 ) -> tuple[bad_rows.Checked, Callable[[Opened], DataFrame]]:
     """The source, and the way from it to rows with their derived columns, histories and keys."""
-    as_numbers = {c.lower() for f in encoder.features if f.encoding in NUMERICAL for c in f.columns} | words(
-        [*encoder.derive.values(), source.where]
-    )
+    numbers = [column for f in encoder.features if f.encoding in NUMERICAL for column in f.columns]
     outcomes = [column for column in (job.label.column, job.label.weight) if column]
 
     def rows_of(opened: Opened) -> DataFrame:
@@ -95,7 +93,7 @@ def open_for_scoring(
         projection, _ = checked_tokens(encoder, rows_of(opened))
         return projection.select({PROBLEM: projection.problem()}, keep=True)
 
-    opened = open_source(spark, source, lambda column: column.lower() in as_numbers, outcomes)
+    opened = open_source(spark, source, numbers, encoder.derive, outcomes)
     return bad_rows.Checked(opened, check), rows_of
 
 

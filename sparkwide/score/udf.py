@@ -11,14 +11,14 @@ from pyspark import Accumulator, AccumulatorParam
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from sparkwide.encode import stage as encoding
+from sparkwide.encode import source
 from sparkwide.features.batch import Block
 from sparkwide.features.profile import tally
 from sparkwide.features.spec import NUMERICAL, Encoder
 from sparkwide.serve.predictor import Predictor, shared_predictor
 from sparkwide.store.bundle import Bundle
 
-SETTINGS = encoding.SETTINGS | {"spark.sql.execution.arrow.maxRecordsPerBatch": "32768"}
+SETTINGS = source.SETTINGS | {"spark.sql.execution.arrow.maxRecordsPerBatch": "32768"}
 
 _NULL = -(2**63)  # pandas would turn a 64-bit column with nulls into floats
 

@@ -1,11 +1,11 @@
-"""Keeps house behind a live pointer: rolling back, and pruning old work."""
+"""Keeps house behind a live pointer: switching it, rolling back, and pruning old work."""
 
 from sparkwide.artifacts.location import Location
-from sparkwide.artifacts.publishing import locked
+from sparkwide.artifacts.publishing import locked, publishing
 from sparkwide.artifacts.workdir import Workdir
 from sparkwide.config import Job, Promote
-from sparkwide.errors import JobError
-from sparkwide.store.bundle import BundleManifest
+from sparkwide.errors import JobError, SparkwideError
+from sparkwide.store.bundle import Bundle, BundleManifest
 from sparkwide.store.live import Pointer, Promotion
 
 _REFUSED = "refused"
@@ -18,6 +18,23 @@ def settings_of(job: Job) -> tuple[Promote, Location]:
     if root.exists() and (not root.is_folder() or (root / BundleManifest.FILE).exists()):
         raise JobError(f"promote.to is {root}, which is something else already. Choose a new folder.")
     return job.promote, root
+
+
+def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
+    """Makes `candidate` live, unless the pointer has moved since it was `seen`."""
+    folder = Pointer.bundle_folder(root, candidate.model_id)
+    if BundleManifest.find(folder) is None:
+        candidate.verify()
+        with publishing(folder) as draft:
+            candidate.root.copy_to(draft)
+            if Bundle.open(draft).model_id != candidate.model_id:
+                raise SparkwideError(f"{candidate.root} was replaced while it was being promoted. Run promote again.")
+    with locked(root):
+        if Pointer.find(root) != seen:
+            raise SparkwideError(f"The live model at {root} changed during the comparison. Run promote again.")
+        others = [earlier for earlier in (seen.promotions if seen else ()) if earlier.model_id != entry.model_id]
+        rolled_back = [earlier for earlier in (seen.rolled_back if seen else ()) if earlier.model_id != entry.model_id]
+        Pointer(promotions=(*others, entry), rolled_back=tuple(rolled_back)).write(root)
 
 
 def roll_back(root: Location) -> Pointer:

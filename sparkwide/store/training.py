@@ -1,8 +1,10 @@
 """What a training run is, as the driver and the workers both work it out."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Record, fingerprint
@@ -15,6 +17,8 @@ from sparkwide.store.bundle import Bundle
 from sparkwide.store.checkpoints import Checkpoints, Epoch, Validation
 from sparkwide.store.encoded import Encoded
 from sparkwide.store.recipe import changed_sections
+
+Gpu = TypeVar("Gpu")
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
 _STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
@@ -138,6 +142,19 @@ class Assignment(Record):
     @property
     def gpus(self) -> list[str]:
         return self.all_gpus[self.index] if self.all_gpus else []
+
+    def own_share(self, visible: Sequence[Gpu]) -> Sequence[Gpu]:
+        """Where Spark started the workers and assigned no GPUs, those on one machine divide its GPUs."""
+        if not self.all_gpus or self.gpus or not visible or self.job.train.gpus == 0:
+            return visible
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        before, sharing = (peers.count(hosts[self.index]) for peers in (hosts[: self.index], hosts))
+        if not (each := len(visible) // sharing):
+            raise JobError(
+                f"{sharing} workers would share {len(visible)} GPU(s) on one machine. "
+                "Lower train.workers, or set train.gpus = 0."
+            )
+        return visible[before * each : (before + 1) * each]
 
     def open(self) -> Training:
         parent = Bundle.open(Location(self.parent)) if self.parent else None

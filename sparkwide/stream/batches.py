@@ -1,7 +1,7 @@
 """A replica's share of an epoch's batches, several steps at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -15,9 +15,10 @@ from sparkwide.artifacts.location import Location
 from sparkwide.features.batch import LABEL, WEIGHT, Batch, Block
 from sparkwide.store.encoded import Encoded, damaged
 from sparkwide.stream.bridge import read_ahead
-from sparkwide.stream.order import Piece, Share, pieces_of, row_order
+from sparkwide.stream.order import Share, pieces_of, row_order
 
 _CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
+_KEPT_FOOTERS = 256
 
 
 class Chunk(NamedTuple):
@@ -54,22 +55,26 @@ class Stream:
 
     def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
-        pieces = pieces_of([group.rows for group in self._groups], self.share, self.streams, shuffle, steps)
-        # Where there are few row groups, several streams are cut from the same one.
-        load = lru_cache(maxsize=self.streams if len(self._groups) < 16 * self.streams else 0)(self._load)
-        with closing(read_ahead([piece.group for piece in pieces], partial(load, shuffle), self.threads)) as loaded:
+        pieces = pieces_of([group.rows for group in self.groups], self.share, self.streams, shuffle, steps)
+        with closing(self.blocks([piece.group for piece in pieces])) as blocks:
             upcoming = deque(pieces)
             waiting: dict[range, deque[tuple[Block, np.ndarray]]] = defaultdict(deque)
             for first in steps[:: self.chunk_steps]:
                 taken = range(first, min(first + self.chunk_steps, steps.stop))
                 while upcoming and upcoming[0].first_step < taken.stop:
-                    piece: Piece = upcoming.popleft()
-                    block, order = next(loaded)
+                    piece, block = upcoming.popleft(), next(blocks)
+                    order = row_order(piece.group, len(block), shuffle)
                     waiting[piece.places].append((block, order[piece.start : piece.stop]))
                 yield self._assemble(taken, waiting)
 
+    def blocks(self, numbers: Sequence[int]) -> Generator[Block, None, None]:
+        """These row groups, in this order."""
+        # Where there are few row groups, several streams are cut from the same one.
+        shared = lru_cache(maxsize=self.streams if len(self.groups) < 16 * self.streams else 0)
+        return read_ahead(numbers, shared(partial(self._load, lru_cache(_KEPT_FOOTERS)(_footer))), self.threads)
+
     @cached_property
-    def _groups(self) -> list[RowGroup]:
+    def groups(self) -> list[RowGroup]:
         parts = zip(self.encoded.files(self.split), self.encoded.manifest.parts[self.split], strict=True)
         return [RowGroup(file, index, rows) for file, part in parts for index, rows in enumerate(part.row_groups)]
 
@@ -77,17 +82,18 @@ class Stream:
     def _widths(self) -> dict[str, int]:
         return {feature.stored: feature.width for feature in self.encoded.encoder.lists}
 
-    def _load(self, shuffle: tuple[int, int] | None, number: int) -> tuple[Block, np.ndarray]:
-        group, encoder = self._groups[number], self.encoded.encoder
+    def _load(self, footer_of: Callable[[Location], pq.FileMetaData], number: int) -> Block:
+        group, encoder = self.groups[number], self.encoded.encoder
         try:
             with group.file.open() as source:
-                file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=not group.file.is_local)
+                footer, remote = footer_of(group.file), not group.file.is_local
+                file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=remote)
                 table = file.read_row_group(group.number, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False)
         except (OSError, pa.ArrowException, IndexError) as error:
             raise damaged(group.file, f"cannot be read ({error})") from None
         if table.num_rows != group.rows:
             raise damaged(group.file, "has changed")
-        return Block.of(encoder, table.combine_chunks().to_batches()[0]), row_order(number, group.rows, shuffle)
+        return Block.of(encoder, table.combine_chunks().to_batches()[0])
 
     def _assemble(self, steps: range, waiting: dict[range, deque[tuple[Block, np.ndarray]]]) -> Chunk:
         share, encoder = self.share, self.encoded.encoder
@@ -127,6 +133,11 @@ class Stream:
                 area = np.s_[step : step + height, start - share.start : stop - share.start]
                 batches.map(partial(_copy_into, area), block.take(ours.ravel(), self._widths))
             rows, filled = rows[height * count :], filled + height * count
+
+
+def _footer(file: Location) -> pq.FileMetaData:
+    with file.open() as source:
+        return pq.read_metadata(source)
 
 
 def _copy_into(area: tuple[slice, slice], target: np.ndarray, source: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from sparkwide.host import gpu_memory_bytes
 from sparkwide.store.training import Assignment
 from sparkwide.train.group import Group
 
+_MOST_SHARDS_A_WORKER = 10  # TensorFlow's all-to-all confuses the ranks (1, 11) and (11, 1) within a process
 _STRATEGIES: list[tf.distribute.Strategy] = []  # one that is collected stops watching its peers
 
 
@@ -25,6 +26,8 @@ def join(settings: Train, assignment: Assignment) -> list[Group]:
             raise JobError('train.collectives = "nccl" needs GPUs, and this worker has none.')
         logical = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    if settings.shard_tables and count > _MOST_SHARDS_A_WORKER:
+        raise JobError(f"train.shard_tables allows {_MOST_SHARDS_A_WORKER} devices a worker. Use more workers.")
     transport = {"auto": "nccl" if kind == "GPU" else "ring"}.get(settings.collectives, settings.collectives)
 
     task, workers = "", len(assignment.addresses) or 1
@@ -47,7 +50,7 @@ def join(settings: Train, assignment: Assignment) -> list[Group]:
 
 
 def _claim_gpus(settings: Train, assignment: Assignment) -> int:
-    found = tf.config.list_physical_devices("GPU")
+    found = assignment.own_share(tf.config.list_physical_devices("GPU"))
     wanted = settings.gpus if settings.gpus is not None else len(assignment.gpus or found)
     if len(found) < wanted:
         asker = "train.gpus asks for" if settings.gpus else "Spark assigned"

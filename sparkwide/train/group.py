@@ -86,6 +86,7 @@ class Group:
             group_key=self._key,
             instance_key=zlib.crc32(f"{name}{tensor.shape}".encode()) >> 1,  # TensorFlow ties a key to one shape
             ordering_token=[queue.handle],
-            communication_hint=self.transport,
+            # TensorFlow's all-to-all over NCCL spans the GPUs of one process only, and says nothing of it.
+            communication_hint="ring" if op is tf.raw_ops.CollectiveAllToAllV2 else self.transport,
             **options,
         )

@@ -1,13 +1,14 @@
-"""Writes the splits as Parquet, and lists what was written."""
+"""The encoded splits as Parquet, which Spark writes and reads back."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.artifacts.location import File, Location
 from sparkwide.encode.split import SPLIT
-from sparkwide.store.encoded import SPLITS, Part
+from sparkwide.spark import session
+from sparkwide.store.encoded import SPLITS, Encoded, Part
 
 # A row group is what a reader holds and shuffles, so it is small. Ids gain little from a dictionary.
 _OPTIONS = {
@@ -18,12 +19,15 @@ _OPTIONS = {
     "parquet.size.statistics.enabled": "false",
     "parquet.page.write-checksum.enabled": "true",
 }
+_A_FILE_OPEN_FOR_EACH_SPLIT = {"spark.sql.maxConcurrentOutputFileWriters": "4"}  # or Spark sorts the rows by split
 
 
 def write_splits(rows: DataFrame, root: Location) -> dict[str, tuple[Part, ...]]:
     """One job writes all splits. Their folders then get the names that the manifest promises."""
     partitioned = root / "partitioned"
-    rows.withColumnRenamed(SPLIT, "split").write.partitionBy("split").options(**_OPTIONS).parquet(partitioned.for_spark)
+    writer = rows.withColumnRenamed(SPLIT, "split").write.partitionBy("split").options(**_OPTIONS)
+    with session.settings(rows.sparkSession, _A_FILE_OPEN_FOR_EACH_SPLIT):
+        writer.parquet(partitioned.for_spark)
     parts = {}
     with ThreadPoolExecutor(16) as threads:
         for split in SPLITS:
@@ -33,6 +37,12 @@ def write_splits(rows: DataFrame, root: Location) -> dict[str, tuple[Part, ...]]
             parts[split] = tuple(threads.map(_settle, files, targets))
     partitioned.delete()
     return parts
+
+
+def read_split(spark: SparkSession, encoded: Encoded, split: str) -> DataFrame:
+    encoded.verify(split)
+    reader = spark.read.option("parquet.page.verify-checksum.enabled", "true")
+    return reader.parquet(*(file.for_spark_reader for file in encoded.files(split)))
 
 
 def _settle(file: File, target: Location) -> Part:
