@@ -3,13 +3,12 @@
 import json
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,9 @@ from pyspark.sql import SparkSession
 
 from benchmarks import data
 from benchmarks.peers.protocol import auc
+from benchmarks.results import Figures, Results
 from sparkwide import Job
+from sparkwide.cluster.supervisor import ALLOCATOR
 from sparkwide.encode.stage import encode
 from sparkwide.features.batch import Block
 from sparkwide.serve.predictor import Predictor
@@ -29,7 +30,6 @@ from sparkwide.store.training import Training
 
 ROOT = Path(__file__).parents[1]
 SEED = 1975
-Figures = dict[str, Any]
 
 
 @dataclass
@@ -37,8 +37,10 @@ class Bench:
     folder: Path
     rows: int
     repeats: int
-    runs: dict[str, list[Figures]] = field(default_factory=dict)
-    ratios: list[tuple[str, float, str]] = field(default_factory=list)
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -52,18 +54,14 @@ class Bench:
         data.write_histories(folder := self.folder / f"histories-{self.rows // 5}", self.rows // 5, SEED)
         return folder
 
-    def in_turn(self, contenders: Mapping[str, Callable[[], Figures]]) -> None:
+    def in_turn(self, contenders: Mapping[str, Callable[[], Figures]], chart: str | None = None) -> Results:
         """Round by round, so that a slow spell of the machine falls on all alike."""
+        results = Results(runs={name: [] for name in contenders}, chart=chart)
         for _ in range(self.repeats):
             for name, measure in contenders.items():
-                self.runs.setdefault(name, []).append(figures := measure())
+                results.runs[name].append(figures := measure())
                 print(f"{name}: {json.dumps(figures)}", flush=True)
-
-    def median(self, name: str, figure: str = "rows_per_second") -> float:
-        return float(statistics.median(run[figure] for run in self.runs[name]))
-
-    def compare(self, title: str, first: str, second: str, target: str, figure: str = "rows_per_second") -> None:
-        self.ratios.append((title, self.median(first, figure) / self.median(second, figure), target))
+        return results
 
     def encoded(self, settings: dict[str, Any]) -> dict[str, Any]:
         encode(self.spark, Job.of(**settings))
@@ -96,22 +94,19 @@ class Bench:
             "table_bytes": max(report["table_bytes"]),
         }
 
-    def peer(self, name: str, folder: Path, *options: object, own_environment: bool = True) -> Callable[[], Figures]:
-        python = ROOT / ".venv-peers/bin/python" if own_environment else sys.executable
-        command = [
-            python,
-            "-m",
-            f"benchmarks.peers.{name}",
-            "--data",
-            folder,
-            "--work",
-            self.folder / "scratch",
-            *options,
-        ]
-        return lambda: measured_process(command)
+    def peer(self, name: str, folder: Path, *options: object) -> Callable[[], Figures]:
+        python = sys.executable if name == "keras_fit" else ROOT / ".venv-peers/bin/python"
+        command = [python, "-m", f"benchmarks.peers.{name}", "--data", folder, "--work", self.scratch, *options]
+        return partial(_measured_process, command)
 
 
-def measured_process(command: Sequence[object], environment: Mapping[str, str] = {}) -> Figures:
+def like_a_worker(module: str, *arguments: str) -> Callable[[], Figures]:
+    """One of our own modules, with the allocator that the trainer has."""
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    return partial(_measured_process, command, {"GLIBC_TUNABLES": ALLOCATOR})
+
+
+def _measured_process(command: Sequence[object], environment: Mapping[str, str] = {}) -> Figures:
     """The JSON on its last line."""
     words = list(map(str, command))
     finished = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, env=os.environ | dict(environment))
@@ -121,11 +116,12 @@ def measured_process(command: Sequence[object], environment: Mapping[str, str] =
 
 
 def timed(work: Callable[[], Any]) -> Callable[[], Figures]:
-    """If the work returns a float, that is its AUC."""
+    """The work may return its AUC, or figures of its own."""
 
     def measure() -> Figures:
         began, result = time.perf_counter(), work()
-        return {"seconds": time.perf_counter() - began} | ({"auc": result} if isinstance(result, float) else {})
+        figures = {"auc": result} if isinstance(result, float) else result if isinstance(result, dict) else {}
+        return figures | {"seconds": time.perf_counter() - began}
 
     return measure
 

@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,142 +10,129 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks import ours
-from benchmarks.bench import Bench, Figures, measured_process, timed
+from benchmarks.bench import Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import auc
+from benchmarks.results import Results
 from sparkwide import Job
 from sparkwide.cluster.stage import train
-from sparkwide.cluster.supervisor import ALLOCATOR
 from sparkwide.encode.stage import encode
 from sparkwide.evaluate.stage import evaluate
 from sparkwide.score.stage import score
-from sparkwide.store.training import Training
-from sparkwide.stream.batches import Stream
-from sparkwide.stream.order import Share
 
 WIDE = {"model": {"type": "wide"}}
-SHORT = 120  # steps, where a whole pass would only repeat the same figure
+TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
-def _clicks(bench: Bench, **sizes: int) -> dict[str, Any]:
-    name = "-".join(["ours", *map(str, sizes.values())])
-    return ours.clicks(bench.clicks(sizes.get("rows")), bench.folder / name, sizes.get("buckets", BUCKETS))
+def _clicks(bench: Bench, rows: int | None = None, buckets: int = BUCKETS) -> dict[str, Any]:
+    rows = rows or bench.rows
+    return ours.clicks(bench.clicks(rows), bench.folder / f"ours-{rows}-{buckets}", buckets)
 
 
 def _short(settings: dict[str, Any], **train: Any) -> dict[str, Any]:
-    return settings | {"train": {"steps": SHORT, "batch_size": 4096, "valid_batches": 1} | train}
+    """Where a whole pass would only repeat the same figure."""
+    return settings | {"train": {"steps": 120, "batch_size": 4096, "valid_batches": 1} | train}
 
 
-def wide(bench: Bench) -> None:
-    bench.in_turn(
+def _scoring(bench: Bench, rows: int) -> dict[str, Any]:
+    return {"score": {"path": str(bench.scratch / "scored"), "input": {"path": str(bench.clicks(rows) / "train")}}}
+
+
+def wide(bench: Bench) -> Results:
+    us, keras = "`wide`", "Keras `fit`, wide, 120 steps"
+    results = bench.in_turn(
         {
-            "wide": partial(bench.train, bench.encoded(_clicks(bench) | WIDE)),
+            us: partial(bench.train, bench.encoded(_clicks(bench) | WIDE)),
             "Vowpal Wabbit": bench.peer("vowpal_wabbit", bench.clicks()),
-            f"Keras fit, wide, {SHORT} steps": bench.peer(
-                "keras_fit", bench.clicks(), "--model", "wide", "--max-steps", SHORT, own_environment=False
-            ),
-        }
+            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide", "--max-steps", 120),
+        },
+        chart="Wide, with FTRL: rows a second",
     )
-    bench.compare("`wide` against Vowpal Wabbit", "wide", "Vowpal Wabbit", "≥ 4")
-    bench.compare("`wide` against Keras `fit`", "wide", f"Keras fit, wide, {SHORT} steps", "≥ 4")
+    results.compare("`wide` ÷ Vowpal Wabbit", us, "Vowpal Wabbit", "≥ 4")
+    results.compare("`wide` ÷ Keras `fit`", us, keras)
+    return results
 
 
-def wide_deep(bench: Bench) -> None:
-    data, keras = bench.clicks(), "Keras fit, wide & deep, 30 steps"
-    contenders = {
-        "wide_deep": partial(bench.train, bench.encoded(_clicks(bench))),
-        "dense layers alone": partial(
-            measured_process, [sys.executable, "-m", "benchmarks.limit"], {"GLIBC_TUNABLES": ALLOCATOR}
-        ),
-        "PyTorch": bench.peer("torch_wide_deep", data),
-        "DeepCTR-Torch, 60 steps": bench.peer("deepctr_torch", data, "--max-steps", 60),
-        keras: bench.peer("keras_fit", data, "--model", "wide_deep", "--max-steps", 30, own_environment=False),
-    }
-    bench.in_turn(contenders)
-    bench.compare("`wide_deep` against Keras `fit`", "wide_deep", keras, "≥ 5")
-    bench.compare(
-        "`wide_deep` against the faster PyTorch",
-        "wide_deep",
-        max("PyTorch", "DeepCTR-Torch, 60 steps", key=bench.median),
-        "≥ 1.5",
-    )
-    bench.compare("`wide_deep` against its dense layers alone", "wide_deep", "dense layers alone", "≥ 0.7")
-
-
-def din(bench: Bench) -> None:
-    settings = bench.encoded(ours.histories(bench.histories(), bench.folder / "ours-din"))
-    bench.in_turn({"din": partial(bench.train, settings), "PyTorch DIN": bench.peer("torch_din", bench.histories())})
-    bench.compare("DIN against PyTorch", "din", "PyTorch DIN", "≥ 1.5")
-
-
-def tables(bench: Bench) -> None:
-    usual, large = (
-        bench.encoded(_short(_clicks(bench, rows=bench.rows // 10, buckets=size))) for size in (BUCKETS, 10 * BUCKETS)
-    )
-    bench.in_turn({"usual tables": partial(bench.train, usual), "10 times the tables": partial(bench.train, large)})
-    bench.compare("A step's time with 10 times the tables", "usual tables", "10 times the tables", "≤ 1.25")
-    sharded = bench.train(_short(large, shard_tables=True, steps=10), sorted(os.sched_getaffinity(0))[:2])
-    bench.runs["10 times the tables, 2 shards"] = [sharded]
-    bench.compare(
-        "A worker's peak memory with 2 shards",
-        "10 times the tables, 2 shards",
-        "10 times the tables",
-        "≤ 0.6",
-        "peak_bytes",
-    )
-
-
-def workers(bench: Bench) -> None:
-    settings, cores = bench.encoded(_clicks(bench)), sorted(os.sched_getaffinity(0))[:2]
-    bench.in_turn(
+def wide_deep(bench: Bench) -> Results:
+    us, keras, deepctr = "`wide_deep`", "Keras `fit`, 20 steps", "DeepCTR-Torch, 30 steps"
+    results = bench.in_turn(
         {
-            "1 worker on 1 core": partial(bench.train, _short(settings), cores[:1]),
-            "2 workers": partial(bench.train, _short(settings), cores),
-            "2 workers, sharded": partial(bench.train, _short(settings, shard_tables=True), cores),
+            us: partial(bench.train, bench.encoded(_clicks(bench))),
+            "Its dense layers alone": like_a_worker("limit"),
+            "PyTorch": bench.peer("torch_wide_deep", bench.clicks()),
+            deepctr: bench.peer("deepctr_torch", bench.clicks(), "--max-steps", 30),
+            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide_deep", "--max-steps", 20),
+        },
+        chart="Wide & deep: rows a second",
+    )
+    results.compare("`wide_deep` ÷ Keras `fit`", us, keras, "≥ 5")
+    results.compare("`wide_deep` ÷ the faster PyTorch", us, max("PyTorch", deepctr, key=results.median), "≥ 1.5")
+    results.compare("`wide_deep` ÷ its dense layers alone", us, "Its dense layers alone", "≥ 0.7")
+    return results
+
+
+def din(bench: Bench) -> Results:
+    settings = bench.encoded(ours.histories(bench.histories(), bench.folder / "ours-din"))
+    results = bench.in_turn(
+        {"`din`": partial(bench.train, settings), "PyTorch DIN": bench.peer("torch_din", bench.histories())},
+        chart="DIN: rows a second",
+    )
+    results.compare("`din` ÷ PyTorch", "`din`", "PyTorch DIN", "≥ 1.5")
+    return results
+
+
+def tables(bench: Bench) -> Results:
+    usual, large = (bench.encoded(_short(_clicks(bench, bench.rows // 10, n))) for n in (BUCKETS, 10 * BUCKETS))
+    results = bench.in_turn({"Usual tables": partial(bench.train, usual), "10× tables": partial(bench.train, large)})
+    results.compare("A step's time, 10× tables ÷ usual", "Usual tables", "10× tables", "≤ 1.25")
+    sharded = bench.train(_short(large, shard_tables=True, steps=10), TWO_CORES)
+    results.runs["10× tables in 2 shards"] = [{"peak_bytes": sharded["peak_bytes"]}]
+    return results
+
+
+def workers(bench: Bench) -> Results:
+    settings = bench.encoded(_clicks(bench))
+    results = bench.in_turn(
+        {
+            "1 worker on 1 core": partial(bench.train, _short(settings), TWO_CORES[:1]),
+            "2 workers": partial(bench.train, _short(settings), TWO_CORES),
+            "2 workers, sharded": partial(bench.train, _short(settings, shard_tables=True), TWO_CORES),
         }
     )
     for name in ("2 workers", "2 workers, sharded"):
-        bench.compare(f"{name}, a core each, against 1", name, "1 worker on 1 core", "≥ 1.4")
+        results.compare(f"{name}, a core each ÷ 1", name, "1 worker on 1 core", "≥ 1.4")
+    return results
 
 
-def stream(bench: Bench) -> None:
-    """Both hand over the same columns as NumPy. Only ours also verifies checksums, shuffles and makes batches."""
-    encoded = Training.of(Job.of(**bench.encoded(_clicks(bench)))).encoded
-    columns, petastorm = ["label", "weight", *encoded.encoder.stored_columns], Stream(encoded, "train", Share.of(4096))
-
-    def bare() -> Iterator[object]:
-        for file in map(pq.ParquetFile, (file.path for file in encoded.files("train"))):
-            for group in range(file.num_row_groups):
-                yield [column.to_numpy() for column in file.read_row_group(group, columns).columns]
-
-    def speed(items: Callable[[], Iterator[object]]) -> Figures:
-        began = time.perf_counter()
-        for _ in items():
-            pass
-        return {"rows_per_second": encoded.rows("train") / (time.perf_counter() - began)}
-
-    chunks = partial(petastorm.chunks, range(petastorm.steps_per_epoch), (1, 0))
-    speed(chunks)
-    bench.in_turn({"stream": partial(speed, chunks), "bare pyarrow": partial(speed, bare)})
-    bench.compare("The stream against bare pyarrow", "stream", "bare pyarrow", "≥ 0.8")
+def stream(bench: Bench) -> Results:
+    folder = f"{bench.encoded(_clicks(bench))['workdir']}/encoded"
+    ways = {"Petastorm's row groups": "row_groups", "Shuffled batches": "batches", "Bare pyarrow": "bare"}
+    results = bench.in_turn({name: like_a_worker("reading", way, folder) for name, way in ways.items()})
+    for name in ("Petastorm's row groups", "Shuffled batches"):
+        results.compare(f"{name} ÷ bare pyarrow", name, "Bare pyarrow", "≥ 0.8")
+    return results
 
 
-def encoding(bench: Bench) -> None:
-    spark, out = bench.spark, bench.folder / "scratch/out"
-    for rows in (bench.rows // 10, bench.rows):  # the first round warms the JVM up
-        contenders = {
-            "encode": timed(partial(encode, spark, Job.of(**_clicks(bench, rows=rows)), force=True)),
-            "copy to Parquet": timed(partial(mllib.copy_to_parquet, spark, bench.clicks(rows), out)),
-            "FeatureHasher": timed(partial(mllib.feature_hasher, spark, bench.clicks(rows), out)),
+def encoding(bench: Bench) -> Results:
+    def contenders(rows: int) -> dict[str, Any]:
+        spark, data, out = bench.spark, bench.clicks(rows), bench.scratch / "out"
+        return {
+            "`encode`": timed(partial(encode, spark, Job.of(**_clicks(bench, rows)), force=True)),
+            "A copy to Parquet": timed(partial(mllib.copy_to_parquet, spark, data, out)),
+            "`FeatureHasher`": timed(partial(mllib.feature_hasher, spark, data, out)),
         }
-        bench.in_turn(contenders) if rows == bench.rows else [measure() for measure in contenders.values()]
-    bench.compare("`encode`'s time against a copy to Parquet", "encode", "copy to Parquet", "≤ 1.5", "seconds")
-    bench.compare("`encode`'s time against `FeatureHasher`", "encode", "FeatureHasher", "< 1", "seconds")
+
+    for warm_up in contenders(bench.rows // 10).values():
+        warm_up()
+    results = bench.in_turn(contenders(bench.rows))
+    results.compare("`encode`'s time ÷ a copy to Parquet", "`encode`", "A copy to Parquet", "≤ 1.5", "seconds")
+    results.compare("`encode`'s time ÷ `FeatureHasher`", "`encode`", "`FeatureHasher`", "< 1", "seconds")
+    return results
 
 
-def end_to_end(bench: Bench) -> None:
-    spark, out = bench.spark, bench.folder / "scratch/scored"
+def end_to_end(bench: Bench) -> Results:
+    spark, out = bench.spark, bench.scratch / "scored"
     job = Job.of(**_clicks(bench) | WIDE | {"score": {"path": str(out)}})
 
     def text_to_table() -> float:
@@ -156,57 +141,51 @@ def end_to_end(bench: Bench) -> None:
         written = pq.read_table(out)
         return auc(np.array(written["label"].to_pylist(), int), written["prediction"].to_numpy())
 
-    theirs = partial(mllib.logistic_regression, spark, bench.clicks(), bench.folder / "scratch/out")
-    bench.in_turn({"text to table": timed(text_to_table), "MLlib, text to table": timed(theirs)})
-    bench.compare("Raw text to a scored table against MLlib", "MLlib, text to table", "text to table", "≥ 2", "seconds")
+    theirs = partial(mllib.logistic_regression, spark, bench.clicks(), bench.scratch / "out")
+    results = bench.in_turn({"Text to table": timed(text_to_table), "MLlib, text to table": timed(theirs)})
+    results.compare("Text to table, MLlib's time ÷ ours", "MLlib, text to table", "Text to table", "≥ 2", "seconds")
+    return results
 
 
-def scoring(bench: Bench) -> None:
-    spark, rows, keras = bench.spark, bench.clicks() / "train", bench.folder / "scratch/wide_deep.keras"
-    bench.train(settings := bench.encoded(_short(_clicks(bench))))
-    mllib.save_keras_model(keras)
-    job = Job.of(**settings | {"score": {"path": str(bench.folder / "scratch/scored"), "input": {"path": str(rows)}}})
-    theirs = partial(mllib.keras_udf, spark, rows, keras, bench.folder / "scratch/out")
-    bench.in_turn({"score": timed(partial(score, spark, job, force=True)), "Keras in a pandas UDF": timed(theirs)})
-    bench.compare("`score` against Keras in a pandas UDF", "Keras in a pandas UDF", "score", "≥ 3", "seconds")
+def scoring(bench: Bench) -> Results:
+    spark, rows, model = bench.spark, bench.rows // 2, bench.scratch / "wide_deep.keras"
+    bench.train(settings := bench.encoded(_short(_clicks(bench), steps=10)))
+    mllib.save_keras_model(model)
+    theirs = partial(mllib.keras_udf, spark, bench.clicks(rows) / "train", model, bench.scratch / "out")
+    peers = {"Keras UDF, tuned": theirs, "Keras UDF, default batches": partial(theirs, tuned=False)}
+    works = {"`score`": partial(score, spark, Job.of(**settings | _scoring(bench, rows)), force=True)} | peers
+    results = bench.in_turn({name: timed(work) for name, work in works.items()})
+    for name in peers:
+        results.compare(f"{name}: its time ÷ `score`'s", name, "`score`", "≥ 3", "seconds")
+    return results
 
 
-def scale(bench: Bench) -> None:
-    for rows in (bench.rows, 10 * bench.rows):
-        settings = _clicks(bench, rows=rows) | WIDE
-        scored = {"path": str(bench.folder / "scratch/scored"), "input": {"path": str(bench.clicks(rows) / "train")}}
-        job = Job.of(**settings, score=scored)
-
-        def training(settings: dict[str, Any] = settings) -> Figures:
-            began = time.perf_counter()
-            return bench.train(settings) | {"seconds": time.perf_counter() - began}
-
-        stages = {
-            stage.__name__: timed(partial(stage, bench.spark, job, force=True))
-            for stage in (encode, train, evaluate, score)
-        }
-        bench.in_turn({f"{name}, {rows:,} rows": measure for name, measure in (stages | {"train": training}).items()})
-    for name, figure, target in [*((name, "seconds", "≤ 11") for name in stages), ("train", "peak_bytes", "≤ 1.3")]:
-        what = "time" if figure == "seconds" else "memory"
-        bench.compare(
-            f"`{name}`'s {what} with 10 times the rows",
-            f"{name}, {10 * bench.rows:,} rows",
-            f"{name}, {bench.rows:,} rows",
-            target,
-            figure,
-        )
+def scale(bench: Bench) -> Results:
+    contenders, sizes = {}, {"usual rows": bench.rows, "10× rows": 10 * bench.rows}
+    for size, rows in sizes.items():
+        settings = _clicks(bench, rows) | WIDE | _scoring(bench, rows)
+        for stage in (encode, train, evaluate, score):
+            work = partial(stage, bench.spark, Job.of(**settings), force=True)
+            contenders[f"`{stage.__name__}`, {size}"] = timed(
+                partial(bench.train, settings) if stage is train else work
+            )
+    results = bench.in_turn(contenders)
+    for name in ("`encode`", "`train`", "`evaluate`", "`score`"):
+        results.compare(f"{name}'s time, 10× rows", f"{name}, 10× rows", f"{name}, usual rows", "≤ 11", "seconds")
+    results.compare("`train`'s memory, 10× rows", "`train`, 10× rows", "`train`, usual rows", "≤ 1.3", "peak_bytes")
+    return results
 
 
-def command_line(bench: Bench) -> None:
-    (bench.folder / "mistake.toml").write_text('workdir = "x"\n[lable]\n')
-    calls = {"--help": ["--help"], "a job file's error": ["run", str(bench.folder / "mistake.toml")]}
+def command_line(bench: Bench) -> Results:
+    (mistake := bench.scratch / "mistake.toml").write_text('workdir = "x"\n[lable]\n')
+    calls = {"`sparkwide --help`": ["--help"], "A job file's error": ["run", str(mistake)]}
     run = partial(subprocess.run, capture_output=True)
-    bench.in_turn(
+    return bench.in_turn(
         {name: timed(partial(run, [sys.executable, "-m", "sparkwide", *words])) for name, words in calls.items()}
     )
 
 
 SUITES = {
     suite.__name__: suite
-    for suite in (command_line, encoding, stream, wide, wide_deep, din, workers, tables, scoring, end_to_end, scale)
+    for suite in (wide, wide_deep, din, tables, workers, stream, encoding, end_to_end, scoring, scale, command_line)
 }

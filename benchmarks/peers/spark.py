@@ -1,13 +1,10 @@
 """What a Spark user would write without sparkwide. Each peer reads raw text and replaces its output.
 
 Settings: the hasher has as many features as the other peers have buckets. Logistic regression takes 20
-iterations, with L2 at 1e-5 on unstandardised weights; it may learn more from more iterations. The UDF
-receives 32,768 rows at a time.
+iterations, with L2 at 1e-5 on unstandardised weights; it may learn more from more iterations. The tuned UDF
+receives 32,768 rows at a time and predicts 4,096; by default it is 10,000 and 32.
 """
 
-import argparse
-import json
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +24,6 @@ from sparkwide.spark import session
 
 SCHEMA = ", ".join(["label int", *(f"{name} long" for name in COUNTS), *(f"{name} string" for name in CATEGORICALS)])
 SPLITS = ("train", "valid.tsv", "test.tsv")
-PREDICT_ROWS = 32_768
 
 
 def copy_to_parquet(spark: SparkSession, data: Path, out: Path) -> None:
@@ -66,8 +62,8 @@ def save_keras_model(path: Path) -> None:
     keras_fit.build("wide_deep").save(path)
 
 
-def keras_udf(spark: SparkSession, rows: Path, model_path: Path, out: Path) -> None:
-    """Scores raw rows, in a file or a folder of TSV or Parquet, with a model from `save_keras_model`."""
+def keras_udf(spark: SparkSession, rows: Path, model_path: Path, out: Path, *, tuned: bool = True) -> None:
+    """Scores raw text with a model from `save_keras_model`."""
     saved = str(model_path.resolve())
 
     @F.pandas_udf("float")
@@ -77,7 +73,7 @@ def keras_udf(spark: SparkSession, rows: Path, model_path: Path, out: Path) -> N
         model = keras.saving.load_model(saved, compile=False)
         for frame in frames:
             inputs = [frame[CATEGORICALS].to_numpy(np.int32), frame[COUNTS].to_numpy(np.float32)]
-            logits = model.predict(inputs, batch_size=4096, verbose=0).ravel()
+            logits = model.predict(inputs, batch_size=4096 if tuned else None, verbose=0).ravel()
             yield pd.Series(1 / (1 + np.exp(-logits)))
 
     ids = [
@@ -85,10 +81,8 @@ def keras_udf(spark: SparkSession, rows: Path, model_path: Path, out: Path) -> N
         for number, name in enumerate(CATEGORICALS)
     ]
     features = F.struct(*ids, *(_squashed(name).cast("float").alias(name) for name in COUNTS))
-    is_parquet = rows.suffix == ".parquet" or any(rows.glob("*.parquet"))
-    raw = spark.read.parquet(str(rows)) if is_parquet else _read(spark, rows)
-    with session.settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(PREDICT_ROWS)}):
-        _write(raw.select("label", predict(features).alias("prediction")), out)
+    with session.settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": "32768"} if tuned else {}):
+        _write(_read(spark, rows).select("label", predict(features).alias("prediction")), out)
 
 
 def _read(spark: SparkSession, *paths: Path) -> DataFrame:
@@ -107,31 +101,3 @@ def _hashed(rows: DataFrame) -> DataFrame:
     squashed = rows.withColumns({name: _squashed(name) for name in COUNTS})
     hasher = FeatureHasher(inputCols=[*COUNTS, *CATEGORICALS], outputCol="features", numFeatures=TABLE_ROWS)
     return hasher.transform(squashed).select("label", "features")
-
-
-def main() -> None:
-    peers = {
-        "copy_to_parquet": lambda: copy_to_parquet(spark, options.data, out),
-        "feature_hasher": lambda: feature_hasher(spark, options.data, out),
-        "logistic_regression": lambda: logistic_regression(spark, options.data, out),
-        "keras_udf": lambda: keras_udf(spark, options.data / "train", model, out),
-    }
-    parser = argparse.ArgumentParser(description="Times one Spark peer, in a session that has not warmed up.")
-    parser.add_argument("peer", choices=peers)
-    parser.add_argument("--data", type=Path, required=True, help="a folder made by benchmarks.data")
-    parser.add_argument("--work", type=Path, required=True, help="where the output goes")
-    options = parser.parse_args()
-    out, model = options.work / options.peer, options.work / "wide_deep.keras"
-    if options.peer == "keras_udf" and not model.exists():
-        save_keras_model(model)
-
-    began = time.perf_counter()
-    spark = session.start({}, options.work / "spark.log")
-    ready = time.perf_counter()
-    area = peers[options.peer]()
-    print(json.dumps({"seconds": time.perf_counter() - ready, "startup_seconds": ready - began, "auc": area}))
-    spark.stop()
-
-
-if __name__ == "__main__":
-    main()
