@@ -43,6 +43,16 @@ def test_of_two_runs_at_once_one_wins_whole(target):
     assert names(target) == ["first"]
 
 
+def test_a_failed_write_leaves_the_earlier_file(target):
+    with pytest.raises(TypeError):
+        (target / "old").write_bytes("not bytes")
+    assert (names(target), (target / "old").read_bytes()) == (["old"], b"old")
+
+
+def test_hdfs_without_a_host_is_not_a_local_path():
+    assert Location.of("hdfs:/work") == Location.of("hdfs:///work") == Location("hdfs:///work")
+
+
 def test_a_newer_format_is_refused(target):
     (target / "manifest.json").write_json({"format_version": 2})
     with pytest.raises(DataError, match=r"format version 2.*Upgrade sparkwide"):

@@ -20,6 +20,8 @@ from sparkwide.errors import DataError, JobError
 _URI = re.compile(r"([a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
 _PYARROW_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "wasb": "abfs", "wasbs": "abfss"}
 _HIERARCHICAL = ("hdfs", "viewfs")
+_LARGEST_S3_COPY = 5 << 30
+_BLOCK = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Location:
         if text.startswith("file:"):
             text = re.sub(r"^file:(//(localhost)?)?", "", text)
             text = text if os.path.lexists(text) else unquote(text)
+        text = re.sub(r"^(hdfs|viewfs):/(?!/)", r"\1:///", text)  # as Hadoop prints a URI without a host
         return cls(text.rstrip("/") if _URI.fullmatch(text) else os.path.abspath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> "Location":
@@ -133,17 +136,33 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        """Writes a file that readers see whole or not at all. On an object store every upload does that."""
-        self.parent.make_folder()
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}" if self.renames_folders else self
-        try:
-            with self.filesystem.open_output_stream(draft.path, compression=None) as file:
+        """Writes a file that takes its place when it is whole. A failure leaves the earlier one."""
+        if not (self.renames_folders or self.exists()):  # nothing to lose, so spare the store a copy
+            with self._stream() as file:
                 yield file
+            return
+        self.parent.make_folder()
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}"
+        try:
+            with draft._stream() as file:
+                yield file
+            draft.move_to(self)
         except BaseException:
             draft.delete()
             raise
-        if draft != self:
-            draft.move_to(self)
+
+    @contextmanager
+    def _stream(self) -> Iterator[BinaryIO]:
+        """pyarrow cannot abort an upload, so a partial one is committed and then deleted."""
+        file = self.filesystem.open_output_stream(self.path, compression=None)
+        try:
+            yield file
+        except BaseException:
+            with suppress(OSError):  # if closing fails, nothing was committed
+                file.close()
+                self.delete()
+            raise
+        file.close()
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as file:
@@ -157,15 +176,27 @@ class Location:
             self.filesystem.create_dir(self.path)
 
     def move_to(self, target: "Location") -> None:
+        """Within one store. A folder moves only where `renames_folders`."""
         target.parent.make_folder()
-        self.filesystem.move(self.path, target.path)
+        store = self.filesystem
+        if store.type_name == "abfs":  # only some Azure accounts can move, and only into a folder that exists
+            store.copy_file(self.path, target.path)
+            self.delete()
+        elif store.type_name == "s3" and (store.get_file_info(self.path).size or 0) > _LARGEST_S3_COPY:
+            with self.open() as source, target._stream() as sink:  # pyarrow's move is one CopyObject
+                while block := source.read(_BLOCK):
+                    sink.write(block)
+                    sink.flush()  # or parts that wait for their upload pile up in memory
+            self.delete()
+        else:
+            store.move(self.path, target.path)
 
     def copy_to(self, target: "Location") -> None:
         """Copies a file or a folder's files, between any two stores."""
         for file in self.files():
             copy = Location(target.uri + file.location.uri.removeprefix(self.uri))
             with file.location.open() as source, copy.create() as sink:
-                while block := source.read(16 << 20):
+                while block := source.read(_BLOCK):
                     sink.write(block)
 
     def delete(self) -> None:
@@ -188,6 +219,8 @@ def _connect(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         return fs.S3FileSystem(endpoint_override=endpoint, region=region), authority
     try:
+        if scheme in _HIERARCHICAL and not authority:  # from_uri would connect to an empty host
+            return fs.HadoopFileSystem("default", port=0), ""
         return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
     except (pa.ArrowException, OSError, ValueError) as error:
         raise JobError(f"pyarrow cannot open {scheme}://{authority}: {error}") from None

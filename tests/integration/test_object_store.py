@@ -52,7 +52,38 @@ def bucket(tmp_path, background, monkeypatch):
     _connect.cache_clear()
 
 
-def test_publishing_training_and_serving(trained, bucket, monkeypatch):
+def test_a_failed_write_leaves_what_was_there(bucket):
+    def fail_midway(file):
+        with file.create() as sink:
+            sink.write(b"half")
+            raise OSError("the source is gone")
+
+    live = bucket / "live.json"
+    for content in (b"first", b"second"):
+        live.write_bytes(content)
+    for file in (live, bucket / "new"):
+        with pytest.raises(OSError, match="the source is gone"):
+            fail_midway(file)
+    with pytest.raises(TypeError):
+        live.write_bytes("not bytes")
+    assert {file.location.name: file.location.read_bytes() for file in bucket.files()} == {"live.json": b"second"}
+
+
+def test_a_file_too_large_for_one_copy_is_uploaded_again(bucket, monkeypatch):
+    monkeypatch.setattr("sparkwide.artifacts.location._LARGEST_S3_COPY", 1 << 20)
+    contents = {"large": np.random.default_rng(0).bytes(20 << 20), "small": b"small"}
+    with publishing(bucket / "output") as draft:
+        for name, content in contents.items():
+            with draft.filesystem.open_output_stream((draft / name).path, metadata={"Content-Type": "a/b"}) as sink:
+                sink.write(content)
+    assert [file.location for file in bucket.files()] == [bucket / "output" / name for name in contents]
+    for name, content in contents.items():
+        with (bucket / "output" / name).open() as file:
+            assert file.read() == content
+            assert (file.metadata()["Content-Type"] == b"a/b") == (name == "small")  # only CopyObject keeps it
+
+
+def test_the_manifest_is_published_last(bucket, monkeypatch):
     for content in (b"first", b"second"):
         with publishing(bucket / "output") as draft:
             (draft / content.decode()).write_bytes(content)
@@ -71,6 +102,8 @@ def test_publishing_training_and_serving(trained, bucket, monkeypatch):
         fail_midway()
     assert Manifest.find(bucket / "output") is None
 
+
+def test_training_and_serving(trained, bucket):
     Location.of(Path(trained.job.workdir, "encoded")).copy_to(bucket / "work/encoded")
     train(None, changed(trained.job, workdir=str(bucket / "work"), train__tensorboard=True))
     rows = generated.clicks(200, seed=1)
