@@ -1,4 +1,4 @@
-"""Where predictions are written: a folder, or a table's partition. Either is replaced whole, or not at all."""
+"""Where predictions are written: a folder, or a table's partition. Neither is touched until they are complete."""
 
 import re
 import uuid
@@ -9,18 +9,17 @@ from functools import reduce
 from typing import ClassVar
 from urllib.parse import unquote
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StringType, StructType
 
 from sparkwide.artifacts.location import Location
 from sparkwide.artifacts.manifests import Manifest
 from sparkwide.artifacts.publishing import publishing
-from sparkwide.encode.versions import describe, provider_of
+from sparkwide.encode.versions import describe
 from sparkwide.errors import JobError
 from sparkwide.spark import session, sql
 
-_TRANSACTIONAL = ("delta", "iceberg")
 _ESCAPED_IN_PATHS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")  # as Hive does
 
 
@@ -117,12 +116,13 @@ class Table:
     def publish(self, schema: StructType, write: Write) -> PredictionsManifest:
         if not self._exists():
             self._create(schema)
-        if provider_of(self.spark, self._quoted) == "parquet":
-            manifest = self._swap_in(schema, write)
+        partition, details = self._as_registered(), describe(self.spark, self._quoted)
+        if details.get("Provider", "").lower() == "parquet" and "Num Buckets" not in details:
+            manifest = self._swap_in(_location(details), partition, schema, write)
         else:
             with self._staged() as folder:
                 manifest = write(folder)
-                self._insert(self.spark.read.schema(schema).parquet(folder.for_spark_reader))
+                self._insert(partition, self.spark.read.schema(schema).parquet(folder.for_spark_reader))
         self.spark.catalog.refreshTable(self._quoted)
         return manifest
 
@@ -139,32 +139,54 @@ class Table:
                 f"CREATE TABLE IF NOT EXISTS {self._quoted} ({', '.join(fields)}) USING parquet {partitioned}"
             )
 
-    def _swap_in(self, schema: StructType, write: Write) -> PredictionsManifest:
+    def _as_registered(self) -> dict[str, str]:
+        """The partition as the table spells it: "07" in an integer column is "7"."""
+        fields = {field.name.lower(): field for field in self.spark.table(self._quoted).schema}
+        partition = {}
+        for column, text in self.partition.items():
+            field, value = fields[column.lower()], text
+            if not isinstance(field.dataType, StringType):
+                kind = field.dataType.simpleString()
+                value = self.spark.sql(f"SELECT string(try_cast({sql.literal(text)} AS {kind}))").collect()[0][0]
+                if value is None:
+                    raise JobError(
+                        f"score.partition has {text!r} for {column}, which is {kind} in {self.name}. Give such a value."
+                    )
+            partition[field.name] = value
+        return partition
+
+    def _swap_in(
+        self, root: Location, partition: Mapping[str, str], schema: StructType, write: Write
+    ) -> PredictionsManifest:
         """Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows."""
-        folder = Folder(
-            Location.of(unquote(describe(self.spark, self._quoted)["Location"])),
-            {k.lower(): v for k, v in self.partition.items()},
-        )
+        registered = self._location_of(partition) if partition else root
+        if registered:
+            return Folder(registered, {}).publish(schema, write)
+        folder = Folder(root, partition)
         manifest = folder.publish(schema, write)
-        if self.partition:
-            spec = ", ".join(f"{sql.name(column)} = {sql.literal(value)}" for column, value in self.partition.items())
-            self.spark.sql(f"ALTER TABLE {self._quoted} ADD IF NOT EXISTS PARTITION ({spec})")
+        place = sql.literal(folder.target.for_spark)
+        self.spark.sql(f"ALTER TABLE {self._quoted} ADD IF NOT EXISTS {_clause(partition)} LOCATION {place}")
         return manifest
 
-    def _insert(self, rows: DataFrame) -> None:
-        """For a table of another format. The predictions are complete before the table is touched."""
-        rows = rows.withColumns({column: F.lit(value) for column, value in self.partition.items()})
-        rows = rows.selectExpr(*map(sql.name, self.spark.table(self._quoted).columns))
-        if provider_of(self.spark, self._quoted) in _TRANSACTIONAL:
-            ours = [F.col(sql.name(column)) == value for column, value in self.partition.items()]
-            rows.writeTo(self._quoted).overwrite(reduce(lambda both, next: both & next, ours, F.lit(True)))
-        else:
-            dynamic = {
-                "spark.sql.sources.partitionOverwriteMode": "dynamic",
-                "hive.exec.dynamic.partition.mode": "nonstrict",
-            }
-            with session.settings(self.spark, dynamic):
-                rows.write.insertInto(self._quoted, overwrite=True)
+    def _location_of(self, partition: Mapping[str, str]) -> Location | None:
+        with sql.blaming("score.table"):
+            try:
+                return _location(describe(self.spark, self._quoted, _clause(partition)))
+            except AnalysisException as error:
+                if "[PARTITIONS_NOT_FOUND]" in str(error):
+                    return None
+                raise
+
+    def _insert(self, partition: Mapping[str, str], rows: DataFrame) -> None:
+        """For any other table. A dynamic overwrite would keep the earlier rows when there are no new ones."""
+        columns = ", ".join(sql.name(name) for name in self.spark.table(self._quoted).columns if name not in partition)
+        view = f"sparkwide_{uuid.uuid4().hex}"
+        rows.createTempView(view)
+        try:
+            with session.settings(self.spark, {"spark.sql.sources.partitionOverwriteMode": "static"}):
+                self.spark.sql(f"INSERT OVERWRITE {self._quoted} {_clause(partition)} SELECT {columns} FROM {view}")
+        finally:
+            self.spark.catalog.dropTempView(view)
 
     @contextmanager
     def _staged(self) -> Iterator[Location]:
@@ -173,6 +195,18 @@ class Table:
             yield folder
         finally:
             folder.delete()
+
+
+def _clause(partition: Mapping[str, str]) -> str:
+    values = ", ".join(f"{sql.name(column)} = {sql.literal(value)}" for column, value in partition.items())
+    return f"PARTITION ({values})" if partition else ""
+
+
+def _location(details: Mapping[str, str]) -> Location:
+    """A folder's name may hold `%`, so it is decoded only if Spark has evidently encoded it."""
+    text = details["Location"].removeprefix("file:")
+    plain, decoded = Location.of(text), Location.of(unquote(text))
+    return decoded if decoded != plain and not plain.exists() and decoded.exists() else plain
 
 
 def _escaped(text: str) -> str:

@@ -1,0 +1,101 @@
+"""Tables as sinks and as sources, with a few rows and no model."""
+
+import uuid
+
+import pytest
+
+from sparkwide import JobError
+from sparkwide.artifacts.location import Location
+from sparkwide.encode import versions
+from sparkwide.score.sinks import PredictionsManifest, Table
+from sparkwide.spark import session, sql
+
+each_format = pytest.mark.parametrize("kind", ["parquet", "orc"])
+
+
+@pytest.fixture
+def table(spark):
+    name = f"t{uuid.uuid4().hex}"
+    yield name
+    spark.sql(f"DROP TABLE IF EXISTS {name}")
+
+
+@pytest.fixture
+def publish(spark, table, tmp_path):
+    """Writes the ids below `count`, and gives all that the table then holds."""
+
+    def publish_ids(count, **partition):
+        rows = spark.range(0, count, 1, 1)
+
+        def write(folder):
+            rows.write.mode("append").parquet(folder.for_spark)
+            return PredictionsManifest(fingerprint="f", model_id="m", rows=count, rejected=0, unknown={}, drift={})
+
+        sink = Table(spark, table, partition, Location.of(tmp_path / "scratch"))
+        sink.check(rows.schema)
+        sink.publish(rows.schema, write)
+        return sorted(map(tuple, spark.table(table).collect()))
+
+    return publish_ids
+
+
+def test_a_partition_column_may_have_capitals(publish):
+    assert publish(2, Location="x") == [(0, "x"), (1, "x")]
+    assert publish(1, LOCATION="x") == [(0, "x")]
+
+
+@each_format
+def test_a_partition_value_takes_the_type_of_its_column(spark, table, publish, kind):
+    spark.sql(f"CREATE TABLE {table} (id BIGINT, hour INT) USING {kind} PARTITIONED BY (hour)")
+    assert publish(2, hour="07") == [(0, 7), (1, 7)]
+    assert publish(1, hour="7") == [(0, 7)]
+    with pytest.raises(JobError, match="'noon' for hour, which is int"):
+        publish(1, hour="noon")
+
+
+@each_format
+def test_a_partition_with_its_own_location_is_replaced_there(spark, table, publish, tmp_path, kind):
+    elsewhere = str(tmp_path / "else where%20")
+    spark.range(5, 8, 1, 1).write.format(kind).save(elsewhere)
+    spark.sql(f"CREATE TABLE {table} (id BIGINT, dt STRING) USING {kind} PARTITIONED BY (dt)")
+    spark.sql(f"ALTER TABLE {table} ADD PARTITION (dt = 'x') LOCATION {sql.literal(elsewhere)}")
+    assert publish(1, dt="x") == [(0, "x")]
+    assert spark.read.format(kind).load(elsewhere).collect() == [(0,)]
+
+
+@each_format
+def test_no_rows_empty_their_own_partition_whatever_its_name(spark, table, publish, kind):
+    odd = "it's a/b 100%25 {x} ${y}"
+    spark.sql(f"CREATE TABLE {table} (id BIGINT, dt STRING) USING {kind} PARTITIONED BY (dt)")
+    with session.settings(spark, {"spark.sql.sources.partitionOverwriteMode": "dynamic"}):
+        publish(1, dt="other")
+        assert publish(1, dt=odd) == [(0, odd), (0, "other")]
+        assert publish(0, dt=odd) == [(0, "other")]
+
+
+@pytest.mark.parametrize("layout", ["parquet", "orc", "parquet CLUSTERED BY (id) INTO 2 BUCKETS"])
+def test_a_table_without_partitions_is_replaced(spark, table, publish, tmp_path, layout):
+    spark.sql(f"CREATE TABLE {table} (id BIGINT) USING {layout} LOCATION {sql.literal(str(tmp_path / 'a b%20'))}")
+    assert publish(2) == [(0,), (1,)]
+    assert spark.table(table).where("id = 1").count() == 1
+    assert publish(0) == []
+
+
+@pytest.mark.parametrize("query", ["SELECT * FROM {}", "SELECT (SELECT max(id) FROM {}) FROM parquet.`{}`"])
+def test_a_query_has_a_new_version_when_a_table_in_it_is_restated(spark, table, publish, tmp_path, query):
+    def version():
+        return versions.of_query(spark.sql(query.format(table, tmp_path / "other")))
+
+    spark.range(0, 1, 1, 1).write.parquet(str(tmp_path / "other"))
+    publish(2, dt="x")
+    first = version()
+    assert first is not None
+    assert version() == first
+    publish(1, dt="x")
+    assert version() not in (first, None)
+
+
+def test_a_query_has_no_version_unless_it_reads_only_plain_files(spark, table, publish):
+    publish(1)
+    for query in ("SELECT * FROM {}, range(2)", "SELECT (SELECT max(id) FROM range(2)) FROM {}"):
+        assert versions.of_query(spark.sql(query.format(table))) is None
