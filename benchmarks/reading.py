@@ -11,6 +11,7 @@ from sparkwide import host
 from sparkwide.artifacts.location import Location
 from sparkwide.store.encoded import Encoded
 from sparkwide.stream.batches import Stream
+from sparkwide.stream.groups import RowGroups
 from sparkwide.stream.order import Share
 
 PASSES = 4
@@ -26,7 +27,8 @@ def bare(stream: Stream) -> Iterator[object]:
 
 def row_groups(stream: Stream) -> Iterator[object]:
     """The same through Petastorm, with checksums."""
-    return stream.blocks(range(len(stream.groups)))
+    groups = RowGroups(stream.encoded, "train")
+    return groups.read(range(len(groups.sizes)), lambda _, rows: [x.to_numpy() for x in rows.columns], stream.threads)
 
 
 def batches(stream: Stream) -> Iterator[object]:

@@ -86,7 +86,7 @@ class Model:
         """The arguments of the SavedModel's `serving_default` for these rows."""
         block = self._block(rows)
         return signature_inputs(
-            block.take(np.arange(len(block)), block.widths(np.arange(len(block)), self._predictor.least_widths))
+            block.take(range(len(block)), block.widths(range(len(block)), self._predictor.least_widths))
         )
 
     def _block(self, rows: Any) -> Block:

@@ -46,7 +46,7 @@ def global_batches(encoded, batch_size, replicas, epoch=0, first=0, multiple=1, 
 
 
 def cases():
-    yield from [((3,), 3, 4), ((1000, 1000, 10), 64, 2)]
+    yield from [((3,), 3, 4), ((1000, 1000, 10), 64, 2), ((5003, 9, 4100), 4096, 3)]
     random = np.random.default_rng(0)
     for _ in range(12):
         yield (

@@ -49,11 +49,11 @@ class Ragged(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    def padded(self, rows: np.ndarray, width: int, filler: int) -> np.ndarray:
-        places = self.offsets[rows, None] + np.arange(width, dtype=np.int32)
-        if not len(self.items):
-            return np.full(places.shape, filler, self.items.dtype)
-        return np.where(places < self.offsets[rows + 1, None], self.items.take(places, mode="clip"), filler)
+    def padded(self, rows: range, width: int, filler: int) -> np.ndarray:
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        result = np.full((len(rows), width), filler, self.items.dtype)
+        result[np.arange(width) < np.diff(offsets)[:, None]] = self.items[offsets[0] : offsets[-1]]
+        return result
 
 
 @dataclass(frozen=True)
@@ -85,27 +85,28 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows.ids)
 
-    def take(self, rows: np.ndarray, widths: Mapping[str, int]) -> Batch:
-        stored = self.rows
+    def take(self, rows: range, widths: Mapping[str, int]) -> Batch:
+        stored, part = self.rows, slice(rows.start, rows.stop)
         return Batch(
-            ids=stored.ids.T.take(rows, axis=1, mode="wrap").T,
-            numbers=stored.numbers.T.take(rows, axis=1, mode="wrap").T,
+            ids=stored.ids[part],
+            numbers=stored.numbers[part],
             bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in stored.bags.items()},
             values={name: bag.padded(rows, widths[name], 0) for name, bag in stored.values.items()},
-            label=None if stored.label is None else stored.label.take(rows),
-            weight=np.ones(len(rows), np.float32) if stored.weight is None else stored.weight.take(rows),
+            label=None if stored.label is None else stored.label[part],
+            weight=np.ones(len(rows), np.float32) if stored.weight is None else stored.weight[part],
         )
 
-    def widths(self, rows: np.ndarray, least: Mapping[str, int]) -> dict[str, int]:
-        bags = self.rows.bags.items()
-        return {name: int(bag.lengths[rows].max(initial=least.get(name, 1))) for name, bag in bags}
+    def widths(self, rows: range, least: Mapping[str, int]) -> dict[str, int]:
+        """As wide as these rows' bags need to be."""
+        lengths = {name: np.diff(bag.offsets[rows.start : rows.stop + 1]) for name, bag in self.rows.bags.items()}
+        return {name: int(x.max(initial=least.get(name, 1))) for name, x in lengths.items()}
 
     def in_order(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[Batch]:
-        """All rows, in batches of about `slots` values whose bags are as wide as they need to be."""
-        widest = self.rows.ids.shape[1] + sum(self.widths(np.arange(len(self)), least_widths).values())
-        step = max(1, slots // max(widest, 32))
-        for start in range(0, len(self), step):
-            rows = np.arange(start, min(start + step, len(self)))
+        """All rows, in batches of about `slots` values."""
+        everything = range(len(self))
+        step = max(1, slots // max(self.rows.ids.shape[1] + sum(self.widths(everything, least_widths).values()), 32))
+        for start in everything[::step]:
+            rows = everything[start : start + step]
             yield self.take(rows, self.widths(rows, least_widths))
 
 

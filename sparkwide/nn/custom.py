@@ -34,7 +34,7 @@ def _as_dict(inputs: Inputs) -> dict[str, Any]:
             name = part.features[0].name
             given["embeddings"][name] = flat(part.pooled())
             given["sequences"][name], given["present"][name] = part.rows, part.present
-    (given["numbers"],) = inputs.deep_numbers or [tf.zeros([tf.shape(inputs.batch.ids)[0], 0], inputs.dtype)]
+    given["numbers"] = tf.concat([tf.zeros([tf.shape(inputs.batch.ids)[0], 0], inputs.dtype), *inputs.deep_numbers], 1)
     return given
 
 

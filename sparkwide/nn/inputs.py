@@ -72,7 +72,7 @@ class Inputs:
 
     @cached_property
     def deep_numbers(self) -> list[tf.Tensor]:
-        """No tensor, or one of [rows, numbers and their flags of missing]."""
+        """[rows, numbers] if there are any, then [rows, flags] if any of them flag a missing value."""
         return self._scaled(self.layout.deep_numbers, self.dtype)
 
     def _gather(self, table: TableSpec, dtype: tf.DType) -> Iterator[Gathered]:
@@ -80,7 +80,13 @@ class Inputs:
         rows = self.rows[table.name]
 
         def look_up(index: tf.Tensor) -> tf.Tensor:
-            return tf.cast(tf.gather(rows, index)[..., self.tower * width : (self.tower + 1) * width], dtype)
+            # A step's index lies a feature at a time. Rows that are only summed may too, and XLA drops the transposes.
+            found = (
+                tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
+                if table.name == WIDE
+                else tf.gather(rows, index)
+            )
+            return tf.cast(found[..., self.tower * width : (self.tower + 1) * width], dtype)
 
         singles, *bags = self.segments[table.space]
         if features := space.members(self.encoder.scalars):
@@ -99,13 +105,21 @@ class Inputs:
             np.array([getattr(scaling, key) for scaling in scalings], np.float32)
             for key in ("log", "mean", "deviation", "limit")
         )
-        x = tf.gather(self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features], axis=1)
+        x = _columns(self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features])
         missing = tf.math.is_nan(x)
-        x = tf.where(log > 0, tf.sign(x) * tf.math.log1p(tf.abs(x)), x)
+        x = tf.where(log > 0, tf.sign(x) * _log1p(tf.abs(x)), x)
         x = tf.where(missing, 0.0, tf.clip_by_value((x - mean) / deviation, -limit, limit))
         flagged = np.flatnonzero([scaling.flags_missing for scaling in scalings])
-        flags = tf.gather(tf.cast(missing, tf.float32), flagged, axis=1)
-        return [tf.cast(tf.concat([x, flags], axis=1), dtype)]
+        return [tf.cast(part, dtype) for part in (x, _columns(missing, flagged.tolist())) if part.shape[1]]
+
+
+def _log1p(x: tf.Tensor) -> tf.Tensor:
+    """For x ≥ 0. On a CPU, XLA vectorizes log but not log1p, which would take a third of a wide step."""
+    return tf.where(x < 0.01, x * (1 - x * (1 / 2 - x / 3)), tf.math.log(1 + x))
+
+
+def _columns(x: tf.Tensor, wanted: list[int]) -> tf.Tensor:
+    return x if wanted == list(range(x.shape[1])) else tf.gather(x, tf.constant(wanted, tf.int32), axis=1)
 
 
 def flat(fields: tf.Tensor) -> tf.Tensor:

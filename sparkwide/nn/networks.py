@@ -29,9 +29,9 @@ def _wide(scope: Scope, inputs: Inputs) -> tf.Tensor:
     x = scope.weight("bias", [first])
     if inputs.wide_sum is not None:
         x += inputs.wide_sum
-    for numbers in inputs.wide_numbers:
+    for name, numbers in zip(("numbers", "missing"), inputs.wide_numbers, strict=False):
         shape = (numbers.shape[1], first)
-        x += numbers @ (scope.kernel("numbers", shape) if later else scope.weight("numbers", shape))
+        x += numbers @ (scope.kernel(name, shape) if later else scope.weight(name, shape))
     for index, units in enumerate(later):
         x = dense(scope / f"layer{index}", [x], units)
     return x

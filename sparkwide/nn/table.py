@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from sparkwide.features.layout import TableSpec
 from sparkwide.nn import randomness, rules
@@ -44,7 +45,7 @@ class Table:
         return 4 * int(self.state.shape.num_elements())
 
     def weights(self, places: tf.Tensor) -> tf.Tensor:
-        return self.read(places)[..., : self.spec.dim]
+        return _settled(self.read(places)[..., : self.spec.dim])
 
     def update(self, places: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> None:
         """`places` are distinct, apart from padding."""
@@ -52,7 +53,7 @@ class Table:
             everywhere = tf.math.unsorted_segment_sum(gradients, places, self.state.shape[0])
             self.state.assign(self._updated(self.state.read_value(), everywhere, clock))
         else:
-            self.write(places, self._updated(self.read(places), gradients, clock))
+            self.write(places, self._updated(_settled(self.read(places)), gradients, clock))
 
     def read(self, places: tf.Tensor) -> tf.Tensor:
         return tf.gather(self.state, places)
@@ -62,4 +63,10 @@ class Table:
 
     def _updated(self, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> tf.Tensor:
         state = tf.split(packed, len(self.spec.parts), axis=1)
-        return tf.concat(rules.update(self.spec.optimizer, state, gradients, clock, by_row=True), axis=1)
+        after = rules.update(self.spec.optimizer, state, gradients, clock, by_row=True)
+        return tf.concat([_settled(part) for part in after], axis=1)
+
+
+def _settled(x: tf.Tensor) -> tf.Tensor:
+    """Has XLA finish `x` before it goes on. Fused with a gather or a concatenation, arithmetic is not vectorized."""
+    return xla.optimization_barrier(x)[0]

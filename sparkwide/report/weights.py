@@ -75,11 +75,12 @@ class _WidePart:
             return
         features = [self.encoder.by_name[name] for name in self.layout.wide_numbers]
         flagged = [feature for feature in features if feature.scaling and feature.scaling.flags_missing]
-        names = [*map(_slope_name, features), *(value_name(self.encoder, feature, None) for feature in flagged)]
+        names = {"numbers": map(_slope_name, features), "missing": [value_name(self.encoder, f, None) for f in flagged]}
         arrays = read_named(layers)
-        rows = np.hstack([arrays[f"tower{tower}/wide/numbers:0"] for tower in range(self.towers)])
-        for name, row in zip(names, rows, strict=True):
-            yield from self._of_row(name, row)
+        for layer in ("numbers", "missing") if flagged else ("numbers",):
+            rows = np.hstack([arrays[f"tower{tower}/wide/{layer}:0"] for tower in range(self.towers)])
+            for name, row in zip(names[layer], rows, strict=True):
+                yield from self._of_row(name, row)
 
     def _of_ids(self, feature: FeatureSpec, rows: np.ndarray) -> Iterator[Weight]:
         found = self._extremes(len(rows), lambda piece: rows[piece])

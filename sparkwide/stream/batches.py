@@ -1,24 +1,24 @@
 """A replica's share of an epoch's batches, several steps at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sparkwide.artifacts.location import Location
-from sparkwide.features.batch import LABEL, WEIGHT, Batch, Block
-from sparkwide.store.encoded import Encoded, damaged
-from sparkwide.stream.bridge import read_ahead
-from sparkwide.stream.order import Share, pieces_of, row_order
+from sparkwide.features.batch import Batch, Block
+from sparkwide.store.encoded import Encoded
+from sparkwide.stream.groups import RowGroups
+from sparkwide.stream.order import Share, pieces_of, shuffled
 
 _CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
-_KEPT_FOOTERS = 256
+
+_Waiting = dict[range, deque[tuple[Block, range]]]
+"""For each stream, by its places in the batch: the rows that are read and not yet placed."""
 
 
 class Chunk(NamedTuple):
@@ -27,12 +27,6 @@ class Chunk(NamedTuple):
     steps: range
     batches: Batch
     real_rows: np.ndarray
-
-
-class RowGroup(NamedTuple):
-    file: Location
-    number: int
-    rows: int
 
 
 @dataclass(frozen=True)
@@ -55,47 +49,33 @@ class Stream:
 
     def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
-        pieces = pieces_of([group.rows for group in self.groups], self.share, self.streams, shuffle, steps)
-        with closing(self.blocks([piece.group for piece in pieces])) as blocks:
+
+        def block_of(number: int, rows: pa.RecordBatch) -> Block:
+            rows = shuffled(rows, number, self.share.batch_size, shuffle) if shuffle else rows
+            return Block.of(self.encoded.encoder, rows)
+
+        sizes = self._groups.sizes
+        pieces = pieces_of(sizes, self.share, self.streams, shuffle, steps)
+        shared = self.streams if len(sizes) < 16 * self.streams else 0  # of few row groups, streams cut the same one
+        with closing(self._groups.read([piece.group for piece in pieces], block_of, self.threads, shared)) as blocks:
             upcoming = deque(pieces)
-            waiting: dict[range, deque[tuple[Block, np.ndarray]]] = defaultdict(deque)
+            waiting: _Waiting = defaultdict(deque)
             for first in steps[:: self.chunk_steps]:
                 taken = range(first, min(first + self.chunk_steps, steps.stop))
                 while upcoming and upcoming[0].first_step < taken.stop:
-                    piece, block = upcoming.popleft(), next(blocks)
-                    order = row_order(piece.group, len(block), shuffle)
-                    waiting[piece.places].append((block, order[piece.start : piece.stop]))
+                    piece = upcoming.popleft()
+                    waiting[piece.places].append((next(blocks), range(piece.start, piece.stop)))
                 yield self._assemble(taken, waiting)
 
-    def blocks(self, numbers: Sequence[int]) -> Generator[Block, None, None]:
-        """These row groups, in this order."""
-        # Where there are few row groups, several streams are cut from the same one.
-        shared = lru_cache(maxsize=self.streams if len(self.groups) < 16 * self.streams else 0)
-        return read_ahead(numbers, shared(partial(self._load, lru_cache(_KEPT_FOOTERS)(_footer))), self.threads)
-
     @cached_property
-    def groups(self) -> list[RowGroup]:
-        parts = zip(self.encoded.files(self.split), self.encoded.manifest.parts[self.split], strict=True)
-        return [RowGroup(file, index, rows) for file, part in parts for index, rows in enumerate(part.row_groups)]
+    def _groups(self) -> RowGroups:
+        return RowGroups(self.encoded, self.split)
 
     @cached_property
     def _widths(self) -> dict[str, int]:
         return {feature.stored: feature.width for feature in self.encoded.encoder.lists}
 
-    def _load(self, footer_of: Callable[[Location], pq.FileMetaData], number: int) -> Block:
-        group, encoder = self.groups[number], self.encoded.encoder
-        try:
-            with group.file.open() as source:
-                footer, remote = footer_of(group.file), not group.file.is_local
-                file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=remote)
-                table = file.read_row_group(group.number, [*encoder.stored_columns, LABEL, WEIGHT], use_threads=False)
-        except (OSError, pa.ArrowException, IndexError) as error:
-            raise damaged(group.file, f"cannot be read ({error})") from None
-        if table.num_rows != group.rows:
-            raise damaged(group.file, "has changed")
-        return Block.of(encoder, table.combine_chunks().to_batches()[0])
-
-    def _assemble(self, steps: range, waiting: dict[range, deque[tuple[Block, np.ndarray]]]) -> Chunk:
+    def _assemble(self, steps: range, waiting: _Waiting) -> Chunk:
         share, encoder = self.share, self.encoded.encoder
         shape = (self.chunk_steps, share.size)
         batches = Batch(
@@ -119,7 +99,7 @@ class Stream:
         real_rows[: len(steps)] = share.real_rows(self.encoded.rows(self.split), np.array(steps))
         return Chunk(steps, batches, real_rows)
 
-    def _place(self, batches: Batch, block: Block, rows: np.ndarray, places: range, filled: int) -> None:
+    def _place(self, batches: Batch, block: Block, rows: range, places: range, filled: int) -> None:
         """Copies a stream's next rows to their places, as at most three rectangles of steps by places."""
         share, width = self.share, len(places)
         while len(rows):
@@ -129,16 +109,13 @@ class Stream:
             left = places.start + offset
             start, stop = max(left, share.start), min(left + count, share.stop)
             if start < stop:
-                ours = rows[: height * count].reshape(height, count)[:, start - left : stop - left]
                 area = np.s_[step : step + height, start - share.start : stop - share.start]
-                batches.map(partial(_copy_into, area), block.take(ours.ravel(), self._widths))
+                copy = partial(_copy, (height, count), slice(start - left, stop - left), area)
+                batches.map(copy, block.take(rows[: height * count], self._widths))
             rows, filled = rows[height * count :], filled + height * count
 
 
-def _footer(file: Location) -> pq.FileMetaData:
-    with file.open() as source:
-        return pq.read_metadata(source)
-
-
-def _copy_into(area: tuple[slice, slice], target: np.ndarray, source: np.ndarray) -> None:
-    target[area] = source.reshape(target[area].shape)
+def _copy(
+    rectangle: tuple[int, int], ours: slice, area: tuple[slice, slice], target: np.ndarray, source: np.ndarray
+) -> None:
+    target[area] = source.reshape(rectangle + source.shape[1:])[:, ours]

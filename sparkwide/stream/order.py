@@ -11,6 +11,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+
+_RUNS_A_BATCH, _LONGEST_RUN = 256, 16
 
 
 @dataclass(frozen=True)
@@ -74,5 +77,18 @@ def pieces_of(
     return sorted(pieces, key=lambda piece: piece.first_step)
 
 
-def row_order(group: int, rows: int, shuffle: tuple[int, int] | None) -> np.ndarray:
-    return np.random.default_rng((*shuffle, group + 1)).permutation(rows) if shuffle else np.arange(rows)
+def shuffled(rows: pa.RecordBatch, group: int, batch_size: int, shuffle: tuple[int, int]) -> pa.RecordBatch:
+    """Encoding has shuffled the rows already, so for a large batch a few move together, ten times as fast."""
+    length = min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
+    runs = np.random.default_rng((*shuffle, group + 1)).permutation(len(rows) // length)
+    in_runs = len(runs) * length
+
+    def moved(values: np.ndarray) -> np.ndarray:
+        result = np.empty_like(values)
+        values[:in_runs].reshape(-1, length).take(runs, 0, result[:in_runs].reshape(-1, length), mode="clip")
+        result[in_runs:] = values[in_runs:]
+        return result
+
+    order = moved(np.arange(len(rows)))
+    columns = [x.take(order) if pa.types.is_list(x.type) else moved(x.to_numpy()) for x in rows.columns]
+    return pa.record_batch(columns, rows.schema)

@@ -28,8 +28,12 @@ def strongest(report, tmp_path):
         for (feature, id_), row in weights.items():
             table[layout.spaces[spec.space].offsets[feature] + id_] = row
         arrays.write_array(table_file(root, spec, "weights"), *table.shape, [table])
-        slopes = np.outer(numbers, np.ones(encoder.target.outputs))
-        arrays.write_named(root / "layers", {f"tower{i}/wide/numbers:0": slopes for i in range(job.model.towers)})
+        slopes = {
+            name: np.full((1, encoder.target.outputs), x)
+            for name, x in zip(("numbers", "missing"), numbers, strict=True)
+        }
+        layers = {f"tower{i}/wide/{name}:0": slopes[name] for i in range(job.model.towers) for name in slopes}
+        arrays.write_named(root / "layers", layers)
         (run.bundle.root / vocabulary.FOLDER).copy_to(root / vocabulary.FOLDER)
         manifest = run.bundle.manifest.model_copy(update={"encoder": encoder, "layout": layout, "model": job.model})
         samples = {f.name: sample for f in encoder.features if (sample := sample_of(run.encoded, f))}
