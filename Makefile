@@ -1,21 +1,27 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-UV_INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+UV_INSTALL := $(BIN)/uv pip install --quiet
+EVERYTHING := -c constraints.txt -e '.[dev]'
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: setup demo test test-integration lint bench quality java
+# Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup setup-integration demo test test-integration lint bench quality java
 
 setup: $(VENV)/ready java
+
+setup-integration: setup .venv-airflow/ready .venv-spark35/ready .tools/ready
 
 demo: setup
 	@$(BIN)/sparkwide demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest $(ARGS)
 
-test-integration: setup .venv-airflow/ready .venv-spark35/ready .tools/ready
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m integration
+test-integration: setup-integration
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m integration $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -29,10 +35,12 @@ bench: setup .venv-peers/ready
 quality: setup
 	$(BIN)/python -m benchmarks.quality $(ARGS)
 
+# uv is several times faster, and pip knows a mirror that only its own settings name.
 $(VENV)/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sparkwide needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt uv
+	$(UV_INSTALL) --python $(BIN)/python $(EVERYTHING) || $(BIN)/pip install --quiet $(EVERYTHING)
 	@touch $@
 
 # sparkwide looks for a JDK in its own environment first.

@@ -8,10 +8,12 @@ from scipy.special import expit, softmax
 
 from sparkwide import Job
 from sparkwide.config import Model
+from sparkwide.features.batch import Batch
 from sparkwide.features.layout import lay_out
 from sparkwide.features.resolve import resolve
-from sparkwide.features.spec import Encoder, Target
+from sparkwide.features.spec import Encoder, Scaling, Target
 from sparkwide.nn import interactions, layers
+from sparkwide.nn.inputs import Inputs
 from sparkwide.nn.scope import Pass, Scope
 
 
@@ -86,3 +88,15 @@ def test_96_inputs_give_3_units(depth, units):
     encoder = Encoder(features=resolve(job, list("abc"), []), target=Target(task="regression"), derive={}, types={})
     layout = lay_out(job, encoder)
     assert (layout.spaces[0].rows, layout.wide_units) == (96, units)
+
+
+def test_numbers_are_scaled_as_numpy_scales_them_and_missing_ones_are_flagged():
+    job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["a", "b"], "encoding": "numeric"}])
+    scalings = {"a": Scaling(log=True, limit=100), "b": Scaling(mean=1, deviation=2, flags_missing=True)}
+    encoder = Encoder(features=resolve(job, ["a", "b"], []), target=Target(task="binary"), derive={}, types={})
+    encoder = encoder.with_features({name: {"scaling": scaling} for name, scaling in scalings.items()})
+    a = np.geomspace(1e-12, 1e30, 400, dtype=np.float32) * np.resize(np.float32([1, -1]), 400)
+    batch = Batch(None, tf.constant(np.column_stack([a, np.resize(np.float32([5, np.nan, 99, 1]), 400)])), {}, {})
+    scaled, flags = Inputs(encoder, lay_out(job, encoder), batch, {}, [], tf.float32).deep_numbers
+    np.testing.assert_allclose(scaled[:, 0], np.sign(a) * np.log1p(np.abs(a, dtype=np.float64)), rtol=1e-5)
+    assert (scaled[:4, 1].numpy().tolist(), flags[:4].numpy().tolist()) == ([2, 0, 10, 0], [[0], [1], [0], [0]])

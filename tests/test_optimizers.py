@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -124,3 +126,12 @@ def test_first_values_depend_on_the_row_and_not_on_the_shard():
     )
     assert (whole.mean(), whole.std()) == pytest.approx((0, 2), abs=0.05)
     assert np.abs(np.corrcoef(whole.T) - np.eye(8)).max() < 0.08
+
+
+def test_an_update_is_one_scatter_into_the_table_where_it_lies():
+    table = Table(TableSpec(name="t", space=0, dim=3, optimizer=Optimizer()), 100_000, ("constant", 0.0), seed=0)
+    update = tf.function(table.update, jit_compile=True)
+    program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), clock(0))("optimized_hlo")
+    as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))
+    assert as_large - {"parameter", "fusion"} == {"scatter"}
+    assert "input_output_alias" in program

@@ -13,7 +13,7 @@ from sparkwide.features.spec import Encoder, Target
 from sparkwide.store.encoded import Encoded, EncodedManifest, Part, RowCounts
 from sparkwide.stream.batches import Stream
 from sparkwide.stream.bridge import read_ahead
-from sparkwide.stream.order import Share
+from sparkwide.stream.order import Share, shuffled
 
 
 def numbered(folder, group_rows):
@@ -71,6 +71,15 @@ def test_each_epoch_is_shuffled_anew_and_a_batch_mixes_row_groups(tmp_path):
     first, second = (global_batches(encoded, 64, 1, epoch)[0] for epoch in (0, 1))
     assert len(set(first) & set(second)) < 8
     assert len({row // 500 for row in first}) >= 4
+
+
+def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resume_in():
+    numbers = np.arange(1003, dtype=np.int32)
+    rows = pa.record_batch({"id": numbers, "number": -numbers.astype("f4"), "bag": [[x] * (x % 3) for x in numbers]})
+    moved = shuffled(rows, group=2, batch_size=1024, shuffle=(7, 1))
+    assert moved == rows.take(moved["id"])
+    runs = np.random.default_rng([7, 1, 3]).permutation(250)
+    assert moved["id"].to_pylist() == [*(4 * runs[:, None] + np.arange(4)).ravel(), 1000, 1001, 1002]
 
 
 def test_reading_runs_only_so_far_ahead():

@@ -17,7 +17,7 @@ from sparkwide.encode.stage import encode
 from sparkwide.errors import Interrupted
 from sparkwide.features.vocabulary import read_vocabulary
 from sparkwide.store.checkpoints import Position, Validation
-from sparkwide.store.training import Training
+from sparkwide.store.training import Assignment, Training
 from sparkwide.train.journal import Journal
 from tests import generated
 from tests.running import changed, on_copy, report_of, tables_of, train_here
@@ -258,3 +258,14 @@ def test_what_cannot_run_is_refused_with_its_setting(spark, trained, tmp_path, s
     with pytest.raises(JobError, match=message):
         train(spark, on_copy(trained.job, tmp_path, **settings))
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_workers_on_one_machine_divide_its_gpus_unless_spark_assigned_them(trained):
+    def share(index, visible, **changes):
+        place = {"index": index, "addresses": ("a:1", "b:1", "a:2"), "all_gpus": ([], [], [])} | changes
+        return Assignment.of(Training.of(trained.job)).model_copy(update=place).own_share(visible)
+
+    assert [share(index, "01234") for index in range(3)] == ["01", "01234", "23"]
+    assert share(2, "0", all_gpus=(["0"], ["0"], ["1"])) == "0"
+    with pytest.raises(JobError, match="2 workers would share 1 GPU"):
+        share(2, "0")

@@ -99,7 +99,9 @@ def open_for_scoring(
 
 def of_source(spark: SparkSession, job: Job, bundle: Bundle, source: Source, tallies: udf.Tallies) -> Scored:
     checked, rows_of = open_for_scoring(spark, job, bundle.encoder, source)
-    rows = with_outputs(bundle, rows_of(checked.opened), strict=not source.max_bad_rows, tallies=tallies)
+    rows = with_outputs(
+        bundle, rows_of(checked.opened), strict=not source.max_bad_rows, explained=False, tallies=tallies
+    )
     version = checked.opened.version
     return Scored(rows, fingerprint(source, version), version is not None, (checked,))
 

@@ -27,6 +27,7 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
     if column.lower() in map(str.lower, frame.columns):
         raise JobError(f"The rows already have a column {column!r}. Rename it, or give the prediction another name.")
     with session.settings(frame.sparkSession, udf.SETTINGS):  # for parsing; the rows run under the user's own
+        # Deriving may replace a column of the user's.
         kept = {f"_sparkwide_kept_{index}": name for index, name in enumerate(frame.columns)}
         rows = sql.select(
             frame,
@@ -71,14 +72,13 @@ def checked_tokens(encoder: Encoder, rows: DataFrame) -> tuple[Projection, dict[
     return projection, tokens(projection, encoder)
 
 
-def with_outputs(bundle: Bundle, rows: DataFrame, *, strict: bool, tallies: udf.Tallies | None = None) -> DataFrame:
-    """Adds OUTPUTS to rows that have their derived columns. A bad row fails its task, or else gets null.
-
-    Columns that the features read may be respelled or fixed, so keep a hidden copy of those you need.
-    """
+def with_outputs(
+    bundle: Bundle, rows: DataFrame, *, strict: bool, explained: bool = True, tallies: udf.Tallies | None = None
+) -> DataFrame:
+    """Adds OUTPUTS to rows that have their derived columns. A bad row fails its task, or else gets null."""
     encoder = bundle.encoder
     projection, found = checked_tokens(encoder, rows)
-    problem = projection.problem()
+    problem = projection.problem(explained=explained)
     problem = projection.let(stopping(problem)) if strict else problem
     # Only these can hold something that the model refuses. Each also makes Spark work out the problem first.
     guarded = [f for f in encoder.features if f.encoding == "ids" or f.is_bag] or encoder.features[:1]

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,13 @@ def has_saved(job):
     return any(Path(job.workdir).glob("checkpoints/*/manifest.json"))
 
 
-def all_gone(processes):
-    return not any(process.is_running() and process.status() != "zombie" for process in processes)
+def survivors(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != "zombie":
+                found.append((process.status(), *process.cmdline()[:3]))
+    return found
 
 
 def ends_like(job, expected):
@@ -70,7 +76,9 @@ def test_after_a_signal_to_the_whole_group_a_rerun_resumes(unbroken, tmp_path, b
     family = driver.children(recursive=True)
     os.killpg(driver.pid, number)
     assert driver.wait(60) != 0
-    wait_for(lambda: all_gone(family), 30)
+    with suppress(AssertionError):
+        wait_for(lambda: not survivors(family), 60)
+    assert survivors(family) == []
     if number == signal.SIGTERM:
         saved = Training.of(job).checkpoints.latest().manifest.position.step
         assert f"Stopped after saving step {saved}." in driver.output.read_text()
@@ -99,7 +107,7 @@ def test_a_hung_worker_ends_the_attempt_and_leaves_no_process(spark, unbroken, t
         workers[0].suspend()
         with pytest.raises(TrainingError, match=r"Worker \d: gave no sign of life for \d+ s"):
             training.result(timeout=120)
-    assert (len(workers), all_gone(workers)) == (2, True)
+    assert (len(workers), survivors(workers)) == (2, [])
 
 
 def test_ports_that_are_taken_are_named(spark, unbroken, tmp_path):
