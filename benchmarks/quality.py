@@ -8,8 +8,7 @@ from sparkwide import load_job, run
 from sparkwide.spark import session
 
 JOBS = (
-    "criteo", "criteo-wide", "criteo-paddle", "bike-split-hash", "a9a-mlp", "beauty-din",
-    "movielens-din",
+    "criteo", "criteo-wide", "criteo-paddle", "bike-split-hash", "a9a-mlp", "beauty-din", "movielens-din",
     "frappe-wide-deep", "frappe-deepfm", "frappe-dcn",
 )  # fmt: skip
 
@@ -22,10 +21,8 @@ def main() -> None:
     spark = session.start({}, ROOT / "work/quality.log", slots=2, small=True)
     print("| Job file | Metric | Valid | Test | Test rows | Seconds |\n| --- | --- | --- | --- | --- | --- |")
     for name in options.jobs:
-        job, began = (
-            load_job(ROOT / f"conf/{name}.toml", variables=options.data and {"data": options.data}),
-            time.monotonic(),
-        )
+        job = load_job(ROOT / f"conf/{name}.toml", variables=options.data and {"data": options.data})
+        began = time.monotonic()
         valid, test = run(job, spark=spark).metrics.values()
         metric = "auc" if "auc" in test else "rmse"
         figures = f"{valid[metric]:.4f} | {test[metric]:.4f} | {test['rows']:,} | {time.monotonic() - began:.0f}"

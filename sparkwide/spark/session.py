@@ -15,6 +15,7 @@ from sparkwide import host
 from sparkwide.errors import JobError
 
 _FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+_FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
 
 
 def submitted() -> bool:
@@ -49,7 +50,7 @@ def start(
     cores = host.cores()
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
     if options.get("spark.master", "local").startswith("local"):
-        tuning = _FOR_SMALL_DATA if small else "-XX:+UseParallelGC"
+        tuning = _FOR_SMALL_DATA if small else _FOR_LARGE_DATA
         if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):  # a JVM that is given two collectors does not start
             tuning = ""
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
