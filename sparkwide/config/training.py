@@ -147,7 +147,7 @@ class Train(Section):
     collectives: Literal["auto", "nccl", "ring"] = "auto"
     """`auto` is NCCL between GPUs and TensorFlow's ring between CPUs."""
     threads: Count | None = None
-    """Compute threads a worker. If absent: 1 for plain `wide`, else OMP_NUM_THREADS or its share of the cores."""
+    """Compute threads of each worker. OMP_NUM_THREADS, or else the worker's share of the cores, if absent."""
     readers: Count = 1
     """Petastorm reader threads of each replica."""
     interface: str | None = None

@@ -17,11 +17,7 @@ _STRATEGIES: list[tf.distribute.Strategy] = []  # one that is collected stops wa
 
 def join(settings: Train, assignment: Assignment) -> list[Group]:
     """One group for each local device. It must come before any other TensorFlow operation."""
-    model = assignment.job.model
-    only_looks_up = model.type == "wide" and not model.depth  # more threads would only spin, and hold up the readers
-    tf.config.threading.set_intra_op_parallelism_threads(
-        settings.threads or (1 if only_looks_up else assignment.threads)
-    )
+    tf.config.threading.set_intra_op_parallelism_threads(assignment.threads)
     kind, count = ("GPU", gpus) if (gpus := _claim_gpus(settings, assignment)) else ("CPU", settings.cpu_devices)
     # A replica that waits in a collective holds a thread, and the others must still get theirs.
     tf.config.threading.set_inter_op_parallelism_threads(max(2, 2 * count))
