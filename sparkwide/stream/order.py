@@ -78,7 +78,7 @@ def pieces_of(
 
 
 def shuffled(rows: pa.RecordBatch, group: int, batch_size: int, shuffle: tuple[int, int]) -> pa.RecordBatch:
-    """Encoding has shuffled the rows already, so for a large batch a few move together, ten times as fast."""
+    """Encoding has shuffled the rows already, so for a large batch a few move together, which is faster."""
     length = min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
     runs = np.random.default_rng((*shuffle, group + 1)).permutation(len(rows) // length)
     in_runs = len(runs) * length
