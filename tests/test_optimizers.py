@@ -14,6 +14,12 @@ def clock(step=0, rate_scale=1.0):
     return rules.Clock(tf.constant(step), tf.constant(0), tf.constant(rate_scale))
 
 
+def compiled_update(table):
+    return tf.function(
+        lambda places, *rest: table.update(places, table.read(places), *rest), jit_compile=True, autograph=False
+    )
+
+
 def updated(state, gradient, step=0, by_row=False, **settings):
     state = [tf.constant(part, tf.float32) for part in state]
     return np.array(
@@ -101,7 +107,7 @@ def test_schedules(settings, step, rate):
 def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
     optimizer = Optimizer(learning_rate=0.1, weight_decay=0.1, **settings)
     table = Table(TableSpec(name="t", space=0, dim=3, optimizer=optimizer), 8, ("normal", 1.0), seed=0)
-    update, random = tf.function(table.update, jit_compile=True), np.random.default_rng(0)
+    update, random = compiled_update(table), np.random.default_rng(0)
     for step, ids in enumerate([[1, 5, 1, 1, 2], [5, 7, 7, 0, 5]]):
         before, gradients = table.state.numpy(), random.normal(size=(5, 3)).astype(np.float32)
         dense = np.zeros((len(before), 3), np.float32)
@@ -130,7 +136,7 @@ def test_first_values_depend_on_the_row_and_not_on_the_shard():
 
 def test_an_update_is_one_scatter_into_the_table_where_it_lies():
     table = Table(TableSpec(name="t", space=0, dim=3, optimizer=Optimizer()), 100_000, ("constant", 0.0), seed=0)
-    update = tf.function(table.update, jit_compile=True)
+    update = compiled_update(table)
     program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), clock(0))("optimized_hlo")
     as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))
     assert as_large - {"parameter", "fusion"} == {"scatter"}

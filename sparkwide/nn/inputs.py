@@ -12,6 +12,7 @@ from sparkwide.config.features import Pooling
 from sparkwide.features.batch import Batch
 from sparkwide.features.layout import WIDE, Layout, TableSpec
 from sparkwide.features.spec import Encoder, FeatureSpec, Scaling
+from sparkwide.nn.fusion import settled
 
 
 class Gathered(NamedTuple):
@@ -84,7 +85,7 @@ class Inputs:
             found = (
                 tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
                 if table.name == WIDE
-                else tf.gather(rows, index)
+                else settled(tf.gather(rows, settled(index)))
             )
             return tf.cast(found[..., self.tower * width : (self.tower + 1) * width], dtype)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from sparkwide.nn import randomness
+from sparkwide.nn.fusion import settled
 from sparkwide.nn.scope import Scope
 
 _ACTIVATIONS = {
@@ -20,10 +21,15 @@ _ACTIVATIONS = {
 def dense(
     scope: Scope, inputs: Sequence[tf.Tensor], units: int, *, bias: bool = True, glorot: bool = False
 ) -> tf.Tensor:
-    """concat(inputs)·W + b. Each input has its own part of W, which saves building the concatenation."""
+    """concat(inputs)·W + b. Each input has its own part of W, so that only the narrow ones need be concatenated."""
     fan_in = sum(x.shape[-1] for x in inputs)
     kernels = [scope.kernel(f"kernel{i}", (x.shape[-1], units), fan_in, glorot) for i, x in enumerate(inputs)]
-    product = tf.add_n([x @ kernel for x, kernel in zip(inputs, kernels, strict=True)])
+    pairs = list(zip(inputs, kernels, strict=True))
+    products = [x @ kernel for x, kernel in pairs if x.shape[-1] >= units]
+    if narrow := [(x, kernel) for x, kernel in pairs if x.shape[-1] < units]:  # cheaper to copy than their products
+        columns, rows = zip(*narrow, strict=True)
+        products.append(tf.concat(columns, -1) @ tf.concat(rows, 0))
+    product = tf.add_n(products)
     return product + scope.weight("bias", [units]) if bias else product
 
 
@@ -35,7 +41,7 @@ def hidden_layers(scope: Scope, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         x = dense(layer, inputs, units, bias=not model.batch_norm)
         if model.batch_norm:
             x = batch_norm(layer / "norm", x)
-        inputs = [dropout(layer, activate(layer, x, model.activation), rate)]
+        inputs = [dropout(layer, settled(activate(layer, x, model.activation)), rate)]
     return list(inputs)
 
 

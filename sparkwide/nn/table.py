@@ -2,10 +2,10 @@
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from sparkwide.features.layout import TableSpec
 from sparkwide.nn import randomness, rules
+from sparkwide.nn.fusion import settled
 
 
 def shard_height(rows: int, shards: int) -> int:
@@ -44,19 +44,19 @@ class Table:
     def bytes(self) -> int:
         return 4 * int(self.state.shape.num_elements())
 
-    def weights(self, places: tf.Tensor) -> tf.Tensor:
-        return _settled(self.read(places)[..., : self.spec.dim])
+    def weights(self, packed: tf.Tensor) -> tf.Tensor:
+        return settled(packed[..., : self.spec.dim])
 
-    def update(self, places: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> None:
-        """`places` are distinct, apart from padding."""
+    def update(self, places: tf.Tensor, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> None:
+        """`places` are distinct, apart from padding, and `packed` is what `read` gave for them."""
         if self.spec.optimizer.update == "global":
             everywhere = tf.math.unsorted_segment_sum(gradients, places, self.state.shape[0])
             self.state.assign(self._updated(self.state.read_value(), everywhere, clock))
         else:
-            self.write(places, self._updated(_settled(self.read(places)), gradients, clock))
+            self.write(places, self._updated(packed, gradients, clock))
 
     def read(self, places: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.state, places)
+        return settled(tf.gather(self.state, places))
 
     def write(self, places: tf.Tensor, packed: tf.Tensor) -> None:
         self.state.scatter_nd_update(places[:, None], packed)
@@ -64,9 +64,4 @@ class Table:
     def _updated(self, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> tf.Tensor:
         state = tf.split(packed, len(self.spec.parts), axis=1)
         after = rules.update(self.spec.optimizer, state, gradients, clock, by_row=True)
-        return tf.concat([_settled(part) for part in after], axis=1)
-
-
-def _settled(x: tf.Tensor) -> tf.Tensor:
-    """Has XLA finish `x` before it goes on. Fused with a gather or a concatenation, arithmetic is not vectorized."""
-    return xla.optimization_barrier(x)[0]
+        return tf.concat([settled(part) for part in after], axis=1)

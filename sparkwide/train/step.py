@@ -14,6 +14,7 @@ import tensorflow as tf
 from sparkwide.config import Optimizer
 from sparkwide.features.batch import Batch
 from sparkwide.nn import rules, tasks
+from sparkwide.nn.fusion import settled
 from sparkwide.nn.scope import Pass
 from sparkwide.stream.batches import Chunk
 from sparkwide.stream.order import Share
@@ -37,6 +38,14 @@ class Feed(NamedTuple):
     batch: Batch
     real_rows: tf.Tensor
     positions: list[tf.Tensor]
+
+
+class Merge(NamedTuple):
+    """The distinct places among all that the replicas asked for."""
+
+    places: tf.Tensor
+    positions: tf.Tensor | None
+    """[replicas, capacity]: where each one's are among them. None if they are this replica's alone."""
 
 
 class Outcome(NamedTuple):
@@ -123,28 +132,37 @@ class Step:
         return phase if self._group.size == 1 else self._compiled[phase]
 
     def _one_step(self, feed: Feed, wanted: Tensors, asked: Tensors, clock: rules.Clock) -> Tensors:
-        sharded = self._replica.shards > 1
-        rows = self._group.scatter("rows", self._phase(self._serve)(asked)) if sharded else None
-        row_gradients, sums, predictions = self._phase(self._compute)(feed, wanted, rows, clock.step)
+        """Rows are read once, with their optimizer's slots, and held until they are updated."""
+        shared = (self._learns and self._group.size > 1) or self._replica.shards > 1
+        merges = [
+            _merge(places, finder.filler) if shared else Merge(own[0], None)
+            for own, places, finder in zip(wanted, asked, self._finders, strict=True)
+        ]
+        held, rows = self._phase(self._serve)(merges)
+        if self._replica.shards > 1:
+            rows = self._group.scatter("rows", rows)
+        row_gradients, sums, predictions = self._phase(self._compute)(feed, rows, clock.step)
         if self._learns:
             row_gradients = self._deliver("gradients", row_gradients)
             sums = dict(zip(sums, self._group.sum("layers", list(sums.values())), strict=True))
-            merges = [
-                _merge(places, x.filler) if self._group.size > 1 else (places[0], None)
-                for places, x in zip(asked, self._finders, strict=True)
-            ]
-            self._phase(self._apply)(merges, row_gradients, sums, clock)
+            self._phase(self._apply)(merges, held, row_gradients, sums, clock)
         return [sums[_TOTALS], predictions]
 
-    def _serve(self, places: Tensors) -> Tensors:
-        return [table.weights(places[table.spec.space]) for table in self._replica.tables]
+    def _serve(self, merges: Sequence[Merge]) -> tuple[Tensors, Tensors]:
+        """The merged rows, and the weights that are wanted of them, as [replicas served, capacity, width]."""
+        held, served = [], []
+        for table in self._replica.tables:
+            places, positions = merges[table.spec.space]
+            held.append(table.read(places))
+            weights = table.weights(held[-1])
+            if positions is not None and self._replica.shards == 1:  # the others have copies of their own
+                positions = positions[self._group.rank][None]
+            served.append(weights[None] if positions is None else settled(tf.gather(weights, positions)))
+        return held, served
 
-    def _compute(
-        self, feed: Feed, wanted: Tensors, served: Tensors | None, step: tf.Tensor
-    ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
-        """Returns the gradients of the wanted rows, what adds up over replicas, and the predictions."""
+    def _compute(self, feed: Feed, served: Tensors, step: tf.Tensor) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
+        """Returns the gradients of the served rows, what adds up over replicas, and the predictions."""
         replica, batch, target = self._replica, feed.batch, self._encoder.target
-        served = list(served or self._serve(wanted))  # [owners, capacity, width]
         real = tf.sequence_mask(feed.real_rows, self._share.size, tf.float32)
         group_rows = min(replica.model.settings.norm_group, self._share.batch_size)
         training = Pass(step, self._share.start, real, group_rows) if self._learns else None
@@ -177,15 +195,16 @@ class Step:
 
     def _apply(
         self,
-        merges: Sequence[tuple[tf.Tensor, tf.Tensor | None]],
+        merges: Sequence[Merge],
+        held: Tensors,
         row_gradients: Tensors,
         sums: dict[str, tf.Tensor],
         clock: rules.Clock,
     ) -> None:
         replica = self._replica
-        for table, gradients in zip(replica.tables, row_gradients, strict=True):
-            places, index = merges[table.spec.space]
-            table.update(places, self._scaled(_summed(gradients, index), table.spec.optimizer), clock)
+        for table, packed, gradients in zip(replica.tables, held, row_gradients, strict=True):
+            places, positions = merges[table.spec.space]
+            table.update(places, packed, self._scaled(_summed(gradients, positions), table.spec.optimizer), clock)
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]
@@ -201,19 +220,18 @@ class Step:
         return summed if optimizer.gradient == "sum" else summed / self._share.batch_size
 
 
-def _merge(asked: tf.Tensor, filler: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The distinct places among all that the replicas asked for, and where each one's are among them."""
+def _merge(asked: tf.Tensor, filler: int) -> Merge:
     size = asked.shape.num_elements()
-    places, index = tf.unique(tf.reshape(asked, [size]))
+    places, positions = tf.unique(tf.reshape(asked, [size]))
     places = tf.pad(places, [[0, size - tf.size(places)]], constant_values=filler)
-    return tf.ensure_shape(places, [size]), tf.reshape(index, asked.shape)
+    return Merge(tf.ensure_shape(places, [size]), tf.reshape(positions, asked.shape))
 
 
-def _summed(gradients: tf.Tensor, index: tf.Tensor | None) -> tf.Tensor:
+def _summed(gradients: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
     """Adds one replica's at a time. A GPU would add them in any order, and copies of a table would drift."""
-    if index is None:
+    if positions is None:
         return gradients[0]
-    total = tf.zeros([index.shape.num_elements(), gradients.shape[-1]])
-    for places, rows in zip(tf.unstack(index), tf.unstack(gradients), strict=True):
+    total = tf.zeros([positions.shape.num_elements(), gradients.shape[-1]])
+    for places, rows in zip(tf.unstack(positions), tf.unstack(gradients), strict=True):
         total = tf.tensor_scatter_nd_add(total, places[:, None], rows)
     return total
