@@ -8,12 +8,13 @@ import pytest
 
 from sparkwide import DataError, Job
 from sparkwide.artifacts.location import Location
+from sparkwide.features.batch import Block
 from sparkwide.features.resolve import resolve
 from sparkwide.features.spec import Encoder, Target
 from sparkwide.store.encoded import Encoded, EncodedManifest, Part, RowCounts
 from sparkwide.stream.batches import Stream
 from sparkwide.stream.bridge import read_ahead
-from sparkwide.stream.order import Share, shuffled
+from sparkwide.stream.order import Share, shuffling
 
 
 def numbered(folder, group_rows):
@@ -41,6 +42,7 @@ def global_batches(encoded, batch_size, replicas, epoch=0, first=0, multiple=1, 
                 chunk.steps, chunk.batches.ids, chunk.batches.weight, chunk.real_rows, strict=False
             ):
                 assert weights.tolist() == [1] * real + [0] * (len(weights) - real)
+                assert not ids[real:].any()
                 batches.setdefault(step, []).extend(ids[:real, 0].tolist())
     return list(batches.values())
 
@@ -74,12 +76,20 @@ def test_each_epoch_is_shuffled_anew_and_a_batch_mixes_row_groups(tmp_path):
 
 
 def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resume_in():
+    features = [{"columns": ["id", "bag"], "encoding": "ids"}, {"columns": "number", "encoding": "numeric"}]
+    job = Job.of(workdir="unused", label={"column": "y"}, features=features)
+    specs = resolve(job, ["id", "bag", "number"], ["bag"])
+    encoder = Encoder(features=specs, target=Target(task="binary"), derive={}, types={})
     numbers = np.arange(1003, dtype=np.int32)
-    rows = pa.record_batch({"id": numbers, "number": -numbers.astype("f4"), "bag": [[x] * (x % 3) for x in numbers]})
-    moved = shuffled(rows, group=2, batch_size=1024, shuffle=(7, 1))
-    assert moved == rows.take(moved["id"])
+    bags = pa.array([[x] * (x % 3) for x in numbers], pa.list_(pa.int32()))
+    rows = pa.record_batch(
+        {"f0_id": numbers, "f1_bag": bags, "f2_number": -numbers.astype("f4"), "label": numbers.astype("f4") / 2}
+    )
+    moved = Block.of(encoder, rows, shuffling(1003, group=2, batch_size=1024, shuffle=(7, 1))).rows
     runs = np.random.default_rng([7, 1, 3]).permutation(250)
-    assert moved["id"].to_pylist() == [*(4 * runs[:, None] + np.arange(4)).ravel(), 1000, 1001, 1002]
+    order = [*(4 * runs[:, None] + np.arange(4)).ravel(), 1000, 1001, 1002]
+    assert moved.ids[:, 0].tolist() == (-moved.numbers[:, 0]).tolist() == (2 * moved.label).tolist() == order
+    assert moved.bags["f1_bag"].items.tolist() == [x for x in order for _ in range(x % 3)]
 
 
 def test_reading_runs_only_so_far_ahead():

@@ -11,6 +11,9 @@ from sparkwide.features.spec import PADDING, Encoder
 
 LABEL, WEIGHT, CARRIED = "label", "weight", "carried"  # stored beside the features
 
+Copy = Callable[[np.ndarray, np.ndarray], None]
+"""Fills its first argument from its second."""
+
 
 class Batch(NamedTuple):
     """Arrays or tensors that agree in their leading axes. Ids are local to their feature."""
@@ -66,17 +69,29 @@ class Block:
     rows: Batch
 
     @classmethod
-    def of(cls, encoder: Encoder, stored: pa.RecordBatch) -> "Block":
+    def of(cls, encoder: Encoder, stored: pa.RecordBatch, copy: Copy = np.copyto) -> "Block":
+        """Each value is copied once, so a `copy` that reorders the rows costs nothing more."""
+
+        def matrix(columns: Sequence[str], kind: type) -> np.ndarray:
+            result: np.ndarray = np.empty((len(columns), len(stored)), kind)
+            for target, column in zip(result, columns, strict=True):
+                copy(target, stored[column].to_numpy(zero_copy_only=False))
+            return result.T
+
         def optional(column: str) -> np.ndarray | None:
-            return stored[column].to_numpy() if column in stored.schema.names else None
+            return matrix([column], np.float32)[:, 0] if column in stored.schema.names else None
+
+        def ragged(column: str) -> Ragged:
+            copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
+            return Ragged.of(stored[column].take(order))
 
         lists = encoder.lists
         return cls(
             Batch(
-                ids=_matrix(stored, [feature.stored for feature in encoder.scalars], np.int32),
-                numbers=_matrix(stored, [feature.stored for feature in encoder.numbers], np.float32),
-                bags={f.stored: Ragged.of(stored[f.stored]) for f in lists},
-                values={f.stored: Ragged.of(stored[f.stored_values]) for f in lists if f.stored_values},
+                ids=matrix([feature.stored for feature in encoder.scalars], np.int32),
+                numbers=matrix([feature.stored for feature in encoder.numbers], np.float32),
+                bags={f.stored: ragged(f.stored) for f in lists},
+                values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
                 label=optional(LABEL),
                 weight=optional(WEIGHT),
             )
@@ -108,9 +123,3 @@ class Block:
         for start in everything[::step]:
             rows = everything[start : start + step]
             yield self.take(rows, self.widths(rows, least_widths))
-
-
-def _matrix(stored: pa.RecordBatch, columns: Sequence[str], kind: type) -> np.ndarray:
-    if not columns or not stored.num_rows:
-        return np.empty((stored.num_rows, len(columns)), kind)
-    return stored.select(columns).to_tensor(null_to_nan=kind is np.float32, row_major=False).to_numpy()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sparkwide.features.batch import Batch, Block
 from sparkwide.store.encoded import Encoded
 from sparkwide.stream.groups import RowGroups
-from sparkwide.stream.order import Share, pieces_of, shuffled
+from sparkwide.stream.order import Share, pieces_of, shuffling
 
 _CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
 
@@ -51,8 +51,8 @@ class Stream:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:
-            rows = shuffled(rows, number, self.share.batch_size, shuffle) if shuffle else rows
-            return Block.of(self.encoded.encoder, rows)
+            copy = shuffling(len(rows), number, self.share.batch_size, shuffle) if shuffle else np.copyto
+            return Block.of(self.encoded.encoder, rows, copy)
 
         sizes = self._groups.sizes
         pieces = pieces_of(sizes, self.share, self.streams, shuffle, steps)
@@ -79,12 +79,12 @@ class Stream:
         share, encoder = self.share, self.encoded.encoder
         shape = (self.chunk_steps, share.size)
         batches = Batch(
-            ids=np.zeros((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
-            numbers=np.zeros((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
-            bags={f.stored: np.zeros((*shape, f.width), np.int32) for f in encoder.lists},
-            values={f.stored: np.zeros((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values},
-            label=np.zeros(shape, np.float32),
-            weight=np.zeros(shape, np.float32),
+            ids=np.empty((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
+            numbers=np.empty((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
+            bags={f.stored: np.empty((*shape, f.width), np.int32) for f in encoder.lists},
+            values={f.stored: np.empty((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values},
+            label=np.empty(shape, np.float32),
+            weight=np.empty(shape, np.float32),
         )
         for places, queue in waiting.items():
             wanted, filled = len(steps) * len(places), 0
@@ -97,6 +97,8 @@ class Stream:
                 filled += len(rows)
         real_rows = np.zeros(self.chunk_steps, np.int32)
         real_rows[: len(steps)] = share.real_rows(self.encoded.rows(self.split), np.array(steps))
+        for step in np.flatnonzero(real_rows < share.size).tolist():
+            batches.map(partial(_clear, np.s_[step, real_rows[step] :]))
         return Chunk(steps, batches, real_rows)
 
     def _place(self, batches: Batch, block: Block, rows: range, places: range, filled: int) -> None:
@@ -113,6 +115,10 @@ class Stream:
                 copy = partial(_copy, (height, count), slice(start - left, stop - left), area)
                 batches.map(copy, block.take(rows[: height * count], self._widths))
             rows, filled = rows[height * count :], filled + height * count
+
+
+def _clear(area: tuple[int, slice], target: np.ndarray) -> None:
+    target[area] = 0
 
 
 def _copy(

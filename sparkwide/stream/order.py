@@ -11,7 +11,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+
+from sparkwide.features.batch import Copy
 
 _RUNS_A_BATCH, _LONGEST_RUN = 256, 16
 
@@ -77,18 +78,14 @@ def pieces_of(
     return sorted(pieces, key=lambda piece: piece.first_step)
 
 
-def shuffled(rows: pa.RecordBatch, group: int, batch_size: int, shuffle: tuple[int, int]) -> pa.RecordBatch:
+def shuffling(rows: int, group: int, batch_size: int, shuffle: tuple[int, int]) -> Copy:
     """Encoding has shuffled the rows already, so for a large batch a few move together, which is faster."""
     length = min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
-    runs = np.random.default_rng((*shuffle, group + 1)).permutation(len(rows) // length)
+    runs = np.random.default_rng((*shuffle, group + 1)).permutation(rows // length)
     in_runs = len(runs) * length
 
-    def moved(values: np.ndarray) -> np.ndarray:
-        result = np.empty_like(values)
-        values[:in_runs].reshape(-1, length).take(runs, 0, result[:in_runs].reshape(-1, length), mode="clip")
-        result[in_runs:] = values[in_runs:]
-        return result
+    def copy(target: np.ndarray, source: np.ndarray) -> None:
+        source[:in_runs].reshape(-1, length).take(runs, 0, target[:in_runs].reshape(-1, length), mode="clip")
+        target[in_runs:] = source[in_runs:]
 
-    order = moved(np.arange(len(rows)))
-    columns = [x.take(order) if pa.types.is_list(x.type) else moved(x.to_numpy()) for x in rows.columns]
-    return pa.record_batch(columns, rows.schema)
+    return copy
