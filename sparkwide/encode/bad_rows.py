@@ -21,9 +21,9 @@ _ALARM = "sparkwide found a bad row: it "
 _POSITION = "_sparkwide_position"
 
 
-def stopping(problem: str) -> str:
+def stopping(message: str) -> str:
     """Fails the task at the first bad row, so that a mistake does not wait for the end of a large job."""
-    return f"if({problem} IS NULL, NULL, CAST(raise_error(concat('{_ALARM}', {problem})) AS STRING))"
+    return f"CAST(raise_error(concat('{_ALARM}', {message})) AS STRING)"
 
 
 @dataclass(frozen=True)

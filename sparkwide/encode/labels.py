@@ -24,10 +24,11 @@ def label_of(projection: Projection, columns: Sequence[str], label: Label) -> st
             "the label, which must be a finite number",
         )
         return value
-    text = projection.let(f"trim({values.text(projection.value_of(column), projection.type_of(column), column)})")
+    # Repeated and not named, since a name would cost the whole row another `select`.
+    text = f"trim({values.text(projection.value_of(column), projection.type_of(column), column)})"
     projection.check(f"coalesce({text}, '') = ''", column, "the label")
     if label.task == "multiclass":
-        return text
+        return projection.let(text)
 
     def among(texts: Sequence[str]) -> str:
         return f"lower({text}) IN ({sql.literals((value_text(x.strip()) or '').lower() for x in texts)})"

@@ -5,6 +5,7 @@ So every expression goes into the earliest `select` that has its inputs, and raw
 """
 
 import re
+from collections.abc import Callable
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import DataType, StringType
@@ -50,22 +51,22 @@ class Projection:
         quoted = f"coalesce(concat(chr(39), {shown}, chr(39)), 'nothing')"
         self._checks[wrong] = f"concat('has ', {quoted}, {sql.literal(f' in column {column!r}, {rule}')})"
 
-    def problem(self, *, explained: bool = True) -> str:
-        """What is wrong with the row, or null. It reads on from "row 17", and is cheaper if not `explained`."""
-        earlier = self.let(PROBLEM) if PROBLEM in self._types else "CAST(NULL AS STRING)"
-        if not self._checks:
-            return earlier
-        if explained:
-            cases = " ".join(f"WHEN {wrong} THEN {message}" for wrong, message in self._checks.items())
-        else:
-            cases = f"WHEN {self.let(sql.any_of(self._checks))} THEN 'is bad'"
-        return self.let(f"coalesce({earlier}, CASE {cases} END)")
+    def problem(self, *, explained: bool = True, reaction: Callable[[str], str] = str) -> str:
+        """What is wrong with the row, or null. It reads on from "row 17", and is cheaper if not `explained`.
+
+        `reaction` is given the SQL of a message, and may put something else in its place.
+        """
+        found = self._checks if explained or not self._checks else {sql.any_of(self._checks): "'is bad'"}
+        if PROBLEM in self._types:
+            earlier = self.let(PROBLEM)
+            found = {f"{earlier} IS NOT NULL": earlier} | found
+        cases = " ".join(f"WHEN {wrong} THEN {reaction(message)}" for wrong, message in found.items())
+        return self.let(f"CASE {cases} END" if cases else "CAST(NULL AS STRING)")
 
     def select(self, columns: dict[str, str], *, keep: bool = False) -> DataFrame:
         frame, columns = self.frame, {column: self.let(expression) for column, expression in columns.items()}
         for depth in sorted(set(self._depths.values())):
             level = [f"{text} AS {name}" for text, name in self._names.items() if self._depths[name] == depth]
             frame = frame.selectExpr("*", *level)
-        replaced = {column.lower() for column in columns}
-        kept = {column: sql.name(column) for column in self.frame.columns if keep and column.lower() not in replaced}
-        return sql.select(frame, kept | columns)
+        selected = sql.select(frame, columns, keep=keep)
+        return selected.drop(*self._depths) if keep else selected

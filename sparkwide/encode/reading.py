@@ -183,7 +183,7 @@ class Reading:
             weight += f" / if({split} != 'train' AND {label} = 0, {job.sample.source_negatives!r}D, 1)"
         result |= {ORDER: order, LABEL: label, WEIGHT: weight, SPLIT: split, CONTENT: CONTENT}
         if carried := self._carried(columns):
-            result[CARRIED] = f"if({split} = 'train', NULL, {projection.let(_struct(carried))})"
+            result[CARRIED] = f"if({split} = 'train', NULL, {projection.let(sql.struct(carried))})"
         return projection, result
 
     def _carried(self, columns: list[str]) -> list[str]:
@@ -194,11 +194,8 @@ class Reading:
 
     def _prepared(self, part: Part, encoder: Encoder, strict: bool, raw: bool) -> DataFrame:
         projection, columns = self._projected(part, encoder)
-        problem = projection.problem(explained=False)  # `checked` explains, if it comes to that
+        # `checked` explains, if it comes to that.
+        problem = projection.problem(explained=False, reaction=stopping if strict else str)
         if raw:
-            columns[RAW] = _struct(visible(projection.frame))
-        return projection.select(columns | {PROBLEM: stopping(problem) if strict else problem, CARRIED_OVER: "false"})
-
-
-def _struct(columns: list[str]) -> str:
-    return f"struct({', '.join(map(sql.name, columns))})"
+            columns[RAW] = sql.struct(visible(projection.frame))
+        return projection.select(columns | {PROBLEM: problem, CARRIED_OVER: "false"})

@@ -107,5 +107,5 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, source: Source, tal
 
 
 def _with_keys(rows: DataFrame, source: Source) -> DataFrame:
-    keys = [sql.name(find_column(key, visible(rows), "keys")) for key in dict.fromkeys(source.keys)]
-    return rows.selectExpr("*", f"struct({', '.join(keys)}) AS {KEYS}") if keys else rows
+    keys = [find_column(key, visible(rows), "keys") for key in dict.fromkeys(source.keys)]
+    return rows.selectExpr("*", f"{sql.struct(keys)} AS {KEYS}") if keys else rows

@@ -78,15 +78,15 @@ def with_outputs(
     """Adds OUTPUTS to rows that have their derived columns. A bad row fails its task, or else gets null."""
     encoder = bundle.encoder
     projection, found = checked_tokens(encoder, rows)
-    problem = projection.problem(explained=explained)
-    problem = projection.let(stopping(problem)) if strict else problem
+    problem = projection.problem(explained=explained, reaction=stopping if strict else str)
+    hidden = {column: f"_sparkwide_token_{column}" for column in found}
+    rows = projection.select({hidden[column]: token for column, token in found.items()} | {PROBLEM: problem}, keep=True)
     # Only these can hold something that the model refuses. Each also makes Spark work out the problem first.
-    guarded = [f for f in encoder.features if f.encoding == "ids" or f.is_bag] or encoder.features[:1]
-    for feature in guarded:
-        for column in filter(None, (feature.stored, feature.stored_values)):
-            found[column] = f"if({problem} IS NULL, {found[column]}, {'array()' if feature.is_bag else 'NULL'})"
-    hidden = {f"_sparkwide_token_{column}": token for column, token in found.items()}
-    rows = projection.select(hidden | {PROBLEM: problem}, keep=True)
-    outputs = udf.of_tokens(bundle, dict(zip(found, hidden, strict=True)), tallies)
-    scored = rows.withColumn(OUTPUTS, outputs).drop(*hidden)
+    guarded = {
+        column: f"if({PROBLEM} IS NULL, {hidden[column]}, {'array()' if feature.is_bag else 'NULL'})"
+        for feature in [f for f in encoder.features if f.encoding == "ids" or f.is_bag] or encoder.features[:1]
+        for column in filter(None, (feature.stored, feature.stored_values))
+    }
+    outputs = udf.of_tokens(bundle, hidden | guarded, tallies)
+    scored = rows.withColumn(OUTPUTS, outputs).drop(*hidden.values())
     return scored if strict else scored.withColumn(OUTPUTS, F.when(F.col(PROBLEM).isNull(), F.col(OUTPUTS)))

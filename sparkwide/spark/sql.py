@@ -33,6 +33,10 @@ def literals(texts: Iterable[str]) -> str:
     return ", ".join(map(literal, texts))
 
 
+def struct(columns: Iterable[str]) -> str:
+    return f"struct({', '.join(map(name, columns))})"
+
+
 def any_of(conditions: Iterable[str]) -> str:
     """Never null. Unlike a chain of ORs it is flat, however many conditions there are."""
     return f"greatest(false, {', '.join(conditions)})"
