@@ -1,8 +1,10 @@
-"""What this machine has."""
+"""What this machine has, and how a process uses it."""
 
+import gc
 import os
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -28,6 +30,18 @@ def gpu_memory_bytes() -> list[int]:
         return [int(megabytes) << 20 for megabytes in subprocess.check_output(command, timeout=30).split()]
     except (OSError, ValueError, subprocess.SubprocessError):
         return []
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For TensorFlow, whose many lasting objects the garbage collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def readable_bytes(count: float) -> str:

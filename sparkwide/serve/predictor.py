@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkwide import host
 from sparkwide.artifacts.location import Location
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.features import arrow
@@ -49,7 +50,8 @@ class Predictor:
     @cached_property
     def _network(self) -> Callable[[Batch], np.ndarray]:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        import tensorflow as tf
+        with host.importing():
+            import tensorflow as tf
 
         root = self._root()
         with tf.device("/CPU:0"):

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 
+from sparkwide import host
 from sparkwide.progress import Failure, Pipe
 from sparkwide.store.training import Assignment
 
@@ -22,7 +23,8 @@ def main() -> None:
     assignment = Assignment.model_validate_json(sys.stdin.readline())
     threading.Thread(target=_leave_with_supervisor, args=[stop], daemon=True).start()
     try:
-        from sparkwide.train import devices, worker
+        with host.importing():
+            from sparkwide.train import devices, worker
 
         worker.work(assignment, devices.join(assignment.job.train, assignment), pipe, stop)
     except Exception as error:
