@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -69,7 +71,7 @@ class Bench:
 
     def train(self, settings: dict[str, Any], cores: Sequence[int] = ()) -> Figures:
         """Runs `sparkwide train`; with `cores`, as one worker pinned to each."""
-        (file := self.folder / "job.toml").write_text(tomli_w.dumps(settings))
+        (file := Path(settings["workdir"], "job.toml")).write_text(tomli_w.dumps(settings))
         command = [sys.executable, "-m", "sparkwide", "train", str(file), "--force"]
         cluster = {"worker": [f"127.0.0.1:{_free_port()}" for _ in cores]}
         places = [
@@ -93,6 +95,15 @@ class Bench:
             "exchanged_bytes_per_step": report["exchanged_bytes_per_step"],
             "table_bytes": max(report["table_bytes"]),
         }
+
+    def train_apart(self, settings: dict[str, Any], cores: Sequence[int]) -> Figures:
+        """A run of its own on each core, all at once: what workers would reach if they shared nothing."""
+        folders = [self.scratch / f"apart-{core}" for core in cores]
+        for folder in folders:
+            shutil.copytree(Path(settings["workdir"], "encoded"), folder / "encoded", dirs_exist_ok=True)
+        with ThreadPoolExecutor(len(cores)) as threads:
+            runs = threads.map(self.train, [settings | {"workdir": str(x)} for x in folders], [[x] for x in cores])
+            return {"rows_per_second": sum(run["rows_per_second"] or 0 for run in runs)}
 
     def peer(self, name: str, folder: Path, *options: object) -> Callable[[], Figures]:
         python = sys.executable if name == "keras_fit" else ROOT / ".venv-peers/bin/python"

@@ -98,10 +98,12 @@ def workers(bench: Bench) -> Results:
             "1 worker on 1 core": partial(bench.train, _short(settings), TWO_CORES[:1]),
             "2 workers": partial(bench.train, _short(settings), TWO_CORES),
             "2 workers, sharded": partial(bench.train, _short(settings, shard_tables=True), TWO_CORES),
+            "2 separate runs at once": partial(bench.train_apart, _short(settings), TWO_CORES),
         }
     )
     for name in ("2 workers", "2 workers, sharded"):
         results.compare(f"{name}, a core each ÷ 1", name, "1 worker on 1 core", "≥ 1.4")
+    results.compare("2 separate runs, a core each ÷ 1", "2 separate runs at once", "1 worker on 1 core")
     return results
 
 
@@ -154,9 +156,13 @@ def scoring(bench: Bench) -> Results:
     theirs = partial(mllib.keras_udf, spark, bench.clicks(rows) / "train", model, bench.scratch / "out")
     peers = {"Keras UDF, tuned": theirs, "Keras UDF, default batches": partial(theirs, tuned=False)}
     works = {"`score`": partial(score, spark, Job.of(**settings | _scoring(bench, rows)), force=True)} | peers
+    works["Parsing alone"] = partial(mllib.parse, spark, bench.clicks(rows) / "train")
+    for warm_up in ("`score`", "Keras UDF, tuned"):  # or the first pays for everyone's import of TensorFlow
+        works[warm_up]()
     results = bench.in_turn({name: timed(work) for name, work in works.items()})
     for name in peers:
         results.compare(f"{name}: its time ÷ `score`'s", name, "`score`", "≥ 3", "seconds")
+    results.compare("Keras UDF, tuned: its time ÷ parsing alone", "Keras UDF, tuned", "Parsing alone", "", "seconds")
     return results
 
 

@@ -31,6 +31,11 @@ def copy_to_parquet(spark: SparkSession, data: Path, out: Path) -> None:
     _write(_read(spark, *(data / split for split in SPLITS)), out)
 
 
+def parse(spark: SparkSession, rows: Path) -> None:
+    """Reads the text and writes nothing: the least that scoring could cost."""
+    _read(spark, rows).write.format("noop").mode("overwrite").save()
+
+
 def feature_hasher(spark: SparkSession, data: Path, out: Path) -> None:
     """All three splits, as a label and a sparse vector. It is spared a pass to standardise the counts."""
     _write(_hashed(_read(spark, *(data / split for split in SPLITS))), out)
