@@ -13,7 +13,7 @@ import pytest
 from sparkwide import demo
 from tests.airflow.support import REPOSITORY, Airflow
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.timeout(3000)]  # the first test waits for twenty Spark applications
 
 DAYS = ("2013-10-14", "2013-10-15", "2013-10-16")
 TASKS = ("wait", "encode", "train", "evaluate", "promote", "score")

@@ -15,6 +15,9 @@ from tests import generated
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+FOR_A_SHORT_LIFE = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn256m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,8 +32,8 @@ def environment(**changes):
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
+        "JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
     }
-    own["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn256m"  # these JVMs live for seconds
     return os.environ | own | changes
 
 
