@@ -14,7 +14,7 @@ from benchmarks.bench import Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import auc
-from benchmarks.results import Results
+from benchmarks.results import Figures, Results
 from sparkwide import Job
 from sparkwide.cluster.stage import train
 from sparkwide.encode.stage import encode
@@ -137,11 +137,13 @@ def end_to_end(bench: Bench) -> Results:
     spark, out = bench.spark, bench.scratch / "scored"
     job = Job.of(**_clicks(bench) | WIDE | {"score": {"path": str(out)}})
 
-    def text_to_table() -> float:
-        for stage in (encode, train, score):
-            stage(spark, job, force=True)
+    def text_to_table() -> Figures:
+        stages = {
+            f"{stage.__name__}_seconds": timed(partial(stage, spark, job, force=True))()["seconds"]
+            for stage in (encode, train, score)
+        }
         written = pq.read_table(out)
-        return auc(np.array(written["label"].to_pylist(), int), written["prediction"].to_numpy())
+        return stages | {"auc": auc(np.array(written["label"].to_pylist(), int), written["prediction"].to_numpy())}
 
     theirs = partial(mllib.logistic_regression, spark, bench.clicks(), bench.scratch / "out")
     results = bench.in_turn({"Text to table": timed(text_to_table), "MLlib, text to table": timed(theirs)})
