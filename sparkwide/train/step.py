@@ -1,7 +1,7 @@
 """The training step: look up → compute → exchange → apply.
 
 The arithmetic is compiled with XLA. Collectives are not, so between replicas a step is compiled in
-phases; on a lone replica, where there is nothing to exchange, it is compiled whole.
+phases; on a lone replica, where there is nothing to exchange, the loop over steps is compiled whole.
 """
 
 import math
@@ -71,10 +71,10 @@ class Step:
         self._finders = [Finder(self._encoder, space, replica.shards) for space in self._spaces]
         self._capacities = [0] * len(self._spaces)
         self._deliver = self._group.scatter if replica.shards > 1 else self._group.gather
-        self._run = tf.function(self._several_steps, autograph=False)
+        self._run = tf.function(self._several_steps, jit_compile=self._group.size == 1, autograph=False)
         self._compiled = {
             phase: tf.function(phase, jit_compile=True, autograph=False)
-            for phase in (self._one_step, self._serve, self._compute, self._apply)
+            for phase in (self._serve, self._compute, self._apply)
         }
 
     def prepare(self, chunks: Iterator[Chunk]) -> Generator[Prepared, None, None]:
@@ -102,7 +102,7 @@ class Step:
         with tf.device(self._group.device):
             counters = tf.constant([steps.start, steps.stop, first_step - steps.start])
             result = self._run(prepared.feed, list(map(tf.constant, wanted)), counters, tf.constant(rate_scale))
-        return Outcome(*(array.numpy() for array in result))
+        return Outcome(*(array.numpy()[steps.start : steps.stop] for array in result))
 
     @property
     def exchanged_bytes(self) -> int:
@@ -116,15 +116,15 @@ class Step:
     def _several_steps(self, feed: Feed, wanted: Tensors, counters: tf.Tensor, rate_scale: tf.Tensor) -> Tensors:
         start, stop, origin = tf.unstack(counters)
         asked = self._deliver("ids", wanted)  # [replicas, steps, capacity]: what each wants of this one's tables
-        one_step = self._compiled[self._one_step] if self._group.size == 1 else self._one_step
 
         def body(at: tf.Tensor, *results: tf.TensorArray) -> list[Any]:
             this = tf.nest.map_structure(lambda tensor: tensor[at], feed)
             clock = rules.Clock(origin + at, tf.constant(self._earlier_steps), rate_scale)
-            outcome = one_step(this, [x[:, at] for x in wanted], [x[:, at] for x in asked], clock)
-            return [at + 1, *(array.write(at - start, x) for array, x in zip(results, outcome, strict=True))]
+            outcome = self._one_step(this, [x[:, at] for x in wanted], [x[:, at] for x in asked], clock)
+            return [at + 1, *(array.write(at, x) for array, x in zip(results, outcome, strict=True))]
 
-        empty = [tf.TensorArray(tf.float32, stop - start) for _ in Outcome._fields]
+        # As long as the chunk, whichever of its steps run, or XLA would compile again for each count.
+        empty = [tf.TensorArray(tf.float32, feed.real_rows.shape[0], element_shape=[n]) for n in (3, self._share.size)]
         _, *results = tf.while_loop(lambda at, *_: at < stop, body, [start, *empty], parallel_iterations=1)
         return [array.stack() for array in results]
 
