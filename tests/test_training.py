@@ -1,4 +1,5 @@
 import math
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -18,7 +19,12 @@ from sparkwide.errors import Interrupted
 from sparkwide.features.vocabulary import read_vocabulary
 from sparkwide.store.checkpoints import Position, Validation
 from sparkwide.store.training import Assignment, Training
+from sparkwide.stream.batches import Stream
+from sparkwide.stream.order import Share
+from sparkwide.train.group import Group
 from sparkwide.train.journal import Journal
+from sparkwide.train.replica import Replica
+from sparkwide.train.step import Step
 from tests import generated
 from tests.running import changed, on_copy, report_of, tables_of, train_here
 
@@ -124,6 +130,23 @@ def test_a_step_is_the_gradient_worked_out_by_hand_and_touches_only_its_rows(spa
     expected = 0.5 - np.where(gradients, gradients + 0.05, 0)
     np.testing.assert_allclose(tables_of(job)["wide.weights.npy"][:, 0], expected, atol=1e-6)
     assert report_of(job)["epochs"][0]["rows"] == 3
+
+
+def test_the_compiled_step_neither_copies_nor_sweeps_a_table(trained):
+    """XLA decides for itself what it updates in place, so we read what it has made of the step."""
+    replica = Replica(Training.of(trained.job), Group())
+    stream = Stream(replica.training.encoded, "train", Share.of(8))
+    step = Step(replica, stream.share, learns=True)
+    (prepared,) = step.prepare(stream.chunks(range(2)))
+    step.make_room(prepared)
+    compiled, calls = step._run, []
+    step._run = lambda *arguments: calls.append(arguments) or compiled(*arguments)
+    step.run(prepared, range(2))
+
+    program = compiled.experimental_get_compiler_ir(*calls[0])(stage="optimized_hlo")
+    heights = "|".join(str(table.state.shape[0]) for table in replica.tables)
+    table_sized = set(re.findall(rf"= f32\[(?:{heights})\b\S* ([\w-]+)\(", program))
+    assert table_sized - {"parameter", "get-tuple-element", "fusion"} == {"scatter"}
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_last_checkpoint(trained, tmp_path):
