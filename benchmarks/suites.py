@@ -177,6 +177,8 @@ def scale(bench: Bench) -> Results:
             contenders[f"`{stage.__name__}`, {size}"] = timed(
                 partial(bench.train, settings) if stage is train else work
             )
+    for warm_up in (work for name, work in contenders.items() if "usual" in name):  # a cold JVM would flatter the ratio
+        warm_up()
     results = bench.in_turn(contenders)
     for name in ("`encode`", "`train`", "`evaluate`", "`score`"):
         results.compare(f"{name}'s time, 10× rows", f"{name}, 10× rows", f"{name}, usual rows", "≤ 11", "seconds")
