@@ -1,4 +1,8 @@
+import gc
 import shutil
+import weakref
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +101,22 @@ def test_reading_runs_only_so_far_ahead():
     for position, _ in enumerate(read_ahead(range(200), loaded.append, threads=2)):
         assert len(loaded) <= position + 20
     assert sorted(loaded) == list(range(200))
+
+
+@pytest.mark.parametrize("taken", [1, 20])
+def test_a_reader_that_has_ended_keeps_no_rows_for_the_garbage_collector(taken, request):
+    made = []
+
+    def load(_piece):
+        made.append(weakref.ref(rows := np.zeros(1)))
+        return rows
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    reading = read_ahead(range(20), cache(load), threads=2)
+    assert len(list(islice(reading, taken))) == taken
+    reading.close()
+    assert [rows() for rows in made if rows() is not None] == []
 
 
 def test_a_part_changed_after_encoding_is_named(trained, tmp_path):

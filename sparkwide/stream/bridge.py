@@ -7,6 +7,7 @@ the rest. pyarrow itself is left as it is.
 
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -27,14 +28,24 @@ def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads
     """Yields `load(piece)` in the order of `pieces`. At most four results a thread wait in memory."""
     if not pieces:
         return
+    results: dict[int, Result | Exception] = {}
+
+    def work(position: int) -> None:
+        try:
+            results[position] = load(pieces[position])
+        except Exception as error:  # the pool would print its traceback
+            results[position] = error
+
+    # A stopped reader lingers in reference cycles until a full collection, so it must hold no rows.
     with _PATCHING:
-        reader = _open_reader(pieces, load, threads)
-    early: dict[int, Result | Exception] = {}  # the pool's own order is not always the same
+        reader = _open_reader(pieces, weakref.proxy(work), threads)
+    early: set[int] = set()  # the pool's own order is not always the same
     try:
         for position in range(len(pieces)):
             while position not in early:
-                early.update([next(reader)])
-            if isinstance(result := early.pop(position), Exception):
+                early.add(next(reader))
+            early.remove(position)
+            if isinstance(result := results.pop(position), Exception):
                 raise result
             yield result
     finally:
@@ -42,7 +53,8 @@ def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads
         reader.join()
 
 
-def _open_reader(pieces: Sequence[Piece], load: Callable[[Piece], Any], threads: int) -> Any:
+def _open_reader(pieces: Sequence[Piece], work: Callable[[int], None], threads: int) -> Any:
+    """A reader that yields each piece's position once `work` has run on it."""
     petastorm = _petastorm()
 
     class Worker(petastorm.workers_pool.worker_base.WorkerBase):  # type: ignore[name-defined]
@@ -51,11 +63,8 @@ def _open_reader(pieces: Sequence[Piece], load: Callable[[Piece], Any], threads:
             return SimpleNamespace(batched_output=True, read_next=_next_result)
 
         def process(self, piece_index: int, **_unused: Any) -> None:
-            try:
-                result = load(pieces[piece_index])
-            except Exception as error:  # the pool would print its traceback
-                result = error
-            self.publish_func((piece_index, result))
+            work(piece_index)
+            self.publish_func(piece_index)
 
     schema = petastorm.unischema.Unischema("Piece", [petastorm.unischema.UnischemaField("piece", np.object_, ())])
     discovery = {
