@@ -91,6 +91,14 @@ def tables(bench: Bench) -> Results:
     return results
 
 
+def epochs(bench: Bench) -> Results:
+    settings = bench.encoded(_clicks(bench, bench.rows // 10))
+    trainings = {f"{n} epochs": {"epochs": n, "patience": 0, "batch_size": 4096} for n in (5, 50)}
+    results = bench.in_turn({name: partial(bench.train, settings | {"train": x}) for name, x in trainings.items()})
+    results.compare("`train`'s memory, 50 epochs ÷ 5", "50 epochs", "5 epochs", figure="peak_bytes")
+    return results
+
+
 def workers(bench: Bench) -> Results:
     settings = bench.encoded(_clicks(bench))
     results = bench.in_turn(
@@ -197,5 +205,18 @@ def command_line(bench: Bench) -> Results:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (wide, wide_deep, din, tables, workers, stream, encoding, end_to_end, scoring, scale, command_line)
+    for suite in (
+        wide,
+        wide_deep,
+        din,
+        tables,
+        epochs,
+        workers,
+        stream,
+        encoding,
+        end_to_end,
+        scoring,
+        scale,
+        command_line,
+    )
 }
