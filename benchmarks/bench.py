@@ -23,12 +23,12 @@ from benchmarks import data
 from benchmarks.peers.protocol import auc
 from benchmarks.results import Figures, Results
 from sparkwide import Job
-from sparkwide.cluster.supervisor import ALLOCATOR
-from sparkwide.encode.stage import encode
-from sparkwide.features.batch import Block
-from sparkwide.serve.predictor import Predictor
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.stage import encode
+from sparkwide.inference.predictor import Predictor
 from sparkwide.spark import session
-from sparkwide.store.training import Training
+from sparkwide.training.cluster.supervisor import ALLOCATOR
+from sparkwide.training.plan import Training
 
 ROOT = Path(__file__).parents[1]
 SEED = 1975

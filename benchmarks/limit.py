@@ -8,8 +8,8 @@ import tensorflow as tf
 from benchmarks.data import CATEGORICALS, COUNTS
 from benchmarks.peers.protocol import EMBEDDING_DIM, HIDDEN
 from sparkwide.config import Model, Optimizer
-from sparkwide.nn import layers, rules
-from sparkwide.nn.scope import Scope
+from sparkwide.models import layers, rules
+from sparkwide.models.scope import Scope
 
 ROWS, STEPS = 4096, 100
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import pyarrow.parquet as pq
 
 from sparkwide import host
-from sparkwide.artifacts.location import Location
-from sparkwide.store.encoded import Encoded
-from sparkwide.stream.batches import Stream
-from sparkwide.stream.groups import RowGroups
-from sparkwide.stream.order import Share
+from sparkwide.dataset.encoded import Encoded
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.groups import RowGroups
+from sparkwide.dataset.stream.order import Share
+from sparkwide.storage.location import Location
 
 PASSES = 4
 

@@ -16,10 +16,10 @@ from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import auc
 from benchmarks.results import Figures, Results
 from sparkwide import Job
-from sparkwide.cluster.stage import train
-from sparkwide.encode.stage import encode
-from sparkwide.evaluate.stage import evaluate
-from sparkwide.score.stage import score
+from sparkwide.dataset.stage import encode
+from sparkwide.evaluation.stage import evaluate
+from sparkwide.inference.scoring.stage import score
+from sparkwide.training.cluster.stage import train
 
 WIDE = {"model": {"type": "wide"}}
 TWO_CORES = sorted(os.sched_getaffinity(0))[:2]

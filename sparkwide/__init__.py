@@ -12,8 +12,8 @@ from sparkwide.errors import DataError, JobError, SparkwideError, TrainingError
 
 if TYPE_CHECKING:
     from sparkwide.config import Job
+    from sparkwide.inference.model import Model, load
     from sparkwide.job_file import load_job
-    from sparkwide.model import Model, load
     from sparkwide.pipeline import Result, run
 
 __all__ = [
@@ -25,8 +25,8 @@ __all__ = [
 _HOMES = {
     "Job": "config",
     "load_job": "job_file",
-    "Model": "model",
-    "load": "model",
+    "Model": "inference.model",
+    "load": "inference.model",
     "Result": "pipeline",
     "run": "pipeline",
 }

@@ -22,7 +22,7 @@ def load_job(
 def _content(path: str) -> bytes:
     try:
         if "://" in path:
-            from sparkwide.artifacts.location import Location
+            from sparkwide.storage.location import Location
 
             return Location.of(path).read_bytes()
         return (Path(path) if os.path.exists(path) else _shipped(path)).read_bytes()

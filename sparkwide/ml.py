@@ -20,18 +20,18 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.artifacts.location import Location
-from sparkwide.artifacts.publishing import publishing
-from sparkwide.artifacts.workdir import Workdir
-from sparkwide.cluster.stage import train
 from sparkwide.config import Feature, Job
 from sparkwide.config.loading import assign
-from sparkwide.encode.stage import encode
-from sparkwide.features.resolve import matches
-from sparkwide.model import Model, load
+from sparkwide.dataset.stage import encode
+from sparkwide.encodings.resolve import matches
+from sparkwide.inference.model import Model, load
+from sparkwide.models.bundle import Bundle
 from sparkwide.pipeline import spark_for
 from sparkwide.spark import sql
-from sparkwide.store.bundle import Bundle
+from sparkwide.storage.location import Location
+from sparkwide.storage.publishing import publishing
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.cluster.stage import train
 
 __all__ = ["SparkwideEstimator", "SparkwideModel"]
 

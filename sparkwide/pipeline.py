@@ -8,22 +8,25 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkwide import formats
-from sparkwide.artifacts.workdir import Workdir
-from sparkwide.cluster import preflight
-from sparkwide.cluster.stage import train
 from sparkwide.config import Job
-from sparkwide.encode.source import rough_text_bytes
-from sparkwide.encode.stage import encode
+from sparkwide.dataset.encoded import HELD_OUT
+from sparkwide.dataset.parent import find_parent
+from sparkwide.dataset.stage import encode
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import SparkwideError
-from sparkwide.evaluate.stage import evaluate
-from sparkwide.features.layout import lay_out
-from sparkwide.features.spec import Encoder
-from sparkwide.model import Model
-from sparkwide.report import write_report
-from sparkwide.score import stage as scoring
+from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.stage import evaluate
+from sparkwide.inference.model import Model
+from sparkwide.inference.scoring import stage as scoring
+from sparkwide.models.bundle import Bundle
+from sparkwide.models.layout import lay_out
+from sparkwide.sources import formats
+from sparkwide.sources.source import rough_text_bytes
 from sparkwide.spark import failures, session
-from sparkwide.store.encoded import HELD_OUT
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.cluster import preflight
+from sparkwide.training.cluster.stage import train
+from sparkwide.training.plan import check_continuation
 
 _SMALL_BYTES = 40 << 20
 
@@ -55,6 +58,8 @@ def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None =
 
 def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
     """Finds what the later stages would refuse, before the first one does any heavy work."""
+    if parent := find_parent(job):
+        check_continuation(job, Bundle.open(parent.root))
     if job.score:
         scoring.check_input(spark, job, encoder)
     preflight.check_slots(spark, job.train)

@@ -62,7 +62,7 @@ class Listener:
     def progress(self, progress: Progress) -> None:
         log.debug("%s", progress, extra={"progress": progress})
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Work has moved on."""
 
     @contextmanager
@@ -74,8 +74,8 @@ class Listener:
 class Silent(Listener):
     """For all replicas but the first, which speaks for them."""
 
-    def __init__(self, pulse: Callable[[], None]) -> None:
-        self.pulse = pulse  # type: ignore[method-assign]
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self.heartbeat = heartbeat  # type: ignore[method-assign]
 
     def say(self, line: str) -> None:
         pass
@@ -89,7 +89,7 @@ class Pipe(Listener):
 
     def __init__(self, descriptor: int) -> None:
         self._file, self._lock = os.fdopen(descriptor, "w"), threading.Lock()
-        self._pulses = self._waiting = 0
+        self._heartbeats = self._waiting = 0
         self._latest: Progress | None = None
         self.failed = False
         threading.Thread(target=self._beat, daemon=True).start()
@@ -100,8 +100,8 @@ class Pipe(Listener):
     def progress(self, progress: Progress) -> None:
         self._latest = progress
 
-    def pulse(self) -> None:
-        self._pulses += 1
+    def heartbeat(self) -> None:
+        self._heartbeats += 1
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -115,8 +115,8 @@ class Pipe(Listener):
 
     def _beat(self) -> None:
         while True:
-            self._pulses += self._waiting
-            self._send(pulses=self._pulses, progress=self._latest)
+            self._heartbeats += self._waiting
+            self._send(heartbeats=self._heartbeats, progress=self._latest)
             time.sleep(0.5)
 
     def _send(self, **event: Any) -> None:

@@ -13,9 +13,9 @@ import tensorflow as tf
 import sparkwide
 from sparkwide.config.loading import assign
 from sparkwide.progress import Listener
-from sparkwide.store.training import Assignment, Training
-from sparkwide.train.group import Group
-from sparkwide.train.worker import work
+from sparkwide.training.group import Group
+from sparkwide.training.plan import Assignment, Training
+from sparkwide.training.worker import work
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4

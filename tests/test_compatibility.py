@@ -18,10 +18,10 @@ import sparkwide
 from sparkwide import ml
 from sparkwide.cli.commands import app
 from sparkwide.config.reference import json_schema
-from sparkwide.encode.stage import encode
+from sparkwide.dataset.stage import encode
 from sparkwide.errors import Interrupted
 from sparkwide.pipeline import spark_for
-from sparkwide.store.training import Training
+from sparkwide.training.plan import Training
 from tests import generated
 from tests.running import changed, report_of, train_here
 

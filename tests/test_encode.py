@@ -7,11 +7,11 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from sparkwide import DataError, Job, JobError
-from sparkwide.encode.conversion import convert
-from sparkwide.encode.reading import Reading
-from sparkwide.encode.stage import encode
-from sparkwide.features.vocabulary import read_vocabulary
-from sparkwide.store.training import Training
+from sparkwide.dataset.conversion import convert
+from sparkwide.dataset.reading import Reading
+from sparkwide.dataset.stage import encode
+from sparkwide.encodings.vocabulary import read_vocabulary
+from sparkwide.training.plan import Training
 from tests.running import changed
 
 

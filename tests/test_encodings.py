@@ -12,14 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparkwide import DataError, Job, JobError
-from sparkwide.encode.parquet import read_split
-from sparkwide.encode.stage import encode
-from sparkwide.features import arrow
-from sparkwide.features.resolve import resolve, split_hash_width
-from sparkwide.features.spec import Encoder, Target
-from sparkwide.features.text import cross_members, cross_text, text, value_text
-from sparkwide.features.vocabulary import load_vocabularies
+from sparkwide.dataset.parquet import read_split
+from sparkwide.dataset.stage import encode
+from sparkwide.encodings import arrow
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.resolve import resolve, split_hash_width
+from sparkwide.encodings.vocabulary import load_vocabularies
 from sparkwide.spark import session, sql
+from sparkwide.tasks.binary import Binary
+from sparkwide.values.text import cross_members, cross_text, text, value_text
 from tests import generated
 
 
@@ -29,7 +30,7 @@ def ids_of(values, **feature):
     feature = feature if "cross" in feature else {"columns": ["x"]} | feature
     job = Job.of(workdir="unused", label={"column": "y"}, features=[feature])
     arrays = [name for name, column in columns.items() if pa.types.is_list(column.type)]
-    encoder = Encoder(features=resolve(job, columns, arrays), target=Target(task="binary"), derive={}, types={})
+    encoder = Encoder(features=resolve(job, columns, arrays), targets=(Binary(),), derive={}, types={})
     return arrow.stored(encoder, arrow.tokens(encoder, columns), {}).column(0).to_pylist()
 
 

@@ -8,13 +8,16 @@ from scipy.special import expit, softmax
 
 from sparkwide import Job
 from sparkwide.config import Model
-from sparkwide.features.batch import Batch
-from sparkwide.features.layout import lay_out
-from sparkwide.features.resolve import resolve
-from sparkwide.features.spec import Encoder, Scaling, Target
-from sparkwide.nn import interactions, layers
-from sparkwide.nn.inputs import Inputs
-from sparkwide.nn.scope import Pass, Scope
+from sparkwide.dataset.batch import Batch
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.resolve import resolve
+from sparkwide.encodings.spec import Scaling
+from sparkwide.models import interactions, layers
+from sparkwide.models.inputs import Inputs
+from sparkwide.models.layout import lay_out
+from sparkwide.models.scope import Pass, Scope
+from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.regression import Regression
 
 
 def scope_of(**settings):
@@ -85,7 +88,7 @@ def test_96_inputs_give_3_units(depth, units):
         {"columns": name, "encoding": "split_hash", "distinct": n} for name, n in (("a", 7), ("b", 24), ("c", 7))
     ]
     job = Job.of(workdir="unused", label={"column": "y"}, features=features, model={"type": "wide", "depth": depth})
-    encoder = Encoder(features=resolve(job, list("abc"), []), target=Target(task="regression"), derive={}, types={})
+    encoder = Encoder(features=resolve(job, list("abc"), []), targets=(Regression(),), derive={}, types={})
     layout = lay_out(job, encoder)
     assert (layout.spaces[0].rows, layout.wide_units) == (96, units)
 
@@ -93,7 +96,7 @@ def test_96_inputs_give_3_units(depth, units):
 def test_numbers_are_scaled_as_numpy_scales_them_and_missing_ones_are_flagged():
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["a", "b"], "encoding": "numeric"}])
     scalings = {"a": Scaling(log=True, limit=100), "b": Scaling(mean=1, deviation=2, flags_missing=True)}
-    encoder = Encoder(features=resolve(job, ["a", "b"], []), target=Target(task="binary"), derive={}, types={})
+    encoder = Encoder(features=resolve(job, ["a", "b"], []), targets=(Binary(),), derive={}, types={})
     encoder = encoder.with_features({name: {"scaling": scaling} for name, scaling in scalings.items()})
     a = np.geomspace(1e-12, 1e30, 400, dtype=np.float32) * np.resize(np.float32([1, -1]), 400)
     batch = Batch(None, tf.constant(np.column_stack([a, np.resize(np.float32([5, np.nan, 99, 1]), 400)])), {}, {})

@@ -7,9 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics as theirs
 
-from sparkwide.evaluate.curves import score_histograms
-from sparkwide.evaluate.metrics import class_confusion, measure
-from sparkwide.features.spec import Target
+from sparkwide.evaluation.curves import score_histograms
+from sparkwide.evaluation.metrics import class_confusion, measure
+from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.regression import Regression
 
 
 def frame_of(spark, rows):
@@ -61,7 +63,7 @@ def expected_of(rows):
 
 
 def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
-    ours = measure(frame_of(spark, scored), Target(task="binary"), 0.25, ["s"], most_values=2)
+    ours = measure(frame_of(spark, scored), Binary(), 0.25, ["s"], most_values=2)
     for split, rows in scored.groupby("split"):
         assert set(ours[split]["slices"]["s"]) == {"a", "b"}
         for figures, part in [(ours[split], rows), (ours[split]["slices"]["s"]["a"], rows[rows.slices.str[0] == "a"])]:
@@ -85,7 +87,7 @@ def test_regression_and_multiclass_metrics(spark):
     random = np.random.default_rng(0)
     y, p = random.integers(0, 3, 200).astype(float), random.dirichlet([1, 1, 1], 200)
     rows = pd.DataFrame({"split": "test", "label": y, "weight": 1.0, "prediction": p[:, 0]})
-    ours = measure(frame_of(spark, rows), Target(task="regression"), 1.0)["test"]
+    ours = measure(frame_of(spark, rows), Regression(), 1.0)["test"]
     expected = (
         theirs.root_mean_squared_error(y, p[:, 0]),
         theirs.mean_absolute_error(y, p[:, 0]),
@@ -94,7 +96,7 @@ def test_regression_and_multiclass_metrics(spark):
     assert (ours["rmse"], ours["mae"], ours["baseline_rmse"]) == pytest.approx(expected)
     frame, target = (
         frame_of(spark, rows.assign(prediction=p.tolist())),
-        Target(task="multiclass", classes=tuple("abc"), prior=(-1,) * 3),
+        Multiclass(classes=tuple("abc"), prior=(-1,) * 3),
     )
     ours = measure(frame, target, None)["test"]
     assert (ours["logloss"], ours["accuracy"]) == pytest.approx(

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from sparkwide.config import Optimizer
-from sparkwide.features.layout import TableSpec
-from sparkwide.nn import rules
-from sparkwide.nn.table import Table
+from sparkwide.models import rules
+from sparkwide.models.layout import TableSpec
+from sparkwide.models.table import Table
 
 
 def clock(step=0, rate_scale=1.0):

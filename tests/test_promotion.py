@@ -9,19 +9,19 @@ import tomli_w
 
 import sparkwide
 from sparkwide import Job, cli
-from sparkwide.artifacts.location import Location
 from sparkwide.config import Promote
-from sparkwide.encode.stage import encode
-from sparkwide.evaluate import gate
-from sparkwide.evaluate.promotion import promote
-from sparkwide.evaluate.stage import evaluate
-from sparkwide.features.profile import Histogram
-from sparkwide.features.spec import Target
-from sparkwide.report import write_report
-from sparkwide.score.stage import score
-from sparkwide.store import registry
-from sparkwide.store.bundle import Bundle
-from sparkwide.store.live import Pointer, Promotion
+from sparkwide.dataset.profile import Histogram
+from sparkwide.dataset.stage import encode
+from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.stage import evaluate
+from sparkwide.inference.scoring.stage import score
+from sparkwide.models.bundle import Bundle
+from sparkwide.registry import gate
+from sparkwide.registry import live as registry
+from sparkwide.registry.stage import promote
+from sparkwide.storage.location import Location
+from sparkwide.storage.pointer import Pointer, Promotion
+from sparkwide.tasks.regression import Regression
 from tests.running import changed, train_here
 
 
@@ -99,7 +99,7 @@ def test_a_day_unlike_the_live_models_is_refused(trained):
 
 def test_a_model_for_another_task_is_refused(trained):
     live = Bundle.open(Location.of(trained.job.workdir) / "model")
-    encoder = live.encoder.changed(target=Target(task="regression"))
+    encoder = live.encoder.changed(targets=(Regression(),))
     candidate = Bundle(live.root, live.manifest.model_copy(update={"encoder": encoder}))
     entry = Promotion(model_id="new", as_of=None, workdir="work")
     findings = gate.succession_findings(Pointer(promotions=(entry,)), entry, candidate, live)

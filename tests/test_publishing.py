@@ -1,9 +1,9 @@
 import pytest
 
 from sparkwide import DataError
-from sparkwide.artifacts.location import Location
-from sparkwide.artifacts.manifests import Manifest
-from sparkwide.artifacts.publishing import publishing
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.publishing import publishing
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 from sparkwide import DataError, JobError
-from sparkwide.score.stage import score
-from sparkwide.serve.predictor import shared_predictor
+from sparkwide.inference.predictor import shared_predictor
+from sparkwide.inference.scoring.stage import score
 from tests import generated
 from tests.running import changed
 

@@ -11,20 +11,21 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkwide import DataError, Job
-from sparkwide.artifacts.location import Location
-from sparkwide.features.batch import Block
-from sparkwide.features.resolve import resolve
-from sparkwide.features.spec import Encoder, Target
-from sparkwide.store.encoded import Encoded, EncodedManifest, Part, RowCounts
-from sparkwide.stream.batches import Stream
-from sparkwide.stream.bridge import read_ahead
-from sparkwide.stream.order import Share, shuffling
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.encoded import Encoded, EncodedManifest, Part, RowCounts
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.bridge import read_ahead
+from sparkwide.dataset.stream.order import Share, shuffling
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.resolve import resolve
+from sparkwide.storage.location import Location
+from sparkwide.tasks.binary import Binary
 
 
 def numbered(folder, group_rows):
     """Encoded rows whose one id is their own number."""
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": "x", "encoding": "ids"}])
-    encoder = Encoder(features=resolve(job, ["x"], []), target=Target(task="binary"), derive={}, types={})
+    encoder = Encoder(features=resolve(job, ["x"], []), targets=(Binary(),), derive={}, types={})
     total = sum(group_rows)
     ones = np.ones(total, np.float32)
     table = pa.table({"label": ones, "weight": ones, "f0_x": np.arange(total, dtype=np.int32)})
@@ -83,7 +84,7 @@ def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resum
     features = [{"columns": ["id", "bag"], "encoding": "ids"}, {"columns": "number", "encoding": "numeric"}]
     job = Job.of(workdir="unused", label={"column": "y"}, features=features)
     specs = resolve(job, ["id", "bag", "number"], ["bag"])
-    encoder = Encoder(features=specs, target=Target(task="binary"), derive={}, types={})
+    encoder = Encoder(features=specs, targets=(Binary(),), derive={}, types={})
     numbers = np.arange(1003, dtype=np.int32)
     bags = pa.array([[x] * (x % 3) for x in numbers], pa.list_(pa.int32()))
     rows = pa.record_batch(

@@ -5,10 +5,10 @@ import uuid
 import pytest
 
 from sparkwide import JobError
-from sparkwide.artifacts.location import Location
-from sparkwide.encode import versions
-from sparkwide.score.sinks import PredictionsManifest, Table
+from sparkwide.inference.scoring.sinks import PredictionsManifest, Table
+from sparkwide.sources import versions
 from sparkwide.spark import session, sql
+from sparkwide.storage.location import Location
 
 each_format = pytest.mark.parametrize("kind", ["parquet", "orc"])
 

@@ -11,20 +11,21 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import sparkwide
 from sparkwide import Job, JobError, TrainingError
-from sparkwide.cluster.stage import train
 from sparkwide.config import Train
-from sparkwide.encode.stage import encode
+from sparkwide.dataset.stage import encode
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.order import Share
+from sparkwide.encodings.vocabulary import read_vocabulary
 from sparkwide.errors import Interrupted
-from sparkwide.features.vocabulary import read_vocabulary
-from sparkwide.store.checkpoints import Position, Validation
-from sparkwide.store.training import Assignment, Training
-from sparkwide.stream.batches import Stream
-from sparkwide.stream.order import Share
-from sparkwide.train.group import Group
-from sparkwide.train.journal import Journal
-from sparkwide.train.replica import Replica
-from sparkwide.train.step import Step
+from sparkwide.training.checkpoints import TrainState, Validation
+from sparkwide.training.cluster.stage import train
+from sparkwide.training.group import Group
+from sparkwide.training.journal import Journal
+from sparkwide.training.plan import Assignment, Training
+from sparkwide.training.replica import Replica
+from sparkwide.training.step import Step
 from tests import generated
 from tests.running import changed, on_copy, report_of, tables_of, train_here
 
@@ -163,7 +164,7 @@ def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_last_checkpoint(trai
 
 
 def test_validation_slows_down_stops_early_and_keeps_the_best():
-    journal = Journal(Train(patience=3, plateau_factor=0.5, plateau_patience=2), Position())
+    journal = Journal(Train(patience=3, plateau_factor=0.5, plateau_patience=2), TrainState())
     finished = []
     for step, loss in enumerate([0.5, 0.6, 0.4, 0.45, 0.41, 0.5], start=1):
         journal.add_validation(Validation(step=step, loss=loss))
@@ -266,7 +267,7 @@ def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_
         ({"train__init_from": str(tmp_path / "typo")}, "no model in .*typo"),
     ]:
         with pytest.raises(JobError, match=message):
-            encode(spark, changed(second, **change))
+            sparkwide.run(changed(second, **change), spark=spark)
 
 
 @pytest.mark.parametrize(

@@ -32,9 +32,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the job file.")] = False,
 ) -> None:
     """Look at the data, and write a job file for it."""
-    from sparkwide.artifacts.location import Location
     from sparkwide.config import Job
     from sparkwide.config.loading import parse_job
+    from sparkwide.storage.location import Location
 
     target = Location.of(output)
     if target.is_folder() or (target.exists() and not force):
@@ -43,10 +43,10 @@ def init(
     source = _source(data, columns, settings)
     outline = Job.of(workdir=workdir, input=source, label={"column": label}, features=[{"columns": "*"}])
 
-    from sparkwide.advise.job_text import job_text
-    from sparkwide.advise.proposal import propose
-    from sparkwide.advise.sampling import draw
     from sparkwide.cli import summary
+    from sparkwide.cli.advise.job_text import job_text
+    from sparkwide.cli.advise.proposal import propose
+    from sparkwide.cli.advise.sampling import draw
 
     with _offering_set():
         with on_spark(outline) as spark:
@@ -61,15 +61,15 @@ def init(
 def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
     """Test a job against its data without training, and show its features, splits and memory."""
     job = job_from(path, settings, variables)
-    from sparkwide.advise.rehearsal import rehearse
     from sparkwide.cli import summary
+    from sparkwide.cli.advise.rehearsal import rehearse
 
     with on_spark(job) as spark:
         summary.show_rehearsal(rehearse(spark, job))
 
 
 def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[str, Any]:
-    from sparkwide.artifacts.location import Location
+    from sparkwide.storage.location import Location
 
     is_table = _TABLE.fullmatch(data) and not _FILE_ENDING.search(data) and not Location.of(data).exists()
     source: dict[str, Any] = {"table" if is_table else "path": data}

@@ -48,7 +48,7 @@ def run(path: JobFile, settings: Settings = None, variables: Variables = None, f
 def encode(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Read, split and encode the rows into Parquet."""
     job = job_from(path, settings, variables)
-    from sparkwide.encode import stage
+    from sparkwide.dataset import stage
 
     with on_spark(job) as spark:
         stage.encode(spark, job, force=force)
@@ -59,7 +59,7 @@ def train(path: JobFile, settings: Settings = None, variables: Variables = None,
     """Train on the encoded rows, or resume, and write the model."""
     job = job_from(path, settings, variables)
     from sparkwide.cli.terminal import showing
-    from sparkwide.cluster import stage
+    from sparkwide.training.cluster import stage
 
     with on_spark(job) if stage.needs_spark(job) else showing() as spark:
         stage.train(spark, job, force=force)
@@ -70,8 +70,8 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
     """Measure the model on the valid and test splits, and write the report."""
     job = job_from(path, settings, variables)
     from sparkwide.cli import summary
-    from sparkwide.evaluate import stage
-    from sparkwide.report import write_report
+    from sparkwide.evaluation import stage
+    from sparkwide.evaluation.report import write_report
 
     with on_spark(job) as spark:
         summary.show_metrics(stage.evaluate(spark, job, force=force).metrics)
@@ -82,8 +82,8 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
 def score(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Write predictions to a table or to Parquet."""
     job = job_from(path, settings, variables)
-    from sparkwide.report import write_report
-    from sparkwide.score import stage
+    from sparkwide.evaluation.report import write_report
+    from sparkwide.inference.scoring import stage
 
     stage.check_settings(job)
     with on_spark(job) as spark:
@@ -100,9 +100,9 @@ def promote(
 ) -> None:
     """Make the model live if it passes the gate; exit with status 3 if not."""
     job = job_from(path, settings, variables)
-    from sparkwide.evaluate import promotion
-    from sparkwide.report import write_report
-    from sparkwide.store import registry
+    from sparkwide.evaluation.report import write_report
+    from sparkwide.registry import live as registry
+    from sparkwide.registry import stage as promotion
 
     registry.settings_of(job)
     with on_spark(job) as spark:
@@ -118,9 +118,9 @@ def rollback(
     live: Annotated[str, typer.Argument(metavar="LIVE", help="The live pointer: promote.to.", show_default=False)],
 ) -> None:
     """Make the model before the live one live again."""
-    from sparkwide.artifacts.location import Location
-    from sparkwide.store import registry
-    from sparkwide.store.live import Pointer
+    from sparkwide.registry import live as registry
+    from sparkwide.storage.location import Location
+    from sparkwide.storage.pointer import Pointer
 
     if Pointer.find(root := Location.of(live)) is None:
         raise JobError(f"{live} is no live pointer. Give the folder that the job has in promote.to.")
@@ -138,7 +138,7 @@ def convert(
 ) -> None:
     """Encode, and write the rows in another trainer's format."""
     job = job_from(path, settings, variables)
-    from sparkwide.encode import conversion
+    from sparkwide.dataset import conversion
 
     with on_spark(job) as spark:
         conversion.convert(spark, job, to, output)
@@ -148,7 +148,7 @@ def convert(
 def doctor(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
     """Test the cluster from its executors, with the job's workdir and [train] settings."""
     job = job_from(path, settings, variables)
-    from sparkwide import diagnosis
+    from sparkwide.cli import doctor as diagnosis
 
     with on_spark(job) as spark:
         diagnosis.examine(spark, job)

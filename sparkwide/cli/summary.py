@@ -6,15 +6,15 @@ from typing import Any
 from pyspark.sql import SparkSession
 from rich.table import Column, Table
 
-from sparkwide.advise.proposal import Proposal
-from sparkwide.advise.rehearsal import Rehearsal
-from sparkwide.advise.sample import shown
-from sparkwide.artifacts.location import Location
-from sparkwide.artifacts.workdir import Workdir
+from sparkwide.cli.advise.proposal import Proposal
+from sparkwide.cli.advise.rehearsal import Rehearsal
+from sparkwide.cli.advise.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.host import readable_bytes
 from sparkwide.spark import sql
+from sparkwide.storage.location import Location
+from sparkwide.storage.workdir import Workdir
 
 _SHOWN = ("rows", "auc", "pr_auc", "group_auc", "logloss", "accuracy", "rmse", "mae", "calibration")
 _SHOWN_ROWS = 5

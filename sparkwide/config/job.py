@@ -19,6 +19,8 @@ class Job(Section):
 
     workdir: Annotated[str, Field(min_length=1)]
     """A path or URI for everything that the run writes."""
+    encoded: Annotated[str, Field(min_length=1)] | None = None
+    """The folder of encoded rows, which jobs with other models can share. WORKDIR/encoded if absent."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 1975
     """Decides the split, the order of rows and the first weights."""
     as_of: Text | None = None

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from typer.testing import CliRunner
 
-from sparkwide.advise.proposal import propose
-from sparkwide.advise.sample import Sample
 from sparkwide.cli import app
+from sparkwide.cli.advise.proposal import propose
+from sparkwide.cli.advise.sample import Sample
 from sparkwide.config import Source
 
 

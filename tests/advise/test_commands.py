@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sparkwide import load_job
-from sparkwide.advise import sampling
+from sparkwide.cli.advise import sampling
 from sparkwide.config import Source
 from sparkwide.errors import DataError, JobError
 from tests.advise.support import command, write_orders

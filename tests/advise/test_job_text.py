@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from sparkwide.advise.job_text import job_text
+from sparkwide.cli.advise.job_text import job_text
 from sparkwide.config.loading import parse_job
-from sparkwide.features.resolve import resolve
+from sparkwide.encodings.resolve import resolve
 from tests.advise.support import proposed
 
 HOSTILE = [

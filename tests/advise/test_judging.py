@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from sparkwide.advise.proposal import propose
-from sparkwide.advise.sample import Sample
+from sparkwide.cli.advise.proposal import propose
+from sparkwide.cli.advise.sample import Sample
 from sparkwide.config import Source
 from sparkwide.errors import DataError, JobError
 from tests.advise.support import proposed

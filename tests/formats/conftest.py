@@ -1,7 +1,7 @@
 import pytest
 
-from sparkwide import formats
 from sparkwide.config.source import Source
+from sparkwide.sources import formats
 from sparkwide.spark import session
 
 

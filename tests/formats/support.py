@@ -1,7 +1,7 @@
 from collections import defaultdict
 
-from sparkwide import formats
 from sparkwide.config.source import Source
+from sparkwide.sources import formats
 
 
 def by_file(rows):

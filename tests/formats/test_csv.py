@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from sparkwide import formats
 from sparkwide.errors import DataError
-from sparkwide.formats.csv.dialect import Dialect
+from sparkwide.sources import formats
+from sparkwide.sources.formats.csv.dialect import Dialect
 from sparkwide.spark import session
 from tests.formats.support import by_file, place
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sparkwide.errors import DataError
-from sparkwide.formats.csv.survey import survey
+from sparkwide.sources.formats.csv.survey import survey
 from tests.formats.support import listed, mutated, place
 
 

@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from sparkwide import formats
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
+from sparkwide.sources import formats
 from tests.formats.support import listed
 
 TREE = [

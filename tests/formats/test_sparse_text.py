@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_svmlight_file
 
-from sparkwide import formats
-from sparkwide.artifacts.location import Location
 from sparkwide.errors import DataError
+from sparkwide.sources import formats
+from sparkwide.storage.location import Location
 from tests.formats.support import by_file, mutated, place
 
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 import tensorflow as tf
 
-from sparkwide import formats
-from sparkwide.artifacts.location import Location
 from sparkwide.errors import DataError
-from sparkwide.formats.tfrecord import columns, framing
+from sparkwide.sources import formats
+from sparkwide.sources.formats.tfrecord import columns, framing
+from sparkwide.storage.location import Location
 from tests.formats.support import by_file, listed, mutated
 
 BIG = 9223372036854775707
@@ -109,5 +109,5 @@ def test_fuzz_each_record_gives_a_row():
 
 
 def test_the_package_does_not_import_tensorflow():
-    check = "import sys, sparkwide.formats; assert 'tensorflow' not in sys.modules"
+    check = "import sys, sparkwide.sources.formats; assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

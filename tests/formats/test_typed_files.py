@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from sparkwide import formats
-from sparkwide.artifacts.location import Location
 from sparkwide.errors import DataError
+from sparkwide.sources import formats
+from sparkwide.storage.location import Location
 from tests.formats.support import by_file, listed, mutated, place
 
 BIG = 9223372036854775707

@@ -13,7 +13,7 @@ import pyspark
 import pytest
 
 import sparkwide
-from sparkwide.encode.stage import encode
+from sparkwide.dataset.stage import encode
 from tests import generated
 from tests.integration.conftest import BIN, ROOT, environment, free_port, job_file, listening, succeed, wait_for
 from tests.running import changed, on_copy, report_of, train_here

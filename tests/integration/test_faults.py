@@ -15,10 +15,10 @@ import pytest
 
 import sparkwide
 from sparkwide import JobError, TrainingError
-from sparkwide.cluster.stage import train
-from sparkwide.encode.stage import encode
-from sparkwide.store.encoded import SPLITS
-from sparkwide.store.training import Training
+from sparkwide.dataset.encoded import SPLITS
+from sparkwide.dataset.stage import encode
+from sparkwide.training.cluster.stage import train
+from sparkwide.training.plan import Training
 from tests import generated
 from tests.integration.conftest import job_file, succeed, wait_for
 from tests.running import changed, on_copy, report_of, train_here
@@ -43,7 +43,7 @@ def workers_under(process):
     return [
         child
         for child in process.children(recursive=True)
-        if child.status() != "zombie" and "sparkwide.train" in child.cmdline()
+        if child.status() != "zombie" and "sparkwide.training" in child.cmdline()
     ]
 
 

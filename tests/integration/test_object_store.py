@@ -8,10 +8,10 @@ import pytest
 from pyarrow import fs
 
 import sparkwide
-from sparkwide.artifacts.location import Location, _connect
-from sparkwide.artifacts.manifests import Manifest
-from sparkwide.artifacts.publishing import publishing
-from sparkwide.cluster.stage import train
+from sparkwide.storage.location import Location, _connect
+from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.publishing import publishing
+from sparkwide.training.cluster.stage import train
 from tests import generated
 from tests.integration.conftest import free_port, listening, wait_for
 from tests.running import changed
@@ -70,7 +70,7 @@ def test_a_failed_write_leaves_what_was_there(bucket):
 
 
 def test_a_file_too_large_for_one_copy_is_uploaded_again(bucket, monkeypatch):
-    monkeypatch.setattr("sparkwide.artifacts.location._LARGEST_S3_COPY", 1 << 20)
+    monkeypatch.setattr("sparkwide.storage.location._LARGEST_S3_COPY", 1 << 20)
     contents = {"large": np.random.default_rng(0).bytes(20 << 20), "small": b"small"}
     with publishing(bucket / "output") as draft:
         for name, content in contents.items():

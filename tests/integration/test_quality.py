@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from sparkwide import Job
-from sparkwide.encode.stage import encode
+from sparkwide.dataset.stage import encode
 from tests import generated
 from tests.running import changed, train_here
 

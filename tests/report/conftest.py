@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparkwide.artifacts.workdir import Workdir
-from sparkwide.report import write_report
-from sparkwide.report.insights import Insights
-from sparkwide.report.run import Run
+from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.insights import Insights
+from sparkwide.evaluation.report.run import Run
+from sparkwide.storage.workdir import Workdir
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,10 @@ import pytest
 import xxhash
 from sklearn import metrics
 
-from sparkwide.features.spec import Target
-from sparkwide.report.importance import loss
+from sparkwide.evaluation.report.importance import loss
+from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.regression import Regression
 
 
 def test_importance_finds_the_features_that_made_the_label(report):
@@ -48,9 +50,9 @@ def test_each_task_s_loss_equals_scikit_learn_s():
     random = np.random.default_rng(0)
     shares, labels, weights = random.dirichlet([1, 1, 1], 50), random.integers(0, 3, 50), random.random(50)
     cases = [
-        (Target(task="multiclass", classes=("a", "b", "c")), shares, labels, metrics.log_loss),
-        (Target(task="binary"), shares[:, :1], labels % 2, metrics.log_loss),
-        (Target(task="regression"), shares[:, :1], labels, metrics.root_mean_squared_error),
+        (Multiclass(classes=("a", "b", "c")), shares, labels, metrics.log_loss),
+        (Binary(), shares[:, :1], labels % 2, metrics.log_loss),
+        (Regression(), shares[:, :1], labels, metrics.root_mean_squared_error),
     ]
     for target, predictions, truth, reference in cases:
         expected = reference(truth, predictions, sample_weight=weights)

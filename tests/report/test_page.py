@@ -6,14 +6,15 @@ from html.parser import HTMLParser
 
 import pytest
 
-from sparkwide.artifacts.workdir import Workdir
-from sparkwide.evaluate.curves import Curves
-from sparkwide.evaluate.verdict import Finding, Verdict
-from sparkwide.features.spec import Target
-from sparkwide.report import write_report
-from sparkwide.report.charts import Axis
-from sparkwide.report.confusion import confusion_of
-from sparkwide.report.page import render
+from sparkwide.evaluation.curves import Curves
+from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.charts import Axis
+from sparkwide.evaluation.report.confusion import confusion_of
+from sparkwide.evaluation.report.page import render
+from sparkwide.evaluation.verdict import Finding, Verdict
+from sparkwide.storage.workdir import Workdir
+from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.regression import Regression
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -36,7 +37,7 @@ class Page(HTMLParser):
 
 def page_with(report, metrics, target=None, curves=None):
     run = report.run
-    encoder = run.bundle.encoder.changed(target=target or run.bundle.encoder.target)
+    encoder = run.bundle.encoder.changed(targets=(target or run.bundle.encoder.target,))
     bundle = replace(run.bundle, manifest=run.bundle.manifest.model_copy(update={"encoder": encoder}))
     evaluation = run.evaluation.model_copy(update={"metrics": {"test": metrics}, "curves": curves or {}})
     return Page(render(replace(run, bundle=bundle, evaluation=evaluation), report.insights))
@@ -87,13 +88,13 @@ def test_a_refusal_and_drift_stand_out(report):
 
 def test_other_tasks_have_their_own_figures(report):
     figures = {"rows": 9, "rmse": 150.0, "baseline_rmse": 200.0, "mae": 120.0}
-    page = page_with(report, figures | {"slices": {"site": {"news": figures}}}, Target(task="regression"))
+    page = page_with(report, figures | {"slices": {"site": {"news": figures}}}, Regression())
     assert page.says("RMSE is 25.0% below")
     assert not page.says("Confusion matrix")
 
     figures = {"rows": 9, "logloss": 1.2, "baseline_logloss": 1.1, "accuracy": 0.3}
     figures |= {"classes": ["cat", "dog", MARKUP], "confusion_matrix": [[1, 2, 0], [0, 0, 0], [3, 1, 2]]}
-    page = page_with(report, figures, Target(task="multiclass", classes=figures["classes"]))
+    page = page_with(report, figures, Multiclass(classes=figures["classes"]))
     assert page.says("no better than the constant baseline")
     assert {"dog", MARKUP, "66.7%"} <= set(page.texts)
 

@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 
-from sparkwide.artifacts.location import Location
-from sparkwide.features import vocabulary
-from sparkwide.features.layout import lay_out
-from sparkwide.features.spec import UNKNOWN_ID, Target
-from sparkwide.report.hashed import sample_of
-from sparkwide.report.weights import strongest_weights
-from sparkwide.store import arrays
-from sparkwide.store.bundle import Bundle, table_file
+from sparkwide.encodings import vocabulary
+from sparkwide.encodings.spec import UNKNOWN_ID
+from sparkwide.evaluation.report.hashed import sample_of
+from sparkwide.evaluation.report.weights import strongest_weights
+from sparkwide.models.bundle import Bundle, table_file
+from sparkwide.models.layout import lay_out
+from sparkwide.storage import arrays
+from sparkwide.storage.location import Location
+from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.regression import Regression
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def strongest(report, tmp_path):
         """`weights` is by feature and id; `numbers` are those of price and of its being missing."""
         run, root = report.run, Location.of(tmp_path)
         job = run.job.model_copy(update={"model": run.job.model.model_copy(update=model)})
-        encoder = run.bundle.encoder.changed(target=target or run.bundle.encoder.target)
+        encoder = run.bundle.encoder.changed(targets=(target or run.bundle.encoder.target,))
         if edges:
             encoder = encoder.with_features({"price:bucketize": {"edges": edges, "buckets": len(edges) + 1}})
         layout = lay_out(job, encoder)
@@ -72,12 +74,12 @@ def test_a_shared_bucket_is_marked_and_a_split_hash_is_summed(strongest, report)
 
 
 def test_towers_are_averaged_and_regression_is_in_the_label_s_unit(strongest):
-    found = strongest({("slot", 1): [1, 2]}, target=Target(task="regression", prior=(5,), deviation=10), towers=2)
+    found = strongest({("slot", 1): [1, 2]}, target=Regression(prior=(5,), deviation=10), towers=2)
     assert values(found.positive) == [("slot=1", 15)]
 
 
 def test_a_weight_of_several_classes_is_relative_to_the_others(strongest):
-    found = strongest({("slot", 1): [5, 8, 5], ("slot", 2): 7}, target=Target(task="multiclass", classes=tuple("abc")))
+    found = strongest({("slot", 1): [5, 8, 5], ("slot", 2): 7}, target=Multiclass(classes=tuple("abc")))
     assert [(weight.name, weight.towards, weight.value) for weight in found.positive] == [("slot=1", "b", 2)]
     assert {(weight.towards, weight.value) for weight in found.negative} == {("a", -1), ("c", -1)}
 

@@ -1,0 +1,97 @@
+"""Writes a proposal as a job file. Names and values come from the data, so none is trusted to be plain text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomli_w
+
+from sparkwide.cli.advise.proposal import Proposal
+from sparkwide.cli.advise.sample import shown
+from sparkwide.cli.advise.uses import Encoding
+
+_WIDTH = 110
+_MOST_DESCRIBED = 40
+_PURPOSES = {
+    "numeric": "Numbers, standardized.",
+    "bucketize": "The same numbers in ranges, so that their effect may take any shape.",
+    "onehot": "Categories: an id for each value that training sees.",
+    "hash": "Very many values, hashed. Without `buckets`, the table is sized from the data.",
+    "time": "Times: each part is a category.",
+    "ids": "Ids as they stand. Set `buckets` if later files may hold larger ones.",
+}
+_NO_KEYS = 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back.'
+_SPLITS = {
+    "time": "The newest rows are held out, as the future will be.",
+    "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
+}
+
+
+def job_text(proposal: Proposal, workdir: str) -> str:
+    origin = f"Written by `sparkwide init` from {proposal.sampled:,} of {proposal.rows:,} rows. Edit it freely."
+    left_out = [_comment(f"  {shown(name)}, {reason}") for name, reason in proposal.left_out.items()]
+    sections = [
+        [_comment(origin), *(_comment(f"Warning: {line}.") for line in proposal.warnings), *_keys(workdir=workdir)],
+        [
+            "[input]",
+            *_keys(**_origin_first(proposal.input)),
+            *([] if "keys" in proposal.input else [_comment(_NO_KEYS)]),
+        ],
+        ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
+        ["[split]", _comment(_SPLITS[proposal.split["by"]]), *_keys(**proposal.split)],
+        *_feature_blocks(proposal),
+        [_comment("Left out:"), *left_out] if left_out else [],
+        [
+            "[score]",
+            _comment('Scores the test split. For other rows, add input = { path = "..." }.'),
+            *_keys(path=f"{workdir}/predictions"),
+        ],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
+    origin = {"path": settings["path"][0]} if "path" in settings else {"table": settings["table"]}
+    return origin | {key: value for key, value in settings.items() if key not in origin}
+
+
+def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
+    """Columns that are encoded alike share a block."""
+    blocks: dict[str, tuple[Encoding, list[str]]] = {}
+    for name, use in proposal.uses.items():
+        for encoding in use.encodings:
+            blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
+    for encoding, names in blocks.values():
+        if encoding["encoding"] == "bucketize" or len(names) > _MOST_DESCRIBED:
+            columns = _keys(columns=names)
+        else:
+            described = (f"  {_value(name)},  {_comment(proposal.uses[name].reason)}" for name in names)
+            columns = ["columns = [", *described, "]"]
+        yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]]), *columns, *_keys(**encoding)]
+
+
+def _keys(**settings: Any) -> list[str]:
+    return [f"{key} = {_value(value)}" for key, value in settings.items()]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return _array([_value(item) for item in value])
+    literal = value.replace("${", "$${") if isinstance(value, str) else value
+    written = tomli_w.dumps({"key": literal}).removeprefix("key = ").removesuffix("\n")
+    return written.replace("\t", "\\t")  # editors turn a bare tab into spaces
+
+
+def _array(items: list[str]) -> str:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) < _WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return f"[{''.join(lines)}]" if len(lines) <= 1 else "[\n" + "".join(f"  {line},\n" for line in lines) + "]"
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,98 @@
+"""From a sample to all that a job should say."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sparkwide.cli.advise import dialect
+from sparkwide.cli.advise.evidence import Evidence
+from sparkwide.cli.advise.label import Outcome, find_label, is_position, judge_label
+from sparkwide.cli.advise.sample import Column, Sample, shown
+from sparkwide.cli.advise.uses import Use, judge_columns, outdated
+from sparkwide.config import Source
+from sparkwide.config.rows import Task
+from sparkwide.errors import DataError
+
+_PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
+_HELD_OUT = {"valid": 0.1, "test": 0.1}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    rows: int
+    sampled: int
+    input: dict[str, Any]
+    label: Outcome
+    split: dict[str, Any]
+    uses: dict[str, Use]
+    warnings: list[str]
+    bad_rows: int
+    """About how many the whole data has. A row with two faults counts twice."""
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return {name: use.reason for name, use in self.uses.items() if not use.encodings}
+
+
+def propose(
+    sample: Sample, source: Source, label: str, task: Task | None = None, positive: Sequence[str] = ()
+) -> Proposal:
+    nameless = sample.dialect.get("header") is False and not source.columns
+    found, warnings = find_label(sample, label, nameless=nameless), []
+    if nameless and not is_position(label):
+        warnings.append(f"The file has no header, so {label!r} is taken to be column {found.removeprefix('c')}")
+        sample, found = replace(sample, table=sample.table.rename_columns({found: label})), label
+
+    numeric, decimal = dialect.with_decimal_points(sample, source)
+    outcome = judge_label(sample.column(found), numeric.column(found), task, positive)
+    columns = [numeric.column(name) for name in sample.table.column_names if name != found]
+    split, uses = _with_split(columns, judge_columns(sample, columns, Evidence(outcome)))
+    if not any(use.encodings for use in uses.values()):
+        reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
+        raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")
+
+    settings = dialect.lasting_keys(sample, decimal) | source.model_dump(mode="json", exclude_defaults=True)
+    marks = _missing_marks(uses, sample.column(found)) if sample.format == "csv" else []
+    if marks:
+        settings["missing"] = [*source.missing, *marks]
+        warnings.append(f"{', '.join(map(shown, marks))} is taken to mean missing, in every column")
+    if keys := [name for name, use in uses.items() if use.is_key and name.lower() not in _PREDICTION_COLUMNS]:
+        settings.setdefault("keys", keys)
+    warnings += [f"{shown(name)} {use.warning}" for name, use in uses.items() if use.warning]
+    faults = dict(_faults(sample, outcome, uses, marks))
+    warnings += faults
+    if faults:
+        warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
+    return Proposal(sample.rows, len(sample.table), settings, outcome, split, uses, warnings, sum(faults.values()))
+
+
+def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:
+    """The keys of `[split]`, and the uses that hold under it."""
+    for name, use in uses.items():
+        if use.clock and use.clock.can_split:
+            layout = {key: value for key, value in use.clock.settings.items() if key == "time_format"}
+            split = {"by": "time", "column": name, **layout, **_HELD_OUT}
+            return split, uses | outdated(columns, uses, use.clock, _HELD_OUT)
+    return {"by": "hash", **_HELD_OUT}, uses
+
+
+def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:
+    """Strays that recur, such as "unknown". They hold for every column, so none may be a value of the label."""
+    recurring = dict.fromkeys(text for use in uses.values() for text, count in use.strays.items() if count > 2)
+    return [text for text in recurring if not re.search("[0-9]", text) and text not in label.counts]
+
+
+def _faults(sample: Sample, outcome: Outcome, uses: dict[str, Use], marks: list[str]) -> Iterator[tuple[str, int]]:
+    """Each with about how many rows of the whole data have it."""
+    scale = sample.rows / len(sample.table)
+    if sample.bad_rows:
+        yield f"{sample.bad_rows:,} row(s) cannot be read", sample.bad_rows
+    if unlabelled := round(np.isnan(outcome.values).sum() * scale):
+        yield f"About {unlabelled:,} row(s) have no sound label", unlabelled
+    for name, use in uses.items():
+        if strays := {text: count for text, count in use.strays.items() if text not in marks}:
+            fault = f"{shown(name)} has {shown(next(iter(strays)))} among its {'times' if use.clock else 'numbers'}"
+            yield fault, round(sum(strays.values()) * scale)

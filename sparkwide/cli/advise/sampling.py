@@ -1,0 +1,40 @@
+"""Draws a bounded sample from across a source, whose rows may be in any order."""
+
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from sparkwide.cli.advise.sample import LONGEST_BAG, Sample
+from sparkwide.config import Source
+from sparkwide.errors import DataError
+from sparkwide.sources import formats
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.source import open_source, visible
+from sparkwide.spark import session, sql
+
+_MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
+_LONGEST_TEXT = 2000
+
+
+def draw(spark: SparkSession, source: Source) -> Sample:
+    with session.settings(spark, formats.SETTINGS):
+        opened = open_source(spark, source, numbers=(), derive={})
+        frame, columns = opened.frame, visible(opened.frame)
+        read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
+        if read == bad:
+            reason = f"Each of its {bad:,} rows is bad; the first {frame.head(1)[0][PROBLEM]}" if bad else ""
+            raise DataError(f"{source.origin} has no rows to judge by. {reason or 'Check the path'}.")
+        wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+        rows = frame.where(f"{PROBLEM} IS NULL").sample(fraction=min(wanted / (read - bad), 1.0), seed=0)
+        types = {field.name: field.dataType for field in frame.schema}
+        table = sql.collect_arrow(sql.select(rows, {name: _bounded(sql.name(name), types[name]) for name in columns}))
+    files = opened.files
+    return Sample(table, read - bad, bad, files.format if files else None, files.dialect if files else {})
+
+
+def _bounded(value: str, kind: T.DataType) -> str:
+    if isinstance(kind, T.StringType | T.BinaryType):
+        return f"substring({value}, 1, {_LONGEST_TEXT})"
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.AtomicType):
+        return f"slice({value}, 1, {LONGEST_BAG})"
+    # No encoding takes anything else, so it is enough to see that it is nested.
+    return value if isinstance(kind, T.AtomicType | T.NullType) else "named_struct('nested', true)"

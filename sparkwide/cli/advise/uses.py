@@ -1,0 +1,178 @@
+"""Decides what each column is good for."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.cli.advise.clocks import Clock, clocks_of
+from sparkwide.cli.advise.evidence import Evidence
+from sparkwide.cli.advise.sample import LONGEST_BAG, Column, Sample
+from sparkwide.encodings.scaling import DEFAULT_BUCKETS
+
+Encoding = dict[str, Any]
+"""The keys of a `[[features]]` block, but for its columns."""
+
+NUMERIC: Encoding = {"encoding": "numeric"}
+BUCKETIZE: Encoding = {"encoding": "bucketize", "buckets": DEFAULT_BUCKETS}
+ONEHOT: Encoding = {"encoding": "onehot"}
+COMMON_ONEHOT: Encoding = {"encoding": "onehot", "min_count": 5}
+HASH: Encoding = {"encoding": "hash"}
+
+_FEW_VALUES, _MANY_VALUES = 32, 10_000
+_FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
+_LARGEST_ID = 10_000_000
+_GIVES_AWAY, _SUSPECT = 0.98, 0.9
+_STILL_KNOWN = 0.1  # of the test rows
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|sku|code|zip|plz|nr\.?)|nummer)$|[a-z](Id|ID|Code)$")
+# The columns that a format gives meaning to: their weights, and the part of the model that they are for.
+_SPARSE_COLUMNS: dict[str, dict[str, tuple[str, Encoding]]] = {
+    "libsvm": {"ids": ("values", {})},
+    "tfrecord": {"ids": ("values", {})},
+    "paddle": {"deep_ids": ("", {"use": "deep"}), "wide_ids": ("wide_values", {"use": "wide"})},
+}
+
+
+@dataclass(frozen=True)
+class Use:
+    reason: str
+    encodings: tuple[Encoding, ...] = ()
+    """With none, the column is left out."""
+    is_key: bool = False
+    clock: Clock | None = None
+    warning: str | None = None
+    """It reads on from the column's name."""
+    strays: dict[str, int] = field(default_factory=dict)
+    """The values that its encodings cannot read, with their counts in the sample."""
+
+
+def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> dict[str, Use]:
+    sparse = _sparse_uses(sample)
+    weights = {encoding.get("values") for use in sparse.values() for encoding in use.encodings}
+    uses = {c.name: sparse.get(c.name) or _use_of(c, evidence) for c in columns if c.name not in weights}
+    singles = [c for c in columns if not c.is_nested and (uses[c.name].encodings or uses[c.name].clock)]
+    for column in singles:
+        if (dependence := evidence.dependence(column)) >= _GIVES_AWAY:
+            uses[column.name] = _leak("nothing else is needed to tell it")
+        elif dependence >= _SUSPECT:
+            warning = "all but settles the label. Remove it unless it is known before the label is"
+            uses[column.name] = replace(uses[column.name], warning=uses[column.name].warning or warning)
+    return uses | {name: _leak(f"the label is {formula}") for name, formula in evidence.sums(singles).items()}
+
+
+def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out: dict[str, float]) -> dict[str, Use]:
+    """Under a split by time, the categories that have moved on by the test period, such as the month within one year.
+
+    Only those with few values are judged, since a sample shows all of them.
+    """
+    train_end, test_start = np.quantile(clock.seconds, [1 - held_out["valid"] - held_out["test"], 1 - held_out["test"]])
+    found = {}
+    for column in (c for c in columns if c.name in uses and uses[c.name].encodings == (ONEHOT,)):
+        trained, tested = (
+            column.texts.filter(rows) for rows in (clock.seconds < train_end, clock.seconds >= test_start)
+        )
+        if pc.mean(pc.is_in(tested, trained.unique())).as_py() < _STILL_KNOWN:
+            found[column.name] = Use("goes with time: the newest rows have values that training would never see")
+    return found
+
+
+def _leak(how: str) -> Use:
+    return Use(f"gives the label away: {how}", warning=f"gives the label away, and is left out: {how}")
+
+
+def _use_of(column: Column, evidence: Evidence) -> Use:
+    if column.is_nested:
+        return _array(column.name, column.values)
+    if column.is_constant:
+        return Use(f"constant: always {column.examples()}" if column.present else "always missing")
+    is_named_as_code = bool(_CODE_NAME.search(column.name))
+    if not (is_named_as_code and column.is_whole) and (clocks := clocks_of(column)):
+        return _time(column, clocks)
+    is_unique = column.present >= _FEWEST_ROWS and column.recurrence < 0.02
+    is_code = column.is_written_as_code or (is_named_as_code and column.is_whole)
+    if column.numbers is not None and not is_code and not (is_unique and _counts_rows(column, column.numbers)):
+        return _number(column, column.numbers, evidence)
+    if pc.mean(pc.match_substring(column.texts, "|")).as_py() > 0.05:
+        return _bag(column.name, pc.split_pattern(column.texts, "|"), {"separator": "|"})
+    if pc.mean(pc.count_substring(column.texts, " ")).as_py() >= 3 and len(column.counts) > column.present / 2:
+        return _free_text(column, evidence)
+    if is_unique and column.is_complete:
+        return Use("a row id: no value recurs", is_key=True)
+    return Use(f"{len(column.counts):,} values, such as {column.examples()}", (_category(column),))
+
+
+def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
+    """Amounts that never recur leave wide gaps between them. A counter leaves next to none."""
+    return column.is_whole and bool(np.nanmax(numbers) - np.nanmin(numbers) < 2 * column.rows)
+
+
+def _category(column: Column) -> Encoding:
+    """Rare values share the unknown id, which is thus trained for the values that only scoring will bring."""
+    if len(column.counts) <= _FEW_VALUES:
+        return ONEHOT
+    return COMMON_ONEHOT if len(column.counts) <= _MANY_VALUES else HASH
+
+
+def _number(column: Column, numbers: np.ndarray, evidence: Evidence) -> Use:
+    if column.is_whole and len(column.counts) <= _FEW_VALUES:
+        return Use(f"{len(column.counts)} whole numbers, such as {column.examples()}", (ONEHOT,))
+    reason = f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
+    exact = (_category(column),) if column.is_whole and evidence.values_matter(numbers) else ()
+    return Use(
+        reason + "; its exact values matter too" * bool(exact), (NUMERIC, BUCKETIZE, *exact), strays=column.strays
+    )
+
+
+def _time(column: Column, clocks: list[Clock]) -> Use:
+    clock, *rivals = clocks
+    if rivals:
+        choices = " or ".join(f'"{each.settings["time_format"]}"' for each in clocks)
+        return Use(
+            f'times whose layout is unclear. To use them, add encoding = "time" with time_format = {choices}',
+            warning=f"is left out, since {column.examples(1)} may have the day or the month first",
+        )
+    if not clock.parts:
+        return Use(f"{clock.period}: too short a period to learn from", clock=clock)
+    strays = Counter(pc.filter(column.texts, np.isnan(clock.seconds)).drop_null().to_pylist())
+    encoding = {"encoding": "time", "parts": clock.parts, **clock.settings}
+    return Use(clock.period, (encoding,), clock=clock, strays=strays)
+
+
+def _free_text(column: Column, evidence: Evidence) -> Use:
+    if not evidence.words_matter(column):
+        return Use("free text in which no word bears on the label")
+    words = HASH | {"separator": " ", "max_length": LONGEST_BAG, "pooling": "mean"}
+    return Use("free text, as a bag of words", (words,))
+
+
+def _array(name: str, values: pa.Array) -> Use:
+    if not pa.types.is_list(values.type):
+        return Use("nested, which no encoding takes. Bring out its parts with [derive]")
+    if pa.types.is_floating(values.type.value_type):
+        return Use("lists of fractions, which can only be the `values` of another list")
+    return _bag(name, values, {})
+
+
+def _bag(name: str, lists: pa.Array, settings: Encoding) -> Use:
+    items = Column(name, lists.flatten(), len(lists))
+    if not items.present:
+        return Use("always empty")
+    cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(lists)).as_py() >= LONGEST_BAG else {}
+    reason = f"lists over {len(items.counts):,} values, such as {items.examples()}"
+    return Use(reason, (_category(items) | settings | cut | {"pooling": "mean"},))
+
+
+def _sparse_uses(sample: Sample) -> dict[str, Use]:
+    uses, names = {}, sample.table.column_names
+    for name, (weights, part) in _SPARSE_COLUMNS.get(sample.format or "", {}).items():
+        if name in names and pa.types.is_integer(pc.list_flatten(sample.table[name]).type):
+            largest = pc.max(pc.list_flatten(sample.table[name])).as_py() or 0
+            # Ids that are hashes already would need a table that is nearly all empty.
+            encoding = {"encoding": "ids"} if largest <= _LARGEST_ID else HASH
+            weighted = {"values": weights} if weights in names else {}
+            uses[name] = Use(f"sparse ids, up to {largest:,}", (encoding | weighted | part,))
+    return uses

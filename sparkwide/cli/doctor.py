@@ -1,0 +1,129 @@
+"""`sparkwide doctor`: tests a cluster from its executors, by doing a small real job there."""
+
+import logging
+import platform
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pyspark
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide import host
+from sparkwide._version import __version__
+from sparkwide.config import Job
+from sparkwide.dataset.stage import encode
+from sparkwide.errors import JobError, SparkwideError
+from sparkwide.inference.model import Model
+from sparkwide.progress import log
+from sparkwide.storage.location import Location
+from sparkwide.training.cluster import preflight
+from sparkwide.training.cluster.stage import train
+
+_PACKAGES = ("tensorflow", "keras", "pyarrow", "numpy", "pandas", "petastorm", "xxhash")
+_ROWS, _AGREEMENT = 3001, 1e-3
+
+
+def examine(spark: SparkSession, job: Job) -> None:
+    folder = Location.of(job.workdir) / f"doctor-{uuid.uuid4().hex[:8]}"
+    workers = job.train.workers
+    try:
+        with _step("slots") as found:
+            preflight.check_slots(spark, job.train)
+            found.append(f"{workers} worker(s) can run at once on {spark.sparkContext.master}")
+        with _step("executors") as found:
+            found += _survey(spark, folder, max(workers, 2))
+        with _step("encoding") as found:
+            rows = _made_up_rows(spark)
+            found.append(f"{encode(spark, _trial(job, folder, 1), rows).manifest.rows.read:,} rows")
+        with _step("one worker") as found:
+            alone = _predictions(spark, _trial(job, folder, 1), rows)
+            found.append(f"trained on {(folder / 'train.json').read_json()['device']}, and scored")
+        if workers > 1:
+            with _step("collectives") as found:
+                difference = np.abs(_predictions(spark, _trial(job, folder, workers), rows) - alone).max()
+                if not difference <= _AGREEMENT:
+                    raise SparkwideError(
+                        f'{workers} workers differ from one by {difference:.1e}. Try train.collectives = "ring".'
+                    )
+                found.append(f"{workers} workers agree with one to {difference:.0e}")
+    except SparkwideError:
+        log.warning("What the trial wrote, with its logs, is in %s.", folder)
+        raise
+    folder.delete()
+    log.info("The cluster is ready for this job.")
+
+
+@contextmanager
+def _step(name: str) -> Iterator[list[str]]:
+    """Shows one line for the step, in place of the stages' own."""
+    found: list[str] = []
+    started, level = time.monotonic(), log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield found
+    except SparkwideError as error:
+        raise type(error)(f"{name}: {error}") from None
+    finally:
+        log.setLevel(level)
+    log.info("ok  %-12s %s (%.0f s)", name, f"\n{'':17}".join(found), time.monotonic() - started)
+
+
+def _survey(spark: SparkSession, folder: Location, tasks: int) -> list[str]:
+    reports = spark.sparkContext.parallelize([str(folder)] * tasks, tasks).map(_look_around).collect()
+    own = _versions()
+    for report in reports:
+        for name, version in report["versions"].items():
+            if version is None or version != (own[name] or version):
+                raise JobError(
+                    f"{report['host']} has {name} {version or 'missing'}, and the driver {own[name]}. "
+                    "Ship one environment to all."
+                )
+        if not (folder / report["token"]).exists():
+            raise JobError(f"The driver cannot see what {report['host']} wrote to the workdir. Use shared storage.")
+    machines = {f"{report['host']}: {report['machine']}; reads and writes the workdir" for report in reports}
+    return [", ".join(f"{name} {version}" for name, version in reports[0]["versions"].items()), *sorted(machines)]
+
+
+def _look_around(folder: str) -> dict[str, Any]:
+    token = uuid.uuid4().hex
+    (Location(folder) / token).write_bytes(b"")
+    machine = f"{host.cores()} cores, {host.readable_bytes(host.memory_bytes())}, {len(host.gpu_memory_bytes())} GPU(s)"
+    return {"host": socket.gethostname(), "token": token, "versions": _versions(), "machine": machine}
+
+
+def _versions() -> dict[str, str | None]:
+    installed = {distribution.name.lower(): distribution.version for distribution in metadata.distributions()}
+    own = {
+        "python": ".".join(platform.python_version_tuple()[:2]),
+        "sparkwide": __version__,
+        "spark": pyspark.__version__,
+    }
+    return own | {name: installed.get(name) for name in _PACKAGES}
+
+
+def _made_up_rows(spark: SparkSession) -> DataFrame:
+    return spark.range(_ROWS).selectExpr(
+        "id", "id % 7 AS a", "id % 101 AS b", "id % 7 + pmod(hash(id), 5) > 5 AS label"
+    )
+
+
+def _trial(job: Job, folder: Location, workers: int) -> Job:
+    machinery = job.train.machinery() | {"workers": workers, "restarts": 0, "timeout": min(job.train.timeout, 60)}
+    return Job.of(
+        workdir=str(folder),
+        label={"column": "label"},
+        features=[{"columns": ["a", "b"], "buckets": 1000}],
+        model={"embedding_dim": 4, "hidden": [8]},
+        train=machinery | {"epochs": 1, "batch_size": 128},
+    )
+
+
+def _predictions(spark: SparkSession, job: Job, rows: DataFrame) -> np.ndarray:
+    scored = Model(train(spark, job, force=True)).transform(rows.coalesce(1))
+    return np.array([row["prediction"] for row in sorted(scored.select("id", "prediction").collect())])

@@ -1,0 +1,98 @@
+"""Encoded rows in the formats of other trainers."""
+
+from typing import Any, ClassVar
+
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide.config import Job
+from sparkwide.dataset.batch import LABEL
+from sparkwide.dataset.encoded import SPLITS
+from sparkwide.dataset.parquet import read_split
+from sparkwide.dataset.sparse import matrix_order
+from sparkwide.dataset.stage import encode
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.spec import PADDING, FeatureSpec
+from sparkwide.errors import JobError
+from sparkwide.progress import log
+from sparkwide.sources import formats
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.publishing import publishing
+
+
+class Conversion(Manifest):
+    FILE: ClassVar[str] = "_manifest.json"
+
+    format: str
+    rows: dict[str, int]
+    features: list[dict[str, Any]]
+    """For each, its first index in a LibSVM line or a TFRecord, and how many it has."""
+
+
+def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
+    root = Location.of(output)
+    if root.exists() and (not root.is_folder() or (root.children() and Conversion.find(root) is None)):
+        raise JobError(f"--output {root} holds other files, which converting would remove. Choose a new folder.")
+    encoded = encode(spark, job)
+    encoder, splits = encoded.encoder, [split for split in SPLITS if encoded.rows(split)]
+    with publishing(root, Conversion.FILE) as draft:
+        for split in splits:
+            rows = read_split(spark, encoded, split)
+            if to == "hugectr":
+                _write_slots(rows, encoder, draft / split, root / split)
+            else:
+                (formats.write_libsvm if to == "libsvm" else formats.write_tfrecord)(
+                    _sparse(rows, encoder), draft / split
+                )
+        features = [{"name": f.name, "first": first, "inputs": f.inputs} for f, first in _first_indices(encoder)]
+        Conversion(format=to, rows={split: encoded.rows(split) for split in splits}, features=features).write(draft)
+    log.info("convert: %s as %s in %s", ", ".join(splits), to, root)
+
+
+def _first_indices(encoder: Encoder) -> list[tuple[FeatureSpec, int]]:
+    features = matrix_order(encoder)
+    return [(feature, 1 + sum(f.inputs for f in features[:index])) for index, feature in enumerate(features)]
+
+
+def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
+    """Indices ascend from 1, a repeated one is summed, and zeros are left out."""
+
+    def entries(feature: FeatureSpec, first: int) -> str:
+        def entry(local: str, value: str) -> str:
+            index = f"if({local} BETWEEN 0 AND {feature.inputs - 1}, {first}L + {local}, NULL)"
+            return f"named_struct('id', {index}, 'value', CAST({value} AS FLOAT))"
+
+        column = feature.stored
+        if not feature.is_list:
+            return f"array({entry('0', column) if feature.encoding == 'numeric' else entry(column, '1')})"
+        weight = f"{feature.stored_values}[i]" if feature.stored_values else "1"
+        summed = f"aggregate(transform({column}, (y, i) -> if(y = x, {weight}, 0)), 0D, (sum, part) -> sum + part)"
+        return f"transform(array_sort(array_distinct({column})), x -> {entry('x', summed)})"
+
+    joined = ", ".join(entries(feature, first) for feature, first in _first_indices(encoder))
+    rows = rows.selectExpr(
+        LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries"
+    )
+    return rows.selectExpr(LABEL, "entries.id AS ids", "entries.value AS values")
+
+
+def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Location) -> None:
+    """A slot for each single id and each place of a bag. Shared ids lie side by side, and only the last has a size."""
+    slots: dict[str, str] = {}
+    sizes: list[int] = []
+    categorical = [feature for feature in encoder.features if feature.encoding != "numeric"]
+    for owner in (feature for feature in categorical if feature.owner == feature.name):
+        for feature in [*(f for f in categorical if f.settings.share == owner.name), owner]:
+            if feature.is_list:
+                slots |= {
+                    f"{feature.stored}_{i}": f"coalesce(get({feature.stored}, {i}), {PADDING})"
+                    for i in range(feature.width)
+                }
+            else:
+                slots[feature.stored] = feature.stored
+        sizes += [0] * (len(slots) - len(sizes) - 1) + [owner.size]
+    numbers = {feature.stored: f"nanvl({feature.stored}, 0F)" for feature in encoder.numbers}
+    frame = rows.selectExpr(LABEL, *(f"{value} AS {name}" for name, value in (numbers | slots).items()))
+    formats.write_hugectr(
+        frame, folder, final=final, labels=[LABEL], conts=list(numbers), cats=list(slots), slot_sizes=sizes
+    )

@@ -1,0 +1,141 @@
+"""Encoded data: shuffled Parquet for each split, vocabularies, and the manifest."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkwide.config import Job
+from sparkwide.dataset.profile import Profile
+from sparkwide.dataset.recipe import changed_sections
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.errors import DataError, JobError
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest, Record
+from sparkwide.storage.migrations.data import encoded_from_1
+from sparkwide.storage.workdir import Workdir
+
+SPLITS = ("train", "valid", "test")
+HELD_OUT = ("valid", "test")
+REJECTED = "rejected"
+EXAMPLES = "_examples.parquet"
+
+
+class RowCounts(Record):
+    read: int
+    train: int
+    valid: int
+    test: int
+    dropped: int
+    rejected: int
+
+
+class Part(Record):
+    name: str
+    size: int
+    row_groups: tuple[int, ...]
+
+
+class Recipe(Record):
+    """What it takes to read the same raw rows again and divide them the same way."""
+
+    settings: dict[str, Any]
+    """The job's sections that concern rows, with absolute paths."""
+    starts: dict[str, float]
+    """For a split by time: where valid and test began."""
+
+    @property
+    def job(self) -> Job:
+        return Job.of(**self.settings)
+
+
+class Summary(Record):
+    """What a bundle remembers of its data."""
+
+    rows: RowCounts
+    carried_over: int = 0
+    """Of the rows read, those that the earlier run had held out."""
+    label_mean: float | None
+    """Of the training split, corrected for sampling. None for classes."""
+    weight_mean: float
+    negatives_kept: float
+    profile: Profile
+    recipe: Recipe
+
+
+class EncodedManifest(Manifest, Summary):
+    MIGRATIONS = (encoded_from_1,)
+
+    fingerprint: str
+    sources: dict[str, Any]
+    """The version of each source that was read."""
+    parent: str | None
+    """The id of the model whose encoder this one continues."""
+    encoder: Encoder
+    parts: dict[str, tuple[Part, ...]]
+    cut_bags: dict[str, int]
+    """By feature, the rows whose bag was longer than `max_length`."""
+    unknown_rates: dict[str, float]
+    """By onehot feature, the share of held-out values that its vocabulary lacks."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    root: Location
+    manifest: EncodedManifest
+
+    @staticmethod
+    def folder(job: Job) -> Location:
+        return Location.of(job.encoded) if job.encoded else Workdir.of(job.workdir).encoded
+
+    @classmethod
+    def of(cls, job: Job, parent: str | None) -> "Encoded":
+        """Refuses data that other settings made. `parent` is the id of the model that the job continues."""
+        encoded = cls.open(cls.folder(job))
+        changed = changed_sections(job, encoded.manifest.recipe.settings)
+        if encoded.manifest.parent != parent:
+            changed.append("the model of train.init_from")
+        if changed:
+            raise JobError(f"{encoded.root} is stale: {', '.join(changed)} changed since. Run `sparkwide encode`.")
+        return encoded
+
+    @classmethod
+    def open(cls, root: Location) -> "Encoded":
+        if (manifest := EncodedManifest.find(root)) is None:
+            raise JobError(f"There is no encoded data in {root}. Run `sparkwide encode` first.")
+        return cls(root, manifest)
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.manifest.encoder
+
+    def rows(self, split: str) -> int:
+        return int(getattr(self.manifest.rows, split))
+
+    def files(self, split: str) -> list[Location]:
+        return [self.root / split / part.name for part in self.manifest.parts[split]]
+
+    def verify(self, *splits: str) -> None:
+        """Finds a part that is gone or has another size. Page checksums find the rest, when it is read."""
+        for split in splits:
+            sizes = {file.location.name: file.size for file in (self.root / split).files()}
+            for part in self.manifest.parts[split]:
+                if sizes.get(part.name) != part.size:
+                    raise damaged(self.root / split / part.name, "has changed" if part.name in sizes else "is missing")
+
+
+def damaged(file: Location, how: str) -> DataError:
+    return DataError(f"The encoded file {file} {how}. Run `sparkwide encode --force`.")
+
+
+def first_rows(files: list[Location], columns: list[str] | None, limit: int) -> pa.RecordBatch | None:
+    """Since encoded rows are shuffled, these are a uniform sample."""
+    batches: list[pa.RecordBatch] = []
+    for file in files:
+        with file.open() as source:
+            for batch in pq.ParquetFile(source).iter_batches(limit, columns=columns):
+                batches.append(batch)
+                if sum(map(len, batches)) >= limit:
+                    return pa.concat_batches(batches).slice(0, limit)
+    return pa.concat_batches(batches) if batches else None

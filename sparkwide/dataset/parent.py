@@ -1,0 +1,48 @@
+"""The model that a job continues from, as far as encoding needs it."""
+
+from dataclasses import dataclass
+
+from sparkwide.config import Job
+from sparkwide.dataset.encoded import Summary
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.errors import JobError
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.migrations.data import bundle_data_from_1
+from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.workdir import Workdir
+
+
+class BundleData(Manifest):
+    """The part of a bundle's manifest that describes its data."""
+
+    MIGRATIONS = (bundle_data_from_1,)
+
+    model_id: str
+    encoder: Encoder
+    data: Summary
+
+
+@dataclass(frozen=True)
+class Parent:
+    root: Location
+    manifest: BundleData
+
+
+def find_parent(job: Job) -> Parent | None:
+    """A day that is run again starts from where it did the first time."""
+    if not job.train.init_from:
+        return None
+    root = Location.of(job.train.init_from)
+    if root == Workdir.of(job.workdir).model:
+        raise JobError("train.init_from is this job's own model, which it would overwrite. Use a new workdir.")
+    folder = Pointer.follow(root, before=job.as_of)
+    if folder and (manifest := BundleData.find(folder)):
+        return Parent(folder, manifest)
+    if job.train.cold_start:
+        return None
+    when = f" from before {job.as_of}" if job.as_of and root.exists() else ""
+    raise JobError(
+        f"train.init_from: there is no model{when} in {root}. "
+        "Check the path, or for a first run set train.cold_start = true."
+    )

@@ -1,0 +1,82 @@
+"""How each feature's values are spread, to tell when scoring or a new day has drifted from training."""
+
+import numpy as np
+
+from sparkwide.dataset.batch import Block
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.scaling import signed_log
+from sparkwide.encodings.spec import PADDING, UNKNOWN_ID, FeatureSpec, Scaling
+from sparkwide.storage.manifests import Record
+
+_BINS = 32
+_MISSING, _UNKNOWN, _ROWS = range(_BINS, _BINS + 3)
+
+
+class Histogram(Record):
+    """Counts in 32 bins, then of missing and of unknown values."""
+
+    counts: tuple[int, ...]
+    rows: int
+    """A bag has many values a row, and is missing when it is empty."""
+
+    @property
+    def missing_rate(self) -> float:
+        return self.counts[_MISSING] / max(self.rows, 1)
+
+    @property
+    def unknown(self) -> int:
+        return self.counts[_UNKNOWN]
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown / max(sum(self.counts), 1)
+
+    def drift(self, other: "Histogram") -> float:
+        """The population stability index, less what two samples of these sizes would show by chance."""
+        both = np.array([self.counts, other.counts], np.float64)
+        totals, used = both.sum(axis=1), both.sum(axis=0) > 0
+        if not totals.all():
+            return 0.0
+        ours, theirs = shares = (both[:, used] + 0.5) / (totals[:, None] + 0.5 * used.sum())
+        chance = (shares.shape[1] - 1) * (1 / totals).sum()
+        return max(0.0, float(((ours - theirs) * np.log(ours / theirs)).sum() - chance))
+
+
+Profile = dict[str, Histogram]
+
+
+def tally(encoder: Encoder, block: Block) -> np.ndarray:
+    """Each feature's bins and then the number of rows. Tallies add up over blocks."""
+    rows = block.rows
+    bins = {f.name: _id_bins(f, rows.ids[:, column]) for column, f in enumerate(encoder.scalars)}
+    bins |= {f.name: _number_bins(f, rows.numbers[:, column]) for column, f in enumerate(encoder.numbers)}
+    for feature in encoder.lists:
+        offsets, items = bag = rows.bags[feature.stored]
+        items = items[offsets[0] : offsets[-1]]
+        empty = np.full(np.count_nonzero(bag.lengths == 0), _MISSING)
+        bins[feature.name] = np.concatenate([_id_bins(feature, items[items != PADDING]), empty])
+    return np.array([[*np.bincount(bins[f.name], minlength=_ROWS), len(block)] for f in encoder.features])
+
+
+def empty_tally(encoder: Encoder) -> np.ndarray:
+    return np.zeros((len(encoder.features), _ROWS + 1), np.int64)
+
+
+def profile_of(encoder: Encoder, counts: np.ndarray) -> Profile:
+    return {
+        f.name: Histogram(counts=row[:_ROWS], rows=row[_ROWS])
+        for f, row in zip(encoder.features, counts.tolist(), strict=True)
+    }
+
+
+def _id_bins(feature: FeatureSpec, ids: np.ndarray) -> np.ndarray:
+    bins = np.where(ids == feature.missing_id, _MISSING, ids % _BINS)
+    return np.where(ids == UNKNOWN_ID, _UNKNOWN, bins) if feature.encoding == "onehot" else bins
+
+
+def _number_bins(feature: FeatureSpec, values: np.ndarray) -> np.ndarray:
+    scaling = feature.scaling or Scaling()
+    values = values.astype(np.float64)
+    scaled = ((signed_log(values) if scaling.log else values) - scaling.mean) / scaling.deviation
+    bins = np.clip(np.floor(4 * scaled) + _BINS // 2, 0, _BINS - 1)  # quarters of a deviation
+    return np.where(np.isnan(values), _MISSING, bins).astype(np.int64)

@@ -1,0 +1,87 @@
+"""What only the model itself can tell: which features matter, and what its wide part has learned."""
+
+from typing import ClassVar
+
+import pandas as pd
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from sparkwide.dataset.batch import LABEL, WEIGHT
+from sparkwide.dataset.encoded import Encoded, first_rows
+from sparkwide.evaluation.metrics import judged_split
+from sparkwide.evaluation.report.hashed import sample_of
+from sparkwide.evaluation.report.importance import affordable_rows, importances
+from sparkwide.evaluation.report.weights import Strongest, strongest_weights
+from sparkwide.inference.predictor import Predictor
+from sparkwide.inference.scoring.udf import executor_predictor
+from sparkwide.models.bundle import Bundle, layers_file
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest, Record
+
+
+class FeatureInsight(Record):
+    name: str
+    encoding: str
+    size: int
+    """Table rows."""
+    missing_rate: float
+    unknown_rate: float | None
+    """Of onehot features."""
+    collision_rate: float | None
+    """Of hashed features: the share of a sample's distinct values that have all their ids in common with another."""
+    importance: float | None
+    """The rise in the task's loss when the feature's values are shuffled among held-out rows."""
+
+
+class Insights(Manifest):
+    FILE: ClassVar[str] = "insights.json"
+
+    model_id: str
+    rows: int
+    """Those on which importance was measured."""
+    features: list[FeatureInsight]
+    """The most important first."""
+    weights: Strongest | None
+    """None unless the model has a plainly linear wide part."""
+
+
+def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
+    """Runs as one task, so that the driver never loads the model."""
+    model_root, model_id, data_root = str(bundle.root), bundle.model_id, str(encoded.root)
+
+    def task(_: pd.Series) -> pd.Series:
+        predictor = executor_predictor(model_root, model_id)
+        insights = examine(predictor, Location(model_root), Encoded.open(Location(data_root)))
+        return pd.Series([insights.model_dump_json()])
+
+    # A pandas function as in evaluation, so that it goes to the same Python workers, which hold the model already.
+    function = F.pandas_udf(task, "string")  # type: ignore[call-overload]
+    ((document,),) = spark.range(1, numPartitions=1).select(function("id")).collect()
+    return Insights.model_validate_json(document)
+
+
+def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Insights:
+    """`model_root` is the whole bundle: a predictor's copy of a remote one lacks the layers' weights."""
+    encoder, data = predictor.encoder, encoded.manifest
+    columns = [*encoder.stored_columns, LABEL, WEIGHT]
+    rows = first_rows(encoded.files(judged_split(data.rows)), columns, affordable_rows(encoder))
+    rises = importances(predictor, rows) if rows else {}
+    samples = {f.name: sample for f in encoder.features if (sample := sample_of(encoded, f))}
+    features = [
+        FeatureInsight(
+            name=feature.name,
+            encoding=feature.encoding,
+            size=feature.size,
+            missing_rate=data.profile[feature.name].missing_rate,
+            unknown_rate=data.unknown_rates.get(feature.name),
+            collision_rate=samples[feature.name].collision_rate if feature.name in samples else None,
+            importance=rises.get(feature.name),
+        )
+        for feature in encoder.features
+    ]
+    return Insights(
+        model_id=predictor.bundle.model_id,
+        rows=len(rows) if rows else 0,
+        features=sorted(features, key=lambda feature: -(feature.importance or 0)),
+        weights=strongest_weights(predictor.bundle, layers_file(model_root), samples),
+    )

@@ -1,0 +1,47 @@
+"""From a run and its insights to HTML. Needs neither a Spark session nor the model."""
+
+import math
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sparkwide._version import __version__
+from sparkwide.evaluation.metrics import loss_of
+from sparkwide.evaluation.report import names, wording
+from sparkwide.evaluation.report.confusion import confusion_of
+from sparkwide.evaluation.report.headline import headline_of
+from sparkwide.evaluation.report.insights import Insights
+from sparkwide.evaluation.report.plots import charts_of
+from sparkwide.evaluation.report.run import Run
+from sparkwide.host import readable_bytes
+
+
+def render(run: Run, insights: Insights) -> str:
+    template = _environment().get_template("report.html")
+    return template.render(
+        run=run,
+        insights=insights,
+        model=run.bundle.manifest,
+        data=run.encoded.manifest,
+        target=run.bundle.encoder.target,
+        loss=loss_of(run.metrics)[0],
+        headline=headline_of(run),
+        charts=charts_of(run),
+        confusion=confusion_of(run.metrics),
+        version=__version__,
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("sparkwide.evaluation.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (wording.number, wording.change, wording.count, wording.percent, readable_bytes, names.shown, math.prod)
+    environment.filters.update({function.__name__: function for function in filters})
+    environment.globals["METRICS"] = wording.METRICS
+    return environment

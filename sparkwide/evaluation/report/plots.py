@@ -1,0 +1,56 @@
+"""The report's charts: how training went, and how a binary model ranks and is calibrated."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sparkwide.evaluation.curves import Curves
+from sparkwide.evaluation.report.charts import Axis, Chart, Point, Series
+from sparkwide.evaluation.report.run import Run
+from sparkwide.training.plan import TrainingReport
+
+_MOST_DOTS = 30
+
+
+def charts_of(run: Run) -> list[Chart]:
+    charts: list[Chart] = []
+    if run.training:
+        is_regression = run.bundle.encoder.target.task == "regression"
+        charts += _learning(run.training, "squared error ÷ label variance" if is_regression else "log loss")
+    if curves := run.evaluation.curves.get(run.split):
+        charts += _quality(curves, run.split, run.metrics["mean_label"])
+    return charts
+
+
+def _learning(training: TrainingReport, loss: str) -> Iterator[Chart]:
+    losses = [
+        Series("train", training.losses, "second"),
+        Series("valid", [(v.step, v.loss) for v in training.validations]),
+    ]
+    aucs = [Series("valid", [(v.step, v.auc) for v in training.validations if v.auc is not None])]
+    for title, label, candidates in (("Learning curve", loss, losses), ("AUC while learning", "AUC", aucs)):
+        if series := [replace(s, dots=len(s.points) <= _MOST_DOTS) for s in candidates if s.points]:
+            y = Axis.covering(label, [value for line in series for _, value in line.points])
+            kept = Series("kept", [(training.kept_step, y.ticks[0]), (training.kept_step, y.ticks[-1])], "reference")
+            yield Chart(title, Axis.covering("step", [0, training.steps], whole=True), y, [*series, kept])
+
+
+def _quality(curves: Curves, split: str, rate: float | None) -> Iterator[Chart]:
+    """A curve has no points where the rows are all of one class."""
+
+    def unit(label: str) -> Axis:
+        return Axis.covering(label, [0, 1])
+
+    def against(points: list[Point], name: str, start: Point, end: Point, dots: bool = False) -> list[Series]:
+        return [Series(split, points, dots=dots), Series(name, [start, end], "reference")]
+
+    if curves.roc:
+        series = against(curves.roc, "chance", (0, 0), (1, 1))
+        yield Chart("ROC", unit("false positive rate"), unit("true positive rate"), series)
+    if curves.precision_recall and rate:
+        precision = Axis.covering("precision", [0, rate, *(value for _, value in curves.precision_recall)])
+        series = against(curves.precision_recall, "chance", (0, rate), (1, rate))
+        yield Chart("Precision and recall", unit("recall"), precision, series)
+    if curves.calibration:
+        x = Axis.covering("mean prediction", [0, *(value for point in curves.calibration for value in point)])
+        series = against(curves.calibration, "ideal", (0, 0), (x.ticks[-1], x.ticks[-1]), dots=True)
+        yield Chart("Calibration", x, replace(x, label="share of positives"), series)

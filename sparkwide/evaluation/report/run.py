@@ -1,0 +1,60 @@
+"""What a workdir holds about its current model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sparkwide.config import Job
+from sparkwide.dataset.encoded import Encoded, EncodedManifest
+from sparkwide.evaluation.metrics import Metrics, judged_split
+from sparkwide.evaluation.stage import Evaluation
+from sparkwide.evaluation.verdict import Verdict, find_verdict
+from sparkwide.inference.scoring.sinks import PredictionsManifest
+from sparkwide.models.bundle import Bundle
+from sparkwide.storage.location import Location
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.plan import TrainingReport
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    bundle: Bundle
+    encoded: Encoded
+    evaluation: Evaluation
+    training: TrainingReport | None
+    verdict: Verdict | None
+    scoring: PredictionsManifest | None
+
+    @classmethod
+    def find(cls, job: Job) -> "Run | None":
+        """None unless the data, the model and the evaluation belong together. Other models' files are passed over."""
+        workdir = Workdir.of(job.workdir)
+        bundle, evaluation = Bundle.find(workdir.model), Evaluation.find(workdir.evaluation)
+        if not (bundle and evaluation and evaluation.model_id == bundle.model_id):
+            return None
+        data = EncodedManifest.find(workdir.encoded)
+        if not (data and data.fingerprint == bundle.manifest.encoded):
+            return None
+        training, scoring = (_about(bundle, file) for file in (workdir.train_json, workdir.score_json))
+        return cls(
+            job=job,
+            bundle=bundle,
+            encoded=Encoded(workdir.encoded, data),
+            evaluation=evaluation,
+            training=TrainingReport(**training) if training else None,
+            verdict=find_verdict(workdir, bundle),
+            scoring=PredictionsManifest(**scoring) if scoring else None,
+        )
+
+    @property
+    def split(self) -> str:
+        return judged_split(self.encoded.manifest.rows)
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.evaluation.metrics[self.split]
+
+
+def _about(bundle: Bundle, file: Location) -> dict[str, Any] | None:
+    document = file.read_json() if file.exists() else {}
+    return document if document.get("model_id") == bundle.model_id else None

@@ -1,0 +1,131 @@
+"""The strongest weights of a linear wide part."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from sparkwide.encodings.spec import FeatureSpec, Scaling
+from sparkwide.evaluation.report.hashed import Sample
+from sparkwide.evaluation.report.names import id_names, subject, value_name
+from sparkwide.models.bundle import Bundle, table_file
+from sparkwide.models.layout import WIDE
+from sparkwide.storage.arrays import pieces, read_named
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Record
+
+_SHOWN = 12  # of each sign
+_LEAST_PER_FEATURE = 3
+
+
+class Weight(Record):
+    name: str
+    value: float
+    """What it adds to the logit, or to the predicted value."""
+    towards: str | None = None
+    """The class, where there are several."""
+    shared_with: int = 0
+    """How many other values of the sample are in the same bucket."""
+
+
+class Strongest(Record):
+    positive: list[Weight]
+    negative: list[Weight]
+
+
+def strongest_weights(bundle: Bundle, layers: Location, samples: Mapping[str, Sample]) -> Strongest | None:
+    """`bundle` is local. None where there is no wide part, or further layers stand between it and the output."""
+    layout = bundle.manifest.layout
+    if len(layout.wide_units) != 1 or bundle.manifest.model.join == "learned":
+        return None
+    wide = _WidePart(bundle)
+    weights = [*wide.of_tables(samples), *wide.of_numbers(layers)]
+    weights.sort(key=lambda weight: -abs(weight.value))
+    return Strongest(
+        positive=[weight for weight in weights if weight.value > 0][:_SHOWN],
+        negative=[weight for weight in weights if weight.value < 0][:_SHOWN],
+    )
+
+
+class _WidePart:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.encoder, self.layout = bundle, bundle.encoder, bundle.manifest.layout
+        self.towers = bundle.manifest.model.towers
+        self.table = next((table for table in self.layout.tables if table.name == WIDE), None)
+        self.offsets = self.layout.spaces[self.table.space].offsets if self.table else {}
+        # So that one feature with many rare values does not crowd out all others.
+        self.per_feature = max(_LEAST_PER_FEATURE, -(-_SHOWN // max(len(self.offsets), 1)))
+
+    def of_tables(self, samples: Mapping[str, Sample]) -> Iterator[Weight]:
+        if self.table is None:
+            return
+        table = np.load(table_file(self.bundle.root, self.table, "weights").path, mmap_mode="r")
+        for name, offset in self.offsets.items():
+            feature = self.encoder.by_name[name]
+            rows = table[offset : offset + feature.size]
+            if feature.encoding not in ("hash", "split_hash"):
+                yield from self._of_ids(feature, rows)
+                continue
+            if name in samples:
+                yield from self._of_buckets(feature, rows, samples[name])
+            if not feature.is_list:
+                yield from self._of_row(value_name(self.encoder, feature, None), rows[feature.missing_id])
+
+    def of_numbers(self, layers: Location) -> Iterator[Weight]:
+        if not self.layout.wide_numbers:
+            return
+        features = [self.encoder.by_name[name] for name in self.layout.wide_numbers]
+        flagged = [feature for feature in features if feature.scaling and feature.scaling.flags_missing]
+        names = {"numbers": map(_slope_name, features), "missing": [value_name(self.encoder, f, None) for f in flagged]}
+        arrays = read_named(layers)
+        for layer in ("numbers", "missing") if flagged else ("numbers",):
+            rows = np.hstack([arrays[f"tower{tower}/wide/{layer}:0"] for tower in range(self.towers)])
+            for name, row in zip(names[layer], rows, strict=True):
+                yield from self._of_row(name, row)
+
+    def _of_ids(self, feature: FeatureSpec, rows: np.ndarray) -> Iterator[Weight]:
+        found = self._extremes(len(rows), lambda piece: rows[piece])
+        names = id_names(self.bundle, feature, {id_ for id_, _, _ in found})
+        return (Weight(name=names[id_], value=value, towards=towards) for id_, towards, value in found if id_ in names)
+
+    def _of_buckets(self, feature: FeatureSpec, rows: np.ndarray, sample: Sample) -> Iterator[Weight]:
+        for bucket, towards, value in self._extremes(len(sample.ids), lambda piece: rows[sample.ids[piece]].sum(1)):
+            name = value_name(self.encoder, feature, sample.commonest[bucket].as_py())
+            yield Weight(name=name, value=value, towards=towards, shared_with=int(sample.sizes[bucket]) - 1)
+
+    def _of_row(self, name: str, row: np.ndarray) -> Iterator[Weight]:
+        found = self._extremes(1, lambda _: row[None])
+        return (Weight(name=name, value=value, towards=towards) for _, towards, value in found)
+
+    def _extremes(self, count: int, read: Callable[[slice], np.ndarray]) -> list[tuple[int, str | None, float]]:
+        """(row, class, effect) of the highest and lowest effects in `count` rows, read a piece at a time."""
+        target = self.encoder.target
+        found: list[tuple[int, str | None, float]] = []
+        for piece in pieces(count, self.towers * target.outputs):
+            effects = self._effects(read(slice(piece.start, piece.stop))).ravel()
+            for place in _both_ends(effects, self.per_feature):
+                row, output = divmod(place, target.outputs)
+                found.append((piece[row], target.classes[output] if target.classes else None, float(effects[place])))
+            found = [found[place] for place in _both_ends(np.array([value for *_, value in found]), self.per_feature)]
+        return found
+
+    def _effects(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, towers × outputs] to [rows, outputs], in logits or in the label's own unit."""
+        target = self.encoder.target
+        effects = rows.reshape(len(rows), self.towers, target.outputs).mean(axis=1)
+        if target.classes:  # what is added to every class changes nothing
+            return effects - effects.mean(axis=1, keepdims=True)
+        return effects * target.deviation if target.task == "regression" else effects
+
+
+def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
+    """The places of the `count` lowest and the `count` highest values."""
+    if len(values) <= 2 * count:
+        return range(len(values))
+    order = np.argpartition(values, [count, -count])
+    return [*order[:count].tolist(), *order[-count:].tolist()]
+
+
+def _slope_name(feature: FeatureSpec) -> str:
+    if feature.settings.transform == "none":
+        return f"{subject(feature)}, per unit"
+    return f"{'log ' if (feature.scaling or Scaling()).log else ''}{subject(feature)}, per standard deviation"

@@ -1,7 +1,0 @@
-"""TFRecord files of tf.train.Example, read and written on executors that need no TensorFlow."""
-
-from sparkwide.formats.tfrecord.framing import resembles
-from sparkwide.formats.tfrecord.reader import read
-from sparkwide.formats.tfrecord.writer import write_tfrecord
-
-__all__ = ["read", "resembles", "write_tfrecord"]

@@ -1,0 +1,94 @@
+"""A trained model, as users hold it."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.sparse import matrix_order, to_csr
+from sparkwide.encodings import arrow
+from sparkwide.errors import JobError, suggestion
+from sparkwide.inference.predictor import Predictor, signature_inputs
+from sparkwide.inference.rows import raw_columns
+from sparkwide.models.bundle import Bundle
+from sparkwide.storage.location import Location
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+    from scipy.sparse import csr_matrix
+
+
+def load(path: str | os.PathLike[str]) -> "Model":
+    """Opens a bundle, or the model that a live pointer names at this moment. `path` may be a URI."""
+    bundle = Bundle.open(Location.of(path))
+    bundle.verify()
+    return Model(bundle)
+
+
+class Model:
+    """Rows are a pandas DataFrame, an Arrow table or a list of dicts, with raw values. Only `transform` needs Java."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """Made on first use, so that a driver which only calls `transform` fetches no weights."""
+        return Predictor(self._bundle)
+
+    def __repr__(self) -> str:
+        return f"<sparkwide.Model {self.model_id} at {self._bundle.root}>"
+
+    @property
+    def model_id(self) -> str:
+        return self._bundle.model_id
+
+    @property
+    def features(self) -> list[str]:
+        """In the order of `to_csr`."""
+        return [feature.name for feature in matrix_order(self._bundle.encoder)]
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Of a multiclass model, in the order of `probabilities`."""
+        target = self._bundle.encoder.target
+        return np.array(target.classes).astype(np.int64 if target.whole_classes else object)
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """One value a row: a probability, a value or a class."""
+        outputs = self._predictor.predict(self._block(rows))
+        return self.classes[outputs.argmax(axis=1)] if len(self.classes) else outputs[:, 0].astype(np.float64)
+
+    def probabilities(self, rows: Any) -> np.ndarray:
+        """[rows, classes] for a multiclass model."""
+        if not len(self.classes):
+            raise JobError("Only a multiclass model has classes. Use predict().")
+        return self._predictor.predict(self._block(rows)).astype(np.float64)
+
+    def transform(self, frame: "DataFrame", column: str = "prediction") -> "DataFrame":
+        """Adds the predictions to a Spark DataFrame, which may be a stream."""
+        from sparkwide.inference.scoring.transform import transform
+
+        return transform(self._bundle, frame, column)
+
+    def to_csr(self, rows: Any, features: Sequence[str] | None = None) -> "csr_matrix":
+        """The encoded rows, with all features side by side or only those named. Numbers are not scaled."""
+        encoder = self._bundle.encoder
+        for name in features or ():
+            if name not in encoder.by_name:
+                raise JobError(f"The model has no feature {name!r}. {suggestion(name, encoder.by_name)}")
+        return to_csr(encoder, self._block(rows), [encoder.by_name[name] for name in features or self.features])
+
+    def serving_inputs(self, rows: Any) -> dict[str, np.ndarray]:
+        """The arguments of the SavedModel's `serving_default` for these rows."""
+        block = self._block(rows)
+        return signature_inputs(
+            block.take(range(len(block)), block.widths(range(len(block)), self._predictor.least_widths))
+        )
+
+    def _block(self, rows: Any) -> Block:
+        encoder = self._bundle.encoder
+        return Block.of(encoder, self._predictor.stored(arrow.tokens(encoder, raw_columns(encoder, rows))))

@@ -1,0 +1,91 @@
+"""Stored columns to predictions, through the bundle's SavedModel."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide import host
+from sparkwide.dataset.batch import Batch, Block
+from sparkwide.encodings import arrow
+from sparkwide.encodings.vocabulary import Vocabulary, load_vocabularies
+from sparkwide.errors import DataError, SparkwideError
+from sparkwide.inference.cache import on_this_host
+from sparkwide.models.bundle import SAVED_MODEL, Bundle, table_file
+from sparkwide.storage.location import Location
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
+        self._fields = {f.stored: f for f in self.encoder.lists if f.pooling() == "concat"}
+        self.least_widths = {name: feature.width for name, feature in self._fields.items()}
+
+    @cached_property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        return load_vocabularies(self._root(), self.encoder)
+
+    def stored(self, tokens: arrow.Columns) -> pa.RecordBatch:
+        return arrow.stored(self.encoder, tokens, self.vocabularies)
+
+    def predict(self, block: Block) -> np.ndarray:
+        """[rows, outputs]"""
+        for name, feature in self._fields.items():
+            if (longest := block.rows.bags[name].lengths.max(initial=0)) > feature.width:
+                raise DataError(
+                    f"Column {feature.columns[0]!r} has {longest} items, and the model has {feature.width} fields."
+                )
+        batches = block.in_order(self.least_widths)
+        empty = np.empty((0, self.encoder.target.outputs), np.float32)
+        return np.concatenate([empty, *map(self._network, batches)])
+
+    def _root(self) -> Location:
+        if Bundle.open(self.bundle.root).model_id != self.bundle.model_id:
+            raise replaced(self.bundle.root)
+        return self.bundle.root
+
+    @cached_property
+    def _network(self) -> Callable[[Batch], np.ndarray]:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        with host.importing():
+            import tensorflow as tf
+
+        root = self._root()
+        with tf.device("/CPU:0"):
+            loaded = tf.saved_model.load((root / SAVED_MODEL).path)
+            # Private maps that are never written: all processes on a host share one copy of their pages.
+            maps = {
+                t.name: np.load(table_file(root, t, "weights").path, mmap_mode="c")
+                for t in self.bundle.manifest.layout.tables
+            }
+            tables = {
+                f"table_{name}": tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for name, array in maps.items()
+            }
+
+        def run(batch: Batch) -> np.ndarray:
+            with tf.device("/CPU:0"):
+                inputs = {name: tf.constant(array) for name, array in signature_inputs(batch).items()}
+                return loaded.signatures["with_tables"](**tables, **inputs)["prediction"].numpy()
+
+        return run
+
+
+def signature_inputs(batch: Batch) -> dict[str, Any]:
+    values = {f"{name}_values": array for name, array in batch.values.items()}
+    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values
+
+
+def replaced(root: Location) -> SparkwideError:
+    return SparkwideError(f"The model in {root} was replaced while in use. Load it again, or use a promoted one.")
+
+
+@lru_cache(maxsize=4)
+def shared_predictor(root: str, model_id: str) -> Predictor:
+    """Loads a model once for each process, however many partitions that process scores."""
+    bundle = Bundle.open(Location(root))
+    if bundle.model_id != model_id:
+        raise replaced(bundle.root)
+    return Predictor(bundle)

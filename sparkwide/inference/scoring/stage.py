@@ -1,0 +1,126 @@
+"""The score stage."""
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from sparkwide.config import Job, Score, Source
+from sparkwide.dataset import bad_rows
+from sparkwide.dataset.profile import empty_tally, profile_of
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.errors import JobError
+from sparkwide.inference.scoring import udf
+from sparkwide.inference.scoring.inputs import KEYS, Scored, of_source, of_test_split, open_for_scoring
+from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
+from sparkwide.inference.scoring.transform import MODEL_ID, OUTPUTS, PREDICTION, PROBABILITIES
+from sparkwide.models.bundle import Bundle
+from sparkwide.progress import log
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.spark import session, sql
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import fingerprint
+from sparkwide.storage.publishing import publishing
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.plan import Training
+
+_BATCH = "batch"
+
+
+def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> PredictionsManifest:
+    settings, workdir = check_settings(job), Workdir.of(job.workdir)
+    bundle = Bundle.open(Location.of(settings.model)) if settings.model else own_model(job)
+    source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
+    tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), udf.Sum())
+    with session.settings(spark, udf.SETTINGS):
+        scored = (
+            of_source(spark, job, bundle, source, tallies)
+            if settings.input
+            else of_test_split(spark, job, bundle, frame, tallies)
+        )
+        partition = settings.partition | ({_BATCH: scored.identity} if settings.mode == "append" else {})
+        sink = (
+            Table(spark, settings.table, partition, workdir.root)
+            if settings.table
+            else Folder(Location.of(settings.path or ""), partition)
+        )
+        identity = fingerprint(scored.identity, bundle.model_id, source.keys)
+        if not force and scored.versioned and (current := sink.current()) and current.fingerprint == identity:
+            log.info("score: up to date")
+            return current
+        observation = Observation()
+        counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
+        predictions = _predictions(counted, bundle, source)
+        sink.check(predictions.schema)
+
+        def write(folder: Location) -> PredictionsManifest:
+            with bad_rows.explained(scored.checked):
+                predictions.write.mode("append").parquet(folder.for_spark)
+            counts = {"rows": 0, "rejected": 0} | sql.observed(observation)
+            _set_aside(scored, counts["rejected"], source.max_bad_rows, workdir.root / "score-rejected")
+            profile, trained = profile_of(bundle.encoder, tallies.value), bundle.manifest.data.profile
+            return PredictionsManifest(
+                fingerprint=identity,
+                model_id=bundle.model_id,
+                **counts,
+                unknown={name: histogram.unknown for name, histogram in profile.items() if histogram.unknown},
+                drift={
+                    name: histogram.drift(trained[name])
+                    for name, histogram in profile.items()
+                    if not set(bundle.encoder.by_name[name].columns) & set(bundle.encoder.fixed)
+                },
+            )
+
+        manifest = sink.publish(predictions.schema, write)
+    workdir.score_json.write_json(manifest.model_dump(mode="json"))
+    log.info("score: %s rows by model %s to %s", f"{manifest.rows:,}", bundle.model_id, sink)
+    if drifted := [f"{name} ({drift:.2f})" for name, drift in manifest.drift.items() if drift > settings.max_drift]:
+        log.warning("These features have drifted from training: %s.", ", ".join(drifted))
+    return manifest
+
+
+def check_settings(job: Job) -> Score:
+    if job.score is None:
+        raise JobError("The job has no [score] section. Add one with a table or a path.")
+    keys = job.score.input.read_like(job.input, with_filter=False).keys if job.score.input else job.input.keys
+    written = [*dict.fromkeys(keys), PREDICTION, MODEL_ID, *job.score.partition]
+    written += [PROBABILITIES] * (job.label.task == "multiclass") + [_BATCH] * (job.score.mode == "append")
+    names = [name.lower() for name in written]
+    if clashes := [name for name in names if names.count(name) > 1]:
+        raise JobError(
+            f"The predictions would have two columns {clashes[0]!r}. Rename the key with [derive], or the partition."
+        )
+    if not all(job.score.partition.values()):
+        raise JobError("score.partition has an empty value. Give it one.")
+    return job.score
+
+
+def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
+    """Finds a missing column in the rows to score, before there is a model to score them with."""
+    settings = check_settings(job)
+    if settings.input and not settings.model:
+        checked, _ = open_for_scoring(spark, job, encoder, settings.input.read_like(job.input, with_filter=False))
+        checked.check(checked.opened)
+
+
+def own_model(job: Job) -> Bundle:
+    """The workdir's model. If the data that made it is still there, the job must not have changed since."""
+    workdir = Workdir.of(job.workdir)
+    return Training.of(job).model() if workdir.encoded.exists() else Bundle.open(workdir.model)
+
+
+def _predictions(rows: DataFrame, bundle: Bundle, source: Source) -> DataFrame:
+    return rows.select(
+        *([f"{KEYS}.*"] if source.keys else []),
+        udf.prediction_of(bundle.encoder, F.col(OUTPUTS)).alias(PREDICTION),
+        *([F.col(OUTPUTS).alias(PROBABILITIES)] if bundle.encoder.target.classes else []),
+        F.lit(bundle.model_id).alias(MODEL_ID),
+    )
+
+
+def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:
+    if count > limit:
+        raise bad_rows.too_many(scored.checked, count, limit)
+    if count:
+        with publishing(folder) as draft:
+            bad_rows.set_aside(scored.checked, count, draft, folder)
+    else:
+        folder.delete()

@@ -1,0 +1,1 @@
+"""The gate between a new model and the live one, the live pointer, and retention."""

@@ -1,0 +1,62 @@
+"""The promote stage."""
+
+from pyspark.sql import SparkSession
+
+from sparkwide.config import Job
+from sparkwide.evaluation.metrics import Metrics
+from sparkwide.evaluation.verdict import Verdict, find_verdict
+from sparkwide.models.bundle import Bundle
+from sparkwide.progress import log
+from sparkwide.registry import gate
+from sparkwide.registry import live as registry
+from sparkwide.registry.comparison import compare
+from sparkwide.storage.pointer import Pointer, Promotion
+from sparkwide.training.plan import Training
+
+
+def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
+    """With `force`, the findings are recorded and overruled. A refusal is a verdict, and raises nothing."""
+    settings, root = registry.settings_of(job)
+    training = Training.of(job)
+    candidate, workdir = training.model(), training.workdir
+    entry = Promotion(model_id=candidate.model_id, as_of=job.as_of, workdir=str(workdir.root))
+    pointer = Pointer.find(root)
+    if (
+        pointer
+        and pointer.live.model_id == candidate.model_id
+        and (earlier := find_verdict(workdir, candidate))
+        and earlier.promoted
+    ):
+        log.info("promote: model %s is live already", candidate.model_id)
+        return earlier
+    workdir.verdict_json.delete()
+
+    live = Bundle.open(root) if pointer else None
+    findings = list(gate.succession_findings(pointer, entry, candidate, live)) if pointer and live else []
+    metrics: dict[str, Metrics] = {}
+    if all(finding.passed for finding in findings):
+        metrics = compare(spark, job, candidate, live)
+        findings += gate.model_findings(settings, metrics, has_live=live is not None)
+        findings += gate.data_findings(settings, candidate, live) if live else []
+    failed = [finding.detail for finding in findings if not finding.passed]
+    promoted = force or live is None or not failed  # with no live model, refusing would leave nothing to score with
+    if promoted:
+        registry.switch(root, pointer, candidate, entry)
+        log.info("promote: model %s is live at %s", candidate.model_id, root)
+        for detail in failed:
+            log.warning("It was promoted although %s.", detail)
+    else:
+        registry.record_refusal(root, entry)
+    verdict = Verdict(
+        promoted=promoted,
+        candidate=candidate.model_id,
+        live=live and live.model_id,
+        as_of=job.as_of,
+        reasons=[] if promoted else failed,
+        findings=findings,
+        metrics=metrics,
+    )
+    workdir.verdict_json.write_json(verdict.model_dump(mode="json"))
+    if settings.keep:
+        registry.prune(root, settings.keep, spared=workdir.root)
+    return verdict

@@ -1,0 +1,90 @@
+"""What a file's columns are called, and all else that Spark must be told to read it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from sparkwide.config.source import Source
+from sparkwide.errors import DataError
+from sparkwide.sources.formats.csv.dialect import Dialect, Record
+from sparkwide.sources.formats.csv.sniffing import usual_width
+from sparkwide.sources.formats.csv.table import Table, spells
+from sparkwide.storage.location import File
+
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Files that share a layout are read by one scan."""
+
+    dialect: Dialect
+    names: tuple[str, ...]
+    width: int
+    """The fields in a row: one for each name, and an empty one where rows end in a delimiter."""
+    header: bool
+    skip_rows: int
+    leading_records: int
+    holds_replacement_mark: bool
+
+    @classmethod
+    def of(cls, table: Table, file: File, source: Source, optional: Collection[str]) -> "Layout":
+        header, body = table.header, table.body
+        width = len(header.fields) if header else usual_width(body)
+        if width > MAX_COLUMNS:
+            raise DataError(f"{file.location} has {width:,} columns. The limit is {MAX_COLUMNS:,}; try LibSVM.")
+        if header and (not source.columns or (spells(header, source.columns) and not _renames(header, source))):
+            names = _distinct(header.fields)
+        elif source.columns:
+            names = _given_names(file, source, optional, width, body)
+        else:
+            names = _distinct([""] * width)
+        return cls(
+            dialect=table.dialect,
+            names=names,
+            width=len(names) + _ends_in_delimiter(body, len(names)),
+            header=header is not None,
+            skip_rows=table.skip_rows,
+            leading_records=table.leading_records,
+            holds_replacement_mark=table.holds_replacement_mark,
+        )
+
+
+def _renames(header: Record, source: Source) -> bool:
+    """Whether `columns` gives other names to the header's, one for one, and not merely another order."""
+    own = [field.strip().lower() for field in header.fields]
+    return len(own) == len(source.columns) and set(own) != {name.lower() for name in source.columns}
+
+
+def _given_names(
+    file: File, source: Source, optional: Collection[str], width: int, body: Sequence[Record]
+) -> tuple[str, ...]:
+    absent = {name.lower() for name in optional}
+    choices = (source.columns, [name for name in source.columns if name.lower() not in absent])
+    for names in choices:
+        if width == len(names) or _ends_in_delimiter(body, len(names)):
+            return _distinct(names)
+    if any(len(record.fields) == len(source.columns) for record in body):
+        return _distinct(source.columns)
+    raise DataError(
+        f"{file.location} has {width} fields a row, but input.columns names {len(source.columns)}. "
+        "Check input.columns and input.delimiter."
+    )
+
+
+def _ends_in_delimiter(body: Sequence[Record], width: int) -> bool:
+    return bool(body) and all(record.fields[width:] == [""] for record in body)
+
+
+def _distinct(header: Sequence[str]) -> tuple[str, ...]:
+    """Names that Spark can tell apart: an empty one is c<position>, and a repeat gets _2, _3 and so on."""
+    decoded = (field.encode(errors="replace").decode() for field in header)
+    wanted = [field.strip() or f"c{position}" for position, field in enumerate(decoded, 1)]
+    reserved = {name.lower() for name in wanted}
+    names: dict[str, str] = {}
+    for name in wanted:
+        if name.lower() in names:
+            name = next(new for n in count(2) if (new := f"{name}_{n}").lower() not in reserved)
+            reserved.add(name.lower())
+        names[name.lower()] = name
+    return tuple(names.values())

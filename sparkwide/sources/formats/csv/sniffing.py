@@ -1,0 +1,77 @@
+"""Judges a file's dialect from its first lines."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from sparkwide.config.source import Source
+from sparkwide.sources.formats.csv.dialect import Dialect, Record
+
+NUMBER = re.compile(r"\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\s*")
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\1*$', re.IGNORECASE | re.MULTILINE)
+JUDGED_ROWS = 60
+
+_DELIMITERS = (",", "\t", ";", "|", "\x01")
+
+
+def sniff(text: str, encoding: str, source: Source, likely: str | None = None) -> Dialect:
+    """Fills in what `source` leaves unsaid. The `likely` separator is taken if the first lines hold it."""
+    lines = text.split("\n", (source.skip_rows or 0) + 10 * JUDGED_ROWS)[source.skip_rows or 0 :]
+    dialect = Dialect(quote=source.quote, escape=source.escape or source.quote, encoding=encoding)
+    hint = EXCEL_HINT.match(text)
+    if source.delimiter or hint:
+        delimiter = source.delimiter or (hint[1] if hint else "")
+        dialect = replace(dialect, delimiter="\t" if delimiter == r"\t" else delimiter)
+    elif likely and all(likely in line for line in lines[:10] if line):
+        dialect = _with_padding(dialect, likely, lines)
+    else:
+        dialect = _with_delimiter(dialect, lines[: 10 * JUDGED_ROWS], len(source.columns))
+    if dialect.quote and dialect.quote in text:
+        dialect = _with_quoting(dialect, "\n".join(lines), source)
+    return replace(dialect, multiline=bool(source.multiline)) if source.multiline is not None else dialect
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    counts = Counter(len(record.fields) for record in records)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _with_delimiter(dialect: Dialect, lines: Sequence[str], expected_width: int) -> Dialect:
+    text = "\n".join(lines[:JUDGED_ROWS])
+    candidates = [_with_padding(dialect, mark, lines) for mark in _DELIMITERS if mark in text]
+    if len(candidates) == 1 and text.count(candidates[0].separator) >= text.count("\n") / 2:
+        return candidates[0]
+    fits = {candidate: _fit(candidate, lines, expected_width) for candidate in candidates}
+    return max((candidate for candidate in fits if fits[candidate]), key=fits.__getitem__, default=dialect)
+
+
+def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
+    """Takes a space for part of the delimiter if it starts nearly every field below the first row."""
+    plain = replace(dialect, delimiter=mark)
+    if mark == "\t" or not any(f"{mark} " in line for line in lines[:JUDGED_ROWS]):
+        return plain
+    records = list(islice(plain.records(lines), JUDGED_ROWS))
+    fields = [field for record in records[1:] or records for field in record.fields[1:] if field]
+    padded = sum(field.startswith(" ") for field in fields) > 0.9 * len(fields)
+    return replace(dialect, delimiter=f"{mark} ") if padded else plain
+
+
+def _fit(dialect: Dialect, lines: Sequence[str], expected_width: int) -> float:
+    """The right delimiter gives rows of one width, and leaves no other delimiter in their fields."""
+    records = list(islice(replace(dialect, multiline=True).records(lines), JUDGED_ROWS))
+    width = usual_width([record for record in records if len(record.fields) > 1])
+    regular = [record.fields for record in records if len(record.fields) == width]
+    if len(regular) < len(records) / 3 or not regular:
+        return 0
+    fields = [field for row in regular for field in row]
+    clean = sum(bool(NUMBER.fullmatch(field)) or set(field).isdisjoint(_DELIMITERS) for field in fields)
+    return 2 * len(regular) / len(records) + clean / len(fields) + (width == expected_width)
+
+
+def _with_quoting(dialect: Dialect, text: str, source: Source) -> Dialect:
+    if source.escape is None and "\\" + dialect.quote in text:
+        rivals = (dialect, replace(dialect, escape="\\"))
+        dialect = min(rivals, key=lambda rival: rival.quoted_fields.sub("", text).count(dialect.quote))
+    return replace(dialect, multiline=any("\n" in field for field in dialect.quoted_fields.findall(text)))

@@ -1,0 +1,127 @@
+"""Finds the table in a file: below any title, and with a header or without."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+from sparkwide.config.source import Source
+from sparkwide.errors import DataError
+from sparkwide.sources.formats import content
+from sparkwide.sources.formats.csv import charsets
+from sparkwide.sources.formats.csv.dialect import Dialect, Record
+from sparkwide.sources.formats.csv.sniffing import EXCEL_HINT, JUDGED_ROWS, NUMBER, sniff, usual_width
+from sparkwide.storage.location import File
+
+LONG_LOOK = 1 << 20
+
+_MISSING_MARKS = {"", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf", "\\n"}
+
+
+@dataclass(frozen=True)
+class Table:
+    dialect: Dialect
+    header: Record | None
+    body: list[Record]
+    """The first rows."""
+    skip_rows: int
+    """Lines above the table."""
+    leading_records: int
+    """Records above the body, the header included."""
+    holds_replacement_mark: bool
+    """Whether the file itself holds U+FFFD, which then cannot be a sign of bytes that were not decoded."""
+
+
+def find_table(
+    file: File,
+    source: Source,
+    *,
+    size: int = LONG_LOOK,
+    rows: int = 0,
+    likely_delimiter: str | None = None,
+    likely_names: Collection[str] = (),
+) -> Table | None:
+    """Reads about `size` bytes of a file, and at least `rows` rows if they hold as many. None if empty."""
+    text, encoding = charsets.first_lines(file.location, size, source.encoding)
+    dialect = sniff(text, encoding, source, likely_delimiter)
+    lines = text.split("\n")
+    skip = source.skip_rows if source.skip_rows is not None else int(bool(EXCEL_HINT.match(text)))
+    records = list(islice(dialect.records(lines, skip), rows + JUDGED_ROWS))
+    if not records:
+        if len(text) > size / 2:
+            raise DataError(f"{file.location} starts with too many lines that hold no row. Remove them.")
+        return None
+
+    judge = _Judge(source, source.columns or likely_names)
+    if source.skip_rows is None:
+        records = records[judge.title_rows(records[:JUDGED_ROWS]) :]
+    has_header = judge.has_header(records[:JUDGED_ROWS]) if source.header is None else source.header
+    above = lines[: records[0].line - 1]
+    leading = sum(1 for _ in dialect.records(above)) + has_header
+    header = records[0] if has_header else None
+    return Table(dialect, header, records[has_header:], len(above), leading, "\ufffd" in text)
+
+
+def spells(record: Record, names: Collection[str]) -> bool:
+    """Whether a row gives these names in any order, though it may lack a few or add some."""
+    known = {name.lower() for name in names}
+    return len(known & {field.strip().lower() for field in record.fields}) > len(known) / 2
+
+
+def resembles(source: Source, file: File) -> bool:
+    with suppress(DataError):
+        table = find_table(file, source)
+        return bool(table and usual_width([table.header] if table.header else table.body) > 1)
+    return False
+
+
+def row_lines(source: Source, file: File) -> Iterator[int]:
+    """The line on which each row starts."""
+    if table := find_table(file, source):
+        records = table.dialect.records(content.lines(file.location, table.dialect.encoding))
+        yield from (record.line for record in islice(records, table.leading_records, None))
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Tells titles and headers from data."""
+
+    source: Source
+    names: Collection[str]
+
+    def has_header(self, records: Sequence[Record]) -> bool:
+        if spells(records[0], self.names):
+            return True
+        return bool(self.source.header or not self.source.columns) and self._looks_like_header(records)
+
+    def title_rows(self, records: Sequence[Record]) -> int:
+        width = usual_width([record for record in records if len(record.fields) > 1])
+        if sum(len(record.fields) == width for record in records) < len(records) / 3:
+            return 0  # a table of one column
+        titles = list(takewhile(lambda record: self._may_be_title(record, width), records[:-1]))
+        if titles and self.source.header is not False and self.has_header(records[len(titles) :]):
+            return len(titles)
+        # With no header to mark the start, a short row may be a damaged one. Only a lone text is a title.
+        return sum(1 for _ in takewhile(lambda record: len(record.fields) == 1 and width > 2, titles))
+
+    def _may_be_title(self, record: Record, width: int) -> bool:
+        first, filled = record.fields[0], sum(map(bool, record.fields))
+        if not first or NUMBER.fullmatch(first) or spells(record, self.names):
+            return False
+        return filled <= width / 2 or len(record.fields) < width
+
+    def _looks_like_header(self, records: Sequence[Record]) -> bool:
+        """A header has words above numbers, and its names do not come back as values."""
+        first = records[0].fields
+        body = [record.fields for record in records if record.fields != first]
+        missing = _MISSING_MARKS | {text.lower() for text in self.source.missing}
+        above_numbers = recurring = values_on_top = 0
+        for position, name in enumerate(field.strip() for field in first):
+            below = (row[position].strip() for row in body if position < len(row))
+            values = [value for value in below if value.lower() not in missing]
+            recurring += name in values
+            if NUMBER.fullmatch(name) or name.lower() in missing:
+                values_on_top += bool(name)
+            else:
+                above_numbers += sum(map(bool, map(NUMBER.fullmatch, values))) > 0.8 * len(values) > 0
+        return above_numbers > recurring or not (values_on_top or recurring)

@@ -1,0 +1,156 @@
+"""HugeCTR's data sets: Parquet files, a list of them, and a description of their columns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pyspark.sql import DataFrame
+from pyspark.sql.types import ArrayType
+
+from sparkwide.config.source import Source
+from sparkwide.errors import DataError
+from sparkwide.sources.formats import columnar, content
+from sparkwide.sources.formats.columnar import Footer
+from sparkwide.sources.formats.listing import files_at
+from sparkwide.sources.formats.scan import Scanner
+from sparkwide.sources.formats.widening import union_by_name
+from sparkwide.spark import sql
+from sparkwide.storage.location import File, Location
+
+FILE_LIST = "_file_list.txt"
+METADATA = "_metadata.json"
+
+
+class _FileStats(BaseModel):
+    file_name: str
+    num_rows: int
+
+
+class _Column(BaseModel):
+    col_name: str
+    index: NonNegativeInt
+
+
+class _Metadata(BaseModel):
+    file_stats: list[_FileStats]
+    labels: list[_Column] = []
+    conts: list[_Column] = []
+    cats: list[_Column] = []
+
+
+def file_lists(source: Source, path: str) -> list[Location]:
+    """The lists of files that one of a source's paths stands for. None if it means the files themselves."""
+    location = Location.of(path)
+    if source.format not in (None, "hugectr"):
+        return []
+    if location.name in (FILE_LIST, METADATA):
+        return [file.location.parent / FILE_LIST for file in files_at(path)]
+    if source.format and location.name.endswith(".txt"):
+        return [file.location for file in files_at(path)]
+    return [location / FILE_LIST] if location.is_folder() and (location / FILE_LIST).exists() else []
+
+
+def listed_files(file_list: Location) -> list[File]:
+    count, *paths = [line.strip() for line in content.lines(file_list) if line.strip()] or [""]
+    if count != str(len(paths)) or not paths:
+        raise DataError(f"{file_list} must start with the count of the paths below, of which it has {len(paths)}.")
+    return content.for_each(paths, lambda path: _find(path, file_list))
+
+
+def read(scanner: Scanner) -> DataFrame:
+    """Checks each file's rows against `_metadata.json`, and names its columns by it."""
+    lists = [found for path in scanner.source.path for found in file_lists(scanner.source, path)]
+    folders = defaultdict(list)
+    for footer in columnar.footers(scanner.files, "parquet"):
+        folders[footer.file.location.parent].append(footer)
+
+    named_alike = defaultdict(list)
+    for folder, footers in folders.items():
+        places = [folder / METADATA, *(file_list.parent / METADATA for file_list in lists)]
+        if not (place := next((place for place in places if place.exists()), None)):
+            raise DataError(f'{folder} has no {METADATA}. Restore it, or set input.format = "parquet".')
+        metadata = _load(place)
+        rows = {stats.file_name.rpartition("/")[2]: stats.num_rows for stats in metadata.file_stats}
+        for footer in footers:
+            if (declared := rows.get(footer.file.location.name)) != footer.rows:
+                said = "does not list it" if declared is None else f"says {declared:,}"
+                raise DataError(f"{footer.file.location} has {footer.rows:,} rows, but {place} {said}.")
+            named_alike[_new_names(footer, metadata, place)].append(footer)
+    return union_by_name(
+        [_renamed(columnar.read(scanner, footers, "parquet"), dict(names)) for names, footers in named_alike.items()]
+    )
+
+
+def write_hugectr(
+    frame: DataFrame,
+    folder: Location,
+    *,
+    final: Location,
+    labels: Sequence[str],
+    conts: Sequence[str],
+    cats: Sequence[str],
+    slot_sizes: Sequence[int],
+) -> None:
+    """Writes into `folder` a data set whose list of files is right once the folder has become `final`."""
+    kinds = dict.fromkeys([*labels, *conts], "FLOAT") | dict.fromkeys(cats, "BIGINT")
+    bags = {field.name for field in frame.schema if isinstance(field.dataType, ArrayType)}
+    kinds |= {column: f"ARRAY<{kind}>" for column, kind in kinds.items() if column in bags}
+    typed = sql.select(frame, {column: f"CAST({sql.name(column)} AS {kind})" for column, kind in kinds.items()})
+    typed.write.mode("overwrite").parquet(folder.for_spark, compression="snappy")
+
+    footers = columnar.footers(files_at(folder.uri), "parquet")
+    footers = [footer for footer in footers if footer.rows] or footers[:1]
+    positions = {column: position for position, column in enumerate(kinds)}
+
+    def described(columns: Sequence[str]) -> list[_Column]:
+        return [_Column(col_name=column, index=positions[column]) for column in columns]
+
+    stats = [_FileStats(file_name=footer.file.location.name, num_rows=footer.rows) for footer in footers]
+    metadata = _Metadata(file_stats=stats, labels=described(labels), conts=described(conts), cats=described(cats))
+    (folder / METADATA).write_json(metadata.model_dump() | {"slot_size_array": list(map(int, slot_sizes))})
+    lines = [len(stats), *(final / file.file_name for file in stats)]
+    (folder / FILE_LIST).write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def _find(path: str, file_list: Location) -> File:
+    """A relative path starts wherever the trainer ran, and the data set may have moved since."""
+    folder = file_list.parent
+    if path.startswith(("/", "file:")) or "://" in path:
+        places = [Location.of(path)]
+    else:
+        starts = [folder, folder.parent, folder.parent.parent, Location.of(".")]
+        places = [start / path.removeprefix("./") for start in starts]
+    for place in [*places, folder / path.rpartition("/")[2]]:
+        with suppress(OSError, ValueError):  # such a path names no file
+            if place.exists() and not place.is_folder():
+                return (Location.of(place.uri) if place.is_local else place).files()[0]
+    raise DataError(f"{file_list} lists {path!r}, which does not exist.")
+
+
+def _load(place: Location) -> _Metadata:
+    try:
+        return _Metadata.model_validate(place.read_json())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "its content"
+        raise DataError(f"{place} is not HugeCTR's metadata: {where}: {fault['msg']}.") from None
+
+
+def _new_names(footer: Footer, metadata: _Metadata, place: Location) -> tuple[tuple[str, str], ...]:
+    """HugeCTR goes by position alone, so the file may call a column something else."""
+    stored = footer.schema.names
+    new = {}
+    for column in (*metadata.labels, *metadata.conts, *metadata.cats):
+        if column.index >= len(stored):
+            raise DataError(
+                f"{place} has {column.col_name!r} at index {column.index}, "
+                f"but {footer.file.location} has {len(stored)} columns."
+            )
+        if column.col_name not in stored:
+            new[stored[column.index]] = column.col_name
+    return tuple(new.items())
+
+
+def _renamed(frame: DataFrame, names: dict[str, str]) -> DataFrame:
+    return frame.toDF(*(names.get(column, column) for column in frame.columns))

@@ -1,0 +1,73 @@
+"""LibSVM, also known as SVMlight and libFM: `label qid:7 id:value id:value # comment`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pyspark.sql import DataFrame
+
+from sparkwide.config.source import Source
+from sparkwide.sources.formats import content
+from sparkwide.sources.formats.rows import FILE, PROBLEM
+from sparkwide.sources.formats.scan import Scanner, excerpt
+from sparkwide.sources.formats.sparse_text import (
+    HEAD,
+    ID,
+    LINE,
+    NUMBER,
+    PAIR,
+    matches,
+    pair_ids,
+    pair_values,
+    run_of,
+    scan_lines,
+)
+from sparkwide.spark import sql
+from sparkwide.storage.location import File, Location
+
+_TOKEN_END = r"(?![^ \t])[ \t]*+"
+_ROW = f"(?:({NUMBER}){_TOKEN_END})?+(?:qid:({ID}){_TOKEN_END})?+" + run_of(PAIR, r" \t")
+
+
+def read(scanner: Scanner) -> DataFrame:
+    """Gives `label`, `ids` and `values`, and `qid` where the first file starts with one."""
+    lines = scan_lines(scanner)
+    lines = sql.select(lines, {LINE: f"btrim(substring_index({LINE}, '#', 1), ' \\t')"}, keep=True)
+    lines = lines.where(f"{LINE} != ''")
+    sound = "_sparkwide_sound"
+    lines = sql.select(lines, {sound: f"IF({matches(LINE, _ROW)}, {LINE}, NULL)"}, keep=True)
+
+    def first_match(pattern: str) -> str:
+        return f"nullif(regexp_extract({sound}, {sql.literal(pattern)}, 1), '')"
+
+    columns = {
+        "label": first_match(r"^([^ \t:]++)(?!:)"),
+        "ids": pair_ids(sound),
+        "values": pair_values(sound),
+    }
+    if b"qid:" in content.head(scanner.files[0].location, HEAD):
+        columns["qid"] = f"CAST({first_match('qid:([0-9]+)')} AS BIGINT)"
+    columns |= {key: sql.name(key) for key in scanner.partition_types(beside=columns)}
+    rest = f"regexp_replace({LINE}, {sql.literal('^' + _ROW)}, '')"
+    problem = f"concat('is not `label id:value ...` from here on: ', {excerpt(rest)})"
+    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({sound} IS NULL, {problem}, NULL)"})
+
+
+def row_lines(source: Source, file: File) -> Iterator[int]:
+    return (number for number, line in enumerate(content.lines(file.location), 1) if _body(line))
+
+
+def resembles(lines: Sequence[str]) -> bool:
+    bodies = [body for line in lines if (body := _body(line))]
+    sound = [body for body in bodies if re.fullmatch(_ROW, body)]
+    return 2 * len(sound) >= len(bodies) and any(":" in body for body in sound)
+
+
+def write_libsvm(frame: DataFrame, folder: Location) -> None:
+    """Writes the columns `label`, `ids` and `values` as they are, a file for each partition."""
+    pairs = "zip_with(ids, `values`, (id, value) -> concat(id, ':', value))"
+    line = f"regexp_replace(concat_ws(' ', CAST(label AS STRING), {pairs}), '[.]0(?= |$)', '')"
+    frame.selectExpr(line).write.mode("overwrite").text(folder.for_spark, compression="none")
+
+
+def _body(line: str) -> str:
+    return line.partition("#")[0].strip(" \t")

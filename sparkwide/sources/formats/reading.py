@@ -1,0 +1,69 @@
+"""Hands a source to the reader of its format."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from pyspark.sql import SparkSession
+
+from sparkwide.config.source import Source
+from sparkwide.errors import DataError
+from sparkwide.sources.formats import columnar, csv, hugectr, json, libsvm, paddle, tfrecord
+from sparkwide.sources.formats.detection import format_of, list_files
+from sparkwide.sources.formats.rows import Rows
+from sparkwide.sources.formats.scan import Scanner
+from sparkwide.spark import session
+from sparkwide.storage.location import File
+
+_LITERAL_NAMES = {"spark.sql.variable.substitute": "false"}  # or Spark cuts ${x} out of a column's name, even quoted
+
+SETTINGS = csv.SETTINGS | columnar.SETTINGS | _LITERAL_NAMES
+"""Session settings that must be in force while the frames are evaluated."""
+
+_ROW_LINES: dict[str, Callable[[Source, File], Iterator[int]]] = {
+    "csv": csv.row_lines,
+    "json": json.row_lines,
+    "libsvm": libsvm.row_lines,
+    "paddle": paddle.row_lines,
+}
+
+
+def read(
+    spark: SparkSession,
+    source: Source,
+    *,
+    numeric: Callable[[str], bool] = lambda column: False,
+    optional: Collection[str] = (),
+) -> Rows:
+    """Reads the files at `source.path`. Bad rows stay in the frame, marked in its PROBLEM column.
+
+    In CSV, the `numeric` columns get decimal points, and a file may lack the `optional` ones.
+    """
+    files = list_files(source)
+    kind = format_of(source, files)
+    scanner = Scanner(spark, source, files)
+    with session.settings(spark, SETTINGS):
+        match kind:
+            case "csv":
+                return csv.read(scanner, numeric, optional)
+            case "parquet" | "orc":
+                return Rows(columnar.read(scanner, columnar.footers(files, kind), kind), files, kind)
+            case "json":
+                return Rows(json.read(scanner), files, kind)
+            case "libsvm":
+                return Rows(libsvm.read(scanner), files, kind)
+            case "paddle":
+                return Rows(paddle.read(scanner), files, kind, sizes=paddle.sizes(files))
+            case "tfrecord":
+                return Rows(tfrecord.read(scanner), files, kind)
+            case "hugectr":
+                return Rows(hugectr.read(scanner), files, kind)
+
+
+def place_of(source: Source, file: File, row: int) -> str:
+    """Where a user finds the row that `read` gives at this position, from 0, for this one file."""
+    with suppress(DataError):  # this serves the message of another failure, which must not be lost
+        if row_lines := _ROW_LINES.get(format_of(source, [file])):
+            for line in islice(row_lines(source, file), row, None):
+                return f"row {row + 1} (line {line})"
+    return f"row {row + 1}"

@@ -1,0 +1,7 @@
+"""TFRecord files of tf.train.Example, read and written on executors that need no TensorFlow."""
+
+from sparkwide.sources.formats.tfrecord.framing import resembles
+from sparkwide.sources.formats.tfrecord.reader import read
+from sparkwide.sources.formats.tfrecord.writer import write_tfrecord
+
+__all__ = ["read", "resembles", "write_tfrecord"]

@@ -1,0 +1,67 @@
+"""Versioned JSON records, and fingerprints of what they were made from."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from sparkwide.errors import DataError
+from sparkwide.storage.location import Location
+
+
+def fingerprint(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json", exclude_defaults=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class Record(BaseModel):
+    """A stored value. Keys that a later release added within the same format version are passed over."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy without cached properties, which `model_copy` would carry over."""
+        return type(self)(**{key: getattr(self, key) for key in type(self).model_fields} | fields)
+
+
+class Manifest(Record):
+    """The record whose presence makes a folder count as whole."""
+
+    FILE: ClassVar[str] = "manifest.json"
+    MIGRATIONS: ClassVar[tuple[Callable[[dict[str, Any]], dict[str, Any]], ...]] = ()
+    """From version 1 to 2, from 2 to 3, and so on."""
+
+    format_version: int = 1
+    """As the folder was written."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _newest_unless_stored(cls, fields: Any) -> Any:
+        return {"format_version": len(cls.MIGRATIONS) + 1} | fields if isinstance(fields, dict) else fields
+
+    @classmethod
+    def find(cls, folder: Location) -> Self | None:
+        file = folder / cls.FILE
+        if not file.exists():
+            return None
+        document = file.read_json()
+        version = document.get("format_version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > (newest := len(cls.MIGRATIONS) + 1):
+            raise DataError(
+                f"{file} has format version {version}, and this sparkwide reads up to {newest}. Upgrade sparkwide."
+            )
+        try:
+            for migrate in cls.MIGRATIONS[version - 1 :] if isinstance(version, int) else ():
+                document = migrate(document)
+            return cls.model_validate(document)
+        except (LookupError, TypeError) as error:
+            raise DataError(f"{file} is damaged or of another kind ({error!r}).") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise DataError(f"{file} is damaged or of another kind ({place}: {first['msg']}).") from None
+
+    def write(self, folder: Location) -> None:
+        (folder / self.FILE).write_json(self.model_dump(mode="json"))

@@ -1,0 +1,1 @@
+"""Rewrites the JSON of older manifests, in memory, as today's. Stored files are never changed."""

@@ -1,0 +1,40 @@
+"""The live pointer: a folder of promoted bundles, and one small file that says which is live."""
+
+from typing import ClassVar
+
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest, Record
+
+
+class Promotion(Record):
+    model_id: str
+    as_of: str | None
+    workdir: str
+
+
+class Pointer(Manifest):
+    FILE: ClassVar[str] = "live.json"
+
+    promotions: tuple[Promotion, ...]
+    """Oldest first. The last is live, and the one before it is what a rollback returns to."""
+    rolled_back: tuple[Promotion, ...] = ()
+
+    @staticmethod
+    def bundle_folder(root: Location, model_id: str) -> Location:
+        return root / "bundles" / model_id
+
+    @classmethod
+    def follow(cls, root: Location, before: str | None = None) -> Location | None:
+        """The bundle that is live or, with `before`, the last one from before that date. Any other folder is itself."""
+        if (pointer := cls.find(root)) is None:
+            return root
+        entry = pointer.newest(before)
+        return entry and cls.bundle_folder(root, entry.model_id)
+
+    @property
+    def live(self) -> Promotion:
+        return self.promotions[-1]
+
+    def newest(self, before: str | None) -> Promotion | None:
+        earlier = [entry for entry in self.promotions if not (before and entry.as_of and entry.as_of >= before)]
+        return earlier[-1] if earlier else None

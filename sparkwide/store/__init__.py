@@ -1,1 +1,0 @@
-"""The stored formats: encoded data, checkpoints, bundles and the live pointer."""

@@ -1,0 +1,22 @@
+"""What a model can predict. A task owns its label, its loss, its predictions and its metrics, in one file."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.regression import Regression
+from sparkwide.tasks.target import LabelTotals, Target
+
+__all__ = ["TASKS", "AnyTarget", "LabelTotals", "Target"]
+
+TASKS: dict[str, type[Target]] = {"binary": Binary, "regression": Regression, "multiclass": Multiclass}
+
+
+def _of_its_task(stored: Any) -> Any:
+    return TASKS.get(stored.get("task", ""), Target).model_validate(stored) if isinstance(stored, dict) else stored
+
+
+AnyTarget = Annotated[SerializeAsAny[Target], BeforeValidator(_of_its_task)]
+"""For a field of a stored record."""

@@ -1,0 +1,86 @@
+"""Yes or no."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.config import Label
+from sparkwide.errors import DataError
+from sparkwide.tasks.target import LabelTotals, Metrics, Target, mean_surprise, surprise
+from sparkwide.values.numbers import NUMBER
+from sparkwide.values.text import value_text
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from sparkwide.values.column import Column
+
+
+class Binary(Target):
+    """p = sigmoid(output + prior), trained on the log loss  −y·log p − (1 − y)·log(1 − p)."""
+
+    LOSS, LEARNING_CURVE, OUTPUT, RANKS = "logloss", "log loss", "the log-odds", True
+
+    task: str = "binary"
+
+    def read(self, column: "Column", settings: Label) -> pa.Array:
+        texts = pc.utf8_lower(column.label_texts())
+        if settings.positive:
+            yes = _among(texts, settings.positive)
+            no = _among(texts, settings.negative) if settings.negative else texts.is_valid()
+            rule = "the label, which must be one of label.positive and label.negative"
+        else:
+            spellings = texts.unique()
+            numerals = spellings.filter(pc.match_substring_regex(spellings, NUMBER)).to_pylist()
+            yes = _among(texts, ["true", *(text for text in numerals if float(text) == 1)])
+            no = _among(texts, ["false", *(text for text in numerals if float(text) in (0, -1))])
+            rule = "the label, which must be 0/1, -1/+1 or true/false unless label.positive or label.task is set"
+        column.flag(pc.invert(pc.or_(yes, no)), rule)
+        return yes.cast(pa.float64())
+
+    def mean(self, totals: LabelTotals, settings: Label) -> float:
+        if not 0 < (rate := totals.mean) < 1:
+            advice = "Check label.positive" if settings.positive else "Check the label and [split]"
+            which = "positive" if rate else "negative"
+            raise DataError(f"{settings.column!r} has one class only in training: all {which}. {advice}.")
+        return rate / (rate + (1 - rate) / totals.negatives_kept)
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        rate = self.mean(totals, settings)
+        return self.changed(prior=(math.log(rate / (1 - rate)),))
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        return tf.nn.sigmoid_cross_entropy_with_logits(labels, outputs[:, 0] + self.prior[0])
+
+    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        return tf.sigmoid(outputs + self.prior)
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        yes = predictions[:, 0].astype(np.float64)
+        return mean_surprise(np.where(labels == 1, yes, 1 - yes), weights)
+
+    def metric_terms(self, constant: float | None) -> dict[str, str]:
+        return {
+            "mean_label": "label",
+            "mean_prediction": "prediction",
+            "logloss": surprise("if(label = 1, prediction, 1 - prediction)"),
+            "baseline_logloss": surprise(f"if(label = 1, {constant!r}D, 1 - {constant!r}D)"),
+            "accuracy": "if((prediction >= 0.5) = (label = 1), 1, 0)",
+        }
+
+    def metrics(self, means: Metrics) -> Metrics:
+        rate = means.get("mean_label")
+        entropy = rate and rate < 1 and -(rate * math.log(rate) + (1 - rate) * math.log(1 - rate))
+        return super().metrics(means) | {"normalized_entropy": means["logloss"] / entropy if entropy else None}
+
+
+def _among(texts: pa.Array, values: Iterable[str]) -> pa.Array:
+    return pc.is_in(texts, pa.array([(value_text(value.strip()) or "").lower() for value in values], pa.string()))

@@ -1,0 +1,78 @@
+"""One of several classes."""
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.config import Label
+from sparkwide.errors import DataError, JobError
+from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from sparkwide.values.column import Column
+
+MAX_CLASSES = 1000
+LIKELIEST = "array_position(prediction, array_max(prediction)) - 1"
+"""The number of the predicted class, in Spark SQL."""
+
+
+class Multiclass(Target):
+    """p = softmax(outputs + prior), trained on −log p of the true class. A label is stored as its class's number."""
+
+    LOSS, LEARNING_CURVE, OUTPUT, COUNTS_CLASSES = "logloss", "log loss", "a class’s logit", True
+
+    task: str = "multiclass"
+
+    def read(self, column: "Column", settings: Label) -> pa.Array:
+        return column.label_texts()
+
+    def encode(self, labels: pa.Array) -> pa.Array:
+        return pc.index_in(labels, pa.array(self.classes, pa.string())).cast(pa.float32())
+
+    def with_classes(self, weights: dict[str, float]) -> Self:
+        if len(weights) > MAX_CLASSES:
+            raise JobError(
+                f'The label has more than {MAX_CLASSES:,} classes. For a number, set label.task = "regression".'
+            )
+        if self.classes:
+            if new := sorted(weights.keys() - set(self.classes)):
+                raise JobError(f"The label has the new class {new[0]!r}, which a warm start cannot add. Start cold.")
+            return self
+        if len(weights) < 2:
+            raise DataError("The label has one class only, so there is nothing to learn. Check label.column.")
+        whole = self.changed(classes=tuple(weights)).whole_classes
+        classes = tuple(sorted(weights, key=int) if whole else sorted(weights))
+        shares = np.array([weights[name] for name in classes], np.float64) + 0.5
+        return self.changed(classes=classes, prior=tuple(np.log(shares / shares.sum())))
+
+    def mean(self, totals: LabelTotals, settings: Label) -> None:
+        return None
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        return self
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        truth = tf.one_hot(tf.cast(labels, tf.int32), self.outputs)
+        return tf.nn.softmax_cross_entropy_with_logits(truth, outputs + self.prior)
+
+    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        return tf.nn.softmax(outputs + self.prior)
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
+
+    def metric_terms(self, constant: float | None) -> dict[str, str]:
+        priors = ", ".join(f"{prior!r}D" for prior in self.prior)
+        return {
+            "logloss": surprise("prediction[CAST(label AS INT)]"),
+            "accuracy": f"if({LIKELIEST} = label, 1, 0)",
+            "baseline_logloss": f"-array({priors})[CAST(label AS INT)]",
+        }

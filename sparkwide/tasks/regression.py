@@ -1,0 +1,63 @@
+"""A number."""
+
+import math
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.config import Label
+from sparkwide.tasks.target import LabelTotals, Metrics, Target
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from sparkwide.values.column import Column
+
+_LARGEST_LABEL = 1e18  # its square must still be a float32
+
+
+class Regression(Target):
+    """ŷ = output·deviation + prior, trained on the squared error in deviations of the label."""
+
+    LOSS, LEARNING_CURVE, OUTPUT = "rmse", "squared error ÷ label variance", "the prediction"
+
+    task: str = "regression"
+
+    def read(self, column: "Column", settings: Label) -> pa.Array:
+        values = column.numbers()
+        unsound = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
+        column.flag(unsound, "the label, which must be a finite number")
+        return values
+
+    def mean(self, totals: LabelTotals, settings: Label) -> float:
+        return totals.mean
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        if not settings.standardize:
+            return self.changed(prior=(0.0,))
+        return self.changed(prior=(totals.mean,), deviation=totals.deviation or 1.0)
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+        error = outputs[:, 0] - (labels - self.prior[0]) / self.deviation
+        return error * error
+
+    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        return outputs * self.deviation + self.prior
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))
+
+    def metric_terms(self, constant: float | None) -> dict[str, str]:
+        return {
+            "rmse": "pow(prediction - label, 2)",
+            "mae": "abs(prediction - label)",
+            "mean_label": "label",
+            "mean_prediction": "prediction",
+            "baseline_rmse": f"pow(label - {constant!r}D, 2)",
+        }
+
+    def metrics(self, means: Metrics) -> Metrics:
+        roots = {name: means[name] and math.sqrt(means[name]) for name in ("rmse", "baseline_rmse")}
+        return super().metrics(means) | roots

@@ -1,0 +1,115 @@
+"""What every task says about itself."""
+
+import sys
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.config import Label
+from sparkwide.storage.manifests import Record
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from sparkwide.values.column import Column
+
+Metrics = dict[str, Any]
+
+
+class LabelTotals(NamedTuple):
+    """Of the training rows."""
+
+    mean: float
+    """Weighted."""
+    deviation: float
+    negatives_kept: float
+    """The share of negatives that sampling has left."""
+
+
+class Target(Record):
+    """A label as the model sees it. The network's outputs are the difference from `prior`.
+
+    TensorFlow is imported by the methods that use it, because the driver reads this class too.
+    """
+
+    LOSS: ClassVar[str]
+    """The metric by which models are compared."""
+    LEARNING_CURVE: ClassVar[str]
+    """What `loss` measures, for an axis."""
+    OUTPUT: ClassVar[str]
+    """What a weight adds to, in words."""
+    RANKS: ClassVar[bool] = False
+    """Whether the prediction is one probability, and so has an AUC."""
+    COUNTS_CLASSES: ClassVar[bool] = False
+    """Whether labels must be counted, for `with_classes`, before they can be stored."""
+
+    task: str
+    stored: str = "label"
+    """Its column in the encoded Parquet."""
+    classes: tuple[str, ...] = ()
+    prior: tuple[float, ...] = ()
+    """The logit, the log-probability of each class, or the mean."""
+    deviation: float = 1.0
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    @property
+    def whole_classes(self) -> bool:
+        return all(
+            name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name for name in self.classes
+        )
+
+    @abstractmethod
+    def read(self, column: "Column", settings: Label) -> pa.Array:
+        """Each row's label as a double, or as its class's text. A row with no sound label is flagged."""
+
+    def encode(self, labels: pa.Array) -> pa.Array:
+        """What `read` gave, as it is stored."""
+        return labels.cast(pa.float32(), safe=False)
+
+    def with_classes(self, weights: dict[str, float]) -> Self:
+        """`weights` has every class, with its weight in the training rows."""
+        return self
+
+    @abstractmethod
+    def mean(self, totals: LabelTotals, settings: Label) -> float | None:
+        """The best constant prediction, if that is one number. Refuses labels that leave nothing to learn."""
+
+    @abstractmethod
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        """Fitted to its first training rows."""
+
+    @abstractmethod
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+        """[rows, outputs] and [rows] → [rows]"""
+
+    @abstractmethod
+    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        """[rows, outputs] → [rows, outputs]"""
+
+    @abstractmethod
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        """The metric `LOSS` of [rows, outputs] predictions."""
+
+    @abstractmethod
+    def metric_terms(self, constant: float | None) -> dict[str, str]:
+        """Spark SQL over `label` and `prediction`, for weighted means. The baseline always predicts `constant`."""
+
+    def metrics(self, means: Metrics) -> Metrics:
+        """From the means of `metric_terms`. A metric that is not defined is None."""
+        if (observed := means.get("mean_label")) is None:
+            return means
+        return means | {"calibration": means["mean_prediction"] / observed if observed else None}
+
+
+def surprise(probability: str) -> str:
+    """A row's log loss in Spark SQL, from the probability that it gave the truth."""
+    return f"-log(greatest({probability}, {sys.float_info.epsilon}))"
+
+
+def mean_surprise(probabilities: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(-np.log(np.maximum(probabilities, sys.float_info.epsilon)), weights=weights))

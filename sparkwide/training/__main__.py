@@ -1,0 +1,45 @@
+"""A worker's process. Its supervisor writes the assignment to stdin, and reads events from a pipe."""
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+
+from sparkwide import host
+from sparkwide.progress import Failure, Pipe
+from sparkwide.training.plan import Assignment
+
+_SECONDS_TO_SAVE_AS_AN_ORPHAN = 15
+
+
+def main() -> None:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    faulthandler.register(signal.SIGUSR1)
+    pipe = Pipe(int(sys.argv[1]))
+    assignment = Assignment.model_validate_json(sys.stdin.readline())
+    threading.Thread(target=_leave_with_supervisor, args=[stop], daemon=True).start()
+    try:
+        with host.importing():
+            from sparkwide.training import devices, worker
+
+        worker.work(assignment, devices.join(assignment.job.train, assignment), pipe, stop)
+    except Exception as error:
+        traceback.print_exc()
+        from_tensorflow = type(error).__module__.startswith("tensorflow.")
+        pipe.fail(Failure.of(error, echo=from_tensorflow and len(assignment.addresses) > 1))
+    sys.stdout.flush()
+    os._exit(int(pipe.failed))  # TensorFlow's server cannot be stopped, and would keep the process alive
+
+
+def _leave_with_supervisor(stop: threading.Event) -> None:
+    sys.stdin.read()
+    signal.alarm(_SECONDS_TO_SAVE_AS_AN_ORPHAN)  # then the kernel ends the process, whatever it is stuck in
+    stop.set()
+
+
+if __name__ == "__main__":
+    main()

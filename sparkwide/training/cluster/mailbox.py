@@ -1,0 +1,70 @@
+"""How the driver and the barrier tasks of one attempt talk: through small files in the workdir.
+
+Both sides reach the workdir anyway, so this needs no port and no rule in a firewall.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sparkwide.errors import DataError
+from sparkwide.progress import Listener, Progress
+from sparkwide.storage.location import Location
+from sparkwide.training.cluster.supervisor import Order
+
+_KEPT_LINES = 500
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    folder: Location
+
+    def give(self, order: Order) -> None:
+        (self.folder / "order").write_bytes((order or "").encode())
+
+    def order(self) -> Order:
+        with suppress(OSError):
+            return "stop" if (self.folder / "order").read_bytes() == b"stop" else "abort"
+        return None
+
+
+class Sender(Listener):
+    """In a task. The file is small and rewritten whole, as an object store requires."""
+
+    def __init__(self, mailbox: Mailbox, index: int) -> None:
+        self._file = mailbox.folder / f"worker-{index}.json"
+        self._lines: list[str] = []
+        self._latest: Progress | None = None
+        self._said, self._sent_at, self._unsent = 0, 0.0, False
+
+    def say(self, line: str) -> None:
+        self._lines, self._said, self._unsent = [*self._lines[-_KEPT_LINES:], line], self._said + 1, True
+
+    def progress(self, progress: Progress) -> None:
+        self._unsent |= progress != self._latest
+        self._latest = progress
+
+    def send(self, interval: float = 0.5) -> None:
+        if self._unsent and time.monotonic() - self._sent_at >= interval:
+            with suppress(OSError):  # lost news must not end a training
+                self._file.write_json({"said": self._said, "lines": self._lines, "progress": self._latest})
+                self._sent_at, self._unsent = time.monotonic(), False
+
+
+class Receiver:
+    """On the driver."""
+
+    def __init__(self, mailbox: Mailbox, listener: Listener) -> None:
+        self._folder, self._listener = mailbox.folder, listener
+        self._heard: dict[Location, int] = {}
+
+    def receive(self) -> None:
+        with suppress(OSError, DataError):
+            for file in (file for file in self._folder.children() if file.name.startswith("worker-")):
+                news = file.read_json()
+                if new := news["said"] - self._heard.get(file, 0):
+                    for line in news["lines"][-new:]:
+                        self._listener.say(line)
+                self._heard[file] = news["said"]
+                if news["progress"]:
+                    self._listener.progress(Progress(*news["progress"]))

@@ -1,0 +1,121 @@
+"""The train stage: attempts, until one ends in a model or in a failure that another would only repeat."""
+
+import json
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark.sql import SparkSession
+
+from sparkwide import host
+from sparkwide.config import Job
+from sparkwide.errors import Interrupted, JobError
+from sparkwide.models.bundle import Bundle
+from sparkwide.progress import Failure, Listener, log
+from sparkwide.spark import session
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.cluster import barrier, preflight
+from sparkwide.training.cluster.supervisor import supervise
+from sparkwide.training.plan import Assignment, Training
+
+
+def needs_spark(job: Job) -> bool:
+    """A single worker, or one that TF_CONFIG places, runs here without a JVM."""
+    on_cluster = session.submitted() or "spark.master" in job.spark
+    return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or on_cluster)
+
+
+def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundle:
+    training = Training.of(job)
+    if not force and (bundle := _finished(training)):
+        log.info("train: up to date")
+        return bundle
+    training.encoded.verify("train", "valid")
+    assignment = _placed(Assignment.of(training, fresh=force), spark)
+    settings = assignment.job.train
+    here = spark is None or bool(assignment.addresses) or (session.is_local(spark) and settings.workers == 1)
+    if spark and not here:
+        preflight.check_slots(spark, settings)
+    preflight.check_room(None if here else spark, settings, training.layout, 1 if here else settings.workers)
+    log.info(
+        "train: %s on %d worker(s), batches of %s, tables of %s with their state",
+        job.model.type,
+        settings.workers,
+        f"{training.batch_size:,}",
+        host.readable_bytes(training.layout.training_bytes),
+    )
+
+    # With TF_CONFIG, whatever started the workers must also restart them together.
+    restarts = 0 if assignment.addresses else settings.restarts
+    with _catching_termination() as stop:
+        for remaining in range(restarts, -1, -1):
+            failures = (
+                barrier.attempt(spark, assignment, Listener(), stop) if spark and not here else _here(assignment, stop)
+            )
+            if not failures:
+                break
+            cause = min(failures, key=lambda failure: (failure.echo, failure.kind == "lost"))
+            if stop.is_set():
+                raise (cause.error() if cause.kind == "Interrupted" else Interrupted("Stopped. Run again to resume."))
+            if not remaining or cause.kind not in ("lost", "Interrupted"):
+                raise cause.error()
+            log.warning("%s. Starting again from the last checkpoint.", cause.message.rstrip("."))
+            assignment = assignment.model_copy(update={"fresh": False})
+    bundle = Bundle.open(training.workdir.model)
+    log.info("train: model %s is in %s", bundle.model_id, bundle.root)
+    return bundle
+
+
+def _finished(training: Training) -> Bundle | None:
+    bundle, report = training.trained(), training.workdir.train_json
+    return bundle if bundle and report.exists() and report.read_json()["model_id"] == bundle.model_id else None
+
+
+def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
+    job, changes = assignment.job, {}
+    if described := os.environ.get("TF_CONFIG"):
+        try:
+            config = json.loads(described)
+            chiefs = config["cluster"].get("chief", [])
+            peers = (*chiefs, *config["cluster"].get("worker", []))
+            index = {"chief": 0, "worker": len(chiefs)}[config["task"]["type"]] + int(config["task"]["index"])
+            if not 0 <= index < len(peers):
+                raise IndexError(index)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise JobError(
+                'TF_CONFIG must be like {"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 0}}.'
+            ) from None
+        job = job.model_copy(update={"train": job.train.model_copy(update={"workers": len(peers)})})
+        changes = {"job": job, "addresses": peers, "index": index}
+    threads = job.train.threads or 0  # on a cluster, each task knows its own share
+    if not threads and (spark is None or session.is_local(spark)):
+        threads = int(
+            os.environ.get("OMP_NUM_THREADS") or max(1, host.cores() // (1 if described else job.train.workers))
+        )
+    return assignment.model_copy(update=changes | {"threads": threads})
+
+
+def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
+    logs = Workdir.of(assignment.job.workdir).local_logs
+    failure = supervise(
+        assignment,
+        Listener(),
+        lambda: "stop" if stop.is_set() else None,
+        logs / f"worker-{assignment.index}.log",
+    )
+    return [failure] if failure else []
+
+
+@contextmanager
+def _catching_termination() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,77 @@
+"""Sets TensorFlow up in a fresh process: this worker's devices, and its place among the other workers."""
+
+import json
+import os
+
+import tensorflow as tf
+
+from sparkwide.config import Train
+from sparkwide.errors import JobError
+from sparkwide.host import gpu_memory_bytes
+from sparkwide.training.group import Group
+from sparkwide.training.plan import Assignment
+
+_MOST_SHARDS_A_WORKER = 10  # TensorFlow's all-to-all confuses the ranks (1, 11) and (11, 1) within a process
+_STRATEGIES: list[tf.distribute.Strategy] = []  # one that is collected stops watching its peers
+
+
+def join(settings: Train, assignment: Assignment) -> list[Group]:
+    """One group for each local device. It must come before any other TensorFlow operation."""
+    tf.config.threading.set_intra_op_parallelism_threads(assignment.threads)
+    kind, count = ("GPU", gpus) if (gpus := _claim_gpus(settings, assignment)) else ("CPU", settings.cpu_devices)
+    # A replica that waits in a collective holds a thread, and the others must still get theirs.
+    tf.config.threading.set_inter_op_parallelism_threads(max(2, 2 * count))
+    if kind == "CPU":
+        if settings.collectives == "nccl":
+            raise JobError('train.collectives = "nccl" needs GPUs, and this worker has none.')
+        logical = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    if settings.shard_tables and count > _MOST_SHARDS_A_WORKER:
+        raise JobError(f"train.shard_tables allows {_MOST_SHARDS_A_WORKER} devices a worker. Use more workers.")
+    transport = {"auto": "nccl" if kind == "GPU" else "ring"}.get(settings.collectives, settings.collectives)
+
+    task, workers = "", len(assignment.addresses) or 1
+    if workers > 1:
+        cluster = {
+            "cluster": {"worker": assignment.addresses},
+            "task": {"type": "worker", "index": assignment.index},
+        }
+        os.environ["TF_CONFIG"] = json.dumps(cluster)
+        implementation = tf.distribute.experimental.CommunicationImplementation[transport.upper()]
+        options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
+        _STRATEGIES.append(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+        task = f"/job:worker/replica:0/task:{assignment.index}"
+        hosts = Group(workers, assignment.index, f"{task}/device:CPU:0", key=2000)
+        most, fewest_negated = hosts.host_max("devices", [gpus, -gpus])
+        if most != -fewest_negated:
+            raise JobError("The workers have different numbers of GPUs. Set train.gpus to what they all have.")
+    first = assignment.index * count
+    return [Group(workers * count, first + i, f"{task}/device:{kind}:{i}", transport) for i in range(count)]
+
+
+def _claim_gpus(settings: Train, assignment: Assignment) -> int:
+    found = assignment.own_share(tf.config.list_physical_devices("GPU"))
+    wanted = settings.gpus if settings.gpus is not None else len(assignment.gpus or found)
+    if len(found) < wanted:
+        asker = "train.gpus asks for" if settings.gpus else "Spark assigned"
+        raise JobError(
+            f"{asker} {wanted} GPU(s), but TensorFlow finds {len(found)} on worker {assignment.index}. "
+            "Install sparkwide with the extra `gpu` and check the driver, or set train.gpus = 0."
+        )
+    tf.config.set_visible_devices(found[:wanted], "GPU")
+    for gpu, megabytes in zip(found[:wanted], _reserved_megabytes(settings, wanted), strict=False):
+        if megabytes:
+            tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(megabytes)])
+        else:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    return wanted
+
+
+def _reserved_megabytes(settings: Train, count: int) -> list[int | None]:
+    if not (count and settings.gpu_memory_fraction):
+        return [None] * count
+    if not (sizes := gpu_memory_bytes()):
+        raise JobError(
+            "train.gpu_memory_fraction needs nvidia-smi to learn the GPUs' size. Install it, or remove the key."
+        )
+    return [int(min(sizes) * settings.gpu_memory_fraction) >> 20] * count

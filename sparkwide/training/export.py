@@ -1,0 +1,129 @@
+"""From a checkpoint to a bundle. Tables are copied in pieces, and never held in memory."""
+
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format
+
+from sparkwide.dataset.encoded import Summary
+from sparkwide.encodings import vocabulary
+from sparkwide.models import bundle
+from sparkwide.models.bundle import BundleManifest
+from sparkwide.models.layout import TableSpec
+from sparkwide.models.model import Model
+from sparkwide.storage import arrays
+from sparkwide.storage.location import Location
+from sparkwide.storage.publishing import publishing
+from sparkwide.training.checkpoints import Checkpoint
+from sparkwide.training.plan import Training
+
+
+def export(
+    training: Training,
+    checkpoint: Checkpoint,
+    heartbeat: Callable[[], None],
+    show_graph: Callable[[tf.Graph], None] | None,
+) -> str:
+    """Returns the new model's id."""
+    job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
+
+    def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
+        for piece in arrays.pieces(layout.rows(table), table.dim):
+            heartbeat()
+            yield checkpoint.array(table, part).read(np.arange(piece.start, piece.stop))
+
+    with publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
+        model = Model(job.model, data.encoder, layout, job.seed)
+        layers = arrays.read_named(checkpoint.layers)
+        for name, parameter in model.parameters.items():
+            parameter.variable.assign(layers[f"{name}:0"])
+        graph = _save_model(model, draft)
+        (draft / "graph.json").write_bytes(json_format.MessageToJson(graph.as_graph_def(), indent=0).encode())
+        (draft / "summary.txt").write_bytes(_summary(shapes(model)).encode())
+        if show_graph:
+            show_graph(graph)
+        for table in layout.tables:
+            for part in table.parts:
+                arrays.write_array(
+                    bundle.table_file(draft, table, part), layout.rows(table), table.dim, blocks(table, part)
+                )
+        checkpoint.layers.copy_to(bundle.layers_file(draft))
+        (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
+        manifest = BundleManifest(
+            model_id=training.fingerprint[:6] + uuid.uuid4().hex[:6],
+            fingerprint=training.fingerprint,
+            encoded=data.fingerprint,
+            parent=data.parent,
+            steps=checkpoint.manifest.position.step + (parent.manifest.steps if parent else 0),
+            encoder=data.encoder,
+            layout=layout,
+            model=job.model,
+            optimizer=job.optimizer,
+            data=Summary(**{key: getattr(data, key) for key in Summary.model_fields}),
+            sizes=bundle.file_sizes(draft),
+        )
+        manifest.write(draft)
+    return manifest.model_id
+
+
+def shapes(model: Model) -> dict[str, list[int]]:
+    tables = {table.name: [model.layout.rows(table), table.dim] for table in model.layout.tables}
+    return tables | {name: parameter.variable.shape.as_list() for name, parameter in model.parameters.items()}
+
+
+def _summary(shapes: dict[str, list[int]]) -> str:
+    lines = [(name, " × ".join(map(str, shape)), int(np.prod(shape))) for name, shape in shapes.items()]
+    lines.append(("total", "", sum(count for *_, count in lines)))
+    return "".join(f"{name:<44}{shape:>20}{count:>18,}\n" for name, shape, count in lines)
+
+
+def _save_model(model: Model, root: Location) -> tf.Graph:
+    """Two signatures over one copy of the weights, which are assets and so have no size limit.
+
+    `with_tables` is handed the tables, so that scorers can share a memory map of them.
+    `serving_default` reads them itself, on its first call.
+    """
+    table_specs, batch_spec = model.signature
+    batch_specs = [spec for spec in tf.nest.flatten(batch_spec) if spec is not None]
+
+    def predict(tables: dict[str, tf.Tensor], arrays: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
+        by_name = {spec.name: array for spec, array in zip(batch_specs, arrays, strict=True)}
+        outputs = model.from_tables(tables, batch_spec.map(lambda spec: by_name[spec.name]))
+        return {"prediction": model.encoder.target.predict(outputs)}
+
+    @tf.function(input_signature=[*table_specs.values(), *batch_specs], autograph=False)
+    def with_tables(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return predict(dict(zip(table_specs, inputs, strict=False)), inputs[len(table_specs) :])
+
+    @tf.function(input_signature=batch_specs, autograph=False)
+    def serving_default(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return with_tables(*(table.read() for table in module.tables), *inputs)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        module = tf.Module()
+        module.layers = [parameter.variable for parameter in model.parameters.values()]
+        module.tables = [_LazyTable(table, Path(scratch)) for table in model.layout.tables]
+        signatures = {"serving_default": serving_default, "with_tables": with_tables}
+        tf.saved_model.save(module, f"{scratch}/{bundle.SAVED_MODEL}", signatures)
+        (Location.of(scratch) / bundle.SAVED_MODEL).copy_to(root / bundle.SAVED_MODEL)
+    return with_tables.get_concrete_function().graph
+
+
+class _LazyTable(tf.Module):
+    def __init__(self, table: TableSpec, scratch: Path) -> None:
+        super().__init__()
+        placeholder = scratch / bundle.table_file(Location("/"), table, "weights").name  # the real one replaces it
+        placeholder.write_text(table.name)
+        self._file, self._width = tf.saved_model.Asset(placeholder), table.dim
+        self._values = tf.Variable(tf.zeros([0]), shape=[None], trainable=False)
+
+    def read(self) -> tf.Tensor:
+        def load() -> tf.Tensor:
+            return self._values.assign(tf.io.decode_raw(tf.io.read_file(self._file.asset_path), tf.float32))
+
+        values = tf.cond(tf.size(self._values, tf.int64) > 0, self._values.read_value, load)
+        return tf.reshape(values[arrays.HEADER_BYTES // 4 :], [-1, self._width])

@@ -1,0 +1,177 @@
+"""What a training run is, as the driver and the workers both work it out."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from sparkwide.config import Job
+from sparkwide.dataset.encoded import Encoded
+from sparkwide.dataset.parent import find_parent
+from sparkwide.encodings.continuing import cannot_carry_over, differences
+from sparkwide.errors import JobError
+from sparkwide.models.bundle import Bundle
+from sparkwide.models.layout import Layout, lay_out
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Record, fingerprint
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.checkpoints import Checkpoints, Epoch, Validation
+
+Gpu = TypeVar("Gpu")
+
+_MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
+_STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
+
+
+def check_continuation(job: Job, parent: Bundle) -> None:
+    """Rates, decay and dropout may change; what gives weights or state their meaning may not."""
+    earlier, free = parent.manifest, {"dropout", "initializer", "init_scale", "norm_group"}
+    changes = differences("model.", job.model.model_dump(exclude=free), earlier.model.model_dump())
+    for part, rule in job.optimizer:
+        changes += differences(f"optimizer.{part}.", {"type": rule.type}, getattr(earlier.optimizer, part).model_dump())
+    if changes:
+        raise cannot_carry_over(changes[0])
+
+
+@dataclass(frozen=True)
+class Training:
+    job: Job
+    encoded: Encoded
+    parent: Bundle | None
+
+    @classmethod
+    def of(cls, job: Job) -> "Training":
+        """Refuses encoded data that other settings made."""
+        earlier = find_parent(job)
+        parent = Bundle.open(earlier.root) if earlier else None
+        encoded = Encoded.of(job, parent.model_id if parent else None)
+        if parent:
+            check_continuation(job, parent)
+        return cls(job, encoded, parent)
+
+    def trained(self) -> Bundle | None:
+        """The workdir's model, if this very training made it."""
+        bundle = Bundle.find(self.workdir.model)
+        return bundle if bundle and bundle.manifest.fingerprint == self.fingerprint else None
+
+    def model(self) -> Bundle:
+        Bundle.open(self.workdir.model)
+        if (bundle := self.trained()) is None:
+            raise JobError(
+                f"{self.workdir.model} is stale: the data or the settings changed since. Run `sparkwide train`."
+            )
+        return bundle
+
+    @property
+    def workdir(self) -> Workdir:
+        return Workdir.of(self.job.workdir)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out(self.job, self.encoded.encoder, self.parent.manifest.layout if self.parent else None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        job = self.job
+        return fingerprint(self.encoded.manifest.fingerprint, job.model, job.optimizer, job.train.learning())
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.workdir.checkpoints, self.fingerprint)
+
+    @property
+    def batch_size(self) -> int:
+        rows = self.encoded.rows("train")
+        chosen = min(max(1 << (rows // _STEPS_AN_EPOCH).bit_length(), 64), 4096)
+        return min(self.job.train.batch_size or chosen, rows)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.encoded.rows("train") // self.batch_size)
+
+    @property
+    def total_steps(self) -> int:
+        train = self.job.train
+        if train.steps and not train.epochs:
+            return train.steps
+        epochs = train.epochs or (_MAX_EPOCHS if self.encoded.rows("valid") else _EPOCHS_WITHOUT_VALIDATION)
+        return min(epochs * self.steps_per_epoch, train.steps or epochs * self.steps_per_epoch)
+
+
+class Assignment(Record):
+    """All that a worker's process is told. Its paths are absolute."""
+
+    job: Job
+    parent: str | None
+    fingerprint: str
+    fresh: bool = False
+    """Whether to discard checkpoints that could be resumed."""
+    index: int = 0
+    addresses: tuple[str, ...] = ()
+    all_gpus: tuple[list[str], ...] = ()
+    threads: int = 0
+    started: float = 0
+
+    @classmethod
+    def of(cls, training: Training, fresh: bool = False) -> "Assignment":
+        places = {"workdir": str(training.workdir.root), "encoded": str(training.encoded.root)}
+        job = training.job.model_copy(update=places | {"spark": {}})
+        parent = str(training.parent.root) if training.parent else None
+        return cls(job=job, parent=parent, fingerprint=training.fingerprint, fresh=fresh, started=time.time())
+
+    @property
+    def gpus(self) -> list[str]:
+        return self.all_gpus[self.index] if self.all_gpus else []
+
+    def own_share(self, visible: Sequence[Gpu]) -> Sequence[Gpu]:
+        """Where Spark started the workers and assigned no GPUs, those on one machine divide its GPUs."""
+        if not self.all_gpus or self.gpus or not visible or self.job.train.gpus == 0:
+            return visible
+        hosts = [address.rpartition(":")[0] for address in self.addresses]
+        before, sharing = (peers.count(hosts[self.index]) for peers in (hosts[: self.index], hosts))
+        if not (each := len(visible) // sharing):
+            raise JobError(
+                f"{sharing} workers would share {len(visible)} GPU(s) on one machine. "
+                "Lower train.workers, or set train.gpus = 0."
+            )
+        return visible[before * each : (before + 1) * each]
+
+    def open(self) -> Training:
+        parent = Bundle.open(Location(self.parent)) if self.parent else None
+        training = Training(self.job, Encoded.open(Encoded.folder(self.job)), parent)
+        if training.fingerprint != self.fingerprint:
+            raise JobError(f"Another run has encoded into {self.job.workdir} meanwhile. Give each its own workdir.")
+        return training
+
+
+class TrainingReport(Record):
+    """train.json"""
+
+    model_id: str
+    workers: int
+    replicas: int
+    device: str
+    gpus: list[list[str]]
+    """By worker: the GPU addresses that Spark assigned."""
+    rows_per_second: float
+    """While training, with reading from disk; without start-up, compiling, validation and checkpoints."""
+    startup_seconds: float
+    compile_seconds: float
+    resumed_from_step: int
+    init_from: str | None
+    steps: int
+    kept_step: int
+    stopped_early: bool
+    batch_size: int
+    table_bytes: list[int]
+    """By worker."""
+    peak_memory_bytes: list[int]
+    """By worker, before the export."""
+    exchanged_bytes_per_step: int
+    """What one replica hands to the others."""
+    epochs: tuple[Epoch, ...]
+    validations: tuple[Validation, ...]
+    losses: tuple[tuple[int, float], ...]
+    parameters: dict[str, list[int]]
+    """The model's summary: the shape of each table and layer."""

@@ -1,0 +1,110 @@
+"""A replica's state to a checkpoint, and back from a checkpoint or from an earlier model."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import numpy as np
+import tensorflow as tf
+
+from sparkwide.dataset.encoded import Encoded
+from sparkwide.encodings.vocabulary import read_vocabulary
+from sparkwide.errors import JobError, TrainingError
+from sparkwide.models.bundle import Bundle
+from sparkwide.models.layout import Space
+from sparkwide.models.table import Table
+from sparkwide.storage import arrays
+from sparkwide.training.checkpoints import LAYERS, Checkpoint, CheckpointManifest, TrainState, shard_file
+from sparkwide.training.replica import Replica
+
+Heartbeat = Callable[[], None]
+
+
+def save(replica: Replica, position: TrainState, heartbeat: Heartbeat) -> None:
+    """Every replica writes one shard, also of a table that it holds whole. The manifest comes last."""
+    group, checkpoints = replica.group, replica.training.checkpoints
+    folder, layers = checkpoints.folder(position.step), replica.layer_arrays()
+    finite = all(np.isfinite(array).all() for array in layers.values())
+    for table in replica.tables:
+        own = range(group.rank, table.rows, group.size)
+        with ExitStack() as files:
+            sinks = [
+                files.enter_context(shard_file(folder, table.spec, part, group.rank).create())
+                for part in table.spec.parts
+            ]
+            for sink in sinks:
+                sink.write(arrays.header(len(own), table.spec.dim))
+            for piece in arrays.pieces(len(own), table.state.shape[1]):
+                packed = table.read(_array(own[piece.start : piece.stop]) // table.shards).numpy()
+                finite &= bool(np.isfinite(packed).all())
+                for sink, part in zip(sinks, np.split(packed, len(sinks), axis=1), strict=True):
+                    sink.write(np.ascontiguousarray(part).data.cast("B"))
+                heartbeat()
+    if group.host_sum("not finite", [not finite]).any():
+        raise diverged(position.step, "The weights")
+    if group.rank == 0:
+        arrays.write_named(folder / LAYERS, layers)
+        CheckpointManifest(fingerprint=checkpoints.fingerprint, shards=group.size, position=position).write(folder)
+        checkpoints.keep_only({position.step, position.best.step if position.best else position.step})
+    group.wait_for_all()
+
+
+def diverged(step: int, what: str) -> TrainingError:
+    return TrainingError(
+        f"{what} turned NaN or infinite at step {step}. Any earlier checkpoint is kept. "
+        "Lower the learning_rate, or set clip_norm, under [optimizer]."
+    )
+
+
+def restore(replica: Replica, checkpoint: Checkpoint, heartbeat: Heartbeat) -> None:
+    replica.load_layers(arrays.read_named(checkpoint.layers))
+    for table in replica.tables:
+        _copy_rows(table, checkpoint, range(table.rows), 0, heartbeat)
+
+
+def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
+    """Ids are local to their feature, so each feature's rows move as one block to its new offset."""
+    training, earlier = replica.training, parent.manifest
+    stored = arrays.read_named(parent.layers)
+    shapes = [{name: array.shape for name, array in layers.items()} for layers in (stored, replica.layer_arrays())]
+    if changed := sorted(shapes[0].items() ^ shapes[1].items()):
+        raise JobError(
+            f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."
+        )
+    replica.load_layers(stored)
+    for table, before in zip(replica.tables, earlier.layout.tables, strict=True):
+        space: Space = training.layout.spaces[table.spec.space]
+        for offset, name in {offset: name for name, offset in space.offsets.items()}.items():
+            shift = earlier.layout.spaces[before.space].offsets[name] - offset
+            rows = range(offset, offset + earlier.encoder.by_name[name].size)
+            _copy_rows(table, parent, rows, shift, heartbeat, skip=offset + _reassigned_ids(training.encoded, name))
+
+
+def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
+    """A new value may have got the id of a forgotten one, and must not get its weights."""
+    owner = encoded.encoder.by_name[encoded.encoder.by_name[name].owner]
+    if owner.encoding != "onehot":
+        return np.empty(0, np.int32)
+    vocabulary = read_vocabulary(encoded.root, owner, ["id", "first_run"])
+    return vocabulary["id"].to_numpy()[vocabulary["first_run"].to_numpy() == encoded.encoder.run]
+
+
+def _copy_rows(
+    table: Table,
+    source: Checkpoint | Bundle,
+    rows: range,
+    shift: int,
+    heartbeat: Heartbeat,
+    skip: np.ndarray | None = None,
+) -> None:
+    own = rows[(table.shard - rows.start) % table.shards :: table.shards]
+    for piece in arrays.pieces(len(own), table.state.shape[1] * table.shards):
+        wanted = _array(own[piece.start : piece.stop])
+        if skip is not None:
+            wanted = wanted[~np.isin(wanted, skip)]
+        packed = np.hstack([source.array(table.spec, part).read(wanted + shift) for part in table.spec.parts])
+        table.write(tf.constant(wanted // table.shards), tf.constant(packed))
+        heartbeat()
+
+
+def _array(rows: range) -> np.ndarray:
+    return np.arange(rows.start, rows.stop, rows.step, dtype=np.int64)

@@ -1,0 +1,78 @@
+"""One worker: a replica on each of its devices, and after them the export."""
+
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
+from threading import Event, Lock
+
+import numpy as np
+import tensorflow as tf
+
+from sparkwide.progress import Listener, Silent
+from sparkwide.training.export import export, shapes
+from sparkwide.training.group import Group
+from sparkwide.training.loop import Loop
+from sparkwide.training.plan import Assignment, Training, TrainingReport
+from sparkwide.training.replica import Replica
+
+_BUILDING = Lock()  # Keras seeds a user's network from global state
+
+
+def work(assignment: Assignment, groups: Sequence[Group], listener: Listener, stop: Event) -> None:
+    training = assignment.open()
+    threads = ThreadPoolExecutor(len(groups), "replica")
+    replicas = [threads.submit(_run_replica, training, assignment, group, listener, stop) for group in groups]
+    # After a failure the other replicas wait in a collective for ever, so they are not joined.
+    for replica in wait(replicas, return_when=FIRST_EXCEPTION).done:
+        replica.result()
+
+
+def _run_replica(training: Training, assignment: Assignment, group: Group, listener: Listener, stop: Event) -> None:
+    leads = group.rank == 0
+    with _BUILDING:
+        replica = Replica(training, group)
+    with tf.device(group.device):
+        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop, assignment.fresh)
+    startup_seconds = time.time() - assignment.started
+    loop.run()
+
+    workers = len(assignment.addresses) or 1
+    here = np.arange(workers) == assignment.index
+    table_bytes = group.host_sum("table bytes", here * sum(table.bytes for table in replica.tables))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peaks = group.host_max("peak bytes", here * peak)
+    if leads:
+        position, board = loop.journal.position, loop.display.board
+        checkpoint = training.checkpoints.whole()[loop.journal.kept_step]
+        report = TrainingReport(
+            model_id=export(training, checkpoint, listener.heartbeat, board.graph if board else None),
+            workers=workers,
+            replicas=group.size,
+            device=tf.DeviceSpec.from_string(group.device).device_type,
+            gpus=assignment.all_gpus,
+            rows_per_second=loop.stopwatch.rows_per_second,
+            startup_seconds=startup_seconds,
+            compile_seconds=loop.stopwatch.compile_seconds,
+            resumed_from_step=loop.resumed_from_step,
+            init_from=training.encoded.manifest.parent,
+            steps=position.step,
+            kept_step=loop.journal.kept_step,
+            stopped_early=position.step < training.total_steps,
+            batch_size=training.batch_size,
+            table_bytes=table_bytes.tolist(),
+            peak_memory_bytes=peaks.tolist(),
+            exchanged_bytes_per_step=loop.exchanged_bytes,
+            epochs=position.epochs,
+            validations=position.validations,
+            losses=position.losses,
+            parameters=shapes(replica.model),
+        )
+        training.workdir.train_json.write_json(report.model_dump(mode="json"))
+        if board:
+            board.flush()
+    # TensorFlow treats a peer that leaves as a failure, so all stay until the export is done.
+    with listener.waiting(), suppress(tf.errors.OpError):
+        group.wait_for_all()

@@ -1,0 +1,36 @@
+"""What is wrong with the rows of a batch. Encoding goes on past a bad value, so that the caller decides."""
+
+import numpy as np
+import pyarrow as pa
+
+_LONGEST_VALUE = 80
+
+
+class Checks:
+    """Each row keeps its first problem, in words that read on from "row 17"."""
+
+    def __init__(self, rows: int, earlier: pa.Array | None = None) -> None:
+        self.rows = rows
+        self.problems: dict[int, str] = {}
+        if earlier is not None and earlier.null_count < rows:
+            marked = np.flatnonzero(earlier.is_valid().to_numpy(zero_copy_only=False))
+            self.problems = dict(zip(marked.tolist(), earlier.take(marked).to_pylist(), strict=True))
+
+    def flag(self, rows: np.ndarray, values: pa.Array, column: str, rule: str) -> None:
+        """`values` are what `rows` hold in `column`, against the `rule`."""
+        for row, value in zip(rows.tolist(), values.to_pylist(), strict=True):
+            shown = "nothing" if value is None else f"'{value!s:.{_LONGEST_VALUE}}'"
+            self.problems.setdefault(row, f"has {shown} in column {column!r}, {rule}")
+
+    @property
+    def sound(self) -> np.ndarray:
+        """A mask of the rows that have no problem."""
+        mask = np.ones(self.rows, bool)
+        mask[list(self.problems)] = False
+        return mask
+
+    def as_array(self) -> pa.Array:
+        """Each row's problem, or null."""
+        if not self.problems:
+            return pa.nulls(self.rows, pa.string())
+        return pa.array(map(self.problems.get, range(self.rows)), pa.string())
