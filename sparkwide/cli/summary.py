@@ -11,6 +11,7 @@ from sparkwide.cli.advise.rehearsal import Rehearsal
 from sparkwide.cli.advise.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
+from sparkwide.encodings.resolve import blocks_of
 from sparkwide.host import readable_bytes
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
@@ -41,12 +42,14 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
 
 def show_rehearsal(rehearsal: Rehearsal) -> None:
     table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
+    blocks = blocks_of(getattr(rehearsal, "job", None), rehearsal.encoder)
     for feature in rehearsal.encoder.features:
+        block = blocks[feature.name]
         notes = [f"up to {feature.width:,} items"] * feature.is_bag
         notes += [f"shares {feature.owner!r}"] * (feature.owner != feature.name)
         name = feature.name if feature.name.isprintable() else repr(feature.name)
         size = f"{feature.size:,}" if feature.size else ""
-        table.add_row(name, feature.encoding, size, feature.settings.use, ", ".join(notes))
+        table.add_row(name, block.encoding, size, block.use, ", ".join(notes))
     console.print(table)
     layout = rehearsal.layout
     console.print("\nrows      " + ", ".join(f"{count:,} {name}" for name, count in rehearsal.rows))

@@ -36,7 +36,7 @@ def measure(
         for name, term in target.metric_terms(constant).items()
     ]
     table = rows.groupBy(*_CELL).agg(F.expr("count(1) AS rows"), *means)
-    if target.task == "binary":
+    if target.RANKS:
         table = table.join(ranking(rows, _CELL).drop("rows"), list(_CELL))
         if "group" in rows.columns:
             groups = ranking(rows.where("`group` IS NOT NULL").withColumnRenamed("group", "member"), [*_CELL, "member"])

@@ -58,7 +58,7 @@ def _evaluate(
     metrics, curves = {split: found[split] for split in splits}, {}
     for split, matrix in class_confusion(rows, target).items() if target.classes else ():
         metrics[split] |= {"classes": target.classes, "confusion_matrix": matrix}
-    for split, histogram in score_histograms(rows).items() if target.task == "binary" else ():
+    for split, histogram in score_histograms(rows).items() if target.RANKS else ():
         metrics[split]["confusion_matrix"], curves[split] = histogram.confusion_matrix(), histogram.curves()
         with (draft / f"thresholds-{split}.csv").create() as file:
             pyarrow.csv.write_csv(histogram.thresholds(), file)

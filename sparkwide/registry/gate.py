@@ -77,11 +77,7 @@ def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterato
         detail=detail,
     )
     if new.label_mean is not None and old.label_mean is not None:
-        # A value whose mean is near zero is judged against its spread.
-        scale = max(
-            abs(old.label_mean),
-            live.encoder.target.deviation if live.encoder.target.task == "regression" else 0,
-        )
+        scale = live.encoder.target.label_scale(old.label_mean)
         detail = f"the label rate is {new.label_mean:.4g}, and was {old.label_mean:.4g} (promote.max_label_change)"
         yield Finding(
             check="label rate",

@@ -66,6 +66,9 @@ class Multiclass(Target):
 
         return tf.nn.softmax(outputs + self.prior)
 
+    def effects(self, weights: np.ndarray) -> np.ndarray:
+        return weights - weights.mean(axis=1, keepdims=True)  # what is added to every class changes nothing
+
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
 

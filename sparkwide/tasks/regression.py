@@ -46,6 +46,9 @@ class Regression(Target):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         return outputs * self.deviation + self.prior
 
+    def label_scale(self, mean: float) -> float:
+        return max(abs(mean), self.deviation)  # a mean near zero is judged against the spread
+
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))
 

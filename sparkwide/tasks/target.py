@@ -91,6 +91,14 @@ class Target(Record):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         """[rows, outputs] → [rows, outputs]"""
 
+    def effects(self, weights: np.ndarray) -> np.ndarray:
+        """What a linear model's [rows, outputs] weights add to `OUTPUT`."""
+        return weights * self.deviation
+
+    def label_scale(self, mean: float) -> float:
+        """What a change of the mean label is measured against."""
+        return abs(mean)
+
     @abstractmethod
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         """The metric `LOSS` of [rows, outputs] predictions."""

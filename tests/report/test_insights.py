@@ -6,7 +6,7 @@ import pytest
 import xxhash
 from sklearn import metrics
 
-from sparkwide.evaluation.report.importance import loss
+import sparkwide
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
@@ -17,6 +17,18 @@ def test_importance_finds_the_features_that_made_the_label(report):
     signal = min(report.features[name].importance for name in ("site", "item", "price"))
     noise = max(abs(report.features[name].importance) for name in ("user", "tags", "seen", "at.hour"))
     assert signal > 3 * noise
+
+
+def test_a_column_s_encodings_and_crosses_are_shuffled_as_one(report, trained):
+    model = sparkwide.load(report.run.bundle.root.path)
+    rows = trained.rows.select([name for name in trained.rows.column_names if name != "click"])
+    order = np.random.default_rng(0).permutation(len(rows))
+    intact = metrics.log_loss(trained.rows["click"], model.predict(rows))
+    for column in ("price", "site"):
+        mixed = rows.set_column(rows.schema.get_field_index(column), column, rows[column].take(order))
+        rise = metrics.log_loss(trained.rows["click"], model.predict(mixed)) - intact
+        assert report.features[column].importance == pytest.approx(rise, rel=0.3)
+    assert report.features["price"].importance == report.features["price:bucketize"].importance
 
 
 def test_weights_have_real_names_and_the_right_sign(report):
@@ -56,4 +68,4 @@ def test_each_task_s_loss_equals_scikit_learn_s():
     ]
     for target, predictions, truth, reference in cases:
         expected = reference(truth, predictions, sample_weight=weights)
-        assert loss(target, predictions, truth.astype(np.float32), weights) == pytest.approx(expected)
+        assert target.mean_loss(predictions, truth.astype(np.float32), weights) == pytest.approx(expected)

@@ -1,14 +1,14 @@
 """Permutation importance: how much worse the model does when a feature's values go to the wrong rows."""
 
-import sys
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.dataset.batch import Block
+from sparkwide.dataset.batch import WEIGHT, Block
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.inference.predictor import Predictor
-from sparkwide.tasks import Target
 
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
 _BUDGET = 20_000_000  # values through the model, in all passes together
@@ -20,30 +20,27 @@ def affordable_rows(encoder: Encoder) -> int:
 
 
 def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
-    """By feature, the rise in the loss on these stored rows. Empty if they weigh nothing."""
+    """By feature, the rise in the loss on these stored rows. Empty if they weigh nothing.
+
+    A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses.
+    """
     encoder = predictor.encoder
-    truth = Block.of(encoder, rows).rows
-    if not truth.weight.any():
+    labels, weights = (rows[column].to_numpy() for column in (encoder.target.stored, WEIGHT))
+    if not weights.any():
         return {}
     # One order for all features, so that their figures differ by less noise.
     shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    reads = {f.name: frozenset([f.name] if encoder.time_part(f.name) else f.columns) for f in encoder.features}
 
-    def loss_with_shuffled(*columns: str | None) -> float:
+    def loss_with_shuffled(features: Iterable[FeatureSpec]) -> float:
         mixed = rows
-        for column in filter(None, columns):
+        for column in (column for f in features for column in (f.stored, f.stored_values) if column):
             mixed = mixed.set_column(rows.schema.get_field_index(column), column, shuffled[column])
-        return loss(encoder.target, predictor.predict(Block.of(encoder, mixed)), truth.label, truth.weight)
+        return encoder.target.mean_loss(predictor.predict(Block.of(encoder, mixed)), labels, weights)
 
-    intact = loss_with_shuffled()
-    return {f.name: loss_with_shuffled(f.stored, f.stored_values) - intact for f in encoder.features}
-
-
-def loss(target: Target, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """RMSE or log loss, as in the metrics."""
-    predictions = predictions.astype(np.float64)
-    if target.task == "regression":
-        return float(np.sqrt(np.average(np.square(predictions[:, 0] - labels), weights=weights)))
-    if target.task == "binary":
-        predictions = np.hstack([1 - predictions, predictions])
-    likelihoods = predictions[np.arange(len(labels)), labels.astype(np.intp)]
-    return float(np.average(-np.log(np.maximum(likelihoods, sys.float_info.epsilon)), weights=weights))
+    intact = loss_with_shuffled([])
+    rises = {
+        columns: loss_with_shuffled(f for f in encoder.features if columns <= reads[f.name]) - intact
+        for columns in set(reads.values())
+    }
+    return {name: rises[columns] for name, columns in reads.items()}

@@ -14,8 +14,7 @@ _MOST_DOTS = 30
 def charts_of(run: Run) -> list[Chart]:
     charts: list[Chart] = []
     if run.training:
-        is_regression = run.bundle.encoder.target.task == "regression"
-        charts += _learning(run.training, "squared error ÷ label variance" if is_regression else "log loss")
+        charts += _learning(run.training, run.bundle.encoder.target.LEARNING_CURVE)
     if curves := run.evaluation.curves.get(run.split):
         charts += _quality(curves, run.split, run.metrics["mean_label"])
     return charts

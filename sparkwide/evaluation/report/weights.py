@@ -62,7 +62,7 @@ class _WidePart:
         for name, offset in self.offsets.items():
             feature = self.encoder.by_name[name]
             rows = table[offset : offset + feature.size]
-            if feature.encoding not in ("hash", "split_hash"):
+            if not getattr(feature, "is_hashed", name in samples):
                 yield from self._of_ids(feature, rows)
                 continue
             if name in samples:
@@ -111,10 +111,7 @@ class _WidePart:
     def _effects(self, rows: np.ndarray) -> np.ndarray:
         """[rows, towers × outputs] to [rows, outputs], in logits or in the label's own unit."""
         target = self.encoder.target
-        effects = rows.reshape(len(rows), self.towers, target.outputs).mean(axis=1)
-        if target.classes:  # what is added to every class changes nothing
-            return effects - effects.mean(axis=1, keepdims=True)
-        return effects * target.deviation if target.task == "regression" else effects
+        return target.effects(rows.reshape(len(rows), self.towers, target.outputs).mean(axis=1))
 
 
 def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
@@ -126,6 +123,6 @@ def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
 
 
 def _slope_name(feature: FeatureSpec) -> str:
-    if feature.settings.transform == "none":
-        return f"{subject(feature)}, per unit"
-    return f"{'log ' if (feature.scaling or Scaling()).log else ''}{subject(feature)}, per standard deviation"
+    scaling = feature.scaling or Scaling()
+    step = "unit" if scaling.deviation == 1 else "standard deviation"
+    return f"{'log ' if scaling.log else ''}{subject(feature)}, per {step}"
