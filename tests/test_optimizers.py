@@ -6,12 +6,16 @@ import tensorflow as tf
 
 from sparkwide.config import Optimizer
 from sparkwide.models import rules
-from sparkwide.models.layout import TableSpec
+from sparkwide.models.layout import SLOTS, TableSpec
 from sparkwide.models.table import Table
 
 
 def clock(step=0, rate_scale=1.0):
     return rules.Clock(tf.constant(step), tf.constant(0), tf.constant(rate_scale))
+
+
+def spec_of(dim, optimizer):
+    return TableSpec(name="t", space=0, dim=dim, optimizer=optimizer.model_dump(), slots=SLOTS[optimizer.type])
 
 
 def compiled_update(table):
@@ -106,7 +110,7 @@ def test_schedules(settings, step, rate):
 )
 def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
     optimizer = Optimizer(learning_rate=0.1, weight_decay=0.1, **settings)
-    table = Table(TableSpec(name="t", space=0, dim=3, optimizer=optimizer), 8, ("normal", 1.0), seed=0)
+    table = Table(spec_of(3, optimizer), 8, ("normal", 1.0), seed=0)
     update, random = compiled_update(table), np.random.default_rng(0)
     for step, ids in enumerate([[1, 5, 1, 1, 2], [5, 7, 7, 0, 5]]):
         before, gradients = table.state.numpy(), random.normal(size=(5, 3)).astype(np.float32)
@@ -125,7 +129,7 @@ def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
 
 
 def test_first_values_depend_on_the_row_and_not_on_the_shard():
-    spec = TableSpec(name="t", space=0, dim=8, optimizer=Optimizer(type="sgd"))
+    spec = spec_of(8, Optimizer(type="sgd"))
     whole = Table(spec, 3000, ("normal", 2.0), seed=0).state.numpy()[:3000]
     np.testing.assert_allclose(
         Table(spec, 3000, ("normal", 2.0), 0, shard=1, shards=3).state[:1000], whole[1::3], atol=1e-6
@@ -135,7 +139,7 @@ def test_first_values_depend_on_the_row_and_not_on_the_shard():
 
 
 def test_an_update_is_one_scatter_into_the_table_where_it_lies():
-    table = Table(TableSpec(name="t", space=0, dim=3, optimizer=Optimizer()), 100_000, ("constant", 0.0), seed=0)
+    table = Table(spec_of(3, Optimizer()), 100_000, ("constant", 0.0), seed=0)
     update = compiled_update(table)
     program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), clock(0))("optimized_hlo")
     as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from sparkwide.config.section import BelowOne, Count, NonNegative, Positive, Section, Share, Whole
 
@@ -85,13 +85,16 @@ class Optimizers(Section):
     layers: Optimizer
     """The network's layers. By default Adam."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _amend_defaults(cls, given: Any) -> Any:
+    def _amend_defaults(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, dict):
-            return given
+            return validate(given)
         parts = {"wide": {}, "layers": {}, "embeddings": given.get("layers", {})} | given
         for name, default in _PART_DEFAULTS.items():
             if isinstance(parts[name], dict) and "type" not in parts[name]:
                 parts[name] = default | parts[name]
-        return parts
+        optimizers = validate(parts)
+        if "embeddings" not in given:  # left out of `Job.settings()`, so that they go on following `layers`
+            optimizers.model_fields_set.discard("embeddings")
+        return optimizers

@@ -21,8 +21,8 @@ from sparkwide.storage.location import Location
 class Predictor:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
-        self._fields = {f.stored: f for f in self.encoder.lists if f.pooling() == "concat"}
-        self.least_widths = {name: feature.width for name, feature in self._fields.items()}
+        self._fields = bundle.manifest.layout.fields
+        self.least_widths = {self.encoder.by_name[name].stored: count for name, count in self._fields.items()}
 
     @cached_property
     def vocabularies(self) -> dict[str, Vocabulary]:
@@ -33,11 +33,10 @@ class Predictor:
 
     def predict(self, block: Block) -> np.ndarray:
         """[rows, outputs]"""
-        for name, feature in self._fields.items():
-            if (longest := block.rows.bags[name].lengths.max(initial=0)) > feature.width:
-                raise DataError(
-                    f"Column {feature.columns[0]!r} has {longest} items, and the model has {feature.width} fields."
-                )
+        for name, count in self._fields.items():
+            feature = self.encoder.by_name[name]
+            if (longest := block.rows.bags[feature.stored].lengths.max(initial=0)) > count:
+                raise DataError(f"Column {feature.columns[0]!r} has {longest} items, and the model has {count} fields.")
         batches = block.in_order(self.least_widths)
         empty = np.empty((0, self.encoder.target.outputs), np.float32)
         return np.concatenate([empty, *map(self._network, batches)])

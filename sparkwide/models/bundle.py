@@ -7,20 +7,33 @@ state/           the optimizers' state, and the layers' weights
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from sparkwide.config import Model, Optimizers
+from pydantic import ConfigDict
+
 from sparkwide.dataset.encoded import Summary
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, JobError
 from sparkwide.models.layout import Layout, TableSpec
 from sparkwide.storage.arrays import StoredArray
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.manifests import Manifest, Record
 from sparkwide.storage.migrations.model import bundle_from_1
 from sparkwide.storage.pointer import Pointer
-from sparkwide.training.checkpoints import LAYERS
 
-SAVED_MODEL = "saved_model"
+SAVED_MODEL, LAYERS = "saved_model", "layers.npz"
+
+
+class ModelRecord(Record):
+    """The keys of `[model]` as they were in training. Scoring needs none of them, so unknown ones do no harm."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    embedding_dim: int
+    hidden: tuple[int, ...]
+    towers: int
+    join: str
 
 
 class BundleManifest(Manifest):
@@ -35,8 +48,9 @@ class BundleManifest(Manifest):
     """Including those of the models before it."""
     encoder: Encoder
     layout: Layout
-    model: Model
-    optimizer: Optimizers
+    model: ModelRecord
+    optimizer: dict[str, dict[str, Any]]
+    """The keys of `[optimizer]`, by part."""
     data: Summary
     sizes: dict[str, int]
     """Of each file, in bytes."""

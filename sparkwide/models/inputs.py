@@ -25,17 +25,28 @@ class Gathered(NamedTuple):
     present: tf.Tensor | None = None
     """[rows, places], for a bag."""
 
-    def pooled(self, default: Pooling = "sum") -> tf.Tensor:
+    pooling: Pooling = "sum"
+    fields: int = 0
+
+    def pooled(self) -> tf.Tensor:
         """[rows, fields, width]"""
         if self.present is None:
             return self.rows
-        (feature,) = self.features
-        if feature.pooling(default) == "concat":
-            return tf.ensure_shape(self.rows, [None, feature.width, None])
+        if self.pooling == "concat":
+            return widened(self.rows, self.fields)
         total = tf.reduce_sum(self.rows, axis=1, keepdims=True)
-        if feature.pooling(default) == "sum":
+        if self.pooling == "sum":
             return total
         return total / tf.maximum(tf.reduce_sum(tf.cast(self.present, total.dtype), axis=1), 1)[:, None, None]
+
+
+def widened(x: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
+    """[rows, some, ...] → [rows, length, ...], filled up with zeros."""
+    known = length if isinstance(length, int) else None
+    if known and x.shape[1] == known:
+        return x
+    padded = tf.pad(x, [[0, 0], [0, length - (x.shape[1] or tf.shape(x)[1])], [0, 0]][: x.shape.rank])
+    return tf.ensure_shape(padded, [x.shape[0], known, *x.shape[2:]])
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,16 @@ class Inputs:
     @cached_property
     def embeddings(self) -> list[Gathered]:
         tables = [table for table in self.layout.tables if table.name != WIDE]
-        return [part for table in tables for part in self._gather(table, self.dtype)]
+        parts = [part for table in tables for part in self._gather(table, self.dtype)]
+        whole = {tuple(f.name for f in part.features): part for part in parts}
+        single = {f: (part, i) for part in parts for i, f in enumerate(f.name for f in part.features)}
+
+        def regrouped(names: Sequence[str]) -> Gathered:
+            """After a warm start, features that the layers take together may lie in different tables."""
+            rows = tf.stack([part.rows[:, column] for part, column in map(single.__getitem__, names)], axis=1)
+            return Gathered([self.encoder.by_name[name] for name in names], rows)
+
+        return [whole.get(names) or regrouped(names) for names in self.layout.embeddings]
 
     def embedding(self, name: str) -> tf.Tensor:
         """[rows, width] of a single-valued feature."""
@@ -96,7 +116,8 @@ class Inputs:
         for feature, index in zip(space.members(self.encoder.lists), bags, strict=True):
             present = self.batch.bags[feature.stored] >= 0
             weights = tf.cast(present, tf.float32) * self.batch.values.get(feature.stored, 1.0)
-            yield Gathered([feature], look_up(index) * tf.cast(weights, dtype)[..., None], present)
+            pooling, fields = self.layout.pooling.get(feature.name, "sum"), self.layout.fields.get(feature.name, 0)
+            yield Gathered([feature], look_up(index) * tf.cast(weights, dtype)[..., None], present, pooling, fields)
 
     def _scaled(self, names: Sequence[str], dtype: tf.DType) -> list[tf.Tensor]:
         if not names:

@@ -6,9 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from sparkwide.config import Job, Optimizer
-from sparkwide.config.features import MAX_TABLE_ROWS
+from sparkwide.config.features import MAX_TABLE_ROWS, Pooling
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.resolve import blocks_of
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
 from sparkwide.storage.manifests import Record
@@ -42,7 +43,7 @@ class Space(Record):
 
     def widths(self, encoder: Encoder) -> list[int]:
         """Of `segments`, in a training step."""
-        return [len(self.members(encoder.scalars)), *(bag.width for bag in self.members(encoder.lists))]
+        return [len(self.members(encoder.scalars)), *(max(bag.width, 1) for bag in self.members(encoder.lists))]
 
 
 class TableSpec(Record):
@@ -50,23 +51,52 @@ class TableSpec(Record):
     space: int
     dim: int
     """Weights in a row, for all towers together."""
-    optimizer: Optimizer
+    optimizer: dict[str, Any]
+    """The keys of its optimizer."""
+    slots: tuple[str, ...]
+    """The names of that optimizer's state, each as wide as the weights."""
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return ("weights", *SLOTS[self.optimizer.type])
+        return ("weights", *self.slots)
 
 
 class Layout(Record):
+    """All that a job's `[[features]]` say about the model, so that a bundle needs no job. Keyed by feature name."""
+
     spaces: tuple[Space, ...]
     tables: tuple[TableSpec, ...]
     wide_numbers: tuple[str, ...]
     deep_numbers: tuple[str, ...]
     wide_units: tuple[int, ...]
     """The width of the wide part's sum, and of any linear layers after it; empty without a wide part."""
+    embeddings: tuple[tuple[str, ...], ...]
+    """The network's embedded inputs, in order: each is some single-valued features of one width, or one bag."""
+    pooling: dict[str, Pooling]
+    """Of each embedded bag."""
+    fields: dict[str, int]
+    """For a bag with the pooling "concat": how many items it has room for."""
+    histories: tuple[tuple[str, ...], ...]
+    """The bags that the network attends to. Those in one tuple describe the same events."""
 
     def rows(self, table: TableSpec) -> int:
         return self.spaces[table.space].rows
+
+    def table_of(self, feature: str, wide: bool = False) -> TableSpec | None:
+        """The table that holds a feature's embeddings, or its wide weights."""
+        tables = (table for table in self.tables if (table.name == WIDE) == wide)
+        return next((table for table in tables if feature in self.spaces[table.space].offsets), None)
+
+    def keys_of(self, feature: str) -> dict[str, Any]:
+        """What a feature's keys have come to, as far as that gives its weights their meaning."""
+        table = self.table_of(feature)
+        wide, deep = feature in self.wide_numbers or self.table_of(feature, True), feature in self.deep_numbers or table
+        return {
+            "use": "both" if wide and deep else "wide" if wide else "deep",
+            "embedding_dim": table and table.dim,
+            "pooling": self.pooling.get(feature),
+            "optimizer.type": table and table.optimizer["type"],
+        }
 
     @property
     def weight_bytes(self) -> int:
@@ -78,49 +108,74 @@ class Layout(Record):
 
 
 def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout:
-    """Sizes chosen from the data stay as they were in `earlier`."""
-    model = job.model
+    """Refuses a model that these features cannot feed. What shapes the layers stays as it was in `earlier`."""
+    model, blocks = job.model, blocks_of(job, encoder)
     wide_uses = ("wide", "both") if model.type in ("wide", "wide_deep", "deepfm") else ("wide",)
-    wide = [f for f in encoder.features if f.settings.use in wide_uses]
-    deep = [f for f in encoder.features if f.settings.use != "wide" and model.type != "wide"]
+    wide = [f for f in encoder.features if blocks[f.name].use in wide_uses]
+    deep = [f for f in encoder.features if blocks[f.name].use != "wide" and model.type != "wide"]
     if not (wide if model.type == "wide" else deep):
         raise JobError(f'No feature reaches the model of type "{model.type}". Change `use` or model.type.')
-    wide_units = earlier.wide_units if earlier else _wide_units(job, encoder, wide)
+    wide_units = (earlier and earlier.wide_units) or _wide_units(job, encoder, wide)
 
     members: dict[tuple[str, int, Optimizer], list[FeatureSpec]] = {}
     for feature in wide:
         members.setdefault((WIDE, wide_units[0], job.optimizer.wide), []).append(feature)
     for feature in deep:
-        owner = encoder.by_name[feature.owner].settings
-        dim, optimizer = (
-            owner.embedding_dim or model.embedding_dim,
-            owner.optimizer or job.optimizer.embeddings,
-        )
-        members.setdefault(("embeddings", dim, optimizer), []).append(feature)
+        owner = blocks[feature.owner]
+        key = ("embeddings", owner.embedding_dim or model.embedding_dim, owner.optimizer or job.optimizer.embeddings)
+        members.setdefault(key, []).append(feature)
 
     spaces: list[Space] = []
     tables: list[TableSpec] = []
+    embeddings: list[tuple[str, ...]] = []
     for (kind, dim, optimizer), features in members.items():
         if not (space := _space(features, shared=kind != WIDE)).offsets:
             continue
         if space not in spaces:
             spaces.append(space)
-        name = WIDE if kind == WIDE else f"{kind}{sum(table.name != WIDE for table in tables)}"
-        tables.append(TableSpec(name=name, space=spaces.index(space), dim=dim * model.towers, optimizer=optimizer))
-    _check_shapes(job, deep, {table.dim for table in tables if table.name != WIDE})
+        tables.append(
+            TableSpec(
+                name=WIDE if kind == WIDE else f"{kind}{sum(table.name != WIDE for table in tables)}",
+                space=spaces.index(space),
+                dim=dim * model.towers,
+                optimizer=optimizer.model_dump(mode="json"),
+                slots=SLOTS[optimizer.type],
+            )
+        )
+        if kind != WIDE:
+            embeddings += filter(None, [tuple(f.name for f in space.members(encoder.scalars))])
+            embeddings += [(f.name,) for f in space.members(encoder.lists)]
+
+    bags = [bag for name, *_ in embeddings if (bag := encoder.by_name[name]).is_list]
+    histories = _histories(bags, deep) if model.type == "din" else ()
+    attended = {name for names in histories for name in names}
+    pooling = {f.name: blocks[f.name].pooling or ("mean" if f.name in attended else "sum") for f in bags}
+    kept_fields = earlier.fields if earlier else {}
+    _check_shapes(job, histories, {table.dim for table in tables if table.name != WIDE})
     return Layout(
         spaces=tuple(spaces),
         tables=tuple(tables),
-        wide_numbers=tuple(f.name for f in wide if f.encoding == "numeric"),
-        deep_numbers=tuple(f.name for f in deep if f.encoding == "numeric"),
+        wide_numbers=tuple(f.name for f in wide if f.kind == "number"),
+        deep_numbers=tuple(f.name for f in deep if f.kind == "number"),
         wide_units=wide_units,
+        embeddings=earlier.embeddings if earlier else tuple(embeddings),
+        pooling=pooling,
+        fields={f.name: max(_room(f), kept_fields.get(f.name, 1)) for f in bags if pooling[f.name] == "concat"},
+        histories=earlier.histories if earlier else histories,
     )
 
 
-def histories(features: Sequence[FeatureSpec]) -> list[FeatureSpec]:
-    """The bags that DIN attends to: those that share the embeddings of a single-valued feature."""
-    targets = {f.name for f in features if not f.is_list and f.settings.use != "wide"}
-    return [f for f in features if f.is_bag and f.settings.share in targets and f.settings.use != "wide"]
+def _room(bag: FeatureSpec) -> int:
+    return bag.max_length or max(bag.width, 1)
+
+
+def _histories(bags: Sequence[FeatureSpec], deep: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
+    """Bags that share the embeddings of a single-valued feature. Those of one length describe the same events."""
+    targets = {f.name for f in deep if not f.is_list}
+    by_length: dict[int, list[str]] = {}
+    for bag in (bag for bag in bags if bag.share in targets):
+        by_length.setdefault(_room(bag), []).append(bag.name)
+    return tuple(map(tuple, by_length.values()))
 
 
 def _wide_units(job: Job, encoder: Encoder, wide: Sequence[FeatureSpec]) -> tuple[int, ...]:
@@ -137,7 +192,7 @@ def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
     starts: dict[str, int] = {}
     offsets, rows = {}, 0
     for feature in features:
-        if feature.encoding != "numeric":
+        if feature.kind != "number":
             holder = feature.owner if shared else feature.name
             if holder not in starts:
                 starts[holder], rows = rows, rows + feature.size
@@ -147,8 +202,8 @@ def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
     return Space(offsets=offsets, rows=rows)
 
 
-def _check_shapes(job: Job, deep: Sequence[FeatureSpec], dims: set[int]) -> None:
+def _check_shapes(job: Job, histories: Sequence[Sequence[str]], dims: set[int]) -> None:
     if (job.model.type == "deepfm" or job.model.combine == "sum") and len(dims) != 1:
         raise JobError('deepfm and combine = "sum" need embeddings, all of one embedding_dim.')
-    if job.model.type == "din" and not histories(deep):
+    if job.model.type == "din" and not histories:
         raise JobError('din needs a history: a bag with share = "<the target feature>".')

@@ -6,10 +6,9 @@ from dataclasses import replace
 import tensorflow as tf
 
 from sparkwide.models.custom import custom
-from sparkwide.models.inputs import Gathered, Inputs, flat
+from sparkwide.models.inputs import Inputs, flat, widened
 from sparkwide.models.interactions import attention, cross_layers, factorization
 from sparkwide.models.layers import activate, dense, hidden_layers
-from sparkwide.models.layout import histories
 from sparkwide.models.scope import Scope
 
 
@@ -59,15 +58,10 @@ def _dcn(scope: Scope, inputs: Inputs) -> tf.Tensor:
 
 
 def _din(scope: Scope, inputs: Inputs) -> tf.Tensor:
-    attended = histories(inputs.encoder.features)
-    by_width: dict[int, list[Gathered]] = {}  # histories of one width describe the same events
-    parts = list(inputs.deep_numbers)
-    for part in inputs.embeddings:
-        is_history = part.features[0] in attended
-        parts.append(flat(part.pooled("mean" if is_history else "sum")))
-        if is_history:
-            by_width.setdefault(part.features[0].width, []).append(part)
-    for index, aspects in enumerate(by_width.values()):
+    parts = [*inputs.deep_numbers, *(flat(part.pooled()) for part in inputs.embeddings)]
+    by_name = {part.features[0].name: part for part in inputs.embeddings}
+    for index, names in enumerate(inputs.layout.histories):
+        aspects = [by_name[name] for name in names]
         target = tf.concat([inputs.embedding(part.features[0].owner) for part in aspects], axis=1)
         history = tf.concat(_equally_wide([part.rows for part in aspects]), axis=2)
         present = tf.reduce_any(_equally_wide([part.present for part in aspects]), axis=0)
@@ -88,7 +82,7 @@ def _hidden(scope: Scope, inputs: Inputs) -> list[tf.Tensor]:
 def _output(scope: Scope, xs: Sequence[tf.Tensor], inputs: Inputs) -> tf.Tensor:
     """Always starts random: equal weights under a softmax would cancel every gradient below them."""
     target = inputs.encoder.target
-    if target.task == "binary" and scope.model.output == "softmax":
+    if target.RANKS and scope.model.output == "softmax":
         no, yes = tf.split(dense(scope / "output", xs, 2, glorot=True), 2, axis=1)
         return yes - no  # the logit of the softmax's second class
     return dense(scope / "output", xs, target.outputs, glorot=True)
@@ -104,11 +98,9 @@ def _side_by_side(inputs: Inputs) -> list[tf.Tensor]:
 
 def _equally_wide(bags: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """When serving, each bag is as wide as its longest row."""
-    if all(bag.shape[1] is not None for bag in bags):
-        return list(bags)
-    widest = tf.reduce_max([tf.shape(bag)[1] for bag in bags])
-    padded = [tf.pad(bag, [[0, 0], [0, widest - tf.shape(bag)[1]], [0, 0]][: bag.shape.rank]) for bag in bags]
-    return [tf.ensure_shape(wide, bag.shape) for wide, bag in zip(padded, bags, strict=True)]
+    known = [bag.shape[1] for bag in bags]
+    longest = tf.reduce_max([tf.shape(bag)[1] for bag in bags]) if None in known else max(known)
+    return [widened(bag, longest) for bag in bags]
 
 
 _DEEP: dict[str, Callable[[Scope, Inputs], tf.Tensor]] = {

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from sparkwide.config import Optimizer
 from sparkwide.models import randomness, rules
 from sparkwide.models.fusion import settled
 from sparkwide.models.layout import TableSpec
@@ -29,7 +30,8 @@ class Table:
         shards: int = 1,
     ) -> None:
         self.spec, self.rows, self.shard, self.shards = spec, rows, shard, shards
-        slots = np.repeat(np.array(rules.initial_slots(spec.optimizer), np.float32), spec.dim)
+        self.optimizer = Optimizer(**spec.optimizer)
+        slots = np.repeat(np.array(rules.initial_slots(self.optimizer), np.float32), spec.dim)
 
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:
@@ -49,7 +51,7 @@ class Table:
 
     def update(self, places: tf.Tensor, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> None:
         """`places` are distinct, apart from padding, and `packed` is what `read` gave for them."""
-        if self.spec.optimizer.update == "global":
+        if self.optimizer.update == "global":
             everywhere = tf.math.unsorted_segment_sum(gradients, places, self.state.shape[0])
             self.state.assign(self._updated(self.state.read_value(), everywhere, clock))
         else:
@@ -63,5 +65,5 @@ class Table:
 
     def _updated(self, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> tf.Tensor:
         state = tf.split(packed, len(self.spec.parts), axis=1)
-        after = rules.update(self.spec.optimizer, state, gradients, clock, by_row=True)
+        after = rules.update(self.optimizer, state, gradients, clock, by_row=True)
         return tf.concat([settled(part) for part in after], axis=1)

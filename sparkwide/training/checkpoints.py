@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
+from sparkwide.models.bundle import LAYERS
 from sparkwide.models.layout import TableSpec
 from sparkwide.storage.arrays import StoredArray
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
-
-LAYERS = "layers.npz"
 
 
 class Validation(Record):
@@ -70,6 +69,8 @@ class Checkpoints:
 
     root: Location
     fingerprint: str
+    also: frozenset[str] = frozenset()
+    """What version 1 would have called this training."""
 
     def folder(self, step: int) -> Location:
         return self.root / f"step-{step:09d}"
@@ -82,7 +83,7 @@ class Checkpoints:
         return {
             manifest.position.step: Checkpoint(folder, manifest)
             for folder, manifest in manifests.items()
-            if manifest and manifest.fingerprint == self.fingerprint
+            if manifest and manifest.fingerprint in {self.fingerprint, *self.also}
         }
 
     def latest(self) -> Checkpoint | None:

@@ -61,8 +61,8 @@ def export(
             steps=checkpoint.manifest.position.step + (parent.manifest.steps if parent else 0),
             encoder=data.encoder,
             layout=layout,
-            model=job.model,
-            optimizer=job.optimizer,
+            model=job.model.model_dump(mode="json"),
+            optimizer=job.optimizer.model_dump(mode="json"),
             data=Summary(**{key: getattr(data, key) for key in Summary.model_fields}),
             sizes=bundle.file_sizes(draft),
         )

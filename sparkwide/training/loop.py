@@ -58,7 +58,7 @@ class Loop:
         self._valid_stream = self._stream("valid", valid_batch, 1)
         self._train_step = Step(replica, self._train_stream.share, learns=True)
         self._valid_step = Step(replica, self._valid_stream.share, learns=False)
-        self._binary = training.encoded.encoder.target.task == "binary"
+        self._binary = training.encoded.encoder.target.RANKS
         self.journal = Journal(self._settings, self._starting_position(fresh))
         self.resumed_from_step = self._saved_step = self.journal.position.step
         board = Board(training.workdir.tensorboard) if self._settings.tensorboard and self._group.rank == 0 else None

@@ -4,12 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sparkwide.config import Job
+from sparkwide.config import Job, Model
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
 from sparkwide.encodings.continuing import cannot_carry_over, differences
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.resolve import blocks_of
 from sparkwide.errors import JobError
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import Layout, lay_out
@@ -22,16 +24,27 @@ Gpu = TypeVar("Gpu")
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
 _STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
+_FEATURE_KEYS = {"use", "embedding_dim", "pooling", "optimizer"}  # those that concern the model and not the data
 
 
-def check_continuation(job: Job, parent: Bundle) -> None:
+def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None) -> None:
     """Rates, decay and dropout may change; what gives weights or state their meaning may not."""
     earlier, free = parent.manifest, {"dropout", "initializer", "init_scale", "norm_group"}
-    changes = differences("model.", job.model.model_dump(exclude=free), earlier.model.model_dump())
-    for part, rule in job.optimizer:
-        changes += differences(f"optimizer.{part}.", {"type": rule.type}, getattr(earlier.optimizer, part).model_dump())
+    before = Model().model_dump(mode="json") | earlier.model.model_dump(mode="json")  # a later key had its default
+    changes = differences("model.", job.model.model_dump(mode="json", exclude=free), before)
+    for part, optimizer in job.optimizer:
+        changes += differences(f"optimizer.{part}.", {"type": optimizer.type}, earlier.optimizer[part])
+    if encoder and not changes:
+        layout = lay_out(job, encoder)
+        for name in encoder.by_name:
+            changes += differences(f"in the feature {name!r}, ", layout.keys_of(name), earlier.layout.keys_of(name))
     if changes:
         raise cannot_carry_over(changes[0])
+
+
+def _feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
+    blocks = blocks_of(job, encoder).items()
+    return {name: block.model_dump(mode="json", include=_FEATURE_KEYS, exclude_defaults=True) for name, block in blocks}
 
 
 @dataclass(frozen=True)
@@ -47,13 +60,13 @@ class Training:
         parent = Bundle.open(earlier.root) if earlier else None
         encoded = Encoded.of(job, parent.model_id if parent else None)
         if parent:
-            check_continuation(job, parent)
+            check_continuation(job, parent, encoded.encoder)
         return cls(job, encoded, parent)
 
     def trained(self) -> Bundle | None:
         """The workdir's model, if this very training made it."""
         bundle = Bundle.find(self.workdir.model)
-        return bundle if bundle and bundle.manifest.fingerprint == self.fingerprint else None
+        return bundle if bundle and bundle.manifest.fingerprint in {self.fingerprint, *self._in_version_1} else None
 
     def model(self) -> Bundle:
         Bundle.open(self.workdir.model)
@@ -73,12 +86,24 @@ class Training:
 
     @cached_property
     def fingerprint(self) -> str:
-        job = self.job
-        return fingerprint(self.encoded.manifest.fingerprint, job.model, job.optimizer, job.train.learning())
+        return fingerprint(*self._settings, _feature_keys(self.job, self.encoded.encoder))
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
+        return self.encoded.manifest.fingerprint, self.job.model, self.job.optimizer, self.job.train.learning()
+
+    @cached_property
+    def _in_version_1(self) -> frozenset[str]:
+        """Version 1 counted the features' keys as part of the data, which remembers what they were."""
+        data = self.encoded.manifest
+        same = data.format_version == 1 and (
+            _feature_keys(data.recipe.job, data.encoder) == _feature_keys(self.job, data.encoder)
+        )
+        return frozenset([fingerprint(*self._settings)] if same else [])
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.workdir.checkpoints, self.fingerprint)
+        return Checkpoints(self.workdir.checkpoints, self.fingerprint, self._in_version_1)
 
     @property
     def batch_size(self) -> int:

@@ -9,11 +9,11 @@ import tensorflow as tf
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.encodings.vocabulary import read_vocabulary
 from sparkwide.errors import JobError, TrainingError
-from sparkwide.models.bundle import Bundle
-from sparkwide.models.layout import Space
+from sparkwide.models.bundle import LAYERS, Bundle
+from sparkwide.models.layout import WIDE, TableSpec
 from sparkwide.models.table import Table
 from sparkwide.storage import arrays
-from sparkwide.training.checkpoints import LAYERS, Checkpoint, CheckpointManifest, TrainState, shard_file
+from sparkwide.training.checkpoints import Checkpoint, CheckpointManifest, TrainState, shard_file
 from sparkwide.training.replica import Replica
 
 Heartbeat = Callable[[], None]
@@ -58,7 +58,7 @@ def diverged(step: int, what: str) -> TrainingError:
 def restore(replica: Replica, checkpoint: Checkpoint, heartbeat: Heartbeat) -> None:
     replica.load_layers(arrays.read_named(checkpoint.layers))
     for table in replica.tables:
-        _copy_rows(table, checkpoint, range(table.rows), 0, heartbeat)
+        _copy_rows(table, checkpoint, table.spec, range(table.rows), 0, heartbeat)
 
 
 def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
@@ -71,18 +71,20 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
             f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."
         )
     replica.load_layers(stored)
-    for table, before in zip(replica.tables, earlier.layout.tables, strict=True):
-        space: Space = training.layout.spaces[table.spec.space]
-        for offset, name in {offset: name for name, offset in space.offsets.items()}.items():
+    for table in replica.tables:
+        offsets = training.layout.spaces[table.spec.space].offsets
+        for offset, name in {offset: name for name, offset in offsets.items()}.items():
+            before = earlier.layout.table_of(name, wide=table.spec.name == WIDE)
+            assert before, "check_continuation has compared the layouts"
             shift = earlier.layout.spaces[before.space].offsets[name] - offset
             rows = range(offset, offset + earlier.encoder.by_name[name].size)
-            _copy_rows(table, parent, rows, shift, heartbeat, skip=offset + _reassigned_ids(training.encoded, name))
+            _copy_rows(table, parent, before, rows, shift, heartbeat, offset + _reassigned_ids(training.encoded, name))
 
 
 def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
     """A new value may have got the id of a forgotten one, and must not get its weights."""
     owner = encoded.encoder.by_name[encoded.encoder.by_name[name].owner]
-    if owner.encoding != "onehot":
+    if not owner.has_vocabulary:
         return np.empty(0, np.int32)
     vocabulary = read_vocabulary(encoded.root, owner, ["id", "first_run"])
     return vocabulary["id"].to_numpy()[vocabulary["first_run"].to_numpy() == encoded.encoder.run]
@@ -91,6 +93,7 @@ def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
 def _copy_rows(
     table: Table,
     source: Checkpoint | Bundle,
+    stored: TableSpec,
     rows: range,
     shift: int,
     heartbeat: Heartbeat,
@@ -101,7 +104,7 @@ def _copy_rows(
         wanted = _array(own[piece.start : piece.stop])
         if skip is not None:
             wanted = wanted[~np.isin(wanted, skip)]
-        packed = np.hstack([source.array(table.spec, part).read(wanted + shift) for part in table.spec.parts])
+        packed = np.hstack([source.array(stored, part).read(wanted + shift) for part in table.spec.parts])
         table.write(tf.constant(wanted // table.shards), tf.constant(packed))
         heartbeat()
 

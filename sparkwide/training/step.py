@@ -204,7 +204,7 @@ class Step:
         replica = self._replica
         for table, packed, gradients in zip(replica.tables, held, row_gradients, strict=True):
             places, positions = merges[table.spec.space]
-            table.update(places, packed, self._scaled(_summed(gradients, positions), table.spec.optimizer), clock)
+            table.update(places, packed, self._scaled(_summed(gradients, positions), table.optimizer), clock)
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]

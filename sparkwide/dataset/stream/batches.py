@@ -44,7 +44,7 @@ class Stream:
     @property
     def chunk_steps(self) -> int:
         """All chunks have this many, so that one compiled step serves them all."""
-        fitting = _CHUNK_VALUES // (self.share.size * max(self.encoded.encoder.slots, 16))
+        fitting = _CHUNK_VALUES // (self.share.size * max(sum(f.width for f in self.encoded.encoder.features), 16))
         return max(1, min(fitting, _CHUNK_STEPS, self.steps_per_epoch))
 
     def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
@@ -73,7 +73,7 @@ class Stream:
 
     @cached_property
     def _widths(self) -> dict[str, int]:
-        return {feature.stored: feature.width for feature in self.encoded.encoder.lists}
+        return {feature.stored: max(feature.width, 1) for feature in self.encoded.encoder.lists}
 
     def _assemble(self, steps: range, waiting: _Waiting) -> Chunk:
         share, encoder = self.share, self.encoded.encoder
@@ -81,8 +81,12 @@ class Stream:
         batches = Batch(
             ids=np.empty((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
             numbers=np.empty((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
-            bags={f.stored: np.empty((*shape, f.width), np.int32) for f in encoder.lists},
-            values={f.stored: np.empty((*shape, f.width), np.float32) for f in encoder.lists if f.stored_values},
+            bags={f.stored: np.empty((*shape, self._widths[f.stored]), np.int32) for f in encoder.lists},
+            values={
+                f.stored: np.empty((*shape, self._widths[f.stored]), np.float32)
+                for f in encoder.lists
+                if f.stored_values
+            },
             label=np.empty(shape, np.float32),
             weight=np.empty(shape, np.float32),
         )

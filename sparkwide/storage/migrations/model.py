@@ -1,7 +1,33 @@
-"""Version 1's bundle."""
+"""Version 1's bundle, in which the encoder held what the model does with each feature."""
 
 from sparkwide.storage.migrations.data import Document, bundle_data_from_1
 
+_SLOTS = {"ftrl": ["n", "z"], "adam": ["m", "v"], "adagrad": ["n"], "sgd": []}
+
 
 def bundle_from_1(manifest: Document) -> Document:
-    return bundle_data_from_1(manifest)
+    layout = _layout_from_1(manifest["layout"], manifest["encoder"]["features"], manifest["model"]["type"] == "din")
+    return bundle_data_from_1(manifest) | {"layout": layout}
+
+
+def _layout_from_1(layout: Document, features: list[Document], attends: bool) -> Document:
+    lists = {f["name"]: f for f in features if f["is_bag"] or f["settings"]["encoding"] == "split_hash"}
+    embeddings: list[list[str]] = []
+    for table in (table for table in layout["tables"] if table["name"] != "wide"):
+        names = [f["name"] for f in features if f["name"] in layout["spaces"][table["space"]]["offsets"]]
+        embeddings += filter(None, [[name for name in names if name not in lists]])
+        embeddings += [[name] for name in names if name in lists]
+    singles = {name for names in embeddings for name in names} - lists.keys()
+    pooling: dict[str, str] = {}
+    histories: dict[int, list[str]] = {}
+    for name in (names[0] for names in embeddings if names[0] in lists):
+        if is_history := attends and lists[name]["settings"]["share"] in singles:
+            histories.setdefault(lists[name]["width"], []).append(name)
+        pooling[name] = lists[name]["settings"]["pooling"] or ("mean" if is_history else "sum")
+    return layout | {
+        "tables": [table | {"slots": _SLOTS[table["optimizer"]["type"]]} for table in layout["tables"]],
+        "embeddings": embeddings,
+        "pooling": pooling,
+        "fields": {name: lists[name]["width"] for name in pooling if pooling[name] == "concat"},
+        "histories": list(histories.values()),
+    }
