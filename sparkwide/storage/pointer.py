@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from sparkwide.storage import dates
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
 
@@ -10,6 +11,10 @@ class Promotion(Record):
     model_id: str
     as_of: str | None
     workdir: str
+
+    def is_before(self, as_of: str | None) -> bool:
+        """False if either has no date."""
+        return bool(self.as_of and as_of and dates.is_before(self.as_of, as_of))
 
 
 class Pointer(Manifest):
@@ -36,5 +41,5 @@ class Pointer(Manifest):
         return self.promotions[-1]
 
     def newest(self, before: str | None) -> Promotion | None:
-        earlier = [entry for entry in self.promotions if not (before and entry.as_of and entry.as_of >= before)]
+        earlier = [entry for entry in self.promotions if not (before and entry.as_of) or entry.is_before(before)]
         return earlier[-1] if earlier else None
