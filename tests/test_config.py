@@ -93,3 +93,27 @@ def test_every_job_file_loads_and_survives_a_round_trip(file):
 def test_the_reference_and_the_schema_are_current():
     assert (ROOT / "docs/job-file.md").read_text() == reference_page()
     assert json.loads((ROOT / "docs/job.schema.json").read_text()) == json_schema()
+
+
+def test_a_mistake_in_the_only_feature_is_the_only_one_told():
+    with pytest.raises(JobError) as error:
+        parse(features__0__encoding="one-hot")
+    assert len(str(error.value).splitlines()) == 1
+    with pytest.raises(JobError, match=r"features: .*at least 1 item"):
+        parse(features=[])
+
+
+def test_predictions_follow_the_workdir_unless_the_job_says_where_they_go():
+    job = parse(SMALLEST + "[score]\n")
+    assert (job.score.path, job.settings()["score"]) == ("work/2024-05-01/predictions", {})
+    assert Job.of(**job.settings()) == job
+    for moved in (
+        Job.of(**job.settings() | {"workdir": "s3a://b/2/"}),
+        Job(workdir="s3a://b/2", label=job.label, features=job.features, score=job.score),
+        job.model_copy(update={"workdir": "s3a://b/2"}),
+    ):
+        assert moved.score.path == "s3a://b/2/predictions"
+    assert parse(score__path="out").model_copy(update={"workdir": "other"}).score.path == "out"
+    assert parse(score__table="t").score.path is None
+    with pytest.raises(JobError, match="either table or path"):
+        parse(score__table="t", score__path="out")

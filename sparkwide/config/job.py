@@ -1,5 +1,6 @@
 """The whole job."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, model_validator
@@ -49,7 +50,15 @@ class Job(Section):
                 raise ValueError(f"sample.{keys[0]} applies to a binary task")
             if self.train.monitor == "auc":
                 raise ValueError('train.monitor = "auc" applies to a binary task')
+        return self._with_score_path()
+
+    def _with_score_path(self) -> Self:
+        if isinstance(self.score, Score):
+            vars(self)["score"] = self.score.within(self.workdir)  # frozen, but not yet handed out
         return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return super().model_copy(update=update, deep=deep)._with_score_path()
 
     @classmethod
     def of(cls, **sections: Any) -> "Job":
@@ -57,7 +66,9 @@ class Job(Section):
         try:
             return cls.model_validate(sections)
         except ValidationError as error:
-            raise JobError("\n".join(map(_explain, error.errors()[:5]))) from None
+            # pydantic counts only a list's valid items, and so finds one with a faulty item too short as well.
+            mistakes = [found for found in error.errors() if found["type"] != "too_short"] or error.errors()
+            raise JobError("\n".join(map(_explain, mistakes[:5]))) from None
 
     def settings(self) -> dict[str, Any]:
         """The keys that were given, as JSON. `Job.of(**job.settings())` is the same job."""

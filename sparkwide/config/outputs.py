@@ -20,12 +20,12 @@ class Evaluate(Section):
 
 
 class Score(Section):
-    """Where predictions go. Give `table` or `path`."""
+    """Where predictions go. Give `table`, `path` or neither."""
 
     table: str | None = None
     """A table in Spark's catalog, created if absent."""
     path: str | None = None
-    """A folder of Parquet."""
+    """A folder of Parquet. WORKDIR/predictions if there is no `table` either."""
     input: Source | None = None
     """The rows to score, read like `[input]` except for `where`. The test split if absent."""
     model: str | None = None
@@ -39,11 +39,22 @@ class Score(Section):
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
-        if len(self.given("table", "path")) != 1:
+        if self.table is not None and self._own_path is not None:
             raise ValueError("give either table or path")
         if self.input and not self.input.origin:
             raise ValueError("score.input needs a path, a table or sql")
         return self
+
+    @property
+    def _own_path(self) -> str | None:
+        return self.path if "path" in self.model_fields_set else None
+
+    def within(self, workdir: str) -> Self:
+        """With the default path filled in. It does not count as given, so it follows the workdir to another job."""
+        if self._own_path is not None:
+            return self
+        path = f"{workdir.rstrip('/')}/predictions" if self.table is None else None
+        return self.model_construct(self.model_fields_set - {"path"}, **dict(self) | {"path": path})
 
 
 class Promote(Section):
