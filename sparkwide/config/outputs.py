@@ -66,6 +66,9 @@ class Promote(Section):
     """How much higher the candidate's loss may be than the live model's, as a share of it."""
     max_auc_drop: NonNegative = 0.005
     """How much lower the candidate's AUC may be."""
+    when_unsure: Literal["keep", "promote"] = "keep"
+    """Where the held-out rows are too few to judge the candidate: keep the live model, or go by the other checks.
+    `promote` also passes a loss or an AUC whose 95% interval reaches within its limit."""
     max_calibration_error: NonNegative = 0.1
     """How far the mean prediction may be from the mean label, as a share of it, beyond sampling error."""
     max_rows_ratio: Annotated[float, Field(ge=1)] = 3.0
