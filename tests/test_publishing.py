@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
 from sparkwide import DataError
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.ownership import INVENTORY
 from sparkwide.storage.publishing import publishing
 
 
@@ -15,7 +18,7 @@ def target(tmp_path):
 
 
 def names(folder):
-    return [child.name for child in folder.children()]
+    return [child.name for child in folder.children() if child.name != INVENTORY]
 
 
 def test_output_is_replaced_whole(target):
@@ -36,11 +39,25 @@ def test_a_failure_leaves_the_earlier_output(target):
     assert (names(target), names(target.parent)) == (["old"], ["output"])
 
 
-def test_of_two_runs_at_once_one_wins_whole(target):
-    with publishing(target) as first, publishing(target) as second:
-        (first / "first").write_bytes(b"")
-        (second / "second").write_bytes(b"")
-    assert names(target) == ["first"]
+def test_of_two_runs_at_once_one_wins_whole(tmp_path, monkeypatch):
+    """The second comes just as the first has found the place empty, and is about to move in."""
+    target, move, second = Location.of(tmp_path / "output"), Location.move_to, []
+
+    def publish(name):
+        with publishing(target) as draft:
+            (draft / name).write_bytes(b"")
+
+    def move_late(source, destination):
+        if destination == target and not second:
+            second.append(thread.submit(publish, "second"))
+            wait(second, timeout=1)
+        move(source, destination)
+
+    monkeypatch.setattr(Location, "move_to", move_late)
+    with ThreadPoolExecutor(1) as thread:
+        publish("first")
+        second[0].result()
+    assert (names(target), names(target.parent)) == (["second"], ["output"])
 
 
 def test_a_failed_write_leaves_the_earlier_file(target):

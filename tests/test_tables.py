@@ -99,3 +99,16 @@ def test_a_query_has_no_version_unless_it_reads_only_plain_files(spark, table, p
     publish(1)
     for query in ("SELECT * FROM {}, range(2)", "SELECT (SELECT max(id) FROM range(2)) FROM {}"):
         assert versions.of_query(spark.sql(query.format(table))) is None
+
+
+@each_format
+@pytest.mark.parametrize("name", ["notes.txt", ".env", "_archive/old.parquet"])
+def test_a_file_in_a_partition_that_is_none_of_its_rows_stays(spark, table, publish, tmp_path, kind, name):
+    place = sql.literal(str(tmp_path / "t"))
+    spark.sql(f"CREATE TABLE {table} (id BIGINT, dt STRING) USING {kind} PARTITIONED BY (dt) LOCATION {place}")
+    spark.sql(f"ALTER TABLE {table} ADD PARTITION (dt = 'x')")
+    for day in "xy":  # the table has the one, and does not know of the other
+        (file := Location.of(tmp_path / f"t/dt={day}" / name)).write_bytes(b"mine")
+        with pytest.raises(JobError, match=f"holds '{name}'"):
+            publish(1, dt=day)
+        assert file.read_bytes() == b"mine"

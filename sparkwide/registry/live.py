@@ -1,11 +1,17 @@
 """Keeps house behind a live pointer: switching it, rolling back, and pruning old work."""
 
+from contextlib import suppress
+
 from sparkwide.config import Job, Promote
 from sparkwide.errors import JobError, SparkwideError
 from sparkwide.models.bundle import Bundle, BundleManifest
+from sparkwide.progress import log
+from sparkwide.storage import ownership
+from sparkwide.storage.claims import writing
+from sparkwide.storage.leases import locked
 from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
-from sparkwide.storage.publishing import locked, publishing
+from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
 
 _REFUSED = "refused"
@@ -17,6 +23,7 @@ def settings_of(job: Job) -> tuple[Promote, Location]:
     root = Location.of(job.promote.to)
     if root.exists() and (not root.is_folder() or (root / BundleManifest.FILE).exists()):
         raise JobError(f"promote.to is {root}, which is something else already. Choose a new folder.")
+    Pointer.find(root)  # refuses another program's file of that name
     return job.promote, root
 
 
@@ -30,7 +37,9 @@ def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promo
             if Bundle.open(draft).model_id != candidate.model_id:
                 raise SparkwideError(f"{candidate.root} was replaced while it was being promoted. Run promote again.")
     with locked(root):
-        if Pointer.find(root) != seen:
+        if (now := Pointer.find(root)) != seen:
+            if not now or all(other.model_id != entry.model_id for other in (*now.promotions, *now.rolled_back)):
+                ownership.remove(folder)
             raise SparkwideError(f"The live model at {root} changed during the comparison. Run promote again.")
         others = [earlier for earlier in (seen.promotions if seen else ()) if earlier.model_id != entry.model_id]
         rolled_back = [earlier for earlier in (seen.rolled_back if seen else ()) if earlier.model_id != entry.model_id]
@@ -38,6 +47,8 @@ def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promo
 
 
 def roll_back(root: Location) -> Pointer:
+    if Pointer.find(root) is None:
+        raise JobError(f"{root} is no live pointer. Give the folder that the job has in promote.to.")
     with locked(root):
         pointer = Pointer.find(root)
         if pointer is None or len(pointer.promotions) < 2:
@@ -63,19 +74,37 @@ def prune(root: Location, keep: int, spared: Location) -> None:
         if old:
             Pointer(promotions=kept, rolled_back=rolled_back).write(root)
     for entry in old:
-        _remove(Pointer.bundle_folder(root, entry.model_id))
-    refusals = sorted((root / _REFUSED).files(), key=lambda file: file.modified_ns)[:-keep]
-    old += [Promotion.model_validate(file.location.read_json()) for file in refusals]
-    in_use = {str(spared), *(entry.workdir for entry in kept)}
-    for entry in (entry for entry in old if entry.workdir not in in_use):
-        workdir = Workdir.of(entry.workdir)
-        if (model := BundleManifest.find(workdir.model)) and model.model_id == entry.model_id:
-            for folder in (workdir.encoded, workdir.checkpoints, workdir.evaluation, workdir.model):
-                _remove(folder)
-    for file in refusals:
-        file.location.delete()
+        ownership.remove(Pointer.bundle_folder(root, entry.model_id))
+    refusals = _refusals(root)[:-keep]
+    in_use = {spared.followed(), *(Location.of(entry.workdir).followed() for entry in kept)}
+    for entry in (*old, *(entry for entry, _ in refusals)):
+        if Location.of(entry.workdir).followed() not in in_use:
+            _prune_workdir(entry)
+    for _, file in refusals:
+        file.delete()
 
 
-def _remove(folder: Location) -> None:
-    (folder / BundleManifest.FILE).delete()  # first, so that what a kill leaves does not count as whole
-    folder.delete()
+def _refusals(root: Location) -> list[tuple[Promotion, Location]]:
+    """Oldest first, with their files."""
+    found = []
+    for file in sorted((root / _REFUSED).files(), key=lambda file: file.modified_ns):
+        with suppress(ValueError):  # someone else's file
+            entry = Promotion.model_validate(file.location.read_json())
+            if file.location == root / _REFUSED / f"{entry.model_id}.json":
+                found.append((entry, file.location))
+    return found
+
+
+def _prune_workdir(entry: Promotion) -> None:
+    workdir = Workdir.of(entry.workdir)
+    if not workdir.model.exists():
+        return
+    try:
+        with writing(workdir):
+            if (model := BundleManifest.find(workdir.model)) and model.model_id == entry.model_id:
+                if not (workdir.encoded / ownership.SHARED).exists():
+                    ownership.remove(workdir.encoded)
+                for folder in (workdir.checkpoints, workdir.evaluation, workdir.model):
+                    ownership.remove(folder)
+    except SparkwideError as error:  # the promotion has happened all the same
+        log.warning("An old run is not pruned. %s", error)

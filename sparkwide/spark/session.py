@@ -16,6 +16,7 @@ from sparkwide.errors import JobError
 
 _FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
+_DERBY_APPENDS = "-Dderby.infolog.append=true"
 
 
 def submitted() -> bool:
@@ -58,7 +59,7 @@ def start(
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
-            "spark.driver.extraJavaOptions": f'{tuning} "-Dderby.stream.error.file={log}.derby"',
+            "spark.driver.extraJavaOptions": f'{tuning} {_DERBY_APPENDS} "-Dderby.stream.error.file={log}.derby"',
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(2 * cores),

@@ -96,6 +96,18 @@ class Location:
     def relative_to(self, folder: "Location") -> str:
         return self.uri.removeprefix(folder.uri + "/")
 
+    def is_within(self, folder: "Location") -> bool:
+        """Or is that folder, by whichever name."""
+        inner, outer = (re.sub(r"^s3[an]:", "s3:", place.followed().uri).rstrip("/") + "/" for place in (self, folder))
+        return inner.startswith(outer)
+
+    def followed(self) -> "Location":
+        """Where its symbolic links lead."""
+        return Location(os.path.realpath(self.uri)) if self.is_local else self
+
+    def is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.uri)
+
     def _type(self) -> fs.FileType:
         return self.filesystem.get_file_info(self.path).type
 

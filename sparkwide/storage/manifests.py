@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from sparkwide.errors import DataError
+from sparkwide.storage import ownership
 from sparkwide.storage.location import Location
 
 
@@ -29,7 +30,7 @@ class Record(BaseModel):
 class Manifest(Record):
     """The record whose presence makes a folder count as whole."""
 
-    FILE: ClassVar[str] = "manifest.json"
+    FILE: ClassVar[str] = ownership.MANIFEST
     MIGRATIONS: ClassVar[tuple[Callable[[dict[str, Any]], dict[str, Any]], ...]] = ()
     """From version 1 to 2, from 2 to 3, and so on."""
 
@@ -64,4 +65,5 @@ class Manifest(Record):
             raise DataError(f"{file} is damaged or of another kind ({place}: {first['msg']}).") from None
 
     def write(self, folder: Location) -> None:
+        ownership.record(folder / self.FILE)
         (folder / self.FILE).write_json(self.model_dump(mode="json"))

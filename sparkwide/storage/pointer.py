@@ -19,14 +19,15 @@ class Promotion(Record):
 
 class Pointer(Manifest):
     FILE: ClassVar[str] = "live.json"
+    BUNDLES: ClassVar[str] = "bundles"
 
     promotions: tuple[Promotion, ...]
     """Oldest first. The last is live, and the one before it is what a rollback returns to."""
     rolled_back: tuple[Promotion, ...] = ()
 
-    @staticmethod
-    def bundle_folder(root: Location, model_id: str) -> Location:
-        return root / "bundles" / model_id
+    @classmethod
+    def bundle_folder(cls, root: Location, model_id: str) -> Location:
+        return root / cls.BUNDLES / model_id
 
     @classmethod
     def follow(cls, root: Location, before: str | None = None) -> Location | None:

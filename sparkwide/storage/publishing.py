@@ -1,13 +1,16 @@
 """Output is whole or absent: it is written aside, and takes its place in one step where the store allows."""
 
 import ctypes
-import fcntl
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
+from sparkwide.errors import JobError
+from sparkwide.storage import ownership
+from sparkwide.storage.leases import Lease, locked
 from sparkwide.storage.location import Location
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -15,11 +18,21 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def publishing(target: Location, manifest: str = "manifest.json", aside: Location | None = None) -> Iterator[Location]:
+def publishing(
+    target: Location,
+    manifest: str = ownership.MANIFEST,
+    aside: Location | None = None,
+    replaceable: ownership.Replaceable | None = None,
+) -> Iterator[Location]:
     """Yields an empty draft folder, which replaces `target` if the block ends without an error.
 
+    Refuses a target that holds someone else's files, or that another run is `reading`. A link keeps leading to it.
     The draft lies in `aside`, by default beside the target, under a name that Spark and pyarrow pass over.
     """
+    if target.is_link():
+        target, aside = target.followed(), None
+    check_target(target, manifest, replaceable)
+    _check_unread(target)
     prefix = f"_draft-{target.name.replace('=', '-')}-"
     aside = aside or target.parent
     _remove_abandoned(aside, prefix)
@@ -27,8 +40,10 @@ def publishing(target: Location, manifest: str = "manifest.json", aside: Locatio
     draft.make_folder()
     try:
         yield draft
-        target.parent.make_folder()
+        ownership.write_inventory(draft, manifest, ownership.files_in(draft))
         with locked(target.parent):
+            ownership.check(target, manifest, replaceable)
+            _check_unread(target)
             if target.renames_folders:
                 _swap(draft, target)
             else:
@@ -37,19 +52,33 @@ def publishing(target: Location, manifest: str = "manifest.json", aside: Locatio
         draft.delete()
 
 
+def check_target(
+    target: Location, manifest: str = ownership.MANIFEST, replaceable: ownership.Replaceable | None = None
+) -> None:
+    """Refuses one that holds someone else's files. Another run may be publishing it right now."""
+    if target.exists():
+        with locked(target.followed().parent):
+            ownership.check(target, manifest, replaceable)
+
+
 @contextmanager
-def locked(folder: Location) -> Iterator[None]:
-    """Keeps out other processes that lock the same local folder. Remote stores offer no lock."""
-    if not folder.is_local:
+def reading(folder: Location) -> Iterator[None]:
+    """Keeps other runs from replacing a folder meanwhile."""
+    with ExitStack() as held:
+        if folder.exists():
+            with suppress(OSError), locked(folder.followed().parent):  # a reader may have no right to write
+                held.enter_context(_readers(folder).shared())
         yield
-        return
-    folder.make_folder()
-    descriptor = os.open(folder.path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+
+
+def _check_unread(folder: Location) -> None:
+    if reader := _readers(folder).rival():
+        raise JobError(f"{folder} is being read by {reader}. Wait until that ends, or write somewhere else.")
+
+
+def _readers(folder: Location) -> Lease:
+    folder = folder.followed()
+    return Lease(folder.parent, f"reading-{folder.name.replace('=', '-')}")
 
 
 def _swap(draft: Location, target: Location) -> None:
@@ -74,9 +103,8 @@ def _exchange(first: str, second: str) -> bool:
 
 
 def _move_manifest_last(draft: Location, target: Location, manifest: str) -> None:
-    (target / manifest).delete()
-    target.delete()
-    names = [file.location.relative_to(draft) for file in draft.files()]
+    names = list(ownership.files_in(draft))
+    ownership.clear(target, manifest, coming=names)
     for name in sorted(names, key=lambda name: name == manifest):
         (draft / name).move_to(target / name)
 
@@ -84,7 +112,6 @@ def _move_manifest_last(draft: Location, target: Location, manifest: str) -> Non
 def _remove_abandoned(folder: Location, prefix: str) -> None:
     """A killed run leaves its draft. A recent one may belong to a run that is still going."""
     for child in folder.children():
-        started = child.name.removeprefix(prefix).partition("-")[0]
-        ours = child.name.startswith(prefix) and started.isdigit()
-        if ours and time.time() - int(started) > _ABANDONED_AFTER_SECONDS:
+        draft = re.fullmatch(re.escape(prefix) + r"(\d{10})-[0-9a-f]{8}(-earlier)?", child.name)
+        if draft and time.time() - int(draft[1]) > _ABANDONED_AFTER_SECONDS:
             child.delete()

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sparkwide.storage.location import Location
+from sparkwide.storage.ownership import MANIFEST
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,24 @@ class Workdir:
         return self.root / "score.json"
 
     @property
+    def score_rejected(self) -> Location:
+        return self.root / "score-rejected"
+
+    @property
     def verdict_json(self) -> Location:
         return self.root / "verdict.json"
 
     @property
     def report(self) -> Location:
         return self.root / "report.html"
+
+    def replaced_by(self, stage: str) -> list[Location]:
+        """Apart from the encoded rows, which may lie elsewhere. Logs and TensorBoard's files are only added to."""
+        report = [self.report] if (self.evaluation / MANIFEST).exists() else []
+        return {
+            "encode": [],
+            "train": [self.model, self.checkpoints, self.train_json],
+            "evaluate": [self.evaluation, self.metrics_json, self.report],
+            "promote": [self.verdict_json, *report],
+            "score": [self.score_json, self.score_rejected, *report],
+        }[stage]

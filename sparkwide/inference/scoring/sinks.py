@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import ClassVar
 from urllib.parse import unquote
 
@@ -16,11 +16,16 @@ from pyspark.sql.types import StringType, StructType
 from sparkwide.errors import JobError
 from sparkwide.sources.versions import describe
 from sparkwide.spark import session, sql
+from sparkwide.storage import ownership
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
-from sparkwide.storage.publishing import publishing
+from sparkwide.storage.publishing import check_target, publishing
 
 _ESCAPED_IN_PATHS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")  # as Hive does
+_FILE_PROVIDERS = ("parquet", "orc", "avro", "csv", "json", "hive")
+_LEFT_BY_WRITERS = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|(_temporary|\.(spark|hive)-staging[^/]*)/.*"
+)
 
 
 class PredictionsManifest(Manifest):
@@ -44,6 +49,7 @@ Write = Callable[[Location], PredictionsManifest]
 class Folder:
     root: Location
     partition: Mapping[str, str]
+    replaceable: ownership.Replaceable | None = None
 
     def __str__(self) -> str:
         return str(self.target)
@@ -56,22 +62,12 @@ class Folder:
     def current(self) -> PredictionsManifest | None:
         return PredictionsManifest.find(self.target)
 
-    def check(self, _: StructType) -> None:
-        ours = self.current() or not self.target.renames_folders  # there, a failed run leaves parts unmarked
-        names = (
-            [child.name for child in self.target.children()]
-            if self.target.is_folder()
-            else [self.target.name] * self.target.exists()
-        )
-        if foreign := [
-            name for name in names if not (name.startswith(("_", ".")) or (ours and name.startswith("part-")))
-        ]:
-            raise JobError(
-                f"score.path {self.target} holds {foreign[0]!r}, which scoring would remove. Choose another."
-            )
+    def check(self, _: StructType | None = None) -> None:
+        check_target(self.target, PredictionsManifest.FILE, self.replaceable)
 
     def publish(self, _: StructType, write: Write) -> PredictionsManifest:
-        with publishing(self.target, PredictionsManifest.FILE, self.root if self.partition else None) as draft:
+        aside = self.root if self.partition else None
+        with publishing(self.target, PredictionsManifest.FILE, aside, self.replaceable) as draft:
             manifest = write(draft)
             manifest.write(draft)
         return manifest
@@ -91,7 +87,7 @@ class Table:
     def _quoted(self) -> str:
         return sql.table_name(self.name)
 
-    def _exists(self) -> bool:
+    def exists(self) -> bool:
         with sql.blaming("score.table"):
             return self.spark.catalog.tableExists(self._quoted)
 
@@ -99,30 +95,44 @@ class Table:
         """Others may delete from a table, so it is always written again."""
         return None
 
-    def check(self, schema: StructType) -> None:
-        if not self._exists():
+    def check(self, schema: StructType | None = None) -> None:
+        """Without a `schema`, checks what can be known before there is a model."""
+        if not self.exists():
             return
         columns = self.spark.catalog.listColumns(self._quoted)
         have = {column.name.lower(): column.dataType for column in columns}
-        want = {field.name.lower(): field.dataType.simpleString() for field in schema}
-        want |= {column.lower(): have.get(column.lower(), "string") for column in self.partition}
         partitioned = [column.name.lower() for column in columns if column.isPartition]
-        if have != want or partitioned != [column.lower() for column in self.partition]:
+        if partitioned != [column.lower() for column in self.partition]:
             raise JobError(
-                f"score.table {self.name} has the columns {have}, partitioned by {partitioned}, but the predictions "
-                f"have {want}, partitioned by {list(self.partition)}. Match keys and score.partition to it."
+                f"score.table {self.name} is partitioned by {partitioned}, but the predictions "
+                f"by {list(self.partition)}. Match score.partition to it."
             )
+        if schema is not None:
+            want = {field.name.lower(): field.dataType.simpleString() for field in schema}
+            if have != (want := want | {column: have[column] for column in partitioned}):
+                raise JobError(
+                    f"score.table {self.name} has the columns {have}, but the predictions have {want}. "
+                    "Match the keys to it, or choose another table."
+                )
+        details = describe(self.spark, self._quoted)
+        if details.get("Provider", "").lower() in _FILE_PROVIDERS:  # the others remove no files when they overwrite
+            self._folder(details, self._as_registered()).check()
 
     def publish(self, schema: StructType, write: Write) -> PredictionsManifest:
-        if not self._exists():
+        if not self.exists():
             self._create(schema)
         partition, details = self._as_registered(), describe(self.spark, self._quoted)
         if details.get("Provider", "").lower() == "parquet" and "Num Buckets" not in details:
-            manifest = self._swap_in(_location(details), partition, schema, write)
+            # Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows.
+            folder = self._folder(details, partition)
+            manifest = folder.publish(schema, write)
+            if folder.partition:
+                place = sql.literal(folder.target.for_spark)
+                self.spark.sql(f"ALTER TABLE {self._quoted} ADD IF NOT EXISTS {_clause(partition)} LOCATION {place}")
         else:
-            with self._staged() as folder:
-                manifest = write(folder)
-                self._insert(partition, self.spark.read.schema(schema).parquet(folder.for_spark_reader))
+            with self._staged() as staged:
+                manifest = write(staged)
+                self._insert(partition, self.spark.read.schema(schema).parquet(staged.for_spark_reader))
         self.spark.catalog.refreshTable(self._quoted)
         return manifest
 
@@ -155,18 +165,12 @@ class Table:
             partition[field.name] = value
         return partition
 
-    def _swap_in(
-        self, root: Location, partition: Mapping[str, str], schema: StructType, write: Write
-    ) -> PredictionsManifest:
-        """Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows."""
-        registered = self._location_of(partition) if partition else root
-        if registered:
-            return Folder(registered, {}).publish(schema, write)
-        folder = Folder(root, partition)
-        manifest = folder.publish(schema, write)
-        place = sql.literal(folder.target.for_spark)
-        self.spark.sql(f"ALTER TABLE {self._quoted} ADD IF NOT EXISTS {_clause(partition)} LOCATION {place}")
-        return manifest
+    def _folder(self, details: Mapping[str, str], partition: Mapping[str, str]) -> Folder:
+        """A table with the columns of predictions holds predictions, so its rows may go, whoever last wrote them."""
+        root = _location(details)
+        if registered := self._location_of(partition) if partition else root:
+            return Folder(registered, {}, partial(_is_part_of_table, registered, details["Provider"].lower()))
+        return Folder(root, partition)
 
     def _location_of(self, partition: Mapping[str, str]) -> Location | None:
         with sql.blaming("score.table"):
@@ -195,6 +199,20 @@ class Table:
             yield folder
         finally:
             folder.delete()
+
+
+def _is_part_of_table(folder: Location, provider: str, file: Location) -> bool:
+    name = file.relative_to(folder)
+    if _LEFT_BY_WRITERS.fullmatch(name):
+        return True
+    if re.search("(^|/)[_.]", name):
+        return False
+    if provider not in ("parquet", "orc") or not file.exists():  # Hadoop's checksum can outlive its file
+        return True
+    if file.is_folder():  # a link to one
+        return False
+    with file.open() as source:
+        return file.parent == folder and source.read(3) in (b"PAR", b"ORC", b"")
 
 
 def _clause(partition: Mapping[str, str]) -> str:
