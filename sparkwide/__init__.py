@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from sparkwide.config import Job
     from sparkwide.inference.model import Model, load
     from sparkwide.job_file import load_job
-    from sparkwide.pipeline import Result, run
+    from sparkwide.pipeline import Result, promote, rollback, run
 
 __all__ = [
     "DataError", "Job", "JobError", "Model", "Result", "SparkwideError", "TrainingError", "__version__",
-    "load", "load_job", "run",
+    "load", "load_job", "promote", "rollback", "run",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line, Airflow and serving load only what they need.
@@ -28,6 +28,8 @@ _HOMES = {
     "Model": "inference.model",
     "load": "inference.model",
     "Result": "pipeline",
+    "promote": "pipeline",
+    "rollback": "pipeline",
     "run": "pipeline",
 }
 

@@ -1,5 +1,6 @@
 """The stages in order, on one Spark session."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,13 +17,20 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
+from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.model import Model
 from sparkwide.inference.scoring import stage as scoring
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import lay_out
+from sparkwide.outputs import check_outputs, check_table, scores_with_live
+from sparkwide.progress import log
+from sparkwide.registry import live as registry
+from sparkwide.registry import stage as promotion
 from sparkwide.sources import formats
 from sparkwide.sources.source import rough_text_bytes
 from sparkwide.spark import failures, session
+from sparkwide.storage.claims import claim
+from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import preflight
 from sparkwide.training.cluster.stage import train
@@ -37,31 +45,90 @@ class Result:
     metrics: dict[str, dict[str, Any]]
     """As in metrics.json; empty if the job holds no rows out."""
     workdir: str
+    verdict: Verdict | None = None
+    """The gate's, if the run was asked to promote."""
 
 
-def run(job: Job, data: DataFrame | None = None, *, spark: SparkSession | None = None, force: bool = False) -> Result:
+def run(
+    job: Job,
+    data: DataFrame | None = None,
+    *,
+    spark: SparkSession | None = None,
+    force: bool = False,
+    promote: bool = False,
+) -> Result:
     """Encodes, trains, evaluates and, if the job has a `score` section, scores.
 
     `data` takes the place of the rows of `job.input`. The session is `spark`, that of `data`, or the active one,
-    and is left as it was; if there is none, a local one is started and stopped.
+    and is left as it was; if there is none, a local one is started and stopped. `force` redoes work that is up to date.
+    With `promote`, the model meets the gate before scoring, and whichever model is then live does the scoring.
     """
-    with spark_for(job, spark or (data.sparkSession if data is not None else None)) as spark:
-        encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job))
-        bundle = train(spark, job, force=force)
-        held_out = encoded.rows("valid") or encoded.rows("test")
-        metrics = evaluate(spark, job, force=force).metrics if held_out else {}
-        if job.score:
-            scoring.score(spark, job, data, force=force)
+    stages, given = stages_of(job, promote), spark or (data.sparkSession if data is not None else None)
+    with running(job, *stages, spark=given) as spark:
+        with claim(job, "encode"):
+            encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job))
+        with claim(job, *stages[1:]):
+            bundle = train(spark, job, force=force)
+            held_out = encoded.rows("valid") or encoded.rows("test")
+            metrics = evaluate(spark, job, force=force).metrics if held_out else {}
+            verdict = promotion.promote(spark, job) if promote else None
+            if job.score:
+                scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
+                if scorer != bundle.model_id:
+                    _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
+            write_report(spark, job)
+    return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root), verdict)
+
+
+def promote(job: Job, *, spark: SparkSession | None = None, force: bool = False) -> Verdict:
+    """Makes the workdir's model live at `job.promote.to`, if it passes the gate or with `force`.
+
+    A refusal raises nothing: see the verdict's `promoted` and `reasons`.
+    """
+    with running(job, "promote", spark=spark) as spark:
+        verdict = promotion.promote(spark, job, force=force)
         write_report(spark, job)
-    return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root))
+    return verdict
+
+
+def rollback(live: str | os.PathLike[str]) -> str:
+    """Makes the model before the live one live again, and returns its id. `live` is a job's `promote.to`."""
+    return registry.roll_back(Location.of(live)).live.model_id
+
+
+def stages_of(job: Job, promote: bool) -> list[str]:
+    return ["encode", "train", "evaluate", *["promote"] * promote, *["score"] * bool(job.score)]
+
+
+@contextmanager
+def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterator[SparkSession]:
+    """A session and the workdir for these stages, once it is clear that their output has a place."""
+    check_outputs(job, stages)
+    with claim(job, *stages), spark_for(job, spark) as spark:
+        yield spark
+
+
+def _scoring_live(job: Job) -> Job:
+    assert job.score
+    assert job.promote
+    return job.model_copy(update={"score": job.score.model_copy(update={"model": job.score.model or job.promote.to})})
+
+
+def _tell_of_other_scorer(job: Job, scorer: str, trained: str, promoting: bool) -> None:
+    advice = " Add --promote to put it to the gate first." if scores_with_live(job) and not promoting else ""
+    log.warning(
+        "The predictions come from model %s, but the metrics describe %s, which this run trained.%s",
+        *(scorer, trained, advice),
+    )
 
 
 def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
     """Finds what the later stages would refuse, before the first one does any heavy work."""
     if parent := find_parent(job):
-        check_continuation(job, Bundle.open(parent.root))
+        check_continuation(job, Bundle.open(parent.root), encoder)
     if job.score:
         scoring.check_input(spark, job, encoder)
+        check_table(spark, job)
     preflight.check_slots(spark, job.train)
     preflight.check_room(spark, job.train, lay_out(job, encoder), job.train.workers)
 

@@ -1,13 +1,16 @@
 """The commands."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from sparkwide._version import __version__
 from sparkwide.cli import advice
 from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
-from sparkwide.errors import JobError, PromotionRefused
+from sparkwide.errors import PromotionRefused
+
+if TYPE_CHECKING:
+    from sparkwide.evaluation.verdict import Verdict
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -32,16 +35,28 @@ app.command()(advice.check)
 
 
 @app.command()
-def run(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
+def run(
+    path: JobFile,
+    settings: Settings = None,
+    variables: Variables = None,
+    force: Force = False,
+    promote: Annotated[
+        bool,
+        typer.Option("--promote", help="Put the model to the gate, then score with the live one. Exit 3 if refused."),
+    ] = False,
+) -> None:
     """Encode, train, evaluate and, if the job has a [score] section, score."""
     job = job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.cli import summary
 
-    with on_spark(job) as spark:
-        summary.show_metrics(pipeline.run(job, spark=spark, force=force).metrics)
+    with on_spark(job, *pipeline.stages_of(job, promote)) as spark:
+        result = pipeline.run(job, spark=spark, force=force, promote=promote)
+        summary.show_metrics(result.metrics)
         summary.show_predictions(spark, job)
     summary.show_places(job)
+    if result.verdict:
+        _exit_if_refused(result.verdict)
 
 
 @app.command()
@@ -50,7 +65,7 @@ def encode(path: JobFile, settings: Settings = None, variables: Variables = None
     job = job_from(path, settings, variables)
     from sparkwide.dataset import stage
 
-    with on_spark(job) as spark:
+    with on_spark(job, "encode") as spark:
         stage.encode(spark, job, force=force)
 
 
@@ -59,9 +74,10 @@ def train(path: JobFile, settings: Settings = None, variables: Variables = None,
     """Train on the encoded rows, or resume, and write the model."""
     job = job_from(path, settings, variables)
     from sparkwide.cli.terminal import showing
+    from sparkwide.storage.claims import claim
     from sparkwide.training.cluster import stage
 
-    with on_spark(job) if stage.needs_spark(job) else showing() as spark:
+    with on_spark(job, "train") if stage.needs_spark(job) else showing() as spark, claim(job, "train"):
         stage.train(spark, job, force=force)
 
 
@@ -73,7 +89,7 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
     from sparkwide.evaluation import stage
     from sparkwide.evaluation.report import write_report
 
-    with on_spark(job) as spark:
+    with on_spark(job, "evaluate") as spark:
         summary.show_metrics(stage.evaluate(spark, job, force=force).metrics)
         write_report(spark, job)
 
@@ -85,8 +101,7 @@ def score(path: JobFile, settings: Settings = None, variables: Variables = None,
     from sparkwide.evaluation.report import write_report
     from sparkwide.inference.scoring import stage
 
-    stage.check_settings(job)
-    with on_spark(job) as spark:
+    with on_spark(job, "score") as spark:
         stage.score(spark, job, force=force)
         write_report(spark, job)
 
@@ -100,14 +115,14 @@ def promote(
 ) -> None:
     """Make the model live if it passes the gate; exit with status 3 if not."""
     job = job_from(path, settings, variables)
-    from sparkwide.evaluation.report import write_report
-    from sparkwide.registry import live as registry
-    from sparkwide.registry import stage as promotion
+    from sparkwide import pipeline
+    from sparkwide.cli.terminal import showing
 
-    registry.settings_of(job)
-    with on_spark(job) as spark:
-        verdict = promotion.promote(spark, job, force=force)
-        write_report(spark, job)
+    with showing():
+        _exit_if_refused(pipeline.promote(job, force=force))
+
+
+def _exit_if_refused(verdict: "Verdict") -> None:
     if not verdict.promoted:
         reasons = "".join(f"\n  - {reason}" for reason in verdict.reasons)
         raise PromotionRefused(f"Model {verdict.candidate} is refused, and {verdict.live} stays live:{reasons}")
@@ -120,11 +135,8 @@ def rollback(
     """Make the model before the live one live again."""
     from sparkwide.registry import live as registry
     from sparkwide.storage.location import Location
-    from sparkwide.storage.pointer import Pointer
 
-    if Pointer.find(root := Location.of(live)) is None:
-        raise JobError(f"{live} is no live pointer. Give the folder that the job has in promote.to.")
-    pointer = registry.roll_back(root)
+    pointer = registry.roll_back(Location.of(live))
     print(f"Model {pointer.live.model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
 
 
@@ -139,8 +151,11 @@ def convert(
     """Encode, and write the rows in another trainer's format."""
     job = job_from(path, settings, variables)
     from sparkwide.dataset import conversion
+    from sparkwide.outputs import check_outputs
+    from sparkwide.storage.location import Location
 
-    with on_spark(job) as spark:
+    check_outputs(job, ["encode"], converted=Location.of(output))
+    with on_spark(job, "encode") as spark:
         conversion.convert(spark, job, to, output)
 
 

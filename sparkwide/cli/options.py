@@ -37,11 +37,12 @@ def settings_from(settings: list[str] | None) -> dict[str, Any]:
 
 
 @contextmanager
-def on_spark(job: "Job") -> Iterator["SparkSession"]:
+def on_spark(job: "Job", *stages: str) -> Iterator["SparkSession"]:
+    """With `stages`, it also holds the workdir for them."""
     from sparkwide.cli.terminal import showing
-    from sparkwide.pipeline import spark_for
+    from sparkwide.pipeline import running, spark_for
 
-    with showing(), spark_for(job) as spark:
+    with showing(), running(job, *stages) if stages else spark_for(job) as spark:
         yield spark
 
 

@@ -1,0 +1,87 @@
+"""Checks, before any work, that each output of a job has a place of its own."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from pyspark.sql import SparkSession
+
+from sparkwide.config import Job, Score
+from sparkwide.dataset.conversion import Conversion
+from sparkwide.dataset.encoded import HELD_OUT, EncodedManifest
+from sparkwide.errors import JobError
+from sparkwide.inference.scoring import stage as scoring
+from sparkwide.inference.scoring.sinks import Folder, Table
+from sparkwide.models.bundle import Bundle
+from sparkwide.registry import live as registry
+from sparkwide.storage.claims import encoded_of
+from sparkwide.storage.location import Location
+from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.publishing import check_target
+from sparkwide.storage.workdir import Workdir
+
+
+def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = None) -> None:
+    """What lies in the workdir is left to `claim`, and a table to `check_table`."""
+    workdir = Workdir.of(job.workdir)
+    replaced = dict.fromkeys(place for stage in stages for place in workdir.replaced_by(stage))
+    places = [(str(place), place) for place in [*replaced, *[encoded_of(job)] * ("encode" in stages)]]
+    if "promote" in stages:
+        places.append(("promote.to", registry.settings_of(job)[1] / Pointer.BUNDLES))
+    folder = _score_folder(scoring.check_settings(job)) if "score" in stages else None
+    places += [("score.path", folder.target)] if folder else []
+    places += [("--output", converted)] if converted else []
+
+    for (name, place), (outer_name, outer) in permutations(places, 2):
+        if place.is_within(outer):
+            raise JobError(f"{name} lies in {outer_name}, which this run replaces. Give each a folder of its own.")
+    for source in _inputs(job, stages):
+        for name, place in places:
+            if source.is_within(place):
+                raise JobError(f"The input {source} lies in {name}, which this run replaces. Move one of them.")
+
+    if job.encoded:
+        EncodedManifest.find(encoded_of(job))  # refuses output of another kind
+    if folder:
+        folder.check()
+    if converted:
+        check_target(converted, Conversion.FILE)
+    if "score" in stages:
+        _check_scoring_model(job, stages)
+
+
+def check_table(spark: SparkSession, job: Job) -> None:
+    if job.score and job.score.table:
+        table = Table(spark, job.score.table, job.score.partition, Workdir.of(job.workdir).root)
+        if job.score.mode == "append":  # its partition is not known yet, but the catalog must open
+            table.exists()
+        else:
+            table.check()
+
+
+def scores_with_live(job: Job) -> bool:
+    model = job.score and job.score.model
+    return bool(model and job.promote and Location.of(model).followed() == Location.of(job.promote.to).followed())
+
+
+def _score_folder(settings: Score) -> Folder | None:
+    """Appending replaces nothing but a batch of its own."""
+    if settings.table or settings.mode == "append":
+        return None
+    return Folder(Location.of(settings.path or ""), settings.partition)
+
+
+def _inputs(job: Job, stages: Sequence[str]) -> Iterator[Location]:
+    scored = job.score.input if job.score and "score" in stages else None
+    for source in filter(None, [job.input, *map(job.source_of, HELD_OUT), scored]):
+        yield from map(Location.of, source.path or ())
+
+
+def _check_scoring_model(job: Job, stages: Sequence[str]) -> None:
+    if not (job.score and job.score.model) or Bundle.find(root := Location.of(job.score.model)):
+        return
+    if scores_with_live(job):
+        if "promote" not in stages:
+            advice = "Add --promote" if "train" in stages else "Run `sparkwide promote` first"
+            raise JobError(f"score.model is the live pointer {root}, and no model is live yet. {advice}.")
+    elif not ("train" in stages and root.is_within(Workdir.of(job.workdir).model)):
+        raise JobError(f"score.model: there is no model in {root}. Check the path.")
