@@ -2,51 +2,7 @@
 
 import pyarrow as pa
 import pyarrow.compute as pc
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type in which `plain` gives values of this one."""
-    return plain(pa.nulls(0, kind)).type
-
-
-def plain(values: pa.Array) -> pa.Array:
-    """The same values, as Spark would hand them to a task."""
-    kind, types = values.type, pa.types
-    if isinstance(kind, pa.UuidType):
-        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain(values.cast(pa.bool_()) if isinstance(kind, pa.Bool8Type) else values.storage)
-    if types.is_dictionary(kind):
-        return plain(values.dictionary).take(values.indices)
-    if types.is_run_end_encoded(kind):
-        return plain(pc.run_end_decode(values))
-    if types.is_map(kind):
-        return values
-    if types.is_struct(kind):
-        return pa.StructArray.from_arrays(list(map(plain, values.flatten())), kind.names, mask=values.is_null())
-    if types.is_nested(kind) and hasattr(kind, "value_type"):
-        ends = pc.cumulative_sum(pc.list_value_length(values).fill_null(0)).cast(pa.int32())
-        offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
-        return pa.ListArray.from_arrays(offsets, plain(values.flatten()), mask=values.is_null())
-    if types.is_timestamp(kind):
-        return values.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False)
-    if types.is_duration(kind):
-        return values.cast(pa.duration("us"), safe=False)
-    if types.is_time(kind):
-        return pa.array([x and x.isoformat() for x in values.cast(pa.time64("us"), safe=False).to_pylist()], "string")
-    if types.is_decimal(kind):
-        fits = kind.precision <= _DECIMAL_DIGITS and 0 <= kind.scale <= kind.precision
-        if fits:
-            return values.cast(pa.decimal128(kind.precision, kind.scale))
-        return pa.array([None if x is None else _trimmed(f"{x:f}") for x in values.to_pylist()], pa.string())
-    if types.is_fixed_size_binary(kind):
-        return values.cast(pa.binary())
-    return values.cast(_PLAIN[kind]) if kind in _PLAIN else values
-
-
-def _trimmed(number: str) -> str:
-    return number.rstrip("0").removesuffix(".") if "." in number else number
-
+from pyarrow import types
 
 _DECIMAL_DIGITS = 38
 _PLAIN = {
@@ -61,3 +17,74 @@ _PLAIN = {
     pa.large_binary(): pa.binary(),
     pa.binary_view(): pa.binary(),
 }
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type in which `plain` gives values of this one."""
+    if isinstance(kind, pa.UuidType):
+        return pa.string()
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.bool_() if isinstance(kind, pa.Bool8Type) else plain_type(kind.storage_type)
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if types.is_map(kind):
+        return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))
+    if types.is_struct(kind):
+        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
+    if hasattr(kind, "value_type"):  # the five kinds of list
+        return pa.list_(plain_type(kind.value_type))
+    if types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    if types.is_duration(kind):
+        return pa.int64()
+    if types.is_decimal(kind):
+        fits = 0 <= kind.scale <= kind.precision <= _DECIMAL_DIGITS
+        return pa.decimal128(kind.precision, kind.scale) if fits else pa.string()
+    if types.is_time(kind) or types.is_interval(kind) or types.is_union(kind):
+        return pa.string()
+    return pa.binary() if types.is_fixed_size_binary(kind) else _PLAIN.get(kind, kind)
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """The same values, in a type that Spark has too.
+
+    Times are cut to microseconds, and one with no zone gets none. A duration is its nanoseconds. What Spark has no
+    type for (a UUID, a time of day, a decimal of over 38 digits) is text.
+    """
+    kind, wanted = values.type, plain_type(values.type)
+    if kind == wanted:
+        return values
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array(map(plain, values.chunks), wanted)
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
+        return plain(values.storage).cast(wanted)
+    if types.is_dictionary(kind):
+        return plain(values.dictionary).take(values.indices)
+    if types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(values))
+    if types.is_map(kind):
+        offsets = pa.concat_arrays([values.offsets])  # a copy, since a mask cannot go with a slice
+        return pa.MapArray.from_arrays(offsets, plain(values.keys), plain(values.items), mask=values.is_null())
+    if types.is_struct(kind):
+        return pa.StructArray.from_arrays(list(map(plain, values.flatten())), kind.names, mask=values.is_null())
+    if types.is_list(wanted):
+        return with_items(values, plain(values.flatten()))
+    if types.is_duration(kind):
+        values = values.cast(pa.duration("ns"), safe=False)
+    elif types.is_time(kind):
+        values = values.cast(pa.time64("us"), safe=False)
+    elif types.is_decimal(kind) and wanted == pa.string():
+        return pa.array([None if x is None else _trimmed(f"{x:f}") for x in values.to_pylist()], wanted)
+    if wanted == pa.string() and values.type not in (pa.large_string(), pa.string_view()):
+        return pa.array([None if x is None else str(x) for x in values.to_pylist()], wanted)
+    return values.cast(wanted, safe=not types.is_timestamp(kind))
+
+
+def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Lists of the same lengths, with other items."""
+    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
+    return pa.ListArray.from_arrays(pa.concat_arrays([pa.array([0], pa.int32()), ends]), items, mask=lists.is_null())
+
+
+def _trimmed(number: str) -> str:
+    return number.rstrip("0").removesuffix(".") if "." in number else number

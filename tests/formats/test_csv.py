@@ -7,8 +7,7 @@ import pytest
 
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
-from sparkwide.sources.formats.csv.dialect import Dialect
-from sparkwide.spark import session
+from sparkwide.sources.formats.csv import reader
 from tests.formats.support import by_file, place
 
 PLAIN = 'id,city,price\n007,Zürich,1.5\n10000169349117863715,"",NA\n7,"say ""hi""",-2\n'
@@ -64,13 +63,14 @@ def test_bad_rows_stay_and_say_what_is_wrong(read, write, tmp_path):
     assert rows.frame.where(f"{formats.PROBLEM} IS NOT NULL").count() == 6
 
 
-def test_a_large_file_is_split_yet_skips_its_title_once_and_keeps_its_order(read, write, spark):
-    lines = [f"{number % 1000},{'x' * 200}\n".encode() for number in range(8000)]
+def test_a_large_file_is_split_yet_skips_its_title_once_and_keeps_its_order(read, write, monkeypatch):
+    monkeypatch.setattr(reader, "BLOCK", 500_000)
+    lines = [f"{number % 1000},{'x' * 600}\n".encode() for number in range(8000)]
     path = write("large.csv", b"".join(lines) + b"1,caf\xe9\n")
-    with session.settings(spark, {"spark.sql.files.maxPartitionBytes": "500000"}):
-        rows = read(path, columns=["n", "text"], skip_rows=2)
-        assert rows.frame.rdd.getNumPartitions() >= 4
-        *sound, last = rows.frame.select("n", formats.PROBLEM).coalesce(1).collect()
+    rows = read(path, columns=["n", "text"], skip_rows=2)
+    assert len(rows.pieces) >= 4
+    assert rows.frame.rdd.getNumPartitions() >= 2
+    *sound, last = rows.frame.select("n", formats.PROBLEM).coalesce(1).collect()
     assert [tuple(row) for row in sound] == [(str(number % 1000), None) for number in range(2, 8000)]
     assert "not utf-8" in last[formats.PROBLEM]
     assert place(path, len(sound), columns=["n", "text"], skip_rows=2) == "row 7999 (line 8001)"
@@ -96,17 +96,19 @@ def test_only_the_listed_files_are_read(read, write, tmp_path):
 
 def test_empty_and_hidden_files(read, write):
     assert read(write("a.csv", ""), columns=["x"]).frame.select("x", formats.PROBLEM).collect() == []
-    with pytest.raises(DataError, match=r"Rename .*_a\.csv"):
-        read(write("_a.csv", "x\n1\n"))
+    with pytest.raises(DataError, match=r"Rename .*_a\.json"):
+        read(write("_a.json", "{}"))
 
 
 @pytest.mark.parametrize("multiline", [False, True])
-def test_fuzz_the_driver_splits_rows_as_spark_does(read, write, multiline):
+def test_fuzz_rows_are_split_as_spark_splits_them(read, write, spark, multiline):
     chance = random.Random(1)
     cells = ["", "a", " b ", '""', '"c,d"', '"e""f"', 'g"h', '"i"j', "\\", "#", *['"k\nl"'] * multiline]
     lines = [",".join(chance.choices(cells, k=chance.choice([1, 2, 3, 3, 3, 4]))) for _ in range(400)]
     text = "\n".join(["x,y,z", *lines])
-    rows = read(write("a.csv", text), delimiter=",", escape='"', multiline=multiline, header=True, skip_rows=0)
-    records = list(Dialect(multiline=multiline).records(text.split("\n")))[1:]
-    expected = [tuple(field or None for field in fields) if len(fields) == 3 else None for _, fields in records]
+    path = write("a.csv", text)
+    rows = read(path, delimiter=",", escape='"', multiline=multiline, header=True, skip_rows=0)
+    schema = "x string, y string, z string, _corrupt_record string"
+    theirs = spark.read.csv(str(path), schema, header=True, escape='"', multiLine=multiline).collect()
+    expected = [None if row[3] else row[:3] for row in theirs if any(row[:3]) or (row[3] or "").strip(',"\n')]
     assert [row if isinstance(row, tuple) else None for row in by_file(rows)["a.csv"]] == expected

@@ -1,18 +1,19 @@
-"""What the driver makes of a CSV file before Spark reads it."""
+"""What the driver makes of a CSV file before any task reads it."""
 
 import gzip
 import random
+from collections import Counter
 
 import pytest
 
 from sparkwide.errors import DataError
-from sparkwide.sources.formats.csv.survey import survey
+from sparkwide.sources.formats import csv
+from sparkwide.sources.formats.scan import Scanner
 from tests.formats.support import listed, mutated, place
 
 
 def surveyed(path, *, numeric=(), optional=(), **keys):
-    source, files = listed(path, **keys)
-    return survey(source, files, {file: {} for file in files}, lambda column: column in numeric, optional)
+    return csv.read(Scanner(None, *listed(path, **keys)), lambda column: column in numeric, optional)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_a_damaged_first_row_is_not_taken_for_a_title(write):
 
 
 def test_a_bad_byte_in_a_header_spoils_one_name(write):
-    assert surveyed(write("a.csv", b"x,y\xff\n" + "1,éé\n".encode())).names == ("x", "y?")
+    assert surveyed(write("a.csv", b"x,y\xff\n" + "1,éé\n".encode())).schema.names == ["x", "y?"]
 
 
 def test_public_files(data):
@@ -64,11 +65,11 @@ def test_public_files(data):
         False,
         (1000, 15),
     )
-    assert surveyed(data / "movielens/movies.csv").names == ("movieId", "title", "genres")
+    assert surveyed(data / "movielens/movies.csv").schema.names == ["movieId", "title", "genres"]
 
     columns = ["label", *(f"f{number}" for number in range(39))]
     criteo = surveyed(data / "criteo/unlabelled.tsv", columns=columns, optional=["label"])
-    assert criteo.names == tuple(columns[1:])
+    assert criteo.schema.names == columns[1:]
     assert place(data / "criteo/unlabelled.tsv", 4, columns=columns) == "row 5 (line 5)"
     with pytest.raises(DataError, match=r"has 39 fields a row, but input\.columns names 40"):
         surveyed(data / "criteo/unlabelled.tsv", columns=columns)
@@ -126,8 +127,8 @@ def test_files_beyond_the_sample_are_still_examined(write, tmp_path):
     write("a.csv", "x,y\n" + "1,2\n" * 1500)
     for number in range(30):
         write(f"b{number}.csv", "y,x\n2,1\n" if number % 2 else "x,y\n1,2\n")
-    layouts = surveyed(tmp_path).layouts
-    assert {layout.names: len(files) for layout, files in layouts.items()} == {("x", "y"): 16, ("y", "x"): 15}
+    layouts = Counter(piece.reader.layout.names for piece in surveyed(tmp_path).pieces)
+    assert layouts == {("x", "y"): 16, ("y", "x"): 15}
 
 
 def test_place_counts_titles_blank_lines_and_quoted_newlines(write):

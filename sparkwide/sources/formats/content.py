@@ -9,7 +9,7 @@ from typing import BinaryIO, TypeVar
 import pyarrow as pa
 
 from sparkwide.errors import DataError
-from sparkwide.storage.location import Location
+from sparkwide.storage.location import File, Location
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,6 +31,19 @@ def opened(location: Location, *, gzipped: bool | None = None) -> Iterator[Binar
         gzipped = location.name.endswith(".gz")
     with blaming(location), location.open() as file:
         yield io.BufferedReader(pa.CompressedInputStream(file, "gzip") if gzipped and file.size() else file)
+
+
+def is_packed(location: Location) -> bool:
+    return location.name.endswith(".gz")
+
+
+@contextmanager
+def as_listed(file: File, *, may_grow: bool = False) -> Iterator[pa.NativeFile]:
+    """A file's stored bytes, provided that it has kept its size since it was listed."""
+    with blaming(file.location), file.location.open() as stored:
+        if stored.size() < file.size or (stored.size() > file.size and not may_grow):
+            raise DataError(f"{file.location} changed while the job ran. Run it again.")
+        yield stored
 
 
 @contextmanager

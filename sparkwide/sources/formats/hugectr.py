@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 from pyspark.sql import DataFrame
@@ -10,11 +11,11 @@ from pyspark.sql.types import ArrayType
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import columnar, content
-from sparkwide.sources.formats.columnar import Footer
+from sparkwide.sources.formats import content, parquet
 from sparkwide.sources.formats.listing import files_at
+from sparkwide.sources.formats.parquet import Footer
+from sparkwide.sources.formats.rows import Rows
 from sparkwide.sources.formats.scan import Scanner
-from sparkwide.sources.formats.widening import union_by_name
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
 
@@ -58,14 +59,14 @@ def listed_files(file_list: Location) -> list[File]:
     return content.for_each(paths, lambda path: _find(path, file_list))
 
 
-def read(scanner: Scanner) -> DataFrame:
+def read(scanner: Scanner) -> Rows:
     """Checks each file's rows against `_metadata.json`, and names its columns by it."""
     lists = [found for path in scanner.source.path for found in file_lists(scanner.source, path)]
     folders = defaultdict(list)
-    for footer in columnar.footers(scanner.files, "parquet"):
+    for footer in parquet.footers(scanner.files):
         folders[footer.file.location.parent].append(footer)
 
-    named_alike = defaultdict(list)
+    named = []
     for folder, footers in folders.items():
         places = [folder / METADATA, *(file_list.parent / METADATA for file_list in lists)]
         if not (place := next((place for place in places if place.exists()), None)):
@@ -76,10 +77,8 @@ def read(scanner: Scanner) -> DataFrame:
             if (declared := rows.get(footer.file.location.name)) != footer.rows:
                 said = "does not list it" if declared is None else f"says {declared:,}"
                 raise DataError(f"{footer.file.location} has {footer.rows:,} rows, but {place} {said}.")
-            named_alike[_new_names(footer, metadata, place)].append(footer)
-    return union_by_name(
-        [_renamed(columnar.read(scanner, footers, "parquet"), dict(names)) for names, footers in named_alike.items()]
-    )
+            named.append(replace(footer, names=_names(footer, metadata, place)))
+    return parquet.read(scanner, named, "hugectr")
 
 
 def write_hugectr(
@@ -99,7 +98,7 @@ def write_hugectr(
     typed = sql.select(frame, {column: f"CAST({sql.name(column)} AS {kind})" for column, kind in kinds.items()})
     typed.write.mode("overwrite").parquet(folder.for_spark, compression="snappy")
 
-    footers = columnar.footers(files_at(folder.uri), "parquet")
+    footers = parquet.footers(files_at(folder.uri))
     footers = [footer for footer in footers if footer.rows] or footers[:1]
     positions = {column: position for position, column in enumerate(kinds)}
 
@@ -137,10 +136,10 @@ def _load(place: Location) -> _Metadata:
         raise DataError(f"{place} is not HugeCTR's metadata: {where}: {fault['msg']}.") from None
 
 
-def _new_names(footer: Footer, metadata: _Metadata, place: Location) -> tuple[tuple[str, str], ...]:
+def _names(footer: Footer, metadata: _Metadata, place: Location) -> tuple[str, ...]:
     """HugeCTR goes by position alone, so the file may call a column something else."""
     stored = footer.schema.names
-    new = {}
+    names = list(stored)
     for column in (*metadata.labels, *metadata.conts, *metadata.cats):
         if column.index >= len(stored):
             raise DataError(
@@ -148,9 +147,5 @@ def _new_names(footer: Footer, metadata: _Metadata, place: Location) -> tuple[tu
                 f"but {footer.file.location} has {len(stored)} columns."
             )
         if column.col_name not in stored:
-            new[stored[column.index]] = column.col_name
-    return tuple(new.items())
-
-
-def _renamed(frame: DataFrame, names: dict[str, str]) -> DataFrame:
-    return frame.toDF(*(names.get(column, column) for column in frame.columns))
+            names[column.index] = column.col_name
+    return tuple(names)

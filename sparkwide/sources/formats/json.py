@@ -14,8 +14,7 @@ from sparkwide.config.source import Source
 from sparkwide.errors import DataError
 from sparkwide.sources.formats import content
 from sparkwide.sources.formats.rows import PROBLEM
-from sparkwide.sources.formats.scan import Scanner, excerpt
-from sparkwide.sources.formats.widening import union_by_name
+from sparkwide.sources.formats.scan import Scanner, excerpt, union_by_name
 from sparkwide.spark import sql
 from sparkwide.storage.location import File
 

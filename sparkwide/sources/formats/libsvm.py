@@ -46,7 +46,7 @@ def read(scanner: Scanner) -> DataFrame:
     }
     if b"qid:" in content.head(scanner.files[0].location, HEAD):
         columns["qid"] = f"CAST({first_match('qid:([0-9]+)')} AS BIGINT)"
-    columns |= {key: sql.name(key) for key in scanner.partition_types(beside=columns)}
+    columns |= {key: sql.name(key) for key in scanner.partitions.types(beside=columns)}
     rest = f"regexp_replace({LINE}, {sql.literal('^' + _ROW)}, '')"
     problem = f"concat('is not `label id:value ...` from here on: ', {excerpt(rest)})"
     return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({sound} IS NULL, {problem}, NULL)"})

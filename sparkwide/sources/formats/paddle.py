@@ -41,7 +41,7 @@ def read(scanner: Scanner) -> DataFrame:
         "wide_values": pair_values(f"{parts}[1]"),
         "label": f"nullif(trim({parts}[2]), '')",
     }
-    columns |= {key: sql.name(key) for key in scanner.partition_types(beside=columns)}
+    columns |= {key: sql.name(key) for key in scanner.partitions.types(beside=columns)}
     problem = f"concat('is not `ids TAB id:value pairs TAB label`: ', {excerpt(LINE)})"
     return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({parts} IS NULL, {problem}, NULL)"})
 

@@ -8,16 +8,14 @@ from pyspark.sql import SparkSession
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import columnar, csv, hugectr, json, libsvm, paddle, tfrecord
+from sparkwide.sources.formats import csv, hugectr, json, libsvm, orc, paddle, parquet, tfrecord
 from sparkwide.sources.formats.detection import format_of, list_files
-from sparkwide.sources.formats.rows import Rows
+from sparkwide.sources.formats.rows import Rows, SparkRows
 from sparkwide.sources.formats.scan import Scanner
 from sparkwide.spark import session
 from sparkwide.storage.location import File
 
-_LITERAL_NAMES = {"spark.sql.variable.substitute": "false"}  # or Spark cuts ${x} out of a column's name, even quoted
-
-SETTINGS = csv.SETTINGS | columnar.SETTINGS | _LITERAL_NAMES
+SETTINGS = {"spark.sql.variable.substitute": "false"}  # or Spark cuts ${x} out of a column's name, even quoted
 """Session settings that must be in force while the frames are evaluated."""
 
 _ROW_LINES: dict[str, Callable[[Source, File], Iterator[int]]] = {
@@ -46,18 +44,20 @@ def read(
         match kind:
             case "csv":
                 return csv.read(scanner, numeric, optional)
-            case "parquet" | "orc":
-                return Rows(columnar.read(scanner, columnar.footers(files, kind), kind), files, kind)
-            case "json":
-                return Rows(json.read(scanner), files, kind)
-            case "libsvm":
-                return Rows(libsvm.read(scanner), files, kind)
-            case "paddle":
-                return Rows(paddle.read(scanner), files, kind, sizes=paddle.sizes(files))
-            case "tfrecord":
-                return Rows(tfrecord.read(scanner), files, kind)
+            case "parquet":
+                return parquet.read(scanner, parquet.footers(files), kind)
             case "hugectr":
-                return Rows(hugectr.read(scanner), files, kind)
+                return hugectr.read(scanner)
+            case "tfrecord":
+                return tfrecord.read(scanner)
+            case "orc":
+                return SparkRows(scan=orc.read(scanner), files=files, format=kind)
+            case "json":
+                return SparkRows(scan=json.read(scanner), files=files, format=kind)
+            case "libsvm":
+                return SparkRows(scan=libsvm.read(scanner), files=files, format=kind)
+            case "paddle":
+                return SparkRows(scan=paddle.read(scanner), files=files, format=kind, sizes=paddle.sizes(files))
 
 
 def place_of(source: Source, file: File, row: int) -> str:

@@ -1,8 +1,10 @@
 """What reading a source gives, whatever its format."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +12,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparkwide.config.source import Format
+from sparkwide.spark import sql
 from sparkwide.spark.arrow import BatchFunction, map_batches, schema_of
 from sparkwide.storage.location import File
 
@@ -19,10 +22,10 @@ PROBLEM = "_sparkwide_problem"
 """The column that says what is wrong with a row, or is null. The text reads on from "row 17"."""
 
 
-@dataclass(frozen=True)
-class Rows:
-    frame: DataFrame
-    """The data columns, then FILE and PROBLEM."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Rows(ABC):
+    """The rows of some files, which Spark's tasks will read. Bad rows are among them, marked in PROBLEM."""
+
     files: tuple[File, ...]
     format: Format
     sample: pa.Table | None = None
@@ -31,19 +34,61 @@ class Rows:
     """CSV: how the first file is written, by the keys of Source."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The table sizes that the files declare, by column."""
+    index_columns: tuple[str, ...] = ()
+    """The columns that hold the index of a table that pandas saved."""
 
     @property
+    @abstractmethod
     def schema(self) -> pa.Schema:
         """Of the data columns."""
-        return schema_of(self.frame.drop(FILE, PROBLEM))
 
+    @abstractmethod
     def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
-        """Runs `function` in Spark tasks, on batches of `columns`, FILE and PROBLEM."""
-        return map_batches(self.frame, function, [*columns, FILE, PROBLEM], output)
+        """Runs `function` once in each Spark task, on batches of `columns`, FILE (maybe a dictionary) and PROBLEM."""
+
+    @abstractmethod
+    def frame_of(self, columns: Sequence[str]) -> DataFrame:
+        """These columns, then FILE and PROBLEM. One file's rows keep their order under `coalesce(1)`."""
+
+    @cached_property
+    def frame(self) -> DataFrame:
+        """Of all the columns. Spark may be unable to leave out those that a query does not use."""
+        return self.frame_of(self.schema.names)
+
+    @property
+    def count(self) -> int | None:
+        """The number of rows, if it is known without reading them."""
+        return None
+
+    @property
+    def omits_nulls(self) -> bool:
+        """Whether writers leave out a missing value's name, so that a column that is always missing is absent."""
+        return self.format in ("json", "tfrecord")
 
     def pruned(self, condition: str) -> "Rows":
         """Without files and row groups in which no row can meet the SQL condition. The caller still filters."""
         return self
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SparkRows(Rows):
+    """Rows that one of Spark's own readers gives. Spark prunes them by whatever filters the frame."""
+
+    scan: DataFrame
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return schema_of(self.scan.drop(FILE, PROBLEM))
+
+    @cached_property
+    def frame(self) -> DataFrame:
+        return self.scan
+
+    def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
+        return map_batches(self.scan, function, [*columns, FILE, PROBLEM], output)
+
+    def frame_of(self, columns: Sequence[str]) -> DataFrame:
+        return self.scan.selectExpr(*map(sql.name, columns), FILE, PROBLEM)
 
 
 def file_named(rows: Rows, value: str) -> File:

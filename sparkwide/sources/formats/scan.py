@@ -1,40 +1,23 @@
 """Has Spark read exactly the files that were listed, with their partition folders as columns."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date
-from urllib.parse import unquote
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import DataType, DateType, LongType, StringType, StructField, StructType
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats.listing import common_folder
-from sparkwide.sources.formats.rows import FILE
+from sparkwide.sources.formats.partitions import Partitions
+from sparkwide.sources.formats.rows import FILE, PROBLEM
+from sparkwide.sources.formats.widening import common_schema, widened
 from sparkwide.spark import session, sql
-from sparkwide.storage.location import File, Location
-
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-
-@dataclass(frozen=True)
-class Partition:
-    """Where a file lies in a tree of `key=value` folders."""
-
-    root: Location
-    values: dict[str, str | None]
-
-    @classmethod
-    def of(cls, file: File, below: Location) -> "Partition":
-        folder, pairs = file.location.parent, []
-        while folder.uri.startswith(f"{below}/") and (pair := re.fullmatch(r"([^=]+)=(.+)", folder.name)):
-            pairs.append((unquote(pair[1]), None if pair[2] == _NULL_PARTITION else unquote(pair[2])))
-            folder = folder.parent
-        return cls(folder, dict(reversed(pairs)))
+from sparkwide.spark.arrow import map_batches, schema_of
+from sparkwide.storage.location import File
+from sparkwide.values.types import plain
 
 
 class Scanner:
@@ -42,17 +25,7 @@ class Scanner:
 
     def __init__(self, spark: SparkSession, source: Source, files: Sequence[File]) -> None:
         self.spark, self.source, self.files = spark, source, tuple(files)
-        below = common_folder(source)
-        self.partitions = {file: Partition.of(file, below) for file in files}
-
-    def partition_types(self, beside: Collection[str] = ()) -> dict[str, DataType]:
-        """The columns that folders add beside a file's own. Spark's own guess would turn 007 into 7."""
-        taken = {column.lower() for column in beside}
-        values = defaultdict(set)
-        for partition in self.partitions.values():
-            for key, value in partition.values.items():
-                values[key].add(value)
-        return {key: _type_of(values[key] - {None}) for key in values if key.lower() not in taken}
+        self.partitions = Partitions(source, files)
 
     def infer(self, files: Sequence[File], reader: str, options: Mapping[str, str]) -> StructType:
         """The schema that Spark finds in the files themselves."""
@@ -60,12 +33,11 @@ class Scanner:
 
     def scan(self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType) -> DataFrame:
         """The columns of `schema`, those of all the source's partition folders, and FILE."""
-        types = self.partition_types(beside=schema.names)
+        types = {f.name: f.dataType for f in spark_schema(pa.schema(self.partitions.types(beside=schema.names)))}
         trees = defaultdict(list)
         for file in files:
-            partition = self.partitions[file]
-            keys = tuple(partition.values) if types else ()
-            trees[partition.root if keys else None, keys].append(file)
+            keys = tuple(self.partitions.values[file]) if types else ()
+            trees[self.partitions.roots[file] if keys else None, keys].append(file)
 
         frames = []
         for (root, keys), members in trees.items():
@@ -76,7 +48,7 @@ class Scanner:
             for key, kind in types.items():
                 columns[key] = sql.name(key) if key in keys else f"CAST(NULL AS {kind.simpleString()})"
             # The first form slows text by a quarter. The second keeps filters from reaching the scan.
-            prunable = keys or reader not in ("csv", "text")
+            prunable = keys or reader != "text"
             columns[FILE] = "_metadata.file_path" if prunable else "input_file_name()"
             frames.append(sql.select(frame, columns))
         return union(frames)
@@ -104,6 +76,34 @@ def union(frames: Sequence[DataFrame]) -> DataFrame:
     return union(frames[:half]).union(union(frames[half:]))
 
 
+def union_by_name(frames: Sequence[DataFrame]) -> DataFrame:
+    """Unites frames whose columns may differ in name and type. One that a frame lacks is null there."""
+    if len(frames) == 1:
+        return frames[0]
+    schemas = [schema_of(frame) for frame in frames]
+    common = pa.schema(sorted(common_schema(schemas), key=lambda field: field.name in (FILE, PROBLEM)))
+    alike = []
+    for frame, schema in zip(frames, schemas, strict=True):
+        own = {field.name.lower(): field for field in schema}
+        chosen = [own.get(field.name.lower()) for field in common]
+        frame = sql.select(
+            frame, {a.name: sql.name(b.name) if b else "NULL" for a, b in zip(common, chosen, strict=True)}
+        )
+        if any(b and a.type != b.type for a, b in zip(common, chosen, strict=True)):
+            frame = map_batches(frame, partial(_widened, schema=common), common.names, common)
+        alike.append(frame)
+    return union(alike)
+
+
+def _widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield pa.record_batch([widened(plain(batch[field.name]), field) for field in schema], schema.names)
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
+
+
 def text_schema(columns: Iterable[str]) -> StructType:
     return StructType([StructField(column, StringType()) for column in columns])
 
@@ -111,16 +111,3 @@ def text_schema(columns: Iterable[str]) -> StructType:
 def excerpt(text: str) -> str:
     """SQL for as much of a bad row as a message can hold."""
     return f"IF(length({text}) > 200, concat(left({text}, 200), '...'), {text})"
-
-
-def _type_of(values: Collection[str | None]) -> DataType:
-    if all(_WHOLE_NUMBER.fullmatch(str(value)) for value in values):
-        return LongType()
-    return DateType() if all(_is_date(str(value)) for value in values) else StringType()
-
-
-def _is_date(text: str) -> bool:
-    try:
-        return date.fromisoformat(text).isoformat() == text
-    except ValueError:
-        return False

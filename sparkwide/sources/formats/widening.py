@@ -1,74 +1,57 @@
-"""Unites frames whose schemas differ, without changing a value."""
+"""Unites columns whose types differ from file to file, without changing a value."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from pyspark.sql import DataFrame
-from pyspark.sql.types import (
-    ArrayType,
-    DataType,
-    DecimalType,
-    FractionalType,
-    IntegralType,
-    LongType,
-    NullType,
-    StringType,
-)
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
 
 from sparkwide.errors import DataError
-from sparkwide.sources.formats.rows import FILE, PROBLEM
-from sparkwide.sources.formats.scan import union
-from sparkwide.spark import sql
+from sparkwide.values.text import text
+from sparkwide.values.types import with_items
 
 
-def union_by_name(frames: Sequence[DataFrame]) -> DataFrame:
-    """Matches columns by name, in any letter case. One that a frame lacks is null there."""
-    fields = [{field.name.lower(): field for field in frame.schema} for frame in frames]
-
-    names: dict[str, str] = {}
-    types = defaultdict(list)
-    for own in fields:
-        for key, field in own.items():
-            names.setdefault(key, field.name)
-            types[key].append(field.dataType)
-    order = sorted(names, key=lambda key: key in (FILE, PROBLEM))
-    common = {key: _common_type(names[key], types[key]) for key in order}
-
-    widened = []
-    for frame, own in zip(frames, fields, strict=True):
-        columns = {
-            names[key]: _widen(sql.name(own[key].name), own[key].dataType, kind) if key in own else "NULL"
-            for key, kind in common.items()
-        }
-        widened.append(sql.select(frame, columns))
-    return union(widened)
+def common_schema(schemas: Iterable[Iterable[pa.Field]]) -> pa.Schema:
+    """Matches columns by name, in any letter case."""
+    alike = defaultdict(list)
+    for schema in schemas:
+        for field in schema:
+            alike[field.name.lower()].append(field)
+    return pa.schema((fields[0].name, _common_type([field.type for field in fields])) for fields in alike.values())
 
 
-def _common_type(column: str, types: Sequence[DataType]) -> DataType:
+def widened(values: pa.Array, field: pa.Field) -> pa.Array:
+    """One file's values, in their column's type in the `common_schema`."""
+    own, kind = values.type, field.type
+    if own == kind:
+        return values
+    if types.is_null(own):
+        return pa.nulls(len(values), kind)
+    if types.is_list(own) and types.is_list(kind):
+        return with_items(values, widened(values.flatten(), field.with_type(kind.value_type)))
+    if types.is_struct(own) and types.is_struct(kind):
+        members = dict(zip(map(str.lower, own.names), values.flatten(), strict=True))
+        arrays = [widened(members.get(member.name.lower(), pa.nulls(len(values))), member) for member in kind]
+        return pa.StructArray.from_arrays(arrays, kind.names, mask=values.is_null())
+    if types.is_nested(own) or types.is_nested(kind):  # only now, since the job may not use the column
+        raise DataError(f"Column {field.name!r} is {kind} and {own} in different files. Write them alike.")
+    if not types.is_string(kind) or types.is_binary(own):
+        return values.cast(kind)
+    if types.is_timestamp(own) and own.tz:
+        return pc.binary_join_element_wise(text(values), "Z", "")
+    return text(values)
+
+
+def _common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
     """Text where types conflict: a double would round 64-bit ids."""
-    known = [kind for kind in types if kind != NullType()] or [StringType()]
-    if len({kind.simpleString() for kind in known}) == 1:
+    known = [kind for kind in dict.fromkeys(kinds) if not types.is_null(kind)] or [pa.string()]
+    if all(map(types.is_list, known)):
+        return pa.list_(_common_type([kind.value_type for kind in known]))
+    if all(map(types.is_struct, known)):
+        return pa.struct(common_schema(known))
+    if len(known) == 1:
         return known[0]
-    if all(isinstance(kind, IntegralType) for kind in known):
-        return LongType()
-    elements = [kind.elementType for kind in known if isinstance(kind, ArrayType)]
-    if len(elements) == len(known):
-        return ArrayType(_common_type(column, elements))
-    if any(kind.typeName() in ("array", "map", "struct") for kind in known):
-        spellings = " and ".join(dict.fromkeys(kind.simpleString() for kind in known))
-        raise DataError(f"Column {column!r} is {spellings} in different files. Write them alike.")
-    return StringType()
-
-
-def _widen(value: str, own: DataType, common: DataType, depth: int = 0) -> str:
-    if own.simpleString() == common.simpleString():
-        return value
-    if isinstance(own, ArrayType) and isinstance(common, ArrayType):
-        item = f"item{depth}"
-        return f"transform({value}, {item} -> {_widen(item, own.elementType, common.elementType, depth + 1)})"
-    if isinstance(own, DecimalType):
-        return f"regexp_replace(CAST({value} AS STRING), '[.]0+$', '')"
-    if isinstance(own, FractionalType):  # Java prints ten million as 1.0E7, which would be another id
-        whole = f"abs({value}) < 9.2e18 AND {value} = rint({value})"
-        return f"IF({whole}, CAST(CAST({value} AS BIGINT) AS STRING), CAST({value} AS STRING))"
-    return "NULL" if own == NullType() else f"CAST({value} AS {common.simpleString()})"
+    if all(map(types.is_integer, known)):
+        return pa.int64()
+    return next(filter(types.is_nested, known), pa.string())

@@ -1,6 +1,5 @@
-"""Delimited text. The driver judges how each file is written from its start, and Spark parses it."""
+"""Delimited text. The driver judges how each file is written from its start, and pyarrow parses it in the tasks."""
 
-from sparkwide.sources.formats.csv.reader import SETTINGS, read
-from sparkwide.sources.formats.csv.table import resembles, row_lines
+from sparkwide.sources.formats.csv.survey import read, resembles, row_lines
 
-__all__ = ["SETTINGS", "read", "resembles", "row_lines"]
+__all__ = ["read", "resembles", "row_lines"]

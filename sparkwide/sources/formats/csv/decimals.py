@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.spark import sql
 
 _OTHER_GROUP_MARKS = " '’\u00a0\u202f"
 
@@ -30,9 +32,9 @@ class Notation:
             return text
         return text.translate(str.maketrans(self.decimal, ".", self.group_marks))
 
-    def rewrite_in_sql(self, text: str) -> str:
-        plain = f"translate({text}, {sql.literal(self.decimal + self.group_marks)}, '.')"
-        return f"IF({text} RLIKE {sql.literal(self.pattern.pattern)}, {plain}, {text})"
+    def rewrite_all(self, texts: pa.Array) -> pa.Array:
+        plain = pc.replace_substring(pc.replace_substring_regex(texts, f"[{self.group_marks}]", ""), self.decimal, ".")
+        return pc.if_else(pc.match_substring_regex(texts, self.pattern.pattern), plain, texts)
 
 
 POINT = Notation(".", "," + _OTHER_GROUP_MARKS)

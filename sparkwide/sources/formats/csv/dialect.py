@@ -1,17 +1,24 @@
-"""How a file is written, and a parser that splits it into rows as Spark's does."""
+"""How a file is written, and how to bring its text to the one form that every parser reads alike."""
 
+import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from sparkwide.sources.formats.content import MAX_LINE
+import pyarrow as pa
+import pyarrow.compute as pc
+
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 class Record(NamedTuple):
     line: int
     """Where it starts, from 1."""
+    last_line: int
     fields: list[str]
 
 
@@ -31,63 +38,101 @@ class Dialect:
         return self.delimiter.strip(" ") or self.delimiter
 
     @cached_property
-    def trims(self) -> bool:
-        """Whether spaces around a field are layout, as with ", "."""
-        return self.separator != self.delimiter
+    def marks(self) -> tuple[str, str]:
+        """The delimiter and the quotation mark of the standard form: one byte each, as pyarrow wants them."""
+        separator = self.separator if len(self.separator.encode()) == 1 else "\x1f"
+        return separator, self.quote if self.quote.isascii() else "\x1e"
+
+    def standard(self, text: str) -> str:
+        """Whole rows as RFC 4180 has them, line for line: no padding, backslashes or stray quotation marks."""
+        if "\r" in text and not (self.multiline and text.count("\r\n") < text.count("\n")):
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if not self.quote or self.quote not in text:
+            return self._unquoted(text)
+        if self._is_standard(text):
+            return text
+        between, *rest = self._opened_fields.split(text)
+        mark, parts = self.marks[1], [self._unquoted(between)]
+        for closed, stray, unclosed, between in zip(*[iter(rest)] * 4, strict=True):
+            value = self.quote + stray if stray is not None else self._escaped.sub(r"\1", closed or unclosed or "")
+            parts += [mark, value.replace(mark, 2 * mark), mark, self._unquoted(between)]
+        return "".join(parts)
+
+    def records(self, text: str, lines_above: int = 0) -> Iterator[Record]:
+        """The rows that hold anything."""
+        reader, line = self.split(self.standard(text)), lines_above
+        for fields in reader:
+            if not is_blank(fields):
+                yield Record(line + 1, lines_above + reader.line_num, fields)
+            line = lines_above + reader.line_num
+
+    def split(self, standard: str) -> "csv.Reader":
+        delimiter, mark = self.marks
+        quoting = csv.QUOTE_MINIMAL if mark else csv.QUOTE_NONE
+        return csv.reader(io.StringIO(standard, ""), delimiter=delimiter, quotechar=mark or None, quoting=quoting)
+
+    def ends_within_quotes(self, text: str) -> bool:
+        if self.quote not in text or self._is_standard(text):
+            return False
+        last = deque(self.quoted_fields.finditer(text), 1)
+        return bool(re.compile(rf"{self._opening}{self._body()}\Z").search(text, last[0].end() if last else 0))
 
     @cached_property
     def quoted_fields(self) -> re.Pattern[str]:
-        """Finds each well-formed quoted field in a text."""
-        separator = re.escape(self.separator)
-        field = f"(?:^|(?<={separator})){self._opening.pattern}{re.escape(self.quote)} *(?={separator}|$)"
-        return re.compile(field, re.MULTILINE | re.DOTALL)
+        """Finds the content of each well-formed quoted field, on however many lines."""
+        return re.compile(f"{self._opening}({self._body()}){self._closing}")
 
     @cached_property
-    def _opening(self) -> re.Pattern[str]:
-        """A quoted field up to its closing mark."""
+    def _opened_fields(self) -> re.Pattern[str]:
+        """A field that starts with a quotation mark is closed; or the marks are plain text; or the line ends first."""
+        line, rest = self._body(r"\r\n"), rf"(?:(?!{re.escape(self.separator)})[^\r\n])*+"
+        # Hive's and tab-separated text seldom has quoting, so there a lone mark spans no delimiter.
+        stray = f"{line}{re.escape(self.quote)}{rest}" + f"|{rest}" * (self.separator in ("\t", "\x01"))
+        closed = f"({self._body() if self.multiline else line}){self._closing}"
+        return re.compile(rf"{self._opening}(?:{closed}|({stray})|([^\r\n]*+))")
+
+    @cached_property
+    def _opening(self) -> str:
+        quote, separator = re.escape(self.quote), re.escape(self.separator)
+        if self.separator != self.delimiter:
+            return rf"(?:(?<![^\r\n])|(?<={separator})){self._padding}*+{quote}"
+        return rf"{quote}(?:(?<![^\r\n]{quote})|(?<={separator}{quote}))"  # the mark comes first, for a fast search
+
+    @cached_property
+    def _closing(self) -> str:
+        return rf"{re.escape(self.quote)}{self._padding}*+(?={re.escape(self.separator)}|[\r\n]|\Z)"
+
+    @cached_property
+    def _padding(self) -> str:
+        return "[ \t]".replace(self.separator[0], "") if self.separator[0].isspace() else "[ \t]"
+
+    def _body(self, ends: str = "") -> str:
         quote, escape = re.escape(self.quote), re.escape(self.escape)
-        escaped = quote * 2 if escape == quote else f"{escape}.?"
-        return re.compile(f"{' *' if self.trims else ''}{quote}((?:[^{quote}{escape}]++|{escaped})*+)", re.DOTALL)
+        escaped = quote * 2 if escape == quote else f"{escape}[{quote}{escape}]?"
+        return f"(?:[^{quote}{escape}{ends}]++|{escaped})*+"
 
-    def records(self, lines: Iterable[str], skip: int = 0) -> Iterator[Record]:
-        """The rows that hold anything, below the first `skip` lines."""
-        numbered = enumerate(lines, 1)
-        following = (line for _, line in numbered) if self.multiline else iter(())
-        for number, line in numbered:
-            if number <= skip:
-                continue
-            quoted = self.quote and self.quote in line
-            fields = self._split_quoted(line, following) if quoted else self._split(line)
-            if fields[0].strip(" \t") or any(fields[1:]):
-                yield Record(number, fields)
+    @cached_property
+    def _escaped(self) -> re.Pattern[str]:
+        return re.compile(f"{re.escape(self.escape)}([{re.escape(self.quote + self.escape)}])")
 
-    def _split(self, text: str) -> list[str]:
-        fields = text.split(self.separator)
-        return [field.strip(" \t") for field in fields] if self.trims else fields
-
-    def _split_quoted(self, line: str, following: Iterator[str]) -> list[str]:
-        fields, start = [], 0
-        while start <= len(line):
-            closed = start
-            if opening := self._opening.match(line, start):
-                pieces, size = [opening[1]], 0
-                while opening.end() == len(line) and size < MAX_LINE and (more := next(following, None)) is not None:
-                    line, start, size = self.quote + more, 0, size + len(more) + 1
-                    opening = self._opening.match(line) or opening
-                    pieces.append(opening[1])
-                closed = min(opening.end() + 1, len(line))
-            end = line.find(self.separator, closed)
-            end = len(line) if end < 0 else end
-            if not opening:
-                fields += self._split(line[start:end])
-            elif line[closed:end].strip(" \t"):  # text after the closing mark makes the marks plain text
-                fields.append(self.quote + "\n".join(pieces) + line[closed - 1 : end])
-            else:
-                fields.append(self._unescape("\n".join(pieces)))
-            start = end + len(self.separator)
-        return fields
-
-    def _unescape(self, text: str) -> str:
-        if self.escape not in text:
+    def _unquoted(self, text: str) -> str:
+        mark = self.marks[0]
+        text = text.replace(self.separator, mark)
+        if self.separator == self.delimiter:
             return text
-        return re.sub(f"{re.escape(self.escape)}([{re.escape(self.quote + self.escape)}])", r"\1", text)
+        inner = rf"[^{re.escape(mark)}\r\n]"
+        return re.sub(f"(?<!{inner}){self._padding}++|{self._padding}++(?!{inner})", "", text)
+
+    def _is_standard(self, text: str) -> bool:
+        """Most text is, and Arrow's regular expressions tell so many times faster than Python's."""
+        if self.marks != (self.delimiter, self.quote):
+            return False
+        quote, escape, ends = (rf"\x{{{ord(mark):x}}}" for mark in (self.quote, self.escape, self.delimiter))
+        inside = f"[^{quote}{escape}" + (r"]" if self.multiline else r"\r\n]") + f"|{quote}{quote}" * (escape == quote)
+        field = rf"(?:{quote}(?:{inside})*{quote}|[^{quote}{ends}\r\n][^{ends}\r\n]*)?"
+        whole = rf"^(?:{field}[{ends}\r\n])*{field}$"
+        return bool(pc.match_substring_regex(pa.scalar(text.encode()), whole).as_py())
+
+
+def is_blank(fields: list[str]) -> bool:
+    return not (fields and (fields[0].strip(" \t") or any(fields[1:])))

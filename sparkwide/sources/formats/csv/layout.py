@@ -1,11 +1,13 @@
-"""What a file's columns are called, and all else that Spark must be told to read it."""
+"""What a file's columns are called, and all else that is needed to read it."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
+from sparkwide.sources.formats.csv.charsets import UNDECODED
 from sparkwide.sources.formats.csv.dialect import Dialect, Record
 from sparkwide.sources.formats.csv.sniffing import usual_width
 from sparkwide.sources.formats.csv.table import Table, spells
@@ -16,16 +18,18 @@ MAX_COLUMNS = 20_000
 
 @dataclass(frozen=True)
 class Layout:
-    """Files that share a layout are read by one scan."""
+    """Files that share a layout are read by one reader."""
 
     dialect: Dialect
     names: tuple[str, ...]
     width: int
     """The fields in a row: one for each name, and an empty one where rows end in a delimiter."""
-    header: bool
-    skip_rows: int
-    leading_records: int
-    holds_replacement_mark: bool
+    header: bool = False
+    skip_rows: int = 0
+    lines_above_rows: int = 0
+    has_line_feeds: bool = True
+    index_columns: tuple[str, ...] = ()
+    """pandas writes its index first, and gives it no name."""
 
     @classmethod
     def of(cls, table: Table, file: File, source: Source, optional: Collection[str]) -> "Layout":
@@ -45,9 +49,16 @@ class Layout:
             width=len(names) + _ends_in_delimiter(body, len(names)),
             header=header is not None,
             skip_rows=table.skip_rows,
-            leading_records=table.leading_records,
-            holds_replacement_mark=table.holds_replacement_mark,
+            lines_above_rows=table.lines_above_rows,
+            has_line_feeds=table.has_line_feeds,
+            index_columns=() if source.columns or not header else _index_columns(header, names),
         )
+
+
+def _index_columns(header: Record, names: Sequence[str]) -> tuple[str, ...]:
+    """Read and saved once more, an index comes to be called `Unnamed: 0`."""
+    leading = takewhile(lambda field: re.fullmatch(r"(Unnamed: [0-9.]+)?", field.strip()), header.fields)
+    return tuple(name for name, _ in zip(names, leading, strict=False))
 
 
 def _renames(header: Record, source: Source) -> bool:
@@ -78,7 +89,7 @@ def _ends_in_delimiter(body: Sequence[Record], width: int) -> bool:
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:
     """Names that Spark can tell apart: an empty one is c<position>, and a repeat gets _2, _3 and so on."""
-    decoded = (field.encode(errors="replace").decode() for field in header)
+    decoded = (field.replace(UNDECODED, "?") for field in header)
     wanted = [field.strip() or f"c{position}" for position, field in enumerate(decoded, 1)]
     reserved = {name.lower() for name in wanted}
     names: dict[str, str] = {}

@@ -1,123 +1,181 @@
-"""Reads CSV with Spark's own parser. Every column is text, so that 007 and 20-digit ids survive."""
+"""Reads CSV with pyarrow. Every column is text, so that 007 and 20-digit ids survive."""
 
+import io
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from sparkwide.sources.formats.csv import charsets
-from sparkwide.sources.formats.csv.dialect import Dialect
-from sparkwide.sources.formats.csv.layout import MAX_COLUMNS, Layout
-from sparkwide.sources.formats.csv.survey import Survey, survey
-from sparkwide.sources.formats.rows import FILE, PROBLEM, Rows
-from sparkwide.sources.formats.scan import Scanner, excerpt, text_schema, union
-from sparkwide.spark import sql
+from sparkwide.sources.formats import content
+from sparkwide.sources.formats.csv.charsets import MARKING, UNDECODED, WIDE
+from sparkwide.sources.formats.csv.decimals import Notation
+from sparkwide.sources.formats.csv.dialect import is_blank
+from sparkwide.sources.formats.csv.layout import Layout
+from sparkwide.sources.formats.pieces import Columns, Piece, Reader
+from sparkwide.sources.formats.rows import PROBLEM
 from sparkwide.storage.location import File
 
-SETTINGS = {"spark.sql.legacy.javaCharsets": "true"}  # Spark 4 otherwise refuses Windows-1252
+BLOCK = 16 << 20
+"""About this many bytes are parsed at a time."""
 
-_RAW = "_sparkwide_raw"
-_NO_TEXT = "CAST(NULL AS STRING)"
+_UNPACKED_RATIO = 4
+_EXCERPT = 200
 
-
-def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[str]) -> Rows:
-    folder_values = {file: partition.values for file, partition in scanner.partitions.items()}
-    found = survey(scanner.source, scanner.files, folder_values, numeric, optional)
-    frames = [_read_alike(scanner, found, layout, files) for layout, files in found.layouts.items()]
-    if not frames:
-        nothing = dict.fromkeys([*found.sample.column_names, FILE, PROBLEM], _NO_TEXT)
-        frames = [sql.select(scanner.spark.range(0), nothing)]
-    return Rows(union(frames), scanner.files, "csv", found.sample, found.dialect)
+Span = tuple[int, int] | None
+"""The lines that start within a range of bytes; or a whole file, which cannot be cut."""
 
 
-def _read_alike(scanner: Scanner, found: Survey, layout: Layout, files: Sequence[File]) -> DataFrame:
-    fields = [f"_sparkwide_{position}" for position in range(layout.width)]
-    spark_skips_header = layout.header and not layout.skip_rows
-    options = _options(layout.dialect) | {"header": str(spark_skips_header)}
-    frame = scanner.scan(files, "csv", options, text_schema([*fields, _RAW]))
-    frame = frame.where(_holds_anything(fields, layout.dialect))
-    if layout.leading_records and not spark_skips_header:
-        frame = _without_leading_records(frame, layout.leading_records)
+@dataclass(eq=False)
+class CsvReader(Reader):
+    layout: Layout
+    missing: Sequence[str] = ()
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    """By the column's name in lower case."""
 
-    values = dict(zip((name.lower() for name in layout.names), fields, strict=False))
-    if _is_streamed(layout.dialect) and not layout.leading_records:  # this parser keeps a byte-order mark
-        marked = sql.literal('(?s)^\ufeff(?:"(.*)"$)?')
-        values[layout.names[0].lower()] = f"nullif(regexp_replace({fields[0]}, {marked}, '$1'), '')"
-    columns = {name: values.get(name.lower(), _NO_TEXT) for name in found.names}
-    if missing := sql.literals(scanner.source.missing):
-        columns = {name: f"IF({value} IN ({missing}), NULL, {value})" for name, value in columns.items()}
-    columns |= {name: notation.rewrite_in_sql(columns[name]) for name, notation in found.notations.items()}
-    columns |= {key: f"CAST({sql.name(key)} AS STRING)" for key in scanner.partition_types(found.names)}
-    return sql.select(frame, columns | {FILE: FILE, PROBLEM: _problem(fields, layout)})
+    @cached_property
+    def schema(self) -> pa.Schema:  # type: ignore[override]
+        return pa.schema((name, pa.string()) for name in self.layout.names)
+
+    def pieces(self, file: File) -> list[Piece]:
+        if content.is_packed(file.location):
+            return [Piece(file, self, None, _UNPACKED_RATIO * file.size)]
+        if self.layout.dialect.multiline or self.layout.dialect.encoding in WIDE or not self.layout.has_line_feeds:
+            return [Piece(file, self, None, file.size)]
+        count = ceil(file.size / BLOCK)
+        cuts = [file.size * number // count for number in range(count + 1)]
+        return [Piece(file, self, (start, stop), stop - start) for start, stop in pairwise(cuts)]
+
+    def read(self, file: File, parts: Sequence[Span], columns: Sequence[str]) -> Iterator[Columns]:
+        return (self.parse(text, columns) for part in parts for text in self.blocks(file, part))
+
+    def blocks(self, file: File, span: Span) -> Iterator[str]:
+        """The text below the header, in whole rows."""
+        blocks = self._stream(file) if span is None else iter([self._range(file, *span)])
+        if not (span and span[0]):
+            first, skip = next(blocks, "").removeprefix("\ufeff"), self.layout.lines_above_rows
+            yield "".join(re.split(r"\r\n?|\n", first, maxsplit=skip)[skip:]) if skip else first
+        yield from blocks
+
+    def _range(self, file: File, start: int, stop: int) -> str:
+        with content.as_listed(file, may_grow=True) as stored:
+            lines = io.BufferedReader(stored)
+
+            def next_line(position: int) -> int:
+                lines.seek(position - 1)
+                return min(position - 1 + len(lines.readline()), file.size)
+
+            first, end = start and next_line(start), next_line(stop)
+            stored.seek(first)
+            return str(stored.read_buffer(end - first), self.layout.dialect.encoding, MARKING)
+
+    def _stream(self, file: File) -> Iterator[str]:
+        dialect = self.layout.dialect
+        with content.as_listed(file, may_grow=True), content.opened(file.location) as stream:
+            text = io.TextIOWrapper(stream, dialect.encoding, MARKING, newline="")
+            while block := text.read(BLOCK) + text.readline():
+                lines, size = [block], 0
+                is_open = dialect.multiline and dialect.ends_within_quotes(block.removeprefix("\ufeff"))
+                while is_open and size < content.MAX_LINE and (line := text.readline()):
+                    lines.append(line)
+                    size, is_open = size + len(line), dialect.ends_within_quotes(dialect.quote + line)
+                yield "".join(lines)
+
+    def parse(self, text: str, columns: Sequence[str]) -> Columns:
+        """These columns of some whole rows, and PROBLEM."""
+        standard = self.layout.dialect.standard(text)
+        positions = {name: str(position) for position, name in enumerate(self.layout.names)}
+        wanted = list(dict.fromkeys(["0", *(positions[column] for column in columns)]))
+        table, ragged = self._split(standard, wanted, self.missing)
+        problems = pa.nulls(len(table), pa.string())
+        if ragged or UNDECODED in text or _blank(table).true_count:
+            table, problems = self._checked(table, ragged, text, standard)
+        found = {column: table[positions[column]] for column in columns}
+        for column in columns:
+            if notation := self.notations.get(column.lower()):
+                found[column] = notation.rewrite_all(found[column])
+        return found | {PROBLEM: problems}
+
+    def _split(
+        self, standard: str, wanted: Sequence[str], missing: Sequence[str] = ()
+    ) -> tuple[pa.RecordBatch, list[csv.InvalidRow]]:
+        """The rows that have the right number of fields, and the others. A column's name is its position."""
+        ragged: list[csv.InvalidRow] = []
+
+        def note(row: csv.InvalidRow) -> str:
+            ragged.append(row)
+            return "skip"
+
+        data, (delimiter, quote) = standard.encode() or b"\n", self.layout.dialect.marks
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(
+                column_names=list(map(str, range(self.layout.width))), use_threads=False, block_size=len(data) + 1
+            ),
+            csv.ParseOptions(
+                delimiter=delimiter, quote_char=quote or False, newlines_in_values=True, invalid_row_handler=note
+            ),
+            csv.ConvertOptions(
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                null_values=["", *missing],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        return pa.record_batch(arrays, wanted), ragged
+
+    def _checked(
+        self, table: pa.RecordBatch, ragged: Sequence[csv.InvalidRow], text: str, standard: str
+    ) -> tuple[pa.RecordBatch, pa.Array]:
+        """Drops blank rows, puts the ragged ones back in their places, and says what is wrong with each bad row."""
+        dialect = self.layout.dialect
+        whole, _ = self._split(standard, list(map(str, range(self.layout.width))))
+        blank, problems = _blank(whole).to_pylist(), [None] * len(whole)
+        if UNDECODED in text:
+            lines = pc.binary_join_element_wise(*whole.columns, dialect.separator, null_handling="replace")
+            fault = f"has bytes that are not {dialect.encoding} (see input.encoding): "
+            problems = [fault + _excerpt(line) if UNDECODED in line else None for line in lines.to_pylist()]
+
+        as_written = []
+        if ragged and not dialect.multiline:
+            pairs = zip(re.split(r"\r\n?|\n", text), standard.split("\n"), strict=True)
+            as_written = [line for line, rewritten in pairs if rewritten]
+        values, absent = [], {"", *self.missing}
+        for row in ragged:
+            fields = next(dialect.split(row.text))
+            blank.append(is_blank(fields))
+            problems.append(self._problem(len(fields), as_written[row.number - 1] if as_written else row.text))
+            values.append({str(position): value for position, value in enumerate(fields) if value not in absent})
+
+        is_ragged = np.zeros(len(blank), bool)
+        is_ragged[[row.number - 1 for row in ragged]] = True
+        order = np.argsort(np.argsort(is_ragged, kind="stable"))
+        order = order[~np.array(blank, bool)[order]]
+        rows = pa.concat_batches([table, pa.RecordBatch.from_pylist(values, table.schema)])
+        return rows.take(order), pa.array(problems, pa.string()).take(order)
+
+    def _problem(self, fields: int, line: str) -> str:
+        layout, quote = self.layout, self.layout.dialect.quote
+        expected = f"the header has {layout.width}" if layout.header else f"{layout.width} are expected"
+        if quote and line.count(quote) % 2:
+            expected += " and an unpaired quotation mark (see input.multiline and input.quote)"
+        return f"has {fields} field{'s' * (fields != 1)} where {expected}: {_excerpt(line)}"
 
 
-def _is_streamed(dialect: Dialect) -> bool:
-    """Whether one task must parse the whole file, since it cannot be cut at line ends."""
-    return dialect.multiline or charsets.is_wide(dialect.encoding)
+def _blank(table: pa.RecordBatch) -> pa.Array:
+    first, *others = table.columns
+    if not all(column.null_count for column in others):
+        return pa.repeat(False, len(table))
+    return reduce(pc.and_, map(pc.is_null, others), pc.equal(pc.utf8_trim(first, " \t"), "").fill_null(True))
 
 
-def _options(dialect: Dialect) -> dict[str, str]:
-    return {
-        "sep": dialect.separator.replace("\\", "\\\\"),
-        "quote": dialect.quote,
-        "escape": dialect.escape,
-        "encoding": charsets.java_name(dialect.encoding),
-        "multiLine": str(_is_streamed(dialect)),
-        "ignoreLeadingWhiteSpace": str(dialect.trims),
-        "ignoreTrailingWhiteSpace": str(dialect.trims),
-        "maxColumns": str(2 * MAX_COLUMNS),
-        "mode": "PERMISSIVE",
-        "columnNameOfCorruptRecord": _RAW,
-    }
-
-
-def _holds_anything(fields: Sequence[str], dialect: Dialect) -> str:
-    """Naming every field also keeps Spark from pruning columns, after which it would not count them."""
-    first = f"btrim({fields[0]}, ' \\t\ufeff')" if _is_streamed(dialect) else f"trim({fields[0]})"
-    filler = sql.literal(f"{dialect.separator}{dialect.quote} \t\r\n\ufeff")
-    beyond = f"nullif(btrim({_RAW}, {filler}), '')"
-    return f"{first} != '' OR coalesce({', '.join([*fields[1:], beyond])}) IS NOT NULL"
-
-
-def _problem(fields: Sequence[str], layout: Layout) -> str:
-    dialect, raw = layout.dialect, f"btrim({_RAW}, '\\r\\n')"
-    unquoted, hint = raw, "''"
-    if dialect.quote:
-        quote = re.escape(dialect.quote)
-        unquoted = f"regexp_replace({raw}, {sql.literal(f'{quote}[^{quote}]*({quote}|$)')}, '')"
-        odd_quotes = f"size(split({raw}, {sql.literal(quote)})) % 2 = 0"
-        hint = f"IF({odd_quotes}, ' and an unpaired quotation mark (see input.multiline and input.quote)', '')"
-    count = f"size(split({unquoted}, {sql.literal(re.escape(dialect.separator))}))"
-    expected = f"the header has {layout.width}" if layout.header else f"{layout.width} are expected"
-    counted = f"{count}, IF({count} = 1, ' field', ' fields')"
-    fault = f"'has ', {counted}, ' where {expected}', {hint}, ': '"
-    cases = f"WHEN {_RAW} IS NOT NULL THEN concat({fault}, {excerpt(raw)})"
-    if not layout.holds_replacement_mark:  # Java decodes each bad byte as U+FFFD
-        row = f"concat_ws({sql.literal(dialect.separator)}, {', '.join(fields)})"
-        fault = f"'has bytes that are not {dialect.encoding} (see input.encoding): '"
-        undecoded = sql.any_of(f"contains({field}, '\ufffd')" for field in fields)
-        cases += f" WHEN {undecoded} THEN concat({fault}, {excerpt(row)})"
-    return f"CASE {cases} END"
-
-
-def _without_leading_records(frame: DataFrame, count: int) -> DataFrame:
-    """Spark can skip only one line. Rows go by position, since a title may equal a row further down."""
-    placed = frame.selectExpr("*", "input_file_block_start() = 0 AS _sparkwide_first_block")
-    return placed.mapInArrow(partial(_skip, count=count), frame.schema)
-
-
-def _skip(batches: Iterator[pa.RecordBatch], count: int) -> Iterator[pa.RecordBatch]:
-    skipped: dict[str, int] = {}
-    for batch in batches:
-        keep = np.ones(len(batch), bool)
-        first_block = batch.column(batch.num_columns - 1).to_numpy(zero_copy_only=False)
-        files = batch.column(FILE).dictionary_encode()
-        for code, file in enumerate(files.dictionary.to_pylist()):
-            rows = np.flatnonzero(first_block & (files.indices.to_numpy() == code))
-            leading = rows[: count - skipped.get(file, 0)]
-            keep[leading] = False
-            skipped[file] = skipped.get(file, 0) + len(leading)
-        yield batch.filter(keep).remove_column(batch.num_columns - 1)
+def _excerpt(line: str) -> str:
+    return line[:_EXCERPT].replace(UNDECODED, "\ufffd") + "..." * (len(line) > _EXCERPT)

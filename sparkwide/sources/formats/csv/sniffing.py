@@ -28,7 +28,7 @@ def sniff(text: str, encoding: str, source: Source, likely: str | None = None) -
         dialect = _with_padding(dialect, likely, lines)
     else:
         dialect = _with_delimiter(dialect, lines[: 10 * JUDGED_ROWS], len(source.columns))
-    if dialect.quote and dialect.quote in text:
+    if dialect.quote and any(dialect.quote in line for line in lines):
         dialect = _with_quoting(dialect, "\n".join(lines), source)
     return replace(dialect, multiline=bool(source.multiline)) if source.multiline is not None else dialect
 
@@ -52,7 +52,7 @@ def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
     plain = replace(dialect, delimiter=mark)
     if mark == "\t" or not any(f"{mark} " in line for line in lines[:JUDGED_ROWS]):
         return plain
-    records = list(islice(plain.records(lines), JUDGED_ROWS))
+    records = list(islice(plain.records("\n".join(lines[: 10 * JUDGED_ROWS])), JUDGED_ROWS))
     fields = [field for record in records[1:] or records for field in record.fields[1:] if field]
     padded = sum(field.startswith(" ") for field in fields) > 0.9 * len(fields)
     return replace(dialect, delimiter=f"{mark} ") if padded else plain
@@ -60,7 +60,7 @@ def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
 
 def _fit(dialect: Dialect, lines: Sequence[str], expected_width: int) -> float:
     """The right delimiter gives rows of one width, and leaves no other delimiter in their fields."""
-    records = list(islice(replace(dialect, multiline=True).records(lines), JUDGED_ROWS))
+    records = list(islice(replace(dialect, multiline=True).records("\n".join(lines)), JUDGED_ROWS))
     width = usual_width([record for record in records if len(record.fields) > 1])
     regular = [record.fields for record in records if len(record.fields) == width]
     if len(regular) < len(records) / 3 or not regular:
@@ -74,4 +74,18 @@ def _with_quoting(dialect: Dialect, text: str, source: Source) -> Dialect:
     if source.escape is None and "\\" + dialect.quote in text:
         rivals = (dialect, replace(dialect, escape="\\"))
         dialect = min(rivals, key=lambda rival: rival.quoted_fields.sub("", text).count(dialect.quote))
-    return replace(dialect, multiline=any("\n" in field for field in dialect.quoted_fields.findall(text)))
+    return replace(dialect, multiline=_spans_lines(dialect, text))
+
+
+def _spans_lines(dialect: Dialect, text: str) -> bool:
+    """Two stray marks look like a field of many lines, but then each of those lines is a whole row by itself."""
+    usual = Counter(line.count(dialect.separator) for line in text.split("\n") if line).most_common(1)[0][0]
+    # A few commas turn up in any text, so there the count must be too high for chance.
+    is_telling = usual >= (1 if dialect.separator in ("\t", "\x01") else 4)
+    for field in dialect.quoted_fields.finditer(text):
+        if "\n" in field[1]:
+            start, end = text.rfind("\n", 0, field.start()) + 1, text.find("\n", field.end())
+            lines = text[start : end if end > 0 else None].split("\n")
+            if not is_telling or any(line.count(dialect.separator) != usual for line in lines):
+                return True
+    return False

@@ -1,10 +1,9 @@
-"""All that the driver learns about a source's CSV files before Spark reads them."""
+"""All that the driver learns about a source's CSV files before the tasks read them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from itertools import islice
-from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,8 +11,14 @@ from sparkwide.config.source import Source
 from sparkwide.errors import DataError
 from sparkwide.sources.formats import content
 from sparkwide.sources.formats.csv import decimals
+from sparkwide.sources.formats.csv.dialect import Dialect
 from sparkwide.sources.formats.csv.layout import Layout
+from sparkwide.sources.formats.csv.reader import CsvReader
+from sparkwide.sources.formats.csv.sniffing import usual_width
 from sparkwide.sources.formats.csv.table import LONG_LOOK, find_table
+from sparkwide.sources.formats.pieces import ArrowRows
+from sparkwide.sources.formats.rows import PROBLEM, Rows
+from sparkwide.sources.formats.scan import Scanner
 from sparkwide.storage.location import File
 
 _SHORT_LOOK = 32 << 10
@@ -22,118 +27,93 @@ _SAMPLE_ROWS = 1000
 _SAMPLE_FILES = 200
 
 
-class _Start(NamedTuple):
-    layout: Layout
-    rows: list[list[str]]
-
-
-@dataclass(frozen=True)
-class Survey:
-    layouts: dict[Layout, list[File]]
-    """Empty files are in none."""
-    names: tuple[str, ...]
-    notations: dict[str, decimals.Notation]
-    sample: pa.Table
-    dialect: dict[str, Any]
-
-
-def survey(
-    source: Source,
-    files: Sequence[File],
-    folder_values: Mapping[File, Mapping[str, str | None]],
-    numeric: Callable[[str], bool],
-    optional: Collection[str],
-) -> Survey:
-    starts = _starts(source, files, optional)
-    layouts = defaultdict(list)
-    for file, start in starts.items():
-        layouts[start.layout].append(file)
+def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[str]) -> Rows:
+    source = scanner.source
+    layouts, first_rows = _layouts(source, scanner.files, optional)
     names = _common_names(layouts, optional) or source.columns
+    first = next(iter(layouts.values()), Layout(Dialect(), tuple(names), len(names)))
+    readers = {layout: CsvReader(layout, source.missing) for layout in [first, *layouts.values()]}
 
-    columns = _sample(source, starts, names, folder_values)
-    if not layouts:
-        return Survey({}, names, {}, _table(columns), {})
-    first = next(iter(layouts))
-    numbers = {name: columns[name] for name in names if numeric(name)}
-    notations = decimals.notations(numbers, source, first.dialect.delimiter)
-    columns |= {name: list(map(notation.rewrite, columns[name])) for name, notation in notations.items()}
+    sample: dict[str, list[str | None]] = {name: [] for name in (*names, *scanner.partitions.types(beside=names))}
+    for file, text in first_rows.items():
+        rows = pa.table(readers[layouts[file]].parse(text, layouts[file].names))
+        rows = rows.filter(rows[PROBLEM].is_null())
+        own = {name.lower(): values for name, values in rows.to_pydict().items()}
+        for name, values in sample.items():
+            values += own.get(name.lower(), [scanner.partitions.values[file].get(name)] * len(rows))
+    notations = decimals.notations({x: sample[x] for x in names if numeric(x)}, source, first.dialect.delimiter)
+    sample |= {name: list(map(notation.rewrite, sample[name])) for name, notation in notations.items()}
+    for reader in readers.values():
+        reader.notations = {name.lower(): notation for name, notation in notations.items()}
+
     decimal = "," if decimals.COMMA in notations.values() else "."
-    dialect = asdict(first.dialect) | {
-        "header": first.header,
-        "skip_rows": first.skip_rows,
-        "decimal": decimal,
-    }
-    return Survey(layouts, names, notations, _table(columns), dialect)
+    dialect = asdict(first.dialect) | {"header": first.header, "skip_rows": first.skip_rows, "decimal": decimal}
+    return ArrowRows.of(
+        scanner,
+        [CsvReader(Layout(first.dialect, tuple(names), len(names)))],
+        [piece for file, layout in layouts.items() for piece in readers[layout].pieces(file)],
+        text=True,
+        format="csv",
+        sample=pa.table({name: pa.array(values, pa.string()) for name, values in sample.items()}),
+        dialect=dialect if layouts else {},
+        index_columns=first.index_columns,
+    )
 
 
-def _starts(source: Source, files: Sequence[File], optional: Collection[str]) -> dict[File, _Start]:
-    """Takes rows from the first files until there is a sample, and only the layout from the rest."""
-    starts: dict[File, _Start] = {}
+def resembles(source: Source, file: File) -> bool:
+    with suppress(DataError):
+        table = find_table(file, source)
+        return bool(table and usual_width([table.header] if table.header else table.body) > 1)
+    return False
 
-    def start_of(file: File, size: int, rows: int) -> _Start | None:
-        first = next((start.layout for start in starts.values()), None)
+
+def row_lines(source: Source, file: File) -> Iterator[int]:
+    """The line on which each row starts."""
+    if table := find_table(file, source):
+        above = table.lines_above_rows
+        for text in CsvReader(Layout(table.dialect, (), 0, lines_above_rows=above)).blocks(file, None):
+            yield from (record.line for record in table.dialect.records(text, above))
+            above += text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+def _layouts(
+    source: Source, files: Sequence[File], optional: Collection[str]
+) -> tuple[dict[File, Layout], dict[File, str]]:
+    """The layout of each file that is not empty, and the first files' first rows, until there is a sample."""
+    layouts: dict[File, Layout] = {}
+    first_rows: dict[File, str] = {}
+
+    def look(file: File, size: int, rows: int = 0) -> tuple[Layout, str, int] | None:
+        first = next(iter(layouts.values()), None)
         delimiter = first.dialect.separator if first else None
         names = first.names if first and first.header else ()
         table = find_table(file, source, size=size, rows=rows, likely_delimiter=delimiter, likely_names=names)
-        if table is None:
-            return None
-        return _Start(Layout.of(table, file, source, optional), [row.fields for row in table.body[:rows]])
+        return table and (Layout.of(table, file, source, optional), table.first_rows, len(table.body[:rows]))
 
     remaining, wanted = iter(files), _SAMPLE_ROWS
     for file in islice(remaining, _SAMPLE_FILES):
-        if start := start_of(file, LONG_LOOK, wanted):
-            starts[file] = start
-            wanted -= len(start.rows)
-        if not wanted:
-            break
-    rest = list(remaining)
-    size = min(max(_ALL_LOOKS // len(files), _SHORT_LOOK), LONG_LOOK)
-    others = content.for_each(rest, lambda file: start_of(file, size, rows=0))
-    return starts | {file: start for file, start in zip(rest, others, strict=True) if start}
+        if found := look(file, LONG_LOOK, wanted):
+            layouts[file], first_rows[file], rows = found
+            if not (wanted := wanted - rows):
+                break
+    rest, size = list(remaining), min(max(_ALL_LOOKS // len(files), _SHORT_LOOK), LONG_LOOK)
+    others = content.for_each(rest, lambda file: look(file, size))
+    return layouts | {file: found[0] for file, found in zip(rest, others, strict=True) if found}, first_rows
 
 
-def _common_names(layouts: Mapping[Layout, Sequence[File]], optional: Collection[str]) -> tuple[str, ...]:
+def _common_names(layouts: Mapping[File, Layout], optional: Collection[str]) -> tuple[str, ...]:
+    examples: dict[tuple[str, ...], File] = {}
+    for file, layout in layouts.items():
+        examples.setdefault(layout.names, file)
     owners: dict[str, tuple[str, File]] = {}
-    for layout, files in layouts.items():
-        for name in layout.names:
-            owners.setdefault(name.lower(), (name, files[0]))
-    for layout, files in layouts.items():
-        excused = {name.lower() for name in (*layout.names, *optional)}
+    for names, file in examples.items():
+        for name in names:
+            owners.setdefault(name.lower(), (name, file))
+    for names, file in examples.items():
+        excused = {name.lower() for name in (*names, *optional)}
         for name, owner in (owners[key] for key in owners if key not in excused):
             raise DataError(
-                f"{files[0].location} has no column {name!r}, which {owner.location} has. "
+                f"{file.location} has no column {name!r}, which {owner.location} has. "
                 "Leave one of them out of the path, or set input.header if a header was misjudged."
             )
     return tuple(name for name, _ in owners.values())
-
-
-def _sample(
-    source: Source,
-    starts: Mapping[File, _Start],
-    names: Sequence[str],
-    folder_values: Mapping[File, Mapping[str, str | None]],
-) -> dict[str, list[str | None]]:
-    own = {name.lower() for name in names}
-    keys = dict.fromkeys(key for values in folder_values.values() for key in values if key.lower() not in own)
-    columns: dict[str, list[str | None]] = {name: [] for name in (*names, *keys)}
-    missing = {"", *source.missing}
-    for file, start in starts.items():
-        rows = [row for row in start.rows if len(row) == start.layout.width and _is_decoded(row)]
-        if not rows:
-            continue
-        positions = {name.lower(): position for position, name in enumerate(start.layout.names)}
-        for name, values in columns.items():
-            if (position := positions.get(name.lower())) is None:
-                values += [folder_values[file].get(name)] * len(rows)
-            else:
-                values += [None if row[position] in missing else row[position] for row in rows]
-    return columns
-
-
-def _is_decoded(row: Sequence[str]) -> bool:
-    text = "".join(row)
-    return text.isascii() or not any("\udc80" <= character <= "\udcff" for character in text)
-
-
-def _table(columns: Mapping[str, Sequence[str | None]]) -> pa.Table:
-    return pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})

@@ -1,13 +1,11 @@
 """Finds the table in a file: below any title, and with a header or without."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content
 from sparkwide.sources.formats.csv import charsets
 from sparkwide.sources.formats.csv.dialect import Dialect, Record
 from sparkwide.sources.formats.csv.sniffing import EXCEL_HINT, JUDGED_ROWS, NUMBER, sniff, usual_width
@@ -26,10 +24,13 @@ class Table:
     """The first rows."""
     skip_rows: int
     """Lines above the table."""
-    leading_records: int
-    """Records above the body, the header included."""
-    holds_replacement_mark: bool
-    """Whether the file itself holds U+FFFD, which then cannot be a sign of bytes that were not decoded."""
+    first_rows: str
+    """The text of as many rows as were asked for."""
+    has_line_feeds: bool
+
+    @property
+    def lines_above_rows(self) -> int:
+        return self.header.last_line if self.header else self.skip_rows
 
 
 def find_table(
@@ -42,11 +43,12 @@ def find_table(
     likely_names: Collection[str] = (),
 ) -> Table | None:
     """Reads about `size` bytes of a file, and at least `rows` rows if they hold as many. None if empty."""
-    text, encoding = charsets.first_lines(file.location, size, source.encoding)
+    raw, encoding = charsets.first_lines(file.location, size, source.encoding)
+    text = raw.replace("\r\n", "\n").replace("\r", "\n")
     dialect = sniff(text, encoding, source, likely_delimiter)
     lines = text.split("\n")
     skip = source.skip_rows if source.skip_rows is not None else int(bool(EXCEL_HINT.match(text)))
-    records = list(islice(dialect.records(lines, skip), rows + JUDGED_ROWS))
+    records = list(islice(dialect.records("\n".join(lines[skip:]), skip), rows + JUDGED_ROWS))
     if not records:
         if len(text) > size / 2:
             raise DataError(f"{file.location} starts with too many lines that hold no row. Remove them.")
@@ -56,30 +58,15 @@ def find_table(
     if source.skip_rows is None:
         records = records[judge.title_rows(records[:JUDGED_ROWS]) :]
     has_header = judge.has_header(records[:JUDGED_ROWS]) if source.header is None else source.header
-    above = lines[: records[0].line - 1]
-    leading = sum(1 for _ in dialect.records(above)) + has_header
-    header = records[0] if has_header else None
-    return Table(dialect, header, records[has_header:], len(above), leading, "\ufffd" in text)
+    header, body = records[0] if has_header else None, records[has_header:]
+    first_rows = "\n".join(lines[body[0].line - 1 : body[:rows][-1].last_line]) if body[:rows] else ""
+    return Table(dialect, header, body, records[0].line - 1, first_rows, "\n" in raw)
 
 
 def spells(record: Record, names: Collection[str]) -> bool:
     """Whether a row gives these names in any order, though it may lack a few or add some."""
     known = {name.lower() for name in names}
     return len(known & {field.strip().lower() for field in record.fields}) > len(known) / 2
-
-
-def resembles(source: Source, file: File) -> bool:
-    with suppress(DataError):
-        table = find_table(file, source)
-        return bool(table and usual_width([table.header] if table.header else table.body) > 1)
-    return False
-
-
-def row_lines(source: Source, file: File) -> Iterator[int]:
-    """The line on which each row starts."""
-    if table := find_table(file, source):
-        records = table.dialect.records(content.lines(file.location, table.dialect.encoding))
-        yield from (record.line for record in islice(records, table.leading_records, None))
 
 
 @dataclass(frozen=True)

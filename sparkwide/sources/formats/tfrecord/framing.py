@@ -25,10 +25,8 @@ def framed(record: bytes) -> bytes:
 def records(file: File) -> Iterator[bytes]:
     """Streams a plain or gzip file. Damage is an error, since the records after it cannot be found."""
     location = file.location
-    with content.blaming(location), location.open() as stored:
-        if stored.size() != file.size:  # a cut between two records shows in no checksum
-            raise DataError(f"{location} changed while the job ran. Run it again.")
-    with content.opened(location, gzipped=_is_gzipped(location)) as stream:
+    # A cut between two records shows in no checksum, so the size is checked too.
+    with content.as_listed(file), content.opened(location, gzipped=_is_gzipped(location)) as stream:
         for number in count(1):
             if not (header := stream.read(_HEADER_SIZE)):
                 return

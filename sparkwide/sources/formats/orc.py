@@ -1,0 +1,54 @@
+"""ORC, from files whose schemas need not agree. Spark reads it, since pyarrow cannot skip stripes by a filter."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyarrow import orc
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame
+from pyspark.sql.types import TimestampType
+
+from sparkwide.errors import DataError
+from sparkwide.sources.formats import content
+from sparkwide.sources.formats.rows import PROBLEM
+from sparkwide.sources.formats.scan import Scanner, union_by_name
+from sparkwide.spark import sql
+from sparkwide.storage.location import File
+
+
+class _Layout(NamedTuple):
+    schema: pa.Schema
+    by_spark: bool
+
+
+def read(scanner: Scanner) -> DataFrame:
+    def footer_of(file: File) -> tuple[File, _Layout, int]:
+        with content.as_listed(file) as stored:
+            opened = orc.ORCFile(stored)
+            by_spark = b"org.apache.spark.version" in opened.metadata
+            return file, _Layout(opened.schema.remove_metadata(), by_spark), opened.nrows
+
+    footers = content.for_each(scanner.files, footer_of)
+    alike = defaultdict(list)
+    for file, layout, _ in [footer for footer in footers if footer[2]] or footers[:1]:
+        alike[layout].append(file)
+    return union_by_name([_read_alike(scanner, files, layout) for layout, files in alike.items()])
+
+
+def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> DataFrame:
+    try:
+        frame = scanner.scan(files, "orc", {}, scanner.infer(files[:1], "orc", {"mergeSchema": "false"}))
+    except AnalysisException as error:
+        raise DataError(f"Spark cannot read {files[0].location}: {sql.first_sentence(str(error))}") from None
+    # To every writer but Spark, ORC's timestamp has no zone. Spark takes it for a time in the JVM's.
+    naive = {field.name for field in layout.schema if pa.types.is_timestamp(field.type) and not field.type.tz}
+    zone = sql.literal(scanner.spark._jvm.java.util.TimeZone.getDefault().getID())  # type: ignore[union-attr]
+    columns = {
+        field.name: f"convert_timezone(current_timezone(), {zone}, CAST({sql.name(field.name)} AS TIMESTAMP_NTZ))"
+        if field.name in naive and field.dataType == TimestampType() and not layout.by_spark
+        else sql.name(field.name)
+        for field in frame.schema
+    }
+    return sql.select(frame, columns | {PROBLEM: "CAST(NULL AS STRING)"})

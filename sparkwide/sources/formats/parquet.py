@@ -1,0 +1,153 @@
+"""Parquet, from files whose schemas need not agree."""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkwide.config.source import Format
+from sparkwide.errors import DataError
+from sparkwide.sources.formats import content
+from sparkwide.sources.formats.pieces import ArrowRows, Columns, Piece, Reader, batch_rows
+from sparkwide.sources.formats.pruning import Bounds
+from sparkwide.sources.formats.rows import PROBLEM, Rows
+from sparkwide.sources.formats.scan import Scanner
+from sparkwide.storage.location import File
+from sparkwide.values.types import plain, plain_type
+
+_BATCH_BYTES = 32 << 20
+_BUFFER_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Footer:
+    file: File
+    schema: pa.Schema
+    """As the writer meant it."""
+    names: tuple[str, ...]
+    """What to call the columns."""
+    groups: tuple[tuple[int, int], ...]
+    """The rows and the bytes, before compression, of each row group."""
+    index_columns: tuple[str, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for rows, _ in self.groups)
+
+
+def footers(files: Sequence[File]) -> list[Footer]:
+    schemas: dict[pa.Schema, pa.Schema] = {}  # many files, few schemas
+
+    def footer_of(file: File) -> Footer:
+        with content.as_listed(file) as stored:
+            opened = pq.ParquetFile(stored)
+            schema, groups = _as_meant(opened), map(opened.metadata.row_group, range(opened.num_row_groups))
+            sizes = tuple((group.num_rows, group.total_byte_size) for group in groups)
+            return Footer(file, schemas.setdefault(schema, schema), tuple(schema.names), sizes, _index_columns(opened))
+
+    return content.for_each(files, footer_of)
+
+
+def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
+    readers: dict[Any, _Reader] = {}
+    pieces = []
+    for footer in [footer for footer in footers if footer.rows] or footers[:1]:
+        if not (reader := readers.get((footer.schema, footer.names))):
+            reader = readers[footer.schema, footer.names] = _Reader(footer)
+        for number, (rows, size) in enumerate(footer.groups):
+            if rows:  # a group's share of the file, unless that compresses unusually well
+                weight = max(footer.file.size * rows // footer.rows, size // 4, rows)
+                pieces.append(Piece(footer.file, reader, number, weight, rows))
+    index = tuple(dict.fromkeys(column for footer in footers for column in footer.index_columns))
+    return ArrowRows.of(scanner, readers.values(), pieces, format=format, index_columns=index)
+
+
+class _Reader(Reader):
+    """A part is the number of a row group."""
+
+    def __init__(self, footer: Footer) -> None:
+        if repeated := [name for name, times in Counter(map(str.lower, footer.names)).items() if times > 1]:
+            raise DataError(f"{footer.file.location} has several columns named {repeated[0]!r}. Rename all but one.")
+        self.stored = dict(zip(footer.names, footer.schema, strict=True))
+        self.schema = pa.schema((name, plain_type(field.type)) for name, field in self.stored.items())
+
+    def read(self, file: File, parts: Sequence[int], columns: Sequence[str]) -> Iterator[Columns]:
+        fields = {column: self.stored[column] for column in columns}
+        with content.as_listed(file) as stored:
+            opened = pq.ParquetFile(
+                stored,
+                pre_buffer=not file.location.is_local,  # few large requests to a store, and little memory otherwise
+                buffer_size=_BUFFER_BYTES,
+                coerce_int96_timestamp_unit="us",  # nanoseconds overflow on 9999-12-31
+                page_checksum_verification=True,
+            )
+            groups = map(opened.metadata.row_group, parts)
+            widest = max(group.total_byte_size // max(group.num_rows, 1) for group in groups)
+            rows = min(batch_rows(len(columns)), _BATCH_BYTES // (widest + 1) + 1)
+            names = [field.name for field in fields.values()]
+            for batch in opened.iter_batches(rows, parts, names, use_threads=False):
+                arrays = {column: _plain(batch[field.name], field) for column, field in fields.items()}
+                yield arrays | {PROBLEM: pa.nulls(len(batch), pa.string())}
+
+    def bounds(self, file: File, parts: Sequence[int], column: str) -> list[Bounds]:
+        field = self.stored[column]
+        with content.as_listed(file) as stored:
+            metadata = pq.read_metadata(stored)
+        paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+
+        def of_group(number: int) -> Bounds:
+            statistics = metadata.row_group(number).column(paths.index(field.name)).statistics
+            # Other types may be sorted otherwise in the file than in their plain form.
+            is_ordered = plain_type(kind) == kind or pa.types.is_timestamp(kind) or kind == pa.large_string()
+            if statistics and statistics.has_min_max and is_ordered and paths.count(field.name) == 1:
+                with suppress(ValueError, OverflowError, TypeError):
+                    low, high = plain(pa.array([statistics.min, statistics.max], kind)).to_pylist()
+                    return low, None if pa.types.is_floating(kind) else high  # NaN is left out, and is Spark's greatest
+            return None, None
+
+        return list(map(of_group, parts))
+
+
+def _plain(values: pa.Array, meant: pa.Field) -> pa.Array:
+    return plain(values if values.type == meant.type else values.cast(meant.type))
+
+
+def _as_meant(opened: pq.ParquetFile) -> pa.Schema:
+    """pyarrow takes an enum for bytes, and INT96, the instants of Spark and Hive, for times with no zone."""
+    notes = opened.metadata.metadata or {}
+    leaves = [opened.schema.column(leaf) for leaf in range(opened.metadata.num_columns)]
+    if not any(leaf.physical_type == "INT96" or leaf.logical_type.type == "ENUM" for leaf in leaves):
+        return opened.schema_arrow.remove_metadata()
+    saved = notes.get(b"ARROW:schema")
+    written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved))) if saved else []
+    naive = {field.name for field in written if pa.types.is_timestamp(field.type) and not field.type.tz}
+    remaining = iter(leaves)
+
+    def meant(field: pa.Field) -> pa.Field:
+        kind = getattr(field.type, "storage_type", field.type)
+        if pa.types.is_map(kind):
+            return field.with_type(pa.map_(meant(kind.key_field), meant(kind.item_field)))
+        if pa.types.is_struct(kind):
+            return field.with_type(pa.struct(map(meant, kind)))
+        if pa.types.is_nested(kind):
+            return field.with_type(pa.large_list(meant(kind.value_field)))
+        leaf = next(remaining)
+        if leaf.physical_type == "INT96":
+            return field.with_type(pa.timestamp("us", None if leaf.path in naive else "UTC"))
+        return field.with_type(pa.string()) if leaf.logical_type.type == "ENUM" else field
+
+    return pa.schema(map(meant, opened.schema_arrow))
+
+
+def _index_columns(opened: pq.ParquetFile) -> tuple[str, ...]:
+    """An index that merely counts from 0 is described, and not stored."""
+    with suppress(ValueError, LookupError, TypeError):
+        return tuple(x for x in json.loads(opened.metadata.metadata[b"pandas"])["index_columns"] if isinstance(x, str))
+    return ()

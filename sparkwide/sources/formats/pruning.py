@@ -1,0 +1,152 @@
+"""Finds the pieces in which a SQL condition may hold. Spark evaluates it, so that the meaning is Spark's."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkwide.sources.formats.scan import spark_schema
+from sparkwide.spark import sql
+from sparkwide.values.numbers import without_missing_marks
+
+Bounds = tuple[Any, Any]
+"""The least and the greatest value of a column. None where it is not known."""
+
+_PIECE = "_sparkwide_piece"
+_QUOTED = r"""[rR]'[^']*'|[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`(?:[^`]|``)*`"""
+_TOKEN = re.compile(rf"(?s){_QUOTED}|--|/\*|[\w.]+|[<>=!]+|.")
+_OPERATORS = {"<", "<=", ">", ">=", "=", "==", "between", "in"}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_NO_OPERAND = re.compile(r"(?i)[<>=!]+|or|is|not|in|between|[ri]?like|regexp")
+_LITERAL = r"'[^'\\]*'|-?[0-9]+"
+_NO_NUMBER = re.compile(r"(?i)'(?!\s*[+-]?([0-9.]*(e[+-]?[0-9]+)?[df]?|inf|infinity|nan)\s*')[^'\\]*'")
+
+
+def by_values(spark: SparkSession, condition: str, partitions: pa.Table) -> list[int]:
+    """The rows of `partitions` that meet each of the condition's conjuncts about its columns alone."""
+    names = {name.lower() for name in partitions.column_names}
+    conjuncts = ["".join(terms) for terms in _conjuncts(condition)]
+    conjuncts = [text for text in conjuncts if names & set(map(_name, _TOKEN.findall(text)))]
+    if not conjuncts:
+        return list(range(len(partitions)))
+    # The job's SQL may see a text column as numbers, so a file goes only if it fails either way.
+    numeric = pa.table([_as_numbers(column) for column in partitions.columns], partitions.column_names)
+    readings = [partitions] if numeric.schema == partitions.schema else [partitions, numeric]
+    if len(readings) > 1:
+        changed = {a.name.lower() for a, b in zip(partitions.schema, numeric.schema, strict=True) if a != b}
+        conjuncts = [text for text in conjuncts if len(changed & set(map(_name, _TOKEN.findall(text)))) < 2]
+    frames = [_frame(spark, table) for table in readings]
+    kept = set(range(len(partitions)))
+    for conjunct in conjuncts:
+        if verdicts := [found for frame in frames if (found := _meeting(frame, conjunct)) is not None]:
+            kept &= set().union(*verdicts)
+    return sorted(kept)
+
+
+def by_bounds(
+    spark: SparkSession, condition: str, schema: pa.Schema, bounds_of: Callable[[pa.Field], Sequence[Bounds]]
+) -> list[int] | None:
+    """The pieces whose bounds allow each conjunct that compares a column with constants. None if there is none."""
+    fields = {field.name.lower(): field for field in schema}
+    kept: set[int] | None = None
+    for terms in _conjuncts(condition):
+        if comparison := _comparison([term for term in terms if term.strip()], fields):
+            field, test = comparison
+            low, high = (pa.array(values, field.type) for values in zip(*bounds_of(field), strict=True))
+            frame = _frame(spark, pa.table({"_sparkwide_low": low, "_sparkwide_high": high}))
+            if (found := _meeting(frame, test)) is not None:
+                kept = found if kept is None else kept & found
+    return None if kept is None else sorted(kept)
+
+
+def _conjuncts(condition: str) -> Iterator[list[str]]:
+    """The terms of each operand of the outermost AND. Whatever stands in brackets, or in a CASE, is one term."""
+    tokens = _TOKEN.findall(condition)
+    if {"--", "/*"} & set(tokens):
+        return
+    terms: list[str] = []
+    depth = 0
+    for token in tokens:
+        terms.append(terms.pop() + token if depth > 0 else token)
+        depth += (token.lower() in ("(", "[", "case")) - (token.lower() in (")", "]", "end") and depth > 0)
+    if any(term.lower() == "or" for term in terms):
+        yield terms
+        return
+    conjuncts: list[list[str]] = [[]]
+    in_between = False
+    for term in terms:
+        if term.lower() == "and" and not in_between:
+            conjuncts.append([])
+        else:
+            conjuncts[-1].append(term)
+            in_between = term.lower() == "between" or (in_between and term.lower() != "and")
+    for conjunct in conjuncts:
+        text = "".join(conjunct).strip()
+        yield from _conjuncts(text[1:-1]) if text in conjunct and text.startswith("(") else [conjunct]
+
+
+def _comparison(terms: list[str], fields: Mapping[str, pa.Field]) -> tuple[pa.Field, str] | None:
+    """A conjunct's column, and what its bounds must meet. Whether the rest is constant shows when Spark tries it."""
+    if len(terms) < 3:
+        return None
+    if _name(terms[0]) not in fields and terms[-2] in _OPERATORS:
+        terms = [terms[-1], _MIRRORED.get(terms[-2], terms[-2]), *terms[:-2]]
+    field, operator, rest = fields.get(_name(terms[0])), terms[1].lower(), terms[2:]
+    if not field or operator not in _OPERATORS or any(map(_NO_OPERAND.fullmatch, rest)):
+        return None
+    if operator == "in":
+        listed = re.fullmatch(rf"\(\s*(?:(?:{_LITERAL})\s*(?:,\s*|\)$))+", "".join(rest))
+        operands = re.findall(_LITERAL, listed[0]) if listed else []
+    else:
+        operands = [" ".join(run) for is_and, run in groupby(rest, lambda term: term.lower() == "and") if not is_and]
+    if pa.types.is_string(field.type):  # its bounds are those of text, but the job's SQL may see numbers
+        is_ordered = all(map(_NO_NUMBER.fullmatch, operands))
+    else:
+        is_ordered = pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type)
+    if not (operands and is_ordered):
+        return None
+
+    def bound(side: str, sign: str, operand: str) -> str:
+        return f"(_sparkwide_{side} IS NULL OR _sparkwide_{side} {sign} ({operand}))"
+
+    if operator[0] in "<>":
+        return field, bound("low" if operator[0] == "<" else "high", operator, operands[0])
+    ranges = [(operands[0], operands[-1])] if operator == "between" else zip(operands, operands, strict=True)
+    return field, sql.any_of(f"{bound('high', '>=', low)} AND {bound('low', '<=', high)}" for low, high in ranges)
+
+
+def _name(token: str) -> str:
+    return (token[1:-1].replace("``", "`") if token.startswith("`") else token).lower()
+
+
+def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    for kind in (pa.int64(), pa.float64()) if pa.types.is_string(column.type) else ():
+        with suppress(pa.ArrowInvalid):
+            return without_missing_marks(column).cast(kind)
+    return column
+
+
+def _frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A small table, numbered. Its values go as text, which no session setting reads another way."""
+    texts = json.dumps(list(zip(*(column.cast(pa.string()).to_pylist() for column in table.columns), strict=True)))
+    rows = spark.range(0, 1, 1, 1).select(F.posexplode(F.from_json(F.lit(texts), "array<array<string>>")))
+    types = spark_schema(table.schema)
+    columns = {field.name: f"CAST(col[{n}] AS {field.dataType.simpleString()})" for n, field in enumerate(types)}
+    return sql.select(rows, {_PIECE: "pos"} | columns)
+
+
+def _meeting(frame: DataFrame, condition: str) -> set[int] | None:
+    """None if the condition needs other columns, fails, or is a matter of chance."""
+    with suppress(PySparkException, Py4JJavaError):
+        verdicts = frame.selectExpr(_PIECE, f"IF({condition}, true, false)")
+        if verdicts._jdf.queryExecution().analyzed().deterministic():
+            return {piece for piece, meets in verdicts.collect() if meets}
+    return None
