@@ -69,6 +69,36 @@ def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
         for figures, part in [(ours[split], rows), (ours[split]["slices"]["s"]["a"], rows[rows.slices.str[0] == "a"])]:
             expected = expected_of(part)
             assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-9)
+            assert all(low <= figures[name] <= high for name, (low, high) in figures["intervals"].items())
+
+
+def test_the_interval_of_group_auc_is_that_of_a_sample_of_groups(spark, scored):
+    rows = scored[scored.split == "wide"].reset_index(drop=True)
+    groups = [group for _, group in rows.groupby("group") if group.label[group.weight > 0].nunique() == 2]
+    aucs = np.array([theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups])
+    sizes = np.array(list(map(len, groups)))
+    draws = np.random.default_rng(0).integers(0, len(groups), (4000, len(groups)))
+    expected = np.quantile(np.average(aucs[draws], weights=sizes[draws], axis=1), [0.025, 0.975])
+    ours = measure(frame_of(spark, rows), Binary(), 0.25)["wide"]
+    assert ours["intervals"]["group_auc"] == pytest.approx(expected, abs=0.007)
+
+
+def test_curves_suit_one_positive_in_ten_thousand(spark):
+    """A million rows, of which the negatives are sampled."""
+    random = np.random.default_rng(0)
+    p = np.exp(random.normal(-10.3, 1.5, 1_000_000)).clip(max=1)
+    y = random.random(len(p)) < p
+    rows = pd.DataFrame({"split": "test", "label": y * 1.0, "weight": np.where(y, 1.0, 20.0), "prediction": p})
+    rows = rows[y | (rows.index % 20 == 0)]
+    curves = score_histograms(spark.createDataFrame(rows))["test"].curves(y.sum())
+    precision, recall, _ = theirs.precision_recall_curve(rows.label, rows.prediction, sample_weight=rows.weight)
+    assert sum(x < 0.25 for x, _ in curves.precision_recall) > 15
+    for x, ours in curves.precision_recall:
+        assert np.isclose(ours, precision[np.isclose(recall, x)]).any()
+    predicted, observed = np.array(curves.calibration).T
+    assert len(predicted) == 5
+    assert predicted[-1] > 50 * predicted[0]
+    np.testing.assert_allclose(observed, predicted, rtol=0.6)
 
 
 def test_the_table_of_thresholds(spark, scored):

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tomli_w
 
@@ -18,9 +19,11 @@ from sparkwide.inference.scoring.stage import score
 from sparkwide.models.bundle import Bundle
 from sparkwide.registry import gate
 from sparkwide.registry import live as registry
+from sparkwide.registry.comparison import compare
 from sparkwide.registry.stage import promote
 from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
+from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.regression import Regression
 from tests.running import changed, train_here
 
@@ -62,6 +65,7 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path,
     assert (
         verdict.metrics["live"]["rows"] == verdict.metrics["candidate"]["rows"] == pytest.approx(test_rows / 5, rel=0.2)
     )
+    assert verdict.paired["intervals"]["auc_difference"][1] < 0 < verdict.paired["intervals"]["relative_loss"][0] - 1
     assert json.loads((tmp_path / "2/verdict.json").read_text())["promoted"] is False
     manifest = score(spark, changed(blind, score={"path": str(tmp_path / "scores"), "model": str(live)}))
     assert (manifest.model_id, manifest.rows) == (first_id, test_rows)
@@ -109,22 +113,76 @@ def test_a_model_for_another_task_is_refused(trained):
 @pytest.mark.parametrize("loss", [0.5, None], ids=["none scored by the live model", "no weight"])
 def test_a_model_that_cannot_be_compared_is_refused(loss):
     metrics = {"candidate": {"rows": 9, "logloss": loss, "baseline_logloss": loss}}
-    findings = gate.model_findings(Promote(to="x"), metrics, has_live=loss is not None)
+    findings = gate.model_findings(Promote(to="x"), metrics, {}, has_live=loss is not None)
     assert [(finding.check, finding.passed) for finding in findings] == [("rows", False)]
 
 
-def test_an_uncalibrated_model_is_refused():
-    def passes(mean_prediction):
-        figures = {
-            "rows": 10**6,
-            "logloss": 1,
-            "baseline_logloss": 1,
-            "mean_label": 0.1,
-            "mean_prediction": mean_prediction,
-        }
-        return all(finding.passed for finding in gate.model_findings(Promote(to="x"), {"candidate": figures}, False))
+@pytest.fixture
+def judged(spark):
+    """For each value of promote.when_unsure, each check's (passed, sure) for these predictions."""
 
-    assert (passes(0.105), passes(0.13)) == (True, False)
+    def findings(target=None, **columns):
+        rows = spark.createDataFrame(pd.DataFrame({"weight": 1.0} | columns))
+        found = compare(rows, target or Binary(), 0.1)
+        return [
+            {
+                finding.check: (finding.passed, finding.sure)
+                for finding in gate.model_findings(
+                    Promote(to="x", when_unsure=choice), *found, has_live="live" in columns
+                )
+            }
+            for choice in ("keep", "promote")
+        ]
+
+    return findings
+
+
+@pytest.mark.parametrize("positives", [0, 7])
+def test_the_gate_does_not_judge_by_a_few_positives(judged, positives):
+    label = (np.arange(600) < positives) * 1.0
+    keep, promote = judged(label=label, candidate=0.002 + label / 2, live=0.01)
+    assert keep == {"too few": (False, False), "calibration": (True, True)}
+    assert promote == {"too few": (True, False), "calibration": (True, True)}
+
+
+def test_without_rows_to_compare_a_model_is_refused(spark):
+    rows = spark.createDataFrame([], "label double, weight double, candidate float, live float")
+    findings = gate.model_findings(Promote(to="x"), *compare(rows, Binary(), 0.1), has_live=True)
+    assert [(finding.check, finding.passed) for finding in findings] == [("rows", False)]
+
+
+def test_a_difference_near_the_limit_is_unsure_until_there_are_more_rows(judged):
+    random = np.random.default_rng(0)
+    truth = random.normal(size=200)
+    label = (random.random(200) < 1 / (1 + np.exp(-2 * truth))) * 1.0
+    candidate, live = (1 / (1 + np.exp(-2 * truth - noise * random.normal(size=200))) for noise in (0.7, 0.4))
+    keep, promote = judged(label=label, candidate=candidate, live=live)
+    assert (keep["loss"], keep["auc"]) == ((False, False),) * 2
+    assert (promote["loss"], promote["auc"]) == ((True, False),) * 2
+    for checks in judged(label=np.tile(label, 50), candidate=np.tile(candidate, 50), live=np.tile(live, 50)):
+        assert (checks["loss"], checks["auc"]) == ((False, True),) * 2
+
+
+def test_an_uncalibrated_model_is_refused(judged):
+    label = np.resize([1.0] + [0.0] * 9, 20_000)
+    passed = [judged(label=label, candidate=mean)[0]["calibration"][0] for mean in (0.105, 0.13)]
+    assert passed == [True, False]
+    # 300 rows carry nearly all the weight, so the same error may be chance.
+    heavy = np.where(np.arange(20_000) < 300, 1e6, 1.0)
+    assert judged(label=label, candidate=0.13, weight=heavy)[0]["calibration"][0]
+
+
+def test_a_few_positives_more_or_less_are_no_change_in_the_label_rate(trained):
+    model = Bundle.open(Location.of(trained.job.workdir) / "model")
+
+    def with_positives(count):
+        data = model.manifest.data.model_copy(update={"label_mean": count / model.manifest.data.rows.train})
+        return Bundle(model.root, model.manifest.model_copy(update={"data": data}))
+
+    def passes(*counts):
+        return all(finding.passed for finding in gate.data_findings(Promote(to="x"), *map(with_positives, counts)))
+
+    assert (passes(7, 3), passes(700, 300)) == (True, False)
 
 
 def test_pruning_spares_the_live_and_rollback_models(trained, tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 from rich.table import Column, Table
+from rich.text import Text
 
 from sparkwide.cli.advise.proposal import Proposal
 from sparkwide.cli.advise.rehearsal import Rehearsal
@@ -12,12 +13,12 @@ from sparkwide.cli.advise.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.encodings.resolve import blocks_of
+from sparkwide.evaluation.judging import beats_baseline, interval, is_below_baseline, main_metrics, shortage, shortages
 from sparkwide.host import readable_bytes
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 
-_SHOWN = ("rows", "auc", "pr_auc", "group_auc", "logloss", "accuracy", "rmse", "mae", "calibration")
 _SHOWN_ROWS = 5
 
 
@@ -63,17 +64,25 @@ def show_rehearsal(rehearsal: Rehearsal) -> None:
 def show_metrics(metrics: dict[str, dict[str, Any]]) -> None:
     if not metrics:
         return
-    last = metrics[list(metrics)[-1]]
-    constant = {
-        "auc": 0.5,
-        "pr_auc": last.get("mean_label"),
-        "logloss": last.get("baseline_logloss"),
-        "rmse": last.get("baseline_rmse"),
-    }
-    table = _table("", *metrics, f"constant on {list(metrics)[-1]}")
-    for name in (name for name in _SHOWN if name in last):
-        table.add_row(name, *(_cell(figures.get(name)) for figures in (*metrics.values(), constant)))
+    split, last = list(metrics.items())[-1]
+    constant = {"auc": 0.5, "pr_auc": last.get("mean_label")}
+    constant |= {name: last[f"baseline_{name}"] for name in last if f"baseline_{name}" in last}
+    headings = [heading for name in metrics for heading in (name, "95% interval" * ("intervals" in last))]
+    table = _table("", *headings, f"constant on {split}")
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")
+    for name in ("rows", *figures_shown):
+        cells: list[str | Text] = []
+        for figures in metrics.values():
+            ends = interval(figures, name)
+            cells += [_cell(figures[name], "none"), Text(f"[{', '.join(map(_cell, ends))}]" if ends else "", "dim")]
+        table.add_row(name, *cells, _cell(constant.get(name)))
     console.print(table)
+    for sentence in shortages(metrics):
+        console.print(sentence, style="yellow")
+    if not shortage(last) and "intervals" in last and is_below_baseline(last) and not beats_baseline(last):
+        console.print(f"On {split}, the gain over the constant may be chance.", style="yellow")
 
 
 def show_predictions(spark: SparkSession, job: Job) -> None:
@@ -112,5 +121,7 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def _cell(value: Any) -> str:
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+def _cell(value: float | None, undefined: str = "") -> str:
+    if value is None:
+        return undefined
+    return f"{value:,}" if isinstance(value, int) else f"{value:.2g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"

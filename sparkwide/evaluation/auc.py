@@ -1,40 +1,63 @@
-"""Exact AUC and average precision, distributed: no task ever holds all of one group's scores."""
+"""Each row's place among the others, for exact AUC and average precision. No task holds all of one group's scores."""
 
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-BAND = "floor(64 * log((prediction + 1e-12) / (1 - prediction + 1e-12)))"
-"""Narrow ranges of the logit, which rise with the prediction."""
+from sparkwide.spark import sql
+
+_YES, _NO = "sum(weight * label)", "sum(weight * (1 - label))"
 
 
-def ranking(rows: DataFrame, by: Sequence[str]) -> DataFrame:
-    """From `prediction`, `label` and `weight` to `auc`, `pr_auc` and `rows`, for each value of `by`.
+def band(score: str) -> str:
+    """Narrow ranges of the logit, which rise with the score."""
+    return f"floor(64 * log(({score} + 1e-12) / (1 - {score} + 1e-12)))"
 
-    Both are sums over the distinct scores, of what lies above each. That is found within a band by one
-    window, and for the bands above by another over the bands' totals.
+
+def ranked(rows: DataFrame, by: Sequence[str], scores: Sequence[str]) -> DataFrame:
+    """Ranks the rows of each value of `by`, and adds for each score the columns that `Target.RANKS` describes.
+
+    Rows that are alike become one, with their number in `rows` and their sums in `weight` and `weight2`. What lies
+    above a row is found within its band by one window, and for the bands above by another over the bands' totals.
     """
     keys = ", ".join(by)
-    scores = (
-        rows.groupBy(*by, "prediction")
-        .agg(
-            F.expr("sum(weight * label) AS yes"),
-            F.expr("sum(weight * (1 - label)) AS no"),
-            F.expr("count(1) AS rows"),
+    result = rows.groupBy(*by, "label", *scores).agg(*(F.sum(n).alias(n) for n in ("rows", "weight", "weight2")))
+    for score in scores:
+        kept = result.columns
+        within = f"OVER (PARTITION BY {keys}, band ORDER BY {score} DESC)"
+        tied = f"OVER (PARTITION BY {keys}, band, {score})"
+        result = (
+            result.withColumn("band", F.expr(band(score)))
+            .selectExpr("*", f"{_YES} {within} AS yes_within", f"{_NO} {within} AS no_within")
+            .selectExpr("*", f"{_YES} {tied} AS yes_tied", f"{_NO} {tied} AS no_tied")
+            .join(_bands(rows, by, score), [*by, "band"])
         )
-        .withColumn("band", F.expr(BAND))
-    )
-    within = f"OVER (PARTITION BY {keys}, band ORDER BY prediction DESC)"
-    above = f"OVER (PARTITION BY {keys} ORDER BY band DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-    bands = scores.groupBy(*by, "band").agg(F.sum("yes").alias("yes"), F.sum("no").alias("no"))
-    bands = bands.selectExpr(*by, "band", f"sum(yes) {above} AS yes_above", f"sum(no) {above} AS no_above")
-    running = scores.selectExpr("*", f"sum(yes) {within} AS yes_within", f"sum(no) {within} AS no_within").join(
-        bands, [*by, "band"]
-    )
-    true, false = "(yes_within + coalesce(yes_above, 0))", "(no_within + coalesce(no_above, 0))"
-    return running.groupBy(*by).agg(
-        F.expr(f"try_divide(sum(no * ({true} - yes / 2)), sum(yes) * sum(no)) AS auc"),
-        F.expr(f"try_divide(sum(try_divide(yes * {true}, {true} + {false})), sum(yes)) AS pr_auc"),
-        F.expr("sum(rows) AS rows"),
-    )
+        true, false = "(yes_above + yes_within)", "(no_above + no_within)"
+        result = result.selectExpr(
+            *kept,
+            f"try_divide(all_yes, all_yes + all_no) AS {score}_rate",
+            f"if(label = 1, 1 - try_divide({false} - no_tied / 2, all_no), try_divide({true} - yes_tied / 2, all_yes))"
+            f" AS {score}_placement",
+            f"if(label = 1, try_divide({true}, {true} + {false}) + lift, -drag) AS {score}_precision",
+        )
+    return result
+
+
+def _bands(rows: DataFrame, by: Sequence[str], score: str) -> DataFrame:
+    """For each band: the weight above it and in all, and what a row in it does to the positives further down.
+
+    A positive lifts their precision and a negative drags it down. Over all rows these cancel, so they leave average
+    precision as it is, and only enter its interval.
+    """
+    whole = f"PARTITION BY {', '.join(by)}"
+    above = f"OVER ({whole} ORDER BY band DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    bands = rows.groupBy(*by, F.expr(f"{band(score)} AS band")).agg(F.expr(f"{_YES} AS yes"), F.expr(f"{_NO} AS no"))
+    totals = {f"{side}_above": f"coalesce(sum({side}) {above}, 0)" for side in ("yes", "no")}
+    totals |= {f"all_{side}": f"sum({side}) OVER ({whole})" for side in ("yes", "no")}
+    true, false = "(yes_above + yes)", "(no_above + no)"
+    effects = {
+        name: f"sum(try_divide(yes * {others}, pow({true} + {false}, 2))) OVER ({whole} ORDER BY band)"
+        for name, others in (("lift", false), ("drag", true))
+    }
+    return sql.select(sql.select(bands, totals, keep=True), effects, keep=True)

@@ -7,12 +7,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.evaluation.auc import BAND
+from sparkwide.evaluation.auc import band
 from sparkwide.spark import sql
 from sparkwide.storage.manifests import Record
 
 THRESHOLDS = 1000
-_CURVE_POINTS, _CALIBRATION_BINS = 200, 20
+_CURVE_POINTS = 100
+_LEAST_BINS, _MOST_BINS, _PER_BIN = 5, 20, 20
 
 
 class Curves(Record):
@@ -21,7 +22,7 @@ class Curves(Record):
     precision_recall: list[tuple[float, float]]
     """(recall, precision)"""
     calibration: list[tuple[float, float]]
-    """(mean prediction, share of positives), in bins of about equal weight."""
+    """(mean prediction, share of positives), in bins that are each about as sure."""
 
 
 @dataclass(frozen=True)
@@ -53,28 +54,37 @@ class ScoreHistogram:
         (row,) = self.thresholds().slice(THRESHOLDS // 2, 1).to_pylist()
         return [[row["tn"], row["fp"]], [row["fn"], row["tp"]]]
 
-    def curves(self) -> Curves:
-        true, false, predicted = (np.concatenate([[0], w.cumsum()]) for w in (self.yes, self.no, self.predicted))
-        seen = true + false
-
-        def cuts(count: int) -> np.ndarray:
-            return np.unique(np.searchsorted(seen, np.linspace(0, seen[-1], count + 1)))
-
-        def points(x: np.ndarray, y: np.ndarray) -> list[tuple[float, float]]:
-            return [(a, b) for a, b in zip(x.tolist(), y.tolist(), strict=True) if np.isfinite([a, b]).all()]
-
-        at, bins = cuts(_CURVE_POINTS), cuts(_CALIBRATION_BINS)
+    def curves(self, rarer_rows: float) -> Curves:
+        """`rarer_rows` is the number of rows of the rarer class."""
+        true, false = (np.concatenate([[0], weights.cumsum()]) for weights in (self.yes, self.no))
+        # In even steps of each class, since a rare one may lie whole within the other's first step.
+        steps = np.linspace(0, 1, _CURVE_POINTS + 1)
+        at = np.union1d(*(np.searchsorted(side, steps * side[-1]) for side in (true, false)))
+        found = at[true[at] > 0]
         with np.errstate(invalid="ignore", divide="ignore"):
             return Curves(
-                roc=points(false[at] / false[-1], true[at] / true[-1]),
-                precision_recall=points(true[at] / true[-1], true[at] / seen[at]),
-                calibration=points(*(np.diff(x[bins])[::-1] / np.diff(seen[bins])[::-1] for x in (predicted, true))),
+                roc=_points(false[at] / false[-1], true[at] / true[-1]),
+                precision_recall=_points(true[found] / true[-1], true[found] / (true + false)[found]),
+                calibration=self._calibration(int(np.clip(rarer_rows / _PER_BIN, _LEAST_BINS, _MOST_BINS))),
             )
+
+    def _calibration(self, count: int) -> list[tuple[float, float]]:
+        """Each bin has about the same Σp(1 − p): of a rare class, it expects the same number of rows."""
+        weight = self.yes + self.no
+        doubt = np.nan_to_num(self.predicted * (1 - self.predicted / weight)).clip(0) + 1e-12 * weight
+        bins = np.nan_to_num(count * (doubt.cumsum() - doubt / 2) / doubt.sum()).astype(int).clip(max=count - 1)
+        return _points(*(np.bincount(bins, part) / np.bincount(bins, weight) for part in (self.predicted, self.yes)))[
+            ::-1
+        ]
+
+
+def _points(x: np.ndarray, y: np.ndarray) -> list[tuple[float, float]]:
+    return [(a, b) for a, b in zip(x.tolist(), y.tolist(), strict=True) if np.isfinite([a, b]).all()]
 
 
 def score_histograms(rows: DataFrame) -> dict[str, ScoreHistogram]:
     cells = rows.groupBy(
-        "split", F.expr(f"floor(prediction * {THRESHOLDS}) AS threshold"), F.expr(f"{BAND} AS band")
+        "split", F.expr(f"floor(prediction * {THRESHOLDS}) AS threshold"), F.expr(f"{band('prediction')} AS band")
     ).agg(
         F.expr("sum(weight * label) AS yes"),
         F.expr("sum(weight * (1 - label)) AS no"),

@@ -1,5 +1,7 @@
 """The evaluate stage."""
 
+from typing import Any
+
 import pyarrow.csv
 from pyspark.sql import SparkSession
 
@@ -7,14 +9,15 @@ from sparkwide.config import Job
 from sparkwide.dataset.encoded import HELD_OUT, Encoded
 from sparkwide.errors import JobError
 from sparkwide.evaluation.curves import Curves, score_histograms
-from sparkwide.evaluation.metrics import Metrics, beats_baseline, class_confusion, loss_of, measure
+from sparkwide.evaluation.judging import cautions, is_below_baseline, loss_of, shortage
+from sparkwide.evaluation.metrics import Metrics, class_confusion, measure
 from sparkwide.evaluation.predictions import predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, fingerprint
 from sparkwide.storage.publishing import publishing
-from sparkwide.training.plan import Training
+from sparkwide.training.plan import Training, TrainingReport
 
 
 class Evaluation(Manifest):
@@ -37,13 +40,22 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
             evaluation = Evaluation(fingerprint=identity, model_id=bundle.model_id, metrics=metrics, curves=curves)
             evaluation.write(draft)
     workdir.metrics_json.write_json(evaluation.metrics)
+    report = about(bundle, workdir.train_json)
+    for caution in cautions(job, evaluation.metrics, TrainingReport(**report) if report else None):
+        log.warning("%s", caution)
     for split, figures in evaluation.metrics.items():
-        if beats_baseline(figures) is False:
+        if not (shortage(figures) or loss_of(figures)[1] is None or is_below_baseline(figures)):
             log.warning(
                 "On %s the model is no better than the constant predictor: %s %.4f against %.4f. "
                 "Check the features, the learning rate and l1.", split, *loss_of(figures),
             )  # fmt: skip
     return evaluation
+
+
+def about(bundle: Bundle, file: Location) -> dict[str, Any] | None:
+    """What a stage wrote in this file, unless that was about another model."""
+    document = file.read_json() if file.exists() else {}
+    return document if document.get("model_id") == bundle.model_id else None
 
 
 def _evaluate(
@@ -59,7 +71,8 @@ def _evaluate(
     for split, matrix in class_confusion(rows, target).items() if target.classes else ():
         metrics[split] |= {"classes": target.classes, "confusion_matrix": matrix}
     for split, histogram in score_histograms(rows).items() if target.RANKS else ():
-        metrics[split]["confusion_matrix"], curves[split] = histogram.confusion_matrix(), histogram.curves()
+        metrics[split]["confusion_matrix"] = histogram.confusion_matrix()
+        curves[split] = histogram.curves(min(metrics[split]["support"].values()))
         with (draft / f"thresholds-{split}.csv").create() as file:
             pyarrow.csv.write_csv(histogram.thresholds(), file)
     return metrics, curves

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.models.bundle import Bundle
 from sparkwide.storage.manifests import Manifest, Record
@@ -12,6 +14,8 @@ class Finding(Record):
     check: str
     passed: bool
     detail: str
+    sure: bool = True
+    """False where other rows of the same kind might well have given the other answer."""
 
 
 class Verdict(Manifest):
@@ -27,6 +31,8 @@ class Verdict(Manifest):
     findings: list[Finding]
     metrics: dict[str, Metrics]
     """Of "candidate" and "live", on the same rows."""
+    paired: Metrics = Field(default_factory=dict)
+    """The candidate against the live model: `relative_loss`, `auc_difference`, and their `intervals`."""
 
 
 def find_verdict(workdir: Workdir, candidate: Bundle) -> Verdict | None:

@@ -1,15 +1,27 @@
-"""Measures a candidate and the live model on the same rows."""
+"""Measures a candidate and the live model on the same rows, and so the difference between them."""
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from sparkwide.config import Job
-from sparkwide.evaluation.metrics import Metrics, measure
-from sparkwide.models.bundle import Bundle
-from sparkwide.registry.unseen import scored_by_both
+from sparkwide.evaluation.metrics import Metrics, figures_of, totals
+from sparkwide.tasks import Target
 
 
-def compare(spark: SparkSession, job: Job, candidate: Bundle, live: Bundle | None) -> dict[str, Metrics]:
-    rows = scored_by_both(spark, job, candidate, live)
-    models = [f"'{name}', {name}" for name in ("candidate", "live") if name in rows.columns]
-    each = rows.selectExpr("label", "weight", f"stack({len(models)}, {', '.join(models)}) AS (split, prediction)")
-    return measure(each, candidate.encoder.target, candidate.manifest.data.label_mean)
+def compare(rows: DataFrame, target: Target, constant: float | None) -> tuple[dict[str, Metrics], Metrics]:
+    """Each model's metrics, and with two models their `relative_loss` and `auc_difference`. Empty without rows.
+
+    `rows` has `label`, `weight`, and the predictions `candidate` and perhaps `live`. The differences are taken row by
+    row, so that what makes a row hard for both models does not widen their intervals.
+    """
+    models = [name for name in ("candidate", "live") if name in rows.columns]
+    parts = {model: target.metrics(model, constant) for model in models}
+    if "live" in models:
+        ours, theirs = parts.values()
+        parts["paired"] = {"relative_loss": ours[target.LOSS].relative_to(theirs[target.LOSS])}
+        if "auc" in ours:
+            parts["paired"]["auc_difference"] = ours["auc"].minus(theirs["auc"])
+    every = {f"{part}_{name}": metric for part, metrics in parts.items() for name, metric in metrics.items()}
+    found = totals(rows.withColumn("whole", F.lit(True)), target, ["whole"], models, every).collect()
+    figures = {part: figures_of(row, target, metrics, f"{part}_") for row in found for part, metrics in parts.items()}
+    paired = figures.pop("paired", {})
+    return figures, paired

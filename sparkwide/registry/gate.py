@@ -1,11 +1,13 @@
 """The checks that a candidate must pass to replace the live model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sparkwide.config import Promote
 from sparkwide.dataset.encoded import Summary
-from sparkwide.evaluation.metrics import Metrics, loss_of
+from sparkwide.evaluation.intervals import ENOUGH, Z
+from sparkwide.evaluation.judging import interval, loss_of, shortage
+from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.verdict import Finding
 from sparkwide.models.bundle import Bundle
 from sparkwide.storage.pointer import Pointer, Promotion
@@ -17,7 +19,7 @@ def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, l
     """Whether the candidate may follow the live model at all. These need no rows."""
     if entry.as_of and pointer.live.as_of:
         detail = f"it is as of {entry.as_of}, and the live model as of {pointer.live.as_of}"
-        newer = entry.as_of >= pointer.live.as_of
+        newer = not entry.is_before(pointer.live.as_of)
         yield Finding(
             check="backfill",
             passed=newer,
@@ -34,7 +36,10 @@ def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, l
         )
 
 
-def model_findings(settings: Promote, metrics: dict[str, Metrics], has_live: bool) -> Iterator[Finding]:
+def model_findings(
+    settings: Promote, metrics: dict[str, Metrics], paired: Metrics, *, has_live: bool
+) -> Iterator[Finding]:
+    """From what `compare` gave."""
     candidate, live = metrics.get("candidate"), metrics.get("live")
     if candidate is None or (has_live and live is None) or loss_of(candidate)[1] is None:
         yield Finding(
@@ -43,24 +48,45 @@ def model_findings(settings: Promote, metrics: dict[str, Metrics], has_live: boo
             detail="no held-out row has a weight, is new to both models, and can be scored by the live one",
         )
         return
-    name, loss, _ = loss_of(candidate)
-    if live:
-        allowed = live[name] * (1 + settings.tolerance)
-        detail = f"{name} is {loss:.4f}, and the live model's {live[name]:.4f} (promote.tolerance)"
-        yield Finding(check="loss", passed=loss <= allowed, detail=detail)
-        if candidate.get("auc") is not None and live.get("auc") is not None:
-            detail = f"AUC is {candidate['auc']:.4f}, and the live model's {live['auc']:.4f} (promote.max_auc_drop)"
-            yield Finding(check="auc", passed=candidate["auc"] >= live["auc"] - settings.max_auc_drop, detail=detail)
-    if (observed := candidate.get("mean_label")) is not None:
-        predicted = candidate["mean_prediction"]
-        spread = candidate.get("rmse") or math.sqrt(max(predicted * (1 - predicted), 0))
-        allowed = settings.max_calibration_error * abs(observed) + _STANDARD_ERRORS * spread / math.sqrt(
-            candidate["rows"]
-        )
+    if few := shortage(candidate):
+        detail = f"the compared rows hold {few}, which is too few to judge a model: that takes {ENOUGH}"
+        advice = '(hold more rows out, or set promote.when_unsure = "promote")'
+        passed = settings.when_unsure == "promote"
+        yield Finding(check="too few", passed=passed, sure=False, detail=detail if passed else f"{detail} {advice}")
+    elif live:
+        yield from _against_live(settings, candidate, live, paired)
+    # The mean label of a rare class has an interval even where its errors have none.
+    if ends := interval(candidate, "mean_error") or interval(candidate, "mean_label"):
+        observed, predicted = candidate["mean_label"], candidate["mean_prediction"]
+        allowed = settings.max_calibration_error * abs(observed) + _STANDARD_ERRORS * (ends[1] - ends[0]) / (2 * Z)
         detail = (
             f"the mean prediction is {predicted:.4g}, and the mean label {observed:.4g} (promote.max_calibration_error)"
         )
         yield Finding(check="calibration", passed=abs(predicted - observed) <= allowed, detail=detail)
+
+
+def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: Metrics) -> Iterator[Finding]:
+    def finding(check: str, within: bool, limit: float, change: Sequence[float], detail: str, key: str) -> Finding:
+        """`within` says whether the difference keeps to the limit, and `change` is its interval."""
+        sure = bool(change) and not change[0] < limit < change[1]
+        passed = within or (not sure and settings.when_unsure == "promote")
+        doubt = "" if sure else ", too close to the limit to be sure"
+        keys = key if sure or within else f"{key}, promote.when_unsure"
+        return Finding(check=check, passed=passed, sure=sure, detail=f"{detail}{doubt} ({keys})")
+
+    name, loss, _ = loss_of(candidate)
+    change = [end - 1 for end in interval(paired, "relative_loss") or ()]
+    detail = f"{name} is {loss:#.4g}, and the live model's {live[name]:#.4g}{_spread(change, '+.1%')}"
+    within = loss <= live[name] * (1 + settings.tolerance)
+    yield finding("loss", within, settings.tolerance, change, detail, "promote.tolerance")
+    if change := interval(paired, "auc_difference") or []:
+        detail = f"AUC is {candidate['auc']:.4f}, and the live model's {live['auc']:.4f}{_spread(change, '+.4f')}"
+        within = candidate["auc"] >= live["auc"] - settings.max_auc_drop
+        yield finding("auc", within, -settings.max_auc_drop, change, detail, "promote.max_auc_drop")
+
+
+def _spread(change: Sequence[float], style: str) -> str:
+    return f": a change of {change[0]:{style}} to {change[1]:{style}} at 95%" if change else ""
 
 
 def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
@@ -77,13 +103,11 @@ def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterato
         detail=detail,
     )
     if new.label_mean is not None and old.label_mean is not None:
-        scale = live.encoder.target.label_scale(old.label_mean)
+        target, mean = live.encoder.target, (new.label_mean + old.label_mean) / 2
+        chance = math.hypot(*(target.label_error(mean, data.rows.train / data.negatives_kept) for data in (new, old)))
+        allowed = max(settings.max_label_change * target.label_scale(old.label_mean), _STANDARD_ERRORS * chance)
         detail = f"the label rate is {new.label_mean:.4g}, and was {old.label_mean:.4g} (promote.max_label_change)"
-        yield Finding(
-            check="label rate",
-            passed=abs(new.label_mean - old.label_mean) <= settings.max_label_change * scale,
-            detail=detail,
-        )
+        yield Finding(check="label rate", passed=abs(new.label_mean - old.label_mean) <= allowed, detail=detail)
     rates = {
         name: (h.missing_rate, old.profile[name].missing_rate) for name, h in new.profile.items() if name in old.profile
     }

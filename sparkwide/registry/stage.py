@@ -10,6 +10,7 @@ from sparkwide.progress import log
 from sparkwide.registry import gate
 from sparkwide.registry import live as registry
 from sparkwide.registry.comparison import compare
+from sparkwide.registry.unseen import scored_by_both
 from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.training.plan import Training
 
@@ -34,17 +35,20 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     live = Bundle.open(root) if pointer else None
     findings = list(gate.succession_findings(pointer, entry, candidate, live)) if pointer and live else []
     metrics: dict[str, Metrics] = {}
+    paired: Metrics = {}
     if all(finding.passed for finding in findings):
-        metrics = compare(spark, job, candidate, live)
-        findings += gate.model_findings(settings, metrics, has_live=live is not None)
+        rows = scored_by_both(spark, job, candidate, live)
+        metrics, paired = compare(rows, candidate.encoder.target, candidate.manifest.data.label_mean)
+        findings += gate.model_findings(settings, metrics, paired, has_live=live is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []
     failed = [finding.detail for finding in findings if not finding.passed]
     promoted = force or live is None or not failed  # with no live model, refusing would leave nothing to score with
     if promoted:
         registry.switch(root, pointer, candidate, entry)
         log.info("promote: model %s is live at %s", candidate.model_id, root)
-        for detail in failed:
-            log.warning("It was promoted although %s.", detail)
+        for finding in findings:
+            if not finding.passed or finding.check == "too few":
+                log.warning("It was promoted although %s.", finding.detail)
     else:
         registry.record_refusal(root, entry)
     verdict = Verdict(
@@ -55,6 +59,7 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
         reasons=[] if promoted else failed,
         findings=findings,
         metrics=metrics,
+        paired=paired,
     )
     workdir.verdict_json.write_json(verdict.model_dump(mode="json"))
     if settings.keep:

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.metric import Metric
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
 from sparkwide.tasks.target import LabelTotals, Target
 
-__all__ = ["TASKS", "AnyTarget", "LabelTotals", "Target"]
+__all__ = ["TASKS", "AnyTarget", "LabelTotals", "Metric", "Target"]
 
 TASKS: dict[str, type[Target]] = {"binary": Binary, "regression": Regression, "multiclass": Multiclass}
 

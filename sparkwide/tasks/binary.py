@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Label
 from sparkwide.errors import DataError
-from sparkwide.tasks.target import LabelTotals, Metrics, Target, mean_surprise, surprise
+from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
 from sparkwide.values.numbers import NUMBER
 from sparkwide.values.text import value_text
 
@@ -67,19 +68,26 @@ class Binary(Target):
         yes = predictions[:, 0].astype(np.float64)
         return mean_surprise(np.where(labels == 1, yes, 1 - yes), weights)
 
-    def metric_terms(self, constant: float | None) -> dict[str, str]:
+    def label_error(self, mean: float, rows: float) -> float:
+        return math.sqrt(mean * (1 - mean) / rows)
+
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        def truth(yes: str) -> str:
+            return f"if(label = 1, {yes}, 1 - {yes})"
+
+        loss, own_class = surprise(truth(prediction)), truth(f"{prediction}_rate")
+        placement, either_class = (f"try_divide({part}, {own_class})" for part in (f"{prediction}_placement", "1D"))
         return {
-            "mean_label": "label",
-            "mean_prediction": "prediction",
-            "logloss": surprise("if(label = 1, prediction, 1 - prediction)"),
-            "baseline_logloss": surprise(f"if(label = 1, {constant!r}D, 1 - {constant!r}D)"),
-            "accuracy": "if((prediction >= 0.5) = (label = 1), 1, 0)",
+            **with_baseline("logloss", Metric("log loss", loss), surprise(truth(f"{constant!r}D"))),
+            "normalized_entropy": Metric("normalized entropy", loss, over=surprise(own_class)),
+            "auc": Metric("AUC", placement, over=either_class, scale="share", of_pairs=True),
+            "pr_auc": Metric("PR AUC", f"{prediction}_precision", over="label", scale="share"),
+            **of_means(prediction, "share"),
+            "accuracy": Metric("accuracy", f"if(({prediction} >= 0.5) = (label = 1), 1, 0)", scale="share"),
         }
 
-    def metrics(self, means: Metrics) -> Metrics:
-        rate = means.get("mean_label")
-        entropy = rate and rate < 1 and -(rate * math.log(rate) + (1 - rate) * math.log(1 - rate))
-        return super().metrics(means) | {"normalized_entropy": means["logloss"] / entropy if entropy else None}
+    def support(self) -> dict[str, str]:
+        return {"positives": "label = 1", "negatives": "label = 0"}
 
 
 def _among(texts: pa.Array, values: Iterable[str]) -> pa.Array:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Label
 from sparkwide.errors import DataError, JobError
+from sparkwide.tasks.metric import Metric, with_baseline
 from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from sparkwide.values.column import Column
 
 MAX_CLASSES = 1000
-LIKELIEST = "array_position(prediction, array_max(prediction)) - 1"
-"""The number of the predicted class, in Spark SQL."""
 
 
 class Multiclass(Target):
@@ -72,10 +71,18 @@ class Multiclass(Target):
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
 
-    def metric_terms(self, constant: float | None) -> dict[str, str]:
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        loss = Metric("log loss", surprise(f"{prediction}[CAST(label AS INT)]"))
         priors = ", ".join(f"{prior!r}D" for prior in self.prior)
         return {
-            "logloss": surprise("prediction[CAST(label AS INT)]"),
-            "accuracy": f"if({LIKELIEST} = label, 1, 0)",
-            "baseline_logloss": f"-array({priors})[CAST(label AS INT)]",
+            **with_baseline("logloss", loss, f"-array({priors})[CAST(label AS INT)]"),
+            "accuracy": Metric("accuracy", f"if({likeliest(prediction)} = label, 1, 0)", scale="share"),
         }
+
+    def support(self) -> dict[str, str]:
+        return {"rows outside the commonest class": f"label != {np.argmax(self.prior)}"}
+
+
+def likeliest(prediction: str) -> str:
+    """The number of the predicted class, in Spark SQL."""
+    return f"array_position({prediction}, array_max({prediction})) - 1"

@@ -1,6 +1,5 @@
 """A number."""
 
-import math
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -8,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Label
-from sparkwide.tasks.target import LabelTotals, Metrics, Target
+from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.target import LabelTotals, Target
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -52,15 +52,10 @@ class Regression(Target):
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))
 
-    def metric_terms(self, constant: float | None) -> dict[str, str]:
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        rmse = Metric("RMSE", f"pow({prediction} - label, 2)", root=True)
         return {
-            "rmse": "pow(prediction - label, 2)",
-            "mae": "abs(prediction - label)",
-            "mean_label": "label",
-            "mean_prediction": "prediction",
-            "baseline_rmse": f"pow(label - {constant!r}D, 2)",
+            **with_baseline("rmse", rmse, f"pow(label - {constant!r}D, 2)"),
+            "mae": Metric("MAE", f"abs({prediction} - label)"),
+            **of_means(prediction, "real"),
         }
-
-    def metrics(self, means: Metrics) -> Metrics:
-        roots = {name: means[name] and math.sqrt(means[name]) for name in ("rmse", "baseline_rmse")}
-        return super().metrics(means) | roots

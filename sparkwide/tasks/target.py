@@ -2,20 +2,19 @@
 
 import sys
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Label
 from sparkwide.storage.manifests import Record
+from sparkwide.tasks.metric import Metric
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from sparkwide.values.column import Column
-
-Metrics = dict[str, Any]
 
 
 class LabelTotals(NamedTuple):
@@ -41,7 +40,12 @@ class Target(Record):
     OUTPUT: ClassVar[str]
     """What a weight adds to, in words."""
     RANKS: ClassVar[bool] = False
-    """Whether the prediction is one probability, and so has an AUC."""
+    """Whether the prediction is one probability, and so has an AUC. Beside predictions P, `metrics` may then use
+
+    - P_rate, the weighted share of positives among all the rows;
+    - P_placement, the share of the other class that lies on the right side of this row, where a tie counts half;
+    - P_precision, this row's part in average precision.
+    """
     COUNTS_CLASSES: ClassVar[bool] = False
     """Whether labels must be counted, for `with_classes`, before they can be stored."""
 
@@ -99,19 +103,24 @@ class Target(Record):
         """What a change of the mean label is measured against."""
         return abs(mean)
 
+    def label_error(self, mean: float, rows: float) -> float:
+        """The standard error of the mean of so many labels, where that can matter beside `label_scale`."""
+        return 0.0
+
     @abstractmethod
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         """The metric `LOSS` of [rows, outputs] predictions."""
 
     @abstractmethod
-    def metric_terms(self, constant: float | None) -> dict[str, str]:
-        """Spark SQL over `label` and `prediction`, for weighted means. The baseline always predicts `constant`."""
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        """Of `label` and the column `prediction`, in the order in which they are shown, and `LOSS` first.
 
-    def metrics(self, means: Metrics) -> Metrics:
-        """From the means of `metric_terms`. A metric that is not defined is None."""
-        if (observed := means.get("mean_label")) is None:
-            return means
-        return means | {"calibration": means["mean_prediction"] / observed if observed else None}
+        The baseline always predicts `constant`, which is what `mean` gave.
+        """
+
+    def support(self) -> dict[str, str]:
+        """The kinds of row that it takes some of to judge a model, each with its condition in Spark SQL."""
+        return {"rows": "true"}
 
 
 def surprise(probability: str) -> str:

@@ -3,14 +3,19 @@ import shutil
 import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
+from sparkwide.cli.summary import show_metrics
 from sparkwide.evaluation.curves import Curves
 from sparkwide.evaluation.report import write_report
-from sparkwide.evaluation.report.charts import Axis
+from sparkwide.evaluation.report.charts import Axis, LogAxis
 from sparkwide.evaluation.report.confusion import confusion_of
+from sparkwide.evaluation.report.insights import Insights
 from sparkwide.evaluation.report.page import render
+from sparkwide.evaluation.report.run import Run
+from sparkwide.evaluation.stage import Evaluation, evaluate
 from sparkwide.evaluation.verdict import Finding, Verdict
 from sparkwide.storage.workdir import Workdir
 from sparkwide.tasks.multiclass import Multiclass
@@ -60,6 +65,47 @@ def test_the_page_gives_the_run_s_figures(report, trained):
     assert page.says(f"On {metrics['rows']} test rows, log loss is {gain:.1%} below the constant baseline’s.")
     assert {f"{metrics['auc']:.4f}", "6,007", "Drift", "Confusion matrix"} <= set(page.texts)
     assert page.tags.count("svg") == 5
+    assert "Beats the baseline" in page.texts
+    assert page.says("95% interval {:.4f} to {:.4f}".format(*metrics["intervals"]["auc"]))
+    news = metrics["slices"]["site"]["news"]
+    assert "{:.4f} to {:.4f}".format(*news["intervals"]["auc"]) in page.texts
+    assert f"only {news['mean_label'] * news['rows']:.0f} positives: too few to judge" in page.texts
+
+
+def test_a_gain_that_may_be_chance_is_not_claimed(report):
+    intervals = report.run.metrics["intervals"] | {"relative_loss": [0.8, 1.02]}
+    page = page_with(report, report.run.metrics | {"intervals": intervals})
+    assert page.says("which may be chance")
+    assert not page.says("Beats the baseline")
+
+
+def test_too_few_positives_are_named_everywhere(report, copied, caplog, capsys):
+    folder = Workdir.of(copied.workdir).evaluation
+    evaluation = report.run.evaluation
+    few = {"too_few": True, "support": {"positives": 3, "negatives": 600}}
+    none = {"too_few": True, "support": {"positives": 0, "negatives": 600}, "auc": None}
+    metrics = {"valid": evaluation.metrics["valid"] | none, "test": evaluation.metrics["test"] | few}
+    evaluation.model_copy(update={"metrics": metrics}).write(folder)
+    job = copied.model_copy(update={"train": copied.train.model_copy(update={"monitor": "auc"})})
+    run = replace(Run.find(copied), job=job)
+    page = Page(render(run, report.insights))
+    assert "Too few to judge" in page.texts
+    assert page.says('train.monitor = "auc" cannot be met')
+    assert not page.says("Beats the baseline")
+    show_metrics(evaluate(None, copied).metrics)
+    for said in (" ".join(page.texts), caplog.text, capsys.readouterr().out):
+        assert "valid split has no positives: too few to judge the model, which takes 20. Its AUC is not" in said
+        assert "test split has only 3 positives" in said
+
+
+def test_the_release_s_evaluation_and_verdict_are_shown(report, capsys):
+    stored = Workdir.of(str(Path(__file__).parents[1] / "stored/runs-1/days/work/2024-05-02"))
+    run = replace(report.run, evaluation=Evaluation.find(stored.evaluation), verdict=Verdict.find(stored.root))
+    page = Page(render(run, Insights.find(stored.evaluation)))
+    assert {"Promoted", "0.7718", "0.7264", "sparkwide evaluate --force"} <= set(page.texts)
+    assert page.tags.count("svg") == 5
+    show_metrics(run.evaluation.metrics)
+    assert "0.7718" in capsys.readouterr().out
 
 
 def test_a_category_that_looks_like_html_is_text(report):
@@ -115,11 +161,21 @@ def test_small_classes_are_taken_together():
     assert (confusion.cells[0][0], confusion.cells[-1][-1]) == ((12, 1), (6, 1))
 
 
-@pytest.mark.parametrize("values", [[0.5], [0, 0], [0.51234, 0.51239], [-3, 7e6], [0.1, 0.3]])
+@pytest.mark.parametrize("values", [[0.5], [0, 0], [0.51234, 0.51239], [-3, 7e6], [0.1, 0.3], [0, 2e-4]])
 def test_an_axis_covers_its_values_with_distinct_labels(values):
     axis = Axis.covering("", values)
     assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in values)
     assert 2 <= len(set(map(axis.text, axis.ticks))) == len(axis.ticks) <= 7
+
+
+@pytest.mark.parametrize("values", [[1e-4], [0, 3e-5, 0.02], [1e-12, 1], [2e-4, 7e-4]])
+def test_a_logarithmic_axis_keeps_zero_apart(values):
+    axis = LogAxis.around("", values)
+    places = [axis.share(value) for value in values]
+    assert all(0 <= place <= 1 + 1e-6 for place in places)
+    assert places == sorted(set(places))
+    assert 2 <= len(set(map(axis.text, axis.ticks))) == len(axis.ticks) <= 7
+    assert (axis.text(axis.ticks[0]) == "0") == (0 in values)
 
 
 def test_another_model_s_scores_are_left_out(copied):

@@ -41,10 +41,39 @@ class Axis:
 
     def text(self, tick: float) -> str:
         step = self.ticks[1] - self.ticks[0]
+        if 0 < tick < 100 * step and step < 1e-4:
+            return _short(tick)
         for size, suffix in ((1e6, "M"), (1e3, "k")):
             if step >= size and tick:
                 return f"{tick / size:g}{suffix}"
         return f"{tick:.{max(0, -math.floor(math.log10(step) + 1e-6))}f}"
+
+
+@dataclass(frozen=True)
+class LogAxis(Axis):
+    """For shares. If there are zeros, they have the first tick to themselves."""
+
+    has_zero: bool = False
+
+    @classmethod
+    def around(cls, label: str, values: Sequence[float]) -> "LogAxis":
+        """From a power of ten to a power of ten. Some value must be above zero."""
+        powers = [math.log10(value) for value in values if value > 0]
+        has_zero, last = len(powers) < len(values), math.ceil(max(powers))
+        first = min(math.floor(min(powers)) - has_zero, last - 1)
+        step = math.ceil((last - first) / (_MOST_INTERVALS + 1))
+        return cls(label, tuple(10.0**power for power in reversed(range(last, first - step, -step))), has_zero)
+
+    def share(self, value: float) -> float:
+        return math.log(max(value / self.ticks[0], 1)) / math.log(self.ticks[-1] / self.ticks[0])
+
+    def text(self, tick: float) -> str:
+        return "0" if self.has_zero and tick == self.ticks[0] else f"{tick:g}" if tick >= 0.01 else _short(tick)
+
+
+def _short(tick: float) -> str:
+    digits, power = f"{tick:.2e}".split("e")
+    return f"{float(digits):g}e{int(power)}"
 
 
 @dataclass(frozen=True)

@@ -4,63 +4,85 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sparkwide.evaluation.metrics import LEAST_GAIN, Metrics, beats_baseline, loss_of
+from sparkwide.evaluation.judging import (
+    LEAST_GAIN,
+    beats_baseline,
+    interval,
+    is_below_baseline,
+    loss_of,
+    main_metrics,
+    shortage,
+)
+from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.report.run import Run
-from sparkwide.evaluation.report.wording import METRICS, count, number, percent
+from sparkwide.evaluation.report.wording import count, number, percent
+
+Tone = Literal["good", "unsure", "bad"]
 
 
 @dataclass(frozen=True)
 class Figure:
-    name: str
-    value: str
+    key: str
     note: str
 
 
 @dataclass(frozen=True)
 class Headline:
-    tone: Literal["good", "bad"]
+    tone: Tone
     status: str
     sentence: str
     figures: list[Figure]
 
 
 def headline_of(run: Run) -> Headline:
-    name, loss, baseline = loss_of(run.metrics)
-    rows = f"{count(run.metrics['rows'])} {'test' if run.split == 'test' else 'validation'} rows"
-    is_better = bool(beats_baseline(run.metrics))
-    if loss is None:
-        sentence = f"The {rows} weigh nothing, so the model cannot be judged"
-    else:
-        how = f"{percent(1 - loss / baseline)} below" if is_better else "no better than"
-        sentence = f"On {rows}, {'RMSE' if name == 'rmse' else 'log loss'} is {how} the constant baseline’s"
-    status, is_good = "Beats the baseline" if is_better else "No gain", is_better
+    tone, status, sentence = _against_baseline(run)
     if verdict := run.verdict:
         passed = all(finding.passed for finding in verdict.findings)
         status = "Refused" if not verdict.promoted else "Promoted" if passed else "Promoted despite failed checks"
-        is_good = is_better and verdict.promoted and passed
-        sentence += _against_live(verdict.metrics, name)
-    return Headline("good" if is_good else "bad", status, f"{sentence}.", list(_figures(run.metrics))[:4])
+        tone = tone if verdict.promoted and passed else "bad"
+        sentence += _against_live(verdict.metrics, verdict.paired, loss_of(run.metrics)[0])
+    return Headline(tone, status, f"{sentence}.", list(_figures(run))[:4])
 
 
-def _against_live(metrics: dict[str, Metrics], name: str) -> str:
+def _against_baseline(run: Run) -> tuple[Tone, str, str]:
+    figures = run.metrics
+    name, loss, baseline = loss_of(figures)
+    rows = f"{count(figures['rows'])} {'test' if run.split == 'test' else 'validation'} rows"
+    if loss is None:
+        return "unsure", "Too few to judge", f"The {rows} weigh nothing, so the model cannot be judged"
+    if few := shortage(figures):
+        return "unsure", "Too few to judge", f"Among {rows} there are {few}, so the model cannot be judged"
+    start = f"On {rows}, {run.titles[name]} is"
+    if not is_below_baseline(figures):
+        return "bad", "No gain", f"{start} no better than the constant baseline’s"
+    sentence = f"{start} {percent(1 - loss / baseline)} below the constant baseline’s"
+    if beats_baseline(figures):
+        return "good", "Beats the baseline", sentence
+    return "unsure", "Gain not shown", f"{sentence}, which may be chance"
+
+
+def _against_live(metrics: dict[str, Metrics], paired: Metrics, name: str) -> str:
     ours, theirs = (metrics.get(model, {}).get(name) for model in ("candidate", "live"))
-    if ours is None or not theirs:
+    if ours is None or not theirs or shortage(paired):
         return ""
     difference = ours / theirs - 1
-    how = f"{percent(abs(difference))} {'above' if difference > 0 else 'below'}"
-    how = how if abs(difference) >= LEAST_GAIN else "level with"
-    return f". At the gate it was {how} the live model’s"
+    if abs(difference) < LEAST_GAIN:
+        return ". At the gate it was level with the live model’s"
+    ends = interval(paired, "relative_loss")
+    doubt = ", which may be chance" if ends and ends[0] <= 1 <= ends[1] else ""
+    side = "above" if difference > 0 else "below"
+    return f". At the gate it was {percent(abs(difference))} {side} the live model’s{doubt}"
 
 
-def _figures(metrics: Metrics) -> Iterator[Figure]:
-    name, loss, baseline = loss_of(metrics)
-    yield Figure(METRICS[name], number(loss), f"baseline {number(baseline)}")
-    label, prediction = number(metrics.get("mean_label")), number(metrics.get("mean_prediction"))
+def _figures(run: Run) -> Iterator[Figure]:
+    name, _, baseline = loss_of(run.metrics)
+    label, prediction = number(run.metrics.get("mean_label")), number(run.metrics.get("mean_prediction"))
     notes = {
+        name: f"baseline {number(baseline)}",
         "auc": "baseline 0.5000",
         "pr_auc": f"baseline {label}",
         "mae": "mean absolute error",
         "calibration": f"predicted {prediction}, observed {label}",
         "accuracy": "the likeliest class is the true one",
     }
-    yield from (Figure(METRICS[key], number(metrics[key]), note) for key, note in notes.items() if key in metrics)
+    return (Figure(key, notes.get(key, "")) for key in main_metrics(run.titles) if key in run.metrics)

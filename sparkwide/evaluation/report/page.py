@@ -6,7 +6,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparkwide._version import __version__
-from sparkwide.evaluation.metrics import loss_of
+from sparkwide.evaluation import judging
+from sparkwide.evaluation.intervals import ENOUGH
 from sparkwide.evaluation.report import names, wording
 from sparkwide.evaluation.report.confusion import confusion_of
 from sparkwide.evaluation.report.headline import headline_of
@@ -24,7 +25,9 @@ def render(run: Run, insights: Insights) -> str:
         model=run.bundle.manifest,
         data=run.encoded.manifest,
         target=run.bundle.encoder.target,
-        loss=loss_of(run.metrics)[0],
+        loss=judging.loss_of(run.metrics)[0],
+        main=judging.main_metrics(run.titles),
+        cautions=list(judging.cautions(run.job, run.evaluation.metrics, run.training)),
         headline=headline_of(run),
         charts=charts_of(run),
         confusion=confusion_of(run.metrics),
@@ -41,7 +44,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.change, wording.count, wording.percent, readable_bytes, names.shown, math.prod)
+    words = (wording.number, wording.between, wording.change, wording.count, wording.percent, wording.capital)
+    filters = (*words, judging.interval, judging.shortage, readable_bytes, names.shown, math.prod)
     environment.filters.update({function.__name__: function for function in filters})
-    environment.globals["METRICS"] = wording.METRICS
+    environment.globals["ENOUGH"] = ENOUGH
     return environment

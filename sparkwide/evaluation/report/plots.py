@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sparkwide.evaluation.curves import Curves
-from sparkwide.evaluation.report.charts import Axis, Chart, Point, Series
+from sparkwide.evaluation.report.charts import Axis, Chart, LogAxis, Point, Series
 from sparkwide.evaluation.report.run import Run
 from sparkwide.training.plan import TrainingReport
 
 _MOST_DOTS = 30
+_RARE = 0.01  # below this label rate, shares are drawn on a logarithmic axis
 
 
 def charts_of(run: Run) -> list[Chart]:
@@ -39,6 +40,9 @@ def _quality(curves: Curves, split: str, rate: float | None) -> Iterator[Chart]:
     def unit(label: str) -> Axis:
         return Axis.covering(label, [0, 1])
 
+    def shares(label: str, values: list[float]) -> Axis:
+        return LogAxis.around(label, values) if rate and rate < _RARE else Axis.covering(label, [0, *values])
+
     def against(points: list[Point], name: str, start: Point, end: Point, dots: bool = False) -> list[Series]:
         return [Series(split, points, dots=dots), Series(name, [start, end], "reference")]
 
@@ -46,10 +50,11 @@ def _quality(curves: Curves, split: str, rate: float | None) -> Iterator[Chart]:
         series = against(curves.roc, "chance", (0, 0), (1, 1))
         yield Chart("ROC", unit("false positive rate"), unit("true positive rate"), series)
     if curves.precision_recall and rate:
-        precision = Axis.covering("precision", [0, rate, *(value for _, value in curves.precision_recall)])
+        precision = shares("precision", [rate, *(value for _, value in curves.precision_recall)])
         series = against(curves.precision_recall, "chance", (0, rate), (1, rate))
         yield Chart("Precision and recall", unit("recall"), precision, series)
     if curves.calibration:
-        x = Axis.covering("mean prediction", [0, *(value for point in curves.calibration for value in point)])
-        series = against(curves.calibration, "ideal", (0, 0), (x.ticks[-1], x.ticks[-1]), dots=True)
+        x = shares("mean prediction", [value for point in curves.calibration for value in point])
+        low, high = x.ticks[0], x.ticks[-1]
+        series = against(curves.calibration, "ideal", (low, low), (high, high), dots=True)
         yield Chart("Calibration", x, replace(x, label="share of positives"), series)

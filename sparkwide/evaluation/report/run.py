@@ -1,16 +1,15 @@
 """What a workdir holds about its current model."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded, EncodedManifest
-from sparkwide.evaluation.metrics import Metrics, judged_split
-from sparkwide.evaluation.stage import Evaluation
+from sparkwide.evaluation.metrics import GROUP_AUC, Metrics, judged_split
+from sparkwide.evaluation.stage import Evaluation, about
 from sparkwide.evaluation.verdict import Verdict, find_verdict
 from sparkwide.inference.scoring.sinks import PredictionsManifest
 from sparkwide.models.bundle import Bundle
-from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import TrainingReport
 
@@ -35,7 +34,7 @@ class Run:
         data = EncodedManifest.find(workdir.encoded)
         if not (data and data.fingerprint == bundle.manifest.encoded):
             return None
-        training, scoring = (_about(bundle, file) for file in (workdir.train_json, workdir.score_json))
+        training, scoring = (about(bundle, file) for file in (workdir.train_json, workdir.score_json))
         return cls(
             job=job,
             bundle=bundle,
@@ -54,7 +53,8 @@ class Run:
     def metrics(self) -> Metrics:
         return self.evaluation.metrics[self.split]
 
-
-def _about(bundle: Bundle, file: Location) -> dict[str, Any] | None:
-    document = file.read_json() if file.exists() else {}
-    return document if document.get("model_id") == bundle.model_id else None
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """Of the metrics, in the order in which they are shown."""
+        metrics = self.bundle.encoder.target.metrics("prediction", None) | {"group_auc": GROUP_AUC}
+        return {name: metric.title for name, metric in metrics.items()}

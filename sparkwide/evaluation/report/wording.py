@@ -1,25 +1,9 @@
-"""Metrics and numbers as the page writes them. Whatever is not defined becomes a dash."""
+"""Numbers as the page writes them. Whatever is not defined becomes a dash."""
 
 import math
+from collections.abc import Sequence
 
 NOTHING = "–"
-
-METRICS = {
-    "logloss": "Log loss",
-    "baseline_logloss": "Baseline log loss",
-    "rmse": "RMSE",
-    "baseline_rmse": "Baseline RMSE",
-    "mae": "MAE",
-    "normalized_entropy": "Normalized entropy",
-    "auc": "AUC",
-    "group_auc": "Group AUC",
-    "pr_auc": "PR AUC",
-    "accuracy": "Accuracy",
-    "mean_label": "Mean label",
-    "mean_prediction": "Mean prediction",
-    "calibration": "Calibration",
-}
-"""In the order in which they are shown."""
 
 
 def number(value: float | None) -> str:
@@ -27,6 +11,15 @@ def number(value: float | None) -> str:
     if value is None:
         return NOTHING
     return (f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:,.{_places(value)}f}").replace("-", "−")
+
+
+def between(ends: Sequence[float] | None) -> str:
+    """An interval. Where there is none it leaves no mark, since the page says why."""
+    return " to ".join(map(number, ends or ()))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def change(value: float | None) -> str:

@@ -1,0 +1,72 @@
+"""What a split's figures say, and when they say too little. Those of an earlier release have no intervals."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from sparkwide.config import Job
+from sparkwide.evaluation.intervals import ENOUGH
+from sparkwide.evaluation.metrics import Metrics
+from sparkwide.training.plan import TrainingReport
+
+LEAST_GAIN = 0.001  # over another loss, as a share of it
+_DETAILS = ("baseline_", "mean_", "relative_", "normalized_")
+
+
+def interval(figures: Metrics, name: str) -> list[float] | None:
+    found: list[float] | None = figures.get("intervals", {}).get(name)
+    return found
+
+
+def main_metrics(names: Iterable[str]) -> list[str]:
+    """Without those that only put another in context."""
+    return [name for name in names if not name.startswith(_DETAILS)]
+
+
+def loss_of(figures: Metrics) -> tuple[str, float, float]:
+    """The name of the task's loss, the model's, and the constant baseline's."""
+    name = next(name for name in figures if f"baseline_{name}" in figures)
+    return name, figures[name], figures[f"baseline_{name}"]
+
+
+def is_below_baseline(figures: Metrics) -> bool:
+    """On these very rows."""
+    _, loss, baseline = loss_of(figures)
+    return loss is not None and loss < baseline * (1 - LEAST_GAIN)
+
+
+def beats_baseline(figures: Metrics) -> bool:
+    """By more than chance."""
+    ends = interval(figures, "relative_loss")
+    return is_below_baseline(figures) and ends is not None and ends[1] < 1
+
+
+def shortage(figures: Metrics) -> str | None:
+    """Such as "only 3 positives", if that is too few to judge a model by."""
+    if not figures.get("too_few"):
+        return None
+    kind, count = min(figures["support"].items(), key=lambda item: item[1])
+    if count == 0:
+        return f"no {kind}"
+    kind = re.sub(r"s\b", "", kind, count=1) if count == 1 else kind
+    return f"only {count:g} {kind}{'' if count == round(count) else ' in effect, given the weights'}"
+
+
+def shortages(metrics: Mapping[str, Metrics]) -> Iterator[str]:
+    """A sentence for each split that has too few rows of some kind."""
+    for split, figures in metrics.items():
+        if few := shortage(figures):
+            no_auc = " Its AUC is not defined." * (figures.get("auc", 0) is None)
+            yield f"The {split} split has {few}: too few to judge the model, which takes {ENOUGH}.{no_auc}"
+
+
+def cautions(job: Job, metrics: Mapping[str, Metrics], training: TrainingReport | None) -> Iterator[str]:
+    """Why the figures, or the choice of the model, may mislead."""
+    yield from shortages(metrics)
+    if job.train.monitor == "auc":
+        start, valid = 'train.monitor = "auc"', metrics.get("valid")
+        if valid is None:
+            yield f"{start} cannot be met, since there are no validation rows. The last model was kept."
+        elif valid["auc"] is None or (training and any(result.auc is None for result in training.validations)):
+            yield f"{start} cannot be met, since the validation rows are all of one class. The loss chose the model."
+        elif few := shortage(valid):
+            yield f"{start} chose the model by {few}, and so largely by chance."
