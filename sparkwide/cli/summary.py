@@ -12,6 +12,7 @@ from sparkwide.cli.advise.rehearsal import Rehearsal
 from sparkwide.cli.advise.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
+from sparkwide.dataset.encoded import Encoded
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.evaluation.judging import beats_baseline, interval, is_below_baseline, main_metrics, shortage, shortages
 from sparkwide.host import readable_bytes
@@ -102,7 +103,7 @@ def show_predictions(spark: SparkSession, job: Job) -> None:
 def show_places(job: Job) -> None:
     workdir = Workdir.of(job.workdir)
     places = {
-        "encoded": workdir.encoded,
+        "encoded": Encoded.folder(job),
         "model": workdir.model,
         "metrics": workdir.metrics_json,
         "report": workdir.report,

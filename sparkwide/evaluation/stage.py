@@ -14,6 +14,7 @@ from sparkwide.evaluation.metrics import Metrics, class_confusion, measure
 from sparkwide.evaluation.predictions import predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
+from sparkwide.storage.claims import claiming
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, fingerprint
 from sparkwide.storage.publishing import publishing
@@ -27,6 +28,7 @@ class Evaluation(Manifest):
     curves: dict[str, Curves]
 
 
+@claiming("evaluate")
 def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluation:
     training = Training.of(job)
     bundle, workdir = training.model(), training.workdir

@@ -11,10 +11,12 @@ from sparkwide.registry import gate
 from sparkwide.registry import live as registry
 from sparkwide.registry.comparison import compare
 from sparkwide.registry.unseen import scored_by_both
+from sparkwide.storage.claims import claiming
 from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.training.plan import Training
 
 
+@claiming("promote")
 def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     """With `force`, the findings are recorded and overruled. A refusal is a verdict, and raises nothing."""
     settings, root = registry.settings_of(job)

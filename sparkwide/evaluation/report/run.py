@@ -31,14 +31,15 @@ class Run:
         bundle, evaluation = Bundle.find(workdir.model), Evaluation.find(workdir.evaluation)
         if not (bundle and evaluation and evaluation.model_id == bundle.model_id):
             return None
-        data = EncodedManifest.find(workdir.encoded)
+        folder = Encoded.folder(job)
+        data = EncodedManifest.find(folder)
         if not (data and data.fingerprint == bundle.manifest.encoded):
             return None
         training, scoring = (about(bundle, file) for file in (workdir.train_json, workdir.score_json))
         return cls(
             job=job,
             bundle=bundle,
-            encoded=Encoded(workdir.encoded, data),
+            encoded=Encoded(folder, data),
             evaluation=evaluation,
             training=TrainingReport(**training) if training else None,
             verdict=find_verdict(workdir, bundle),
