@@ -125,4 +125,4 @@ def _table(*headings: str) -> Table:
 def _cell(value: float | None, undefined: str = "") -> str:
     if value is None:
         return undefined
-    return f"{value:,}" if isinstance(value, int) else f"{value:.2g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else f"{value:#.2g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
