@@ -2,6 +2,9 @@ from collections import defaultdict
 
 from sparkwide.config.source import Source
 from sparkwide.sources import formats
+from sparkwide.sources.formats import csv
+from sparkwide.sources.formats.pieces import batches
+from sparkwide.sources.formats.scan import Scanner
 
 
 def by_file(rows):
@@ -11,6 +14,16 @@ def by_file(rows):
         name = formats.file_named(rows, row[formats.FILE]).location.name
         found[name].append(row[formats.PROBLEM] or tuple(row[:-2]))
     return dict(found)
+
+
+def local_rows(rows, **keys):
+    """What tasks would read of a source or of its Rows, without starting any."""
+    if isinstance(rows, Source):
+        files = formats.list_files(rows)
+        assert formats.format_of(rows, files) == "csv"
+        rows = csv.read(Scanner(None, rows, files, **keys), lambda column: False, ())
+    found = (row for batch in batches(rows.pieces, list(rows.schema), rows.folder_values) for row in batch.to_pylist())
+    return [row[formats.PROBLEM] or tuple(row.values())[:-2] for row in found]
 
 
 def listed(path, **keys):

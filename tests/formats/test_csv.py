@@ -1,6 +1,8 @@
 """CSV through Spark. Many files go into one folder, since each Spark job costs about a second."""
 
+import csv
 import gzip
+import io
 import random
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
 from sparkwide.sources.formats.csv import reader
-from tests.formats.support import by_file, place
+from tests.formats.support import by_file, listed, local_rows, place
 
 PLAIN = 'id,city,price\n007,Zürich,1.5\n10000169349117863715,"",NA\n7,"say ""hi""",-2\n'
 ROWS = [("007", "Zürich", "1.5"), ("10000169349117863715", None, None), ("7", 'say "hi"', "-2")]
@@ -74,6 +76,26 @@ def test_a_large_file_is_split_yet_skips_its_title_once_and_keeps_its_order(read
     assert [tuple(row) for row in sound] == [(str(number % 1000), None) for number in range(2, 8000)]
     assert "not utf-8" in last[formats.PROBLEM]
     assert place(path, len(sound), columns=["n", "text"], skip_rows=2) == "row 7999 (line 8001)"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("spanning", [[], ["k\nl", '\n"\n\n,']])
+def test_fuzz_what_python_writes_comes_back_wherever_blocks_end(write, monkeypatch, ending, spanning):
+    chance, cells = random.Random(2), ["é", " b ", "c,d", "e|f|g", '"', "1,5", "x;y", "", *spanning]
+    for delimiter in ",\t;\x01":
+        monkeypatch.setattr(reader, "BLOCK", chance.randint(40, 200))
+        rows, text = [[str(number), *chance.choices(cells, k=2)] for number in range(100)], io.StringIO()
+        csv.writer(text, delimiter=delimiter, lineterminator=ending).writerows([["n", "p", "q"], *rows])
+        source, _ = listed(write("a.csv", text.getvalue()))
+        assert local_rows(source) == [tuple(cell or None for cell in row) for row in rows]
+
+
+def test_bad_rows_keep_their_places_among_many_and_beside_long_ones(write):
+    for long in ("x", "x" * 2_000_000):
+        lines = [f"{number},{'y' * 50}" if number % 9000 != 8999 else "short" for number in range(30_000)]
+        found = local_rows(listed(write("a.csv", "\n\n".join(["n,text", *lines, f"0,{long}"])))[0])
+        assert [number for number, row in enumerate(found) if isinstance(row, str)] == [8999, 17999, 26999]
+        assert found[-1] == ("0", long)
 
 
 def test_partition_folders_become_columns(read, write, tmp_path):

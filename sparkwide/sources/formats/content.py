@@ -1,7 +1,7 @@
 """Looks into files without Spark."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import BinaryIO, TypeVar
@@ -9,32 +9,20 @@ from typing import BinaryIO, TypeVar
 import pyarrow as pa
 
 from sparkwide.errors import DataError
+from sparkwide.sources.formats import packing
 from sparkwide.storage.location import File, Location
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_LINE = 16 << 20
-GZIP = b"\x1f\x8b\x08"
-
-_OTHER_PACKING = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\xfd7zXZ": "xz",
-}
 
 
 @contextmanager
-def opened(location: Location, *, gzipped: bool | None = None) -> Iterator[BinaryIO]:
-    """A file's content as a stream. Unless told, it goes by the name to unpack gzip, as Spark does."""
-    if gzipped is None:
-        gzipped = location.name.endswith(".gz")
+def opened(location: Location, suffix: str | None = None) -> Iterator[BinaryIO]:
+    """A file's content as a stream, unpacked as its name says, or as if that ended in `suffix`."""
     with blaming(location), location.open() as file:
-        yield io.BufferedReader(pa.CompressedInputStream(file, "gzip") if gzipped and file.size() else file)
-
-
-def is_packed(location: Location) -> bool:
-    return location.name.endswith(".gz")
+        yield packing.unpacked(file, packing.suffix_of(location.name) if suffix is None else suffix)
 
 
 @contextmanager
@@ -56,14 +44,11 @@ def blaming(location: Location) -> Iterator[None]:
 
 
 def head(location: Location, size: int) -> bytes:
-    """The start of a text file that Spark is to read."""
+    """The start of a text file."""
     with opened(location) as stream:
         start = stream.read(size)
-    if start.startswith(GZIP):
-        raise DataError(f"{location} is compressed with gzip. Give it a name that ends in .gz.")
-    for magic, packing in _OTHER_PACKING.items():
-        if start.startswith(magic):
-            raise DataError(f"{location} is {packing}, not text. Unpack or export it; gzip is read as it is.")
+    if remark := packing.other_than_text(start[:4096]):
+        raise DataError(f"{location} is {remark}")
     return start
 
 
@@ -81,6 +66,11 @@ def lines(location: Location, encoding: str = "utf-8") -> Iterator[str]:
 
 def line_too_long(location: Location) -> DataError:
     return DataError(f"{location} has a line of more than {MAX_LINE >> 20} MiB. Check input.format.")
+
+
+def written(files: Sequence[File]) -> Sequence[File]:
+    """Hive leaves an empty file for a task with no rows. One with an extension, though, has lost its content."""
+    return [file for file in files if file.size or "." in file.location.name] or files
 
 
 def for_each(files: Iterable[T], look: Callable[[T], R]) -> list[R]:

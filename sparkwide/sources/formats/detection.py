@@ -6,7 +6,7 @@ from typing import get_args
 
 from sparkwide.config.source import Format, Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content, csv, hugectr, libsvm, paddle, tfrecord
+from sparkwide.sources.formats import content, csv, hugectr, libsvm, packing, paddle, tfrecord
 from sparkwide.sources.formats.listing import files_at
 from sparkwide.storage.location import File
 
@@ -26,6 +26,11 @@ _EXTENSIONS: dict[str, Format] = {
 }
 _HEAD = 64 << 10
 _TEXT_EXTENSIONS = ("txt", "data")  # any of the text formats goes by these
+_OTHER_TRAINERS = {  # these would pass for CSV
+    "Vowpal Wabbit": r"([-+.:,0-9]+ ([^\s|]+ ){0,3}[^\s|]*)?"  # a label, maybe with a weight and a tag
+    r"\|([^\s|]+ +[^\s|].*| [^|]*([^\s|] [^\s|]+|[^\W\d]:[-.0-9]+) *)",  # `|namespace feature`, or `| name:value`
+    "LIBFFM": r"[-+.0-9]+(\s+[0-9]+:[0-9]+:[-+.0-9e]+){2,}\s*",
+}
 
 
 def list_files(source: Source) -> tuple[File, ...]:
@@ -50,19 +55,20 @@ def format_of(source: Source, files: Sequence[File]) -> Format:
 
 
 def _extension(file: File) -> str:
-    return file.location.name.lower().removesuffix(".gz").rpartition(".")[2]
+    name = file.location.name.lower()
+    return name.removesuffix(packing.suffix_of(name)).rpartition(".")[2]
 
 
 def _by_content(source: Source, file: File) -> Format:
-    with content.opened(file.location) as stream:
-        start = stream.read(_HEAD)
+    with content.opened(file.location, "") as stream:
+        start = stream.read(8)
     if start.startswith(b"PAR1\x15"):
         return "parquet"
     if re.match(rb"ORC[^ -~]", start):
         return "orc"
     if tfrecord.resembles(file.location):
         return "tfrecord"
-    text = start.decode("utf-8-sig", errors="replace")
+    text = content.head(file.location, _HEAD).decode("utf-8-sig", errors="replace")
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return "json"
     lines = [line for line in text.splitlines() if line.strip()][:100]
@@ -70,7 +76,13 @@ def _by_content(source: Source, file: File) -> Format:
         return "paddle"
     if libsvm.resembles(lines):
         return "libsvm"
-    if not start or _extension(file) in _TEXT_EXTENSIONS or csv.resembles(source, file):
+    for name, pattern in _OTHER_TRAINERS.items():
+        if sum(bool(re.fullmatch(pattern, line)) for line in lines) > 0.9 * len(lines):
+            raise DataError(
+                f"{file.location} is in {name}'s format, which is not read. Write it as LibSVM, CSV or Parquet. "
+                'If it is delimited text after all, set input.format = "csv".'
+            )
+    if not text or _extension(file) in _TEXT_EXTENSIONS or csv.resembles(source, file):
         return "csv"
     known = ", ".join(get_args(Format))
     raise DataError(f"The format of {file.location} is not clear. Set input.format to one of {known}.")

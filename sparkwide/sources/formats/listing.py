@@ -6,11 +6,17 @@ from fnmatch import fnmatchcase
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
+from sparkwide.sources.formats import content, tables
 from sparkwide.storage.location import File, Location
 
 PADDLE_SIZES = "data.meta.txt"
 
 _WILDCARD = re.compile(r"[*?\[{]")
+_SIDE_FILE = re.compile(
+    r"""(?ix) .* ( \._COPYING_ | _\$folder\$ | \.(crc|md5|sha1|sha256|checksum) | :Zone\.Identifier | ~ )
+    | .* \.metadata | [0-9a-f-]{36}-manifest\.csv  # Athena's
+    | ~\$.* | thumbs\.db | desktop\.ini | (readme|license)(\.(md|txt|rst))? | data\.meta\.txt"""
+)
 _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -20,11 +26,14 @@ def files_at(path: str) -> list[File]:
     matches = [location] if location.exists() else list(_glob(location))
     if not matches:
         raise DataError(f"No file matches {location}. Check the path.")
+    files, listed = [], []
+    for match in matches:
+        listed += (found := match.files())
+        files += [
+            x for x in found if x.location == match or all(map(_is_data, x.location.relative_to(match).split("/")))
+        ]
     files = [
-        file
-        for match in matches
-        for file in match.files()
-        if file.location == match or all(map(_is_data, file.location.relative_to(match).split("/")))
+        file for file in tables.committed(files, matches, listed) if file.location == location or not _is_manifest(file)
     ]
     if not files:
         raise DataError(f"{location} holds no data files. Names that start with _ or . are passed over.")
@@ -43,7 +52,15 @@ def common_folder(source: Source) -> Location:
 
 def _is_data(name: str) -> bool:
     hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-    return not (hidden or name == PADDLE_SIZES or name.endswith(("._COPYING_", "_$folder$")))
+    return not (hidden or _SIDE_FILE.fullmatch(name))
+
+
+def _is_manifest(file: File) -> bool:
+    """Redshift's list of the files that it unloaded."""
+    if not file.location.name.endswith(("manifest", "manifest.json")):
+        return False
+    with content.opened(file.location) as stream:
+        return bool(re.match(rb'\s*\{\s*"entries"\s*:', stream.read(256)))
 
 
 def _fixed_part(pattern: Location) -> Location:

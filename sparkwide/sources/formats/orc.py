@@ -30,7 +30,7 @@ def read(scanner: Scanner) -> DataFrame:
             by_spark = b"org.apache.spark.version" in opened.metadata
             return file, _Layout(opened.schema.remove_metadata(), by_spark), opened.nrows
 
-    footers = content.for_each(scanner.files, footer_of)
+    footers = content.for_each(content.written(scanner.files), footer_of)
     alike = defaultdict(list)
     for file, layout, _ in [footer for footer in footers if footer[2]] or footers[:1]:
         alike[layout].append(file)

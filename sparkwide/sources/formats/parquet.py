@@ -51,7 +51,7 @@ def footers(files: Sequence[File]) -> list[Footer]:
             sizes = tuple((group.num_rows, group.total_byte_size) for group in groups)
             return Footer(file, schemas.setdefault(schema, schema), tuple(schema.names), sizes, _index_columns(opened))
 
-    return content.for_each(files, footer_of)
+    return content.for_each(content.written(files), footer_of)
 
 
 def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:

@@ -37,9 +37,13 @@ class Partitions:
 
 
 def _partition(folder: Location, below: Location) -> tuple[Location, dict[str, str | None]]:
+    """The last run of partition folders. Hive puts folders of its own beneath them."""
     pairs = []
-    while folder.uri.startswith(f"{below}/") and (pair := re.fullmatch(r"([^=]+)=(.+)", folder.name)):
-        pairs.append((unquote(pair[1]), None if pair[2] == _NULL else unquote(pair[2])))
+    while folder.uri.startswith(f"{below}/"):
+        if pair := re.fullmatch(r"([^=]+)=(.*)", folder.name):
+            pairs.append((unquote(pair[1]), None if pair[2] in ("", _NULL) else unquote(pair[2])))
+        elif pairs:
+            break
         folder = folder.parent
     return folder, dict(reversed(pairs))
 

@@ -32,14 +32,16 @@ def read(
     *,
     numeric: Callable[[str], bool] = lambda column: False,
     optional: Collection[str] = (),
+    as_released: bool = False,
 ) -> Rows:
     """Reads the files at `source.path`. Bad rows stay in the frame, marked in its PROBLEM column.
 
     In CSV, the `numeric` columns get decimal points, and a file may lack the `optional` ones.
+    `as_released` is for models and splits of format version 1, to which `\\N` was text.
     """
     files = list_files(source)
     kind = format_of(source, files)
-    scanner = Scanner(spark, source, files)
+    scanner = Scanner(spark, source, files, as_released)
     with session.settings(spark, SETTINGS):
         match kind:
             case "csv":

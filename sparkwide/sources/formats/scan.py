@@ -1,5 +1,6 @@
 """Has Spark read exactly the files that were listed, with their partition folders as columns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,34 +20,42 @@ from sparkwide.spark.arrow import map_batches, schema_of
 from sparkwide.storage.location import File
 from sparkwide.values.types import plain
 
+_MISREAD = re.compile(r"=(/|[^/]*%[89A-F])")  # Spark fails on an empty value, and takes escaped UTF-8 for Latin-1
+
 
 class Scanner:
     """Makes frames over a source's files, or over any part of them."""
 
-    def __init__(self, spark: SparkSession, source: Source, files: Sequence[File]) -> None:
-        self.spark, self.source, self.files = spark, source, tuple(files)
+    def __init__(self, spark: SparkSession, source: Source, files: Sequence[File], as_released: bool = False) -> None:
+        self.spark, self.source, self.files, self.as_released = spark, source, tuple(files), as_released
         self.partitions = Partitions(source, files)
 
     def infer(self, files: Sequence[File], reader: str, options: Mapping[str, str]) -> StructType:
         """The schema that Spark finds in the files themselves."""
-        return self._load(files, reader, options, None).schema
+        return self._load(files, reader, {**options, "recursiveFileLookup": "true"}, None).schema
 
     def scan(self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType) -> DataFrame:
         """The columns of `schema`, those of all the source's partition folders, and FILE."""
         types = {f.name: f.dataType for f in spark_schema(pa.schema(self.partitions.types(beside=schema.names)))}
         trees = defaultdict(list)
         for file in files:
-            keys = tuple(self.partitions.values[file]) if types else ()
-            trees[self.partitions.roots[file] if keys else None, keys].append(file)
+            values = self.partitions.values[file] if types else {}
+            if _MISREAD.search(file.location.uri):
+                trees[None, (), tuple(values.items())].append(file)
+            else:
+                trees[self.partitions.roots[file] if values else None, tuple(values), ()].append(file)
 
         frames = []
-        for (root, keys), members in trees.items():
+        for (root, keys, constants), members in trees.items():
             fields = [*schema, *(StructField(key, types[key]) for key in keys if key in types)]
-            base = {"basePath": root.for_spark} if root else {}
+            base = {"basePath": root.for_spark} if root else {"recursiveFileLookup": "true"}
             frame = self._load(members, reader, {**options, **base}, StructType(fields))
             columns = {column: sql.name(column) for column in schema.names}
+            texts = {key: sql.literal(value) for key, value in constants if value is not None}
             for key, kind in types.items():
-                columns[key] = sql.name(key) if key in keys else f"CAST(NULL AS {kind.simpleString()})"
+                columns[key] = (
+                    sql.name(key) if key in keys else f"CAST({texts.get(key, 'NULL')} AS {kind.simpleString()})"
+                )
             # The first form slows text by a quarter. The second keeps filters from reaching the scan.
             prunable = keys or reader != "text"
             columns[FILE] = "_metadata.file_path" if prunable else "input_file_name()"

@@ -32,7 +32,7 @@ def run_of(token: str, spaces: str = " ") -> str:
 
 
 def scan_lines(scanner: Scanner) -> DataFrame:
-    content.for_each(scanner.files, lambda file: content.head(file.location, 16))  # refuses packed files
+    content.for_each(scanner.files, lambda file: content.head(file.location, 512))  # refuses packed files
     return scanner.scan(scanner.files, "text", {}, text_schema([LINE]))
 
 

@@ -74,8 +74,8 @@ class Dialect:
     def ends_within_quotes(self, text: str) -> bool:
         if self.quote not in text or self._is_standard(text):
             return False
-        last = deque(self.quoted_fields.finditer(text), 1)
-        return bool(re.compile(rf"{self._opening}{self._body()}\Z").search(text, last[0].end() if last else 0))
+        last = deque(re.finditer(rf"{self._opening}{self._body()}(?:{self._closing}|(\Z))", text), 1)
+        return bool(last and last[0].lastindex)
 
     @cached_property
     def quoted_fields(self) -> re.Pattern[str]:

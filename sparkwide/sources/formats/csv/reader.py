@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from math import ceil
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from sparkwide.sources.formats import content
+from sparkwide.sources.formats import content, packing
 from sparkwide.sources.formats.csv.charsets import MARKING, UNDECODED, WIDE
 from sparkwide.sources.formats.csv.decimals import Notation
 from sparkwide.sources.formats.csv.dialect import is_blank
@@ -25,6 +25,7 @@ from sparkwide.storage.location import File
 BLOCK = 16 << 20
 """About this many bytes are parsed at a time."""
 
+_CACHED_BYTES = 384 << 10  # pyarrow parses a third faster in steps that fit the processor's cache
 _UNPACKED_RATIO = 4
 _EXCERPT = 200
 
@@ -44,7 +45,7 @@ class CsvReader(Reader):
         return pa.schema((name, pa.string()) for name in self.layout.names)
 
     def pieces(self, file: File) -> list[Piece]:
-        if content.is_packed(file.location):
+        if packing.suffix_of(file.location.name):
             return [Piece(file, self, None, _UNPACKED_RATIO * file.size)]
         if self.layout.dialect.multiline or self.layout.dialect.encoding in WIDE or not self.layout.has_line_feeds:
             return [Piece(file, self, None, file.size)]
@@ -106,22 +107,23 @@ class CsvReader(Reader):
         self, standard: str, wanted: Sequence[str], missing: Sequence[str] = ()
     ) -> tuple[pa.RecordBatch, list[csv.InvalidRow]]:
         """The rows that have the right number of fields, and the others. A column's name is its position."""
-        ragged: list[csv.InvalidRow] = []
+        data, (delimiter, quote) = standard.encode() or b"\n", self.layout.dialect.marks
+        names, ragged = list(map(str, range(self.layout.width))), []
 
         def note(row: csv.InvalidRow) -> str:
             ragged.append(row)
             return "skip"
 
-        data, (delimiter, quote) = standard.encode() or b"\n", self.layout.dialect.marks
-        table = csv.read_csv(
+        read = partial(
+            csv.read_csv,
             pa.py_buffer(data),
-            csv.ReadOptions(
-                column_names=list(map(str, range(self.layout.width))), use_threads=False, block_size=len(data) + 1
+            parse_options=csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=quote or False,
+                newlines_in_values=self.layout.dialect.multiline,
+                invalid_row_handler=note,
             ),
-            csv.ParseOptions(
-                delimiter=delimiter, quote_char=quote or False, newlines_in_values=True, invalid_row_handler=note
-            ),
-            csv.ConvertOptions(
+            convert_options=csv.ConvertOptions(
                 include_columns=wanted,
                 column_types=dict.fromkeys(wanted, pa.string()),
                 null_values=["", *missing],
@@ -129,6 +131,12 @@ class CsvReader(Reader):
                 check_utf8=False,
             ),
         )
+        try:
+            step = max(_CACHED_BYTES, 4096 * len(names))
+            table = read(csv.ReadOptions(column_names=names, use_threads=False, block_size=step))
+        except pa.ArrowInvalid:  # a row is longer than a step
+            ragged.clear()
+            table = read(csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1))
         arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         return pa.record_batch(arrays, wanted), ragged
 

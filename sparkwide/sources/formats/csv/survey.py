@@ -21,6 +21,7 @@ from sparkwide.sources.formats.rows import PROBLEM, Rows
 from sparkwide.sources.formats.scan import Scanner
 from sparkwide.storage.location import File
 
+_DUMPED_NULL = r"\N"  # as Hive, MySQL, PostgreSQL and ClickHouse write it
 _SHORT_LOOK = 32 << 10
 _ALL_LOOKS = 32 << 20
 _SAMPLE_ROWS = 1000
@@ -29,10 +30,11 @@ _SAMPLE_FILES = 200
 
 def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[str]) -> Rows:
     source = scanner.source
+    missing = source.missing if scanner.as_released else (*source.missing, _DUMPED_NULL)
     layouts, first_rows = _layouts(source, scanner.files, optional)
     names = _common_names(layouts, optional) or source.columns
     first = next(iter(layouts.values()), Layout(Dialect(), tuple(names), len(names)))
-    readers = {layout: CsvReader(layout, source.missing) for layout in [first, *layouts.values()]}
+    readers = {layout: CsvReader(layout, missing) for layout in [first, *layouts.values()]}
 
     sample: dict[str, list[str | None]] = {name: [] for name in (*names, *scanner.partitions.types(beside=names))}
     for file, text in first_rows.items():

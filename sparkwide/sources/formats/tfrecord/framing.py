@@ -7,7 +7,7 @@ from itertools import count
 import google_crc32c
 
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content
+from sparkwide.sources.formats import content, packing
 from sparkwide.storage.location import File, Location
 
 MAX_RECORD = 256 << 20
@@ -26,7 +26,7 @@ def records(file: File) -> Iterator[bytes]:
     """Streams a plain or gzip file. Damage is an error, since the records after it cannot be found."""
     location = file.location
     # A cut between two records shows in no checksum, so the size is checked too.
-    with content.as_listed(file), content.opened(location, gzipped=_is_gzipped(location)) as stream:
+    with content.as_listed(file), content.opened(location, _packing(location)) as stream:
         for number in count(1):
             if not (header := stream.read(_HEADER_SIZE)):
                 return
@@ -46,15 +46,15 @@ def records(file: File) -> Iterator[bytes]:
 
 
 def resembles(location: Location) -> bool:
-    with content.opened(location, gzipped=_is_gzipped(location)) as stream:
+    with content.opened(location, _packing(location)) as stream:
         return _is_header(stream.read(_HEADER_SIZE))
 
 
-def _is_gzipped(location: Location) -> bool:
+def _packing(location: Location) -> str:
     """By content, since TensorFlow's writer compresses under any name."""
-    with content.opened(location, gzipped=False) as stream:
+    with content.opened(location, "") as stream:
         start = stream.read(_HEADER_SIZE)
-    return start.startswith(content.GZIP) and not _is_header(start)
+    return ".gz" if start.startswith(packing.GZIP) and not _is_header(start) else ""
 
 
 def _is_header(header: bytes) -> bool:
