@@ -15,6 +15,7 @@ from sparkwide.evaluation.report.confusion import confusion_of
 from sparkwide.evaluation.report.insights import Insights
 from sparkwide.evaluation.report.page import render
 from sparkwide.evaluation.report.run import Run
+from sparkwide.evaluation.report.wording import change, number
 from sparkwide.evaluation.stage import Evaluation, evaluate
 from sparkwide.evaluation.verdict import Finding, Verdict
 from sparkwide.storage.workdir import Workdir
@@ -152,6 +153,11 @@ def test_undefined_metrics_are_dashes(report):
     assert page.says("cannot be judged")
     assert "baseline –" in page.texts
     assert not page.says("None")
+
+
+def test_a_rare_label_s_figures_keep_their_digits():
+    assert [number(value) for value in (0.000936, 0.00102, 0.4523)] == ["0.000936", "0.00102", "0.4523"]
+    assert [change(2.3e-5, of=loss) for loss in (0.000936, 0.4523)] == ["+0.0000230", "0.0000"]
 
 
 def test_small_classes_are_taken_together():

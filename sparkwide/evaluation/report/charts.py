@@ -81,7 +81,7 @@ class Chart:
     WIDTH: ClassVar[int] = 360
     HEIGHT: ClassVar[int] = 220
     LEFT: ClassVar[int] = 54
-    RIGHT: ClassVar[int] = 346
+    RIGHT: ClassVar[int] = 340
     TOP: ClassVar[int] = 8
     BOTTOM: ClassVar[int] = 182
 

@@ -51,7 +51,7 @@ def _against_baseline(run: Run) -> tuple[Tone, str, str]:
     if loss is None:
         return "unsure", "Too few to judge", f"The {rows} weigh nothing, so the model cannot be judged"
     if few := shortage(figures):
-        return "unsure", "Too few to judge", f"Among {rows} there are {few}, so the model cannot be judged"
+        return "unsure", "Too few to judge", f"The {rows} hold {few}, so the model cannot be judged"
     start = f"On {rows}, {run.titles[name]} is"
     if not is_below_baseline(figures):
         return "bad", "No gain", f"{start} no better than the constant baseline’s"

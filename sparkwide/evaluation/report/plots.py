@@ -15,19 +15,23 @@ _RARE = 0.01  # below this label rate, shares are drawn on a logarithmic axis
 def charts_of(run: Run) -> list[Chart]:
     charts: list[Chart] = []
     if run.training:
-        charts += _learning(run.training, run.bundle.encoder.target.LEARNING_CURVE)
+        sampled = run.encoded.manifest.negatives_kept < 1
+        charts += _learning(run.training, run.bundle.encoder.target.LEARNING_CURVE, sampled=sampled)
     if curves := run.evaluation.curves.get(run.split):
         charts += _quality(curves, run.split, run.metrics["mean_label"])
     return charts
 
 
-def _learning(training: TrainingReport, loss: str) -> Iterator[Chart]:
+def _learning(training: TrainingReport, loss: str, *, sampled: bool) -> Iterator[Chart]:
     losses = [
         Series("train", training.losses, "second"),
         Series("valid", [(v.step, v.loss) for v in training.validations]),
     ]
     aucs = [Series("valid", [(v.step, v.auc) for v in training.validations if v.auc is not None])]
-    for title, label, candidates in (("Learning curve", loss, losses), ("AUC while learning", "AUC", aucs)):
+    plots = [("Learning curve", loss, losses)]
+    if sampled:  # the training loss is then that of another label rate
+        plots = [("Learning curve, on sampled rows", loss, losses[:1]), ("Learning curve", loss, losses[1:])]
+    for title, label, candidates in (*plots, ("AUC while learning", "AUC", aucs)):
         if series := [replace(s, dots=len(s.points) <= _MOST_DOTS) for s in candidates if s.points]:
             y = Axis.covering(label, [value for line in series for _, value in line.points])
             kept = Series("kept", [(training.kept_step, y.ticks[0]), (training.kept_step, y.ticks[-1])], "reference")
@@ -53,7 +57,7 @@ def _quality(curves: Curves, split: str, rate: float | None) -> Iterator[Chart]:
         precision = shares("precision", [rate, *(value for _, value in curves.precision_recall)])
         series = against(curves.precision_recall, "chance", (0, rate), (1, rate))
         yield Chart("Precision and recall", unit("recall"), precision, series)
-    if curves.calibration:
+    if curves.calibration and rate:
         x = shares("mean prediction", [value for point in curves.calibration for value in point])
         low, high = x.ticks[0], x.ticks[-1]
         series = against(curves.calibration, "ideal", (low, low), (high, high), dots=True)

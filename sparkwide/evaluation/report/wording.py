@@ -7,10 +7,10 @@ NOTHING = "–"
 
 
 def number(value: float | None) -> str:
-    """Four decimal places, fewer as the whole part grows, and an exponent where they would show too little."""
+    """Four decimal places, fewer as the whole part grows, and three digits where they would show too little."""
     if value is None:
         return NOTHING
-    return (f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:,.{_places(value)}f}").replace("-", "−")
+    return (f"{value:#.3g}" if 0 < abs(value) < 0.01 else f"{value:,.{_places(value)}f}").replace("-", "−")
 
 
 def between(ends: Sequence[float] | None) -> str:
@@ -22,11 +22,12 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def change(value: float | None) -> str:
-    """With its sign. One too small to show is zero."""
+def change(value: float | None, of: float | None = None) -> str:
+    """With its sign, and more places if it is a change `of` a small figure. One too small to show is zero."""
     if value is None:
         return NOTHING
-    return f"{value:+,.{_places(value)}f}".replace("-", "−") if round(value, 4) else "0.0000"
+    places = _places(value) + (max(0, -1 - math.floor(math.log10(of))) if of else 0)
+    return f"{value:+,.{places}f}".replace("-", "−") if round(value, places) else f"{0:.{places}f}"
 
 
 def count(value: float | None) -> str:
