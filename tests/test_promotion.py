@@ -24,6 +24,7 @@ from sparkwide.registry.stage import promote
 from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
 from tests.running import changed, train_here
 
@@ -161,6 +162,15 @@ def test_a_difference_near_the_limit_is_unsure_until_there_are_more_rows(judged)
     assert (promote["loss"], promote["auc"]) == ((True, False),) * 2
     for checks in judged(label=np.tile(label, 50), candidate=np.tile(candidate, 50), live=np.tile(live, 50)):
         assert (checks["loss"], checks["auc"]) == ((False, True),) * 2
+
+
+def test_other_tasks_are_compared_by_their_own_loss(judged):
+    label = np.resize([0.0, 1.0, 2.0], 90)
+    keep, _ = judged(Regression(), label=label, candidate=label + np.resize([1, -1], 90), live=label + 0.5)
+    assert keep == {"loss": (False, True), "calibration": (True, True)}
+    right, flat = (0.1 + 0.7 * np.eye(3))[label.astype(int)].tolist(), [[1 / 3] * 3] * 90
+    keep, _ = judged(Multiclass(classes=tuple("abc"), prior=(-1.1,) * 3), label=label, candidate=right, live=flat)
+    assert keep == {"loss": (True, True)}
 
 
 def test_an_uncalibrated_model_is_refused(judged):

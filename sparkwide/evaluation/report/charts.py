@@ -80,7 +80,7 @@ def _short(tick: float) -> str:
 class Chart:
     WIDTH: ClassVar[int] = 360
     HEIGHT: ClassVar[int] = 220
-    LEFT: ClassVar[int] = 54
+    LEFT: ClassVar[int] = 62
     RIGHT: ClassVar[int] = 340
     TOP: ClassVar[int] = 8
     BOTTOM: ClassVar[int] = 182
