@@ -13,7 +13,7 @@ def compare(rows: DataFrame, target: Target, constant: float | None) -> tuple[di
     `rows` has `label`, `weight`, and the predictions `candidate` and perhaps `live`. The differences are taken row by
     row, so that what makes a row hard for both models does not widen their intervals.
     """
-    models = [name for name in ("candidate", "live") if name in rows.columns]
+    models: list[str] = [name for name in ("candidate", "live") if name in rows.columns]
     parts = {model: target.metrics(model, constant) for model in models}
     if "live" in models:
         ours, theirs = parts.values()
