@@ -105,6 +105,8 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
     """A session and the workdir for these stages, once it is clear that their output has a place."""
     check_outputs(job, stages)
     with claim(job, *stages), spark_for(job, spark) as spark:
+        if "score" in stages:
+            check_table(spark, job)
         yield spark
 
 
@@ -128,7 +130,6 @@ def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
         check_continuation(job, Bundle.open(parent.root), encoder)
     if job.score:
         scoring.check_input(spark, job, encoder)
-        check_table(spark, job)
     preflight.check_slots(spark, job.train)
     preflight.check_room(spark, job.train, lay_out(job, encoder), job.train.workers)
 

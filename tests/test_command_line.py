@@ -1,7 +1,9 @@
 import os
 import pty
+import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -27,6 +29,43 @@ def test_a_mistake_exits_2_with_one_line(tmp_path, arguments, message):
     finished = command(*arguments, cwd=tmp_path)
     assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (2, "", 1)
     assert message in finished.stderr
+
+
+HOLDING_THE_CATALOG = """
+import sys
+from pathlib import Path
+from sparkwide.spark import session
+
+session.start({}, Path("holder.log").absolute(), catalog=True, small=True).sql("SHOW TABLES").collect()
+print("held", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.integration
+def test_a_catalog_that_another_process_holds_is_named_before_any_work(tmp_path):
+    (tmp_path / "job.toml").write_text(JOB + '[score]\ntable = "predictions"\n')
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLDING_THE_CATALOG], cwd=tmp_path, **pipes) as holder:
+        assert b"held\n" in holder.stdout
+        finished = command("run", "job.toml", cwd=tmp_path)
+    assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
+    assert f"Another process holds the local catalog {tmp_path}/metastore_db" in finished.stderr
+
+
+@pytest.mark.integration
+def test_ctrl_c_during_a_spark_job_says_one_line_and_leaves_nothing(tmp_path):
+    endless = "SELECT id % 2 AS y, id % 9 AS site FROM range(100000000000)"
+    (tmp_path / "job.toml").write_text(JOB.replace('path = "rows.csv"', f'sql = "{endless}"'))
+    arguments = ["encode", "job.toml", "--set", "spark.sql.catalogImplementation=in-memory"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-m", "sparkwide", *arguments], **options) as process:
+        while process.poll() is None and not list(tmp_path.glob("work/_draft-*")):
+            time.sleep(0.1)
+        time.sleep(2)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert (process.stderr.read(), process.wait()) == ("sparkwide: Stopped. Finished stages are kept.\n", 130)
+    assert [path.name for path in (tmp_path / "work").iterdir()] == ["logs"]
 
 
 def test_version():

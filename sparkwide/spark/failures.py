@@ -1,8 +1,10 @@
 """Finds the cause in a Spark job's failure."""
 
+import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -14,13 +16,15 @@ _OURS = re.compile(r"sparkwide\.errors\.(\w+): (.*)")
 _BAD_VALUE = re.compile(r"\[[A-Z_.]+\] (?s:.){1,600}?SQLSTATE: 22\w{3}|\[(?:CAST_INVALID_INPUT|DIVIDE_BY_ZERO)\].*")
 _BAD_FILE = re.compile(r"\[FAILED_READ_FILE[A-Z_.]*\].*|Encountered error while reading file.*")
 _FULL_DISK = "No space left on device"
+_NO_CATALOG = "SessionHiveMetaStoreClient"
 
 
 @contextmanager
 def translated() -> Iterator[None]:
     """Raises our own error where an executor did, or where Spark stumbled over the data."""
     try:
-        yield
+        with _naming_a_busy_catalog():
+            yield
     except (PySparkException, Py4JJavaError) as error:
         message = str(error)
         if ours := _OURS.search(message):
@@ -34,3 +38,26 @@ def translated() -> Iterator[None]:
                 f"{_FULL_DISK}. Earlier output is as it was; free some and run again."
             ) from None
         raise
+
+
+@contextmanager
+def _naming_a_busy_catalog() -> Iterator[None]:
+    """Spark says only that it cannot open the catalog, and that may since have been blamed on a key of the job."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError, errors.JobError) as error:
+        if _NO_CATALOG in str(error) and _is_locked((catalog := Path("metastore_db").absolute()) / "dbex.lck"):
+            raise errors.JobError(
+                f"Another process holds the local catalog {catalog}, which takes one at a time. "
+                "Close that notebook, shell or run, or use a metastore server."
+            ) from None
+        raise
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

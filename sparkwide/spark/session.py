@@ -1,10 +1,13 @@
 """Starts Spark, or borrows a session and leaves it as it was."""
 
+import logging
 import os
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -60,6 +63,7 @@ def start(
             "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
             "spark.driver.extraJavaOptions": f'{tuning} {_DERBY_APPENDS} "-Dderby.stream.error.file={log}.derby"',
+            "spark.hadoop.hive.hmshandler.retry.attempts": "1",  # or a catalog that is in use is tried for 20 seconds
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(2 * cores),
@@ -91,7 +95,30 @@ def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
 
 
 def _build(options: Mapping[str, str]) -> SparkSession:
-    return SparkSession.builder.config(map=dict(options)).getOrCreate()
+    spark = SparkSession.builder.config(map=dict(options)).getOrCreate()
+    if threading.current_thread() is threading.main_thread():
+        _interrupt_quietly(spark.sparkContext)
+    return spark
+
+
+def _interrupt_quietly(context: SparkContext) -> None:
+    """On Ctrl-C, PySpark cancels jobs through the very connection that waits for one, and Py4J logs a traceback."""
+
+    def cancel() -> None:
+        with suppress(Exception):  # the session may have ended
+            context.cancelAllJobs()
+
+    def interrupt(*_: object) -> None:
+        (cancelling := threading.Thread(target=cancel, daemon=True)).start()
+        cancelling.join(5)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    logging.root.addFilter(_is_no_interruption)
+
+
+def _is_no_interruption(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith("KeyboardInterrupt while sending command")
 
 
 def _find_java() -> None:
