@@ -1,6 +1,8 @@
 """Our side of an object store, against a real S3 server. Spark's own side needs jars that are not tried here."""
 
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,13 @@ import pytest
 from pyarrow import fs
 
 import sparkwide
+from sparkwide import JobError
+from sparkwide.inference.scoring.sinks import Folder
+from sparkwide.storage import ownership
+from sparkwide.storage.claims import claim
 from sparkwide.storage.location import Location, _connect
 from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.ownership import INVENTORY
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.cluster.stage import train
 from tests import generated
@@ -76,7 +83,7 @@ def test_a_file_too_large_for_one_copy_is_uploaded_again(bucket, monkeypatch):
         for name, content in contents.items():
             with draft.filesystem.open_output_stream((draft / name).path, metadata={"Content-Type": "a/b"}) as sink:
                 sink.write(content)
-    assert [file.location for file in bucket.files()] == [bucket / "output" / name for name in contents]
+    assert [file.location for file in bucket.files()] == [bucket / "output" / name for name in (INVENTORY, *contents)]
     for name, content in contents.items():
         with (bucket / "output" / name).open() as file:
             assert file.read() == content
@@ -88,7 +95,7 @@ def test_the_manifest_is_published_last(bucket, monkeypatch):
         with publishing(bucket / "output") as draft:
             (draft / content.decode()).write_bytes(content)
             Manifest().write(draft)
-    assert [file.location.name for file in bucket.files()] == ["manifest.json", "second"]
+    assert [file.location.name for file in bucket.files()] == [INVENTORY, "manifest.json", "second"]
 
     def fail_midway():
         move = Location.move_to
@@ -101,6 +108,27 @@ def test_the_manifest_is_published_last(bucket, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         fail_midway()
     assert Manifest.find(bucket / "output") is None
+    with publishing(bucket / "output") as draft:  # what the failure left is known as ours
+        Manifest().write(draft)
+    assert [file.location.name for file in bucket.files()] == [INVENTORY, "manifest.json"]
+
+
+def test_others_files_stay_and_a_workdir_has_one_writer(bucket):
+    def take():
+        with claim(job, "train"):
+            pass
+
+    job = sparkwide.Job.of(workdir=str(bucket), label={"column": "y"}, features=[{"columns": "x"}])
+    with claim(job, "train"), ThreadPoolExecutor(1) as thread, pytest.raises(JobError, match=f"process {os.getpid()}"):
+        thread.submit(take).result()
+    Location.of(Path(__file__).parents[1] / "stored/version-1/model").copy_to(bucket / "model")
+    take()
+    (theirs := bucket / "predictions/part-00000.parquet").write_bytes(b"theirs")
+    with pytest.raises(JobError, match=r"holds 'part-00000\.parquet'"):
+        Folder(theirs.parent, {}).check()
+    ownership.remove(bucket / "model")
+    ownership.remove(theirs.parent)
+    assert [file.location for file in bucket.files()] == [theirs]
 
 
 def test_training_and_serving(trained, bucket):
