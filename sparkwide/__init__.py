@@ -12,13 +12,14 @@ from sparkwide.errors import DataError, JobError, SparkwideError, TrainingError
 
 if TYPE_CHECKING:
     from sparkwide.config import Job
+    from sparkwide.dataset.stream.reader import open_reader
     from sparkwide.inference.model import Model, load
     from sparkwide.job_file import load_job
     from sparkwide.pipeline import Result, promote, rollback, run
 
 __all__ = [
     "DataError", "Job", "JobError", "Model", "Result", "SparkwideError", "TrainingError", "__version__",
-    "load", "load_job", "promote", "rollback", "run",
+    "load", "load_job", "open_reader", "promote", "rollback", "run",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line, Airflow and serving load only what they need.
@@ -27,6 +28,7 @@ _HOMES = {
     "load_job": "job_file",
     "Model": "inference.model",
     "load": "inference.model",
+    "open_reader": "dataset.stream.reader",
     "Result": "pipeline",
     "promote": "pipeline",
     "rollback": "pipeline",

@@ -1,108 +1,154 @@
 """Petastorm on a current pyarrow. All knowledge of Petastorm's internals is in this file.
 
-Petastorm imports two modules that pyarrow has removed, and finds row groups through an API that is gone.
-Here it is told the row groups, and given a worker that reads them; its reader, ventilator and pool do
-the rest. pyarrow itself is left as it is.
+Petastorm's own constructor and workers find and read row groups through an API that pyarrow has removed. The `Reader`
+here is told the schema and the row groups instead, and inherits the rest.
 """
 
 import sys
-import threading
-import weakref
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, suppress
-from functools import cache
-from types import ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from types import ModuleType
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
 
 Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
 _REMOVED = {"pyarrow.filesystem": "LocalFileSystem", "pyarrow.hdfs": "HadoopFileSystem"}
-_PATCHING = threading.Lock()
+_PIECES_AHEAD_A_THREAD = 4
 
 
-def read_ahead(pieces: Sequence[Piece], load: Callable[[Piece], Result], threads: int) -> Generator[Result, None, None]:
-    """Yields `load(piece)` in the order of `pieces`. At most four results a thread wait in memory."""
-    if not pieces:
-        return
-    results: dict[int, Result | Exception] = {}
-
-    def work(position: int) -> None:
-        try:
-            results[position] = load(pieces[position])
-        except Exception as error:  # the pool would print its traceback
-            results[position] = error
-
-    # A stopped reader lingers in reference cycles until a full collection, so it must hold no rows.
-    with _PATCHING:
-        reader = _open_reader(pieces, weakref.proxy(work), threads)
-    early: set[int] = set()  # the pool's own order is not always the same
-    try:
-        for position in range(len(pieces)):
-            while position not in early:
-                early.add(next(reader))
-            early.remove(position)
-            if isinstance(result := results.pop(position), Exception):
-                raise result
-            yield result
-    finally:
-        reader.stop()
-        reader.join()
-
-
-def _open_reader(pieces: Sequence[Piece], work: Callable[[int], None], threads: int) -> Any:
-    """A reader that yields each piece's position once `work` has run on it."""
-    petastorm = _petastorm()
-
-    class Worker(petastorm.workers_pool.worker_base.WorkerBase):  # type: ignore[name-defined]
-        @staticmethod
-        def new_results_queue_reader() -> SimpleNamespace:
-            return SimpleNamespace(batched_output=True, read_next=_next_result)
-
-        def process(self, piece_index: int, **_unused: Any) -> None:
-            work(piece_index)
-            self.publish_func(piece_index)
-
-    schema = petastorm.unischema.Unischema("Piece", [petastorm.unischema.UnischemaField("piece", np.object_, ())])
-    discovery = {
-        "pq": SimpleNamespace(ParquetDataset=lambda *_, **__: SimpleNamespace(partitions=None)),
-        "infer_or_load_unischema": lambda _: schema,
-        "dataset_metadata": SimpleNamespace(load_row_groups=lambda _: pieces),
-    }
-    with ExitStack() as patches:
-        for name, stand_in in discovery.items():
-            patches.enter_context(patch.object(petastorm.reader, name, stand_in))
-        pool = petastorm.reader.ThreadPool(threads)
-        return petastorm.reader.Reader(
-            None,
-            None,
-            shuffle_row_groups=False,
-            reader_pool=pool,
-            worker_class=Worker,
-            is_batched_reader=True,
-        )
-
-
-def _next_result(pool: Any, *_unused: Any) -> Any:
-    """We only ask for results that are due. The pool may still report its end, if it looks while work is handed out."""
-    while True:
-        with suppress(_petastorm().workers_pool.EmptyResultError):
-            return pool.get_results()
-
-
-@cache
-def _petastorm() -> ModuleType:
+@contextmanager
+def _removed_modules() -> Iterator[None]:
+    """Petastorm imports two modules that pyarrow no longer has, for code that never runs here."""
     for name, missing_class in _REMOVED.items():
         sys.modules[name] = ModuleType(name)
         setattr(sys.modules[name], missing_class, type(missing_class, (), {}))
     try:
-        import petastorm.reader
+        yield
     finally:
         for name in _REMOVED:
             del sys.modules[name]
-    # Idle threads wake this often to look for a stop, and each time they take the GIL from the trainer.
-    petastorm.workers_pool.thread_pool.IO_TIMEOUT_INTERVAL_S = 0.02
-    return petastorm
+
+
+with _removed_modules():
+    import petastorm.reader
+    from petastorm.unischema import Unischema, UnischemaField
+    from petastorm.workers_pool import EmptyResultError, thread_pool, ventilator, worker_base
+
+# Idle threads wake this often to look for a stop, and each time they take the GIL from the trainer.
+thread_pool.IO_TIMEOUT_INTERVAL_S = 0.02
+
+
+def restore_numpy_aliases() -> None:
+    """`petastorm.tf_utils` uses two names that NumPy 2 has dropped."""
+    vars(np).update(string_=np.bytes_, unicode_=np.str_)
+
+
+def unischema(fields: Iterable[pa.Field]) -> Unischema:
+    """A list is a field with one more axis."""
+
+    def converted(field: pa.Field) -> UnischemaField:
+        items = getattr(field.type, "value_type", None)
+        return UnischemaField(field.name, (items or field.type).to_pandas_dtype(), (None,) if items else ())
+
+    return Unischema("Encoded", [converted(field) for field in fields])
+
+
+class Reader(petastorm.reader.Reader):
+    """Yields the batches of each piece, in the order of the pieces.
+
+    Args:
+        schema: The columns that are read.
+        pieces: Lists what to read, and is called again after `reset`.
+        load: Reads a piece, on one of the threads.
+        threads: Each keeps at most four pieces ahead of the consumer.
+    """
+
+    ngram, is_batched_reader = None, True
+
+    def __init__(
+        self,
+        schema: Unischema,
+        pieces: Callable[[], Iterable[Piece]],
+        load: Callable[[Piece], Iterable[Any]],
+        threads: int,
+    ) -> None:
+        self.schema, self.last_row_consumed, self.stopped = schema, False, False
+        self.resources = ExitStack()  # what ends with the reader
+        self._results_queue_reader = _Results()
+        self._workers_pool = thread_pool.ThreadPool(threads)
+        self.ventilator = _InOrder(self._workers_pool.ventilate, pieces, threads * _PIECES_AHEAD_A_THREAD)
+        self._workers_pool.start(_Worker, load, self.ventilator)
+
+    def __next__(self) -> Any:
+        try:
+            return super().__next__()
+        except StopIteration:
+            raise
+        except Exception:  # the pool has ended, and would wait for ever if asked again
+            self.stop()
+            raise
+
+    def join(self) -> None:
+        super().join()
+        # A pool lingers in reference cycles until a full collection, so it must hold no rows.
+        self._workers_pool._workers.clear()
+        self._workers_pool._results_queues.clear()
+        self.resources.close()
+
+    def cleanup_cache(self) -> None:
+        """There is none, and Petastorm would print that it has cleaned it."""
+
+
+class _InOrder(ventilator.Ventilator):
+    """Hands out a piece as soon as another is consumed.
+
+    The pool deals pieces to its threads in turn and collects them likewise, but skips a thread that has no work yet.
+    With Petastorm's own ventilator, which polls from a thread, that happens and changes the order.
+    """
+
+    def __init__(self, ventilate: Callable[[Any], None], pieces: Callable[[], Iterable[Any]], ahead: int) -> None:
+        super().__init__(ventilate)
+        self._pieces, self._ahead = pieces, ahead
+
+    def start(self) -> None:
+        self._remaining = iter(self._pieces())
+        self._hand_out(self._ahead)
+
+    reset = start
+
+    def processed_item(self) -> None:
+        self._hand_out(1)
+
+    def completed(self) -> bool:
+        """Asked only when the pool is idle, which it never is while a piece remains."""
+        return True
+
+    def stop(self) -> None:
+        self._remaining = iter(())
+
+    def _hand_out(self, count: int) -> None:
+        for piece in islice(self._remaining, count):
+            self._ventilate_fn(piece)
+
+
+class _Worker(worker_base.WorkerBase):
+    def process(self, piece: Any) -> None:
+        try:
+            for batch in self.args(piece):
+                self.publish_func(batch)
+        except Exception as error:  # the pool raises it for the consumer; raised here, it would also be printed
+            self.publish_func(error)
+
+
+class _Results:
+    batched_output = True
+
+    def read_next(self, pool: thread_pool.ThreadPool, *_schema_and_ngram: Any) -> Any:
+        try:
+            return pool.get_results()
+        except EmptyResultError:
+            raise StopIteration from None

@@ -1,16 +1,19 @@
 """A split's row groups, checked and read ahead by Petastorm."""
 
-from collections.abc import Callable, Generator, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkwide.dataset.batch import LABEL, WEIGHT
 from sparkwide.dataset.encoded import Encoded, damaged
-from sparkwide.dataset.stream.bridge import Result, read_ahead
+from sparkwide.dataset.stream import bridge
 from sparkwide.storage.location import Location
+
+Result = TypeVar("Result")
 
 _KEPT_FOOTERS = 256
 
@@ -29,24 +32,39 @@ class RowGroups:
         self._footer = lru_cache(_KEPT_FOOTERS)(_read_footer)
         self.sizes = [group.rows for group in self._groups]
 
+    @cached_property
+    def schema(self) -> bridge.Unischema:
+        """The features, the label and the weight, with the types that the files give them."""
+        with _naming_damage(file := self._groups[0].file):
+            stored = self._footer(file).schema.to_arrow_schema()
+            return bridge.unischema(map(stored.field, self._columns))
+
     def read(
         self, numbers: Sequence[int], then: Callable[[int, pa.RecordBatch], Result], threads: int, remember: int = 0
     ) -> Generator[Result, None, None]:
         """Yields `then(number, rows)`, worked out on Petastorm's threads, which `remember` the last few."""
-        load = lru_cache(remember)(lambda number: then(number, self._rows(self._groups[number])))
-        return read_ahead(numbers, load, threads)
+        if numbers:
+            load = lru_cache(remember)(lambda number: [then(number, self.rows(number))])
+            with bridge.Reader(self.schema, lambda: numbers, load, threads) as reader:
+                yield from reader
 
-    def _rows(self, group: RowGroup) -> pa.RecordBatch:
-        try:
-            with group.file.open() as source:
-                footer, remote = self._footer(group.file), not group.file.is_local
-                file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=remote)
-                table = file.read_row_group(group.number, self._columns, use_threads=False)
-        except (OSError, pa.ArrowException, IndexError) as error:
-            raise damaged(group.file, f"cannot be read ({error})") from None
-        if table.num_rows != group.rows:
+    def rows(self, number: int) -> pa.RecordBatch:
+        group = self._groups[number]
+        with _naming_damage(group.file), group.file.open() as source:
+            footer, remote = self._footer(group.file), not group.file.is_local
+            file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=remote)
+            table = file.read_row_group(group.number, list(self.schema.fields), use_threads=False)
+        if table.shape != (group.rows, len(self.schema.fields)):
             raise damaged(group.file, "has changed")
         return table.combine_chunks().to_batches()[0]
+
+
+@contextmanager
+def _naming_damage(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, LookupError) as error:
+        raise damaged(file, f"cannot be read ({error})") from None
 
 
 def _read_footer(file: Location) -> pq.FileMetaData:
