@@ -14,7 +14,7 @@ from sparkwide.dataset.encoded import HELD_OUT
 from sparkwide.dataset.parent import find_parent
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import SparkwideError
+from sparkwide.errors import JobError, SparkwideError
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.evaluation.verdict import Verdict
@@ -63,6 +63,8 @@ def run(
     and is left as it was; if there is none, a local one is started and stopped. `force` redoes work that is up to date.
     With `promote`, the model meets the gate before scoring, and whichever model is then live does the scoring.
     """
+    if promote and data is not None:
+        raise JobError("The gate reads the rows again, so it cannot take a DataFrame. Save it, and name it in [input].")
     stages, given = stages_of(job, promote), spark or (data.sparkSession if data is not None else None)
     with running(job, *stages, spark=given) as spark:
         with claim(job, "encode"):

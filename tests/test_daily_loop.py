@@ -23,6 +23,8 @@ def test_one_command_trains_gates_and_scores_with_the_live_model(spark, trained,
     first = day("2024-10-01")
     with pytest.raises(JobError, match=r"no model is live yet\. Add --promote"):
         sparkwide.run(changed(first, score__model=live), spark=spark)
+    with pytest.raises(JobError, match="cannot take a DataFrame"):
+        sparkwide.run(first, spark.range(1), promote=True)
     assert sparkwide.run(first, spark=spark, promote=True).verdict.promoted
     assert scorers(first) == {first_id} == {sparkwide.load(live).model_id}
 
