@@ -98,6 +98,12 @@ def test_bad_rows_keep_their_places_among_many_and_beside_long_ones(write):
         assert found[-1] == ("0", long)
 
 
+@pytest.mark.parametrize(("last", "is_bad"), [("Total;7,5", True), ('"Grand total";7,50', True), ("Total;3,5", False)])
+def test_a_row_of_sums_is_bad_but_a_shop_named_total_is_not(write, last, is_bad):
+    found = local_rows(listed(write("a.csv", f"shop;sales\r\nAral;1\r\nBP;2,5\r\nEsso;4\r\n{last}\r\n"))[0])
+    assert ["sums of the rows above" in row for row in found] == [False, False, False, is_bad]
+
+
 def test_partition_folders_become_columns(read, write, tmp_path):
     write("run=1/dt=2024-05-01/shop=007/a.csv", '\ufeff"1","x\ny"\n')
     write("run=1/dt=2024-05-02/shop=a%2Fb/b.csv", "2,z\n")

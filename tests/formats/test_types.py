@@ -9,8 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
+from pyspark.ml.functions import array_to_vector
+from pyspark.sql import functions as F
 
+from sparkwide.config.source import Source
 from sparkwide.errors import DataError
+from sparkwide.sources import formats
 from sparkwide.spark import failures, session, sql
 from sparkwide.values.types import plain, plain_type
 
@@ -77,6 +81,26 @@ def test_times_mean_what_their_writer_meant(read, spark, tmp_path):
         for path in tmp_path.iterdir():
             [row] = sql.collect_arrow(read(path).frame).to_pylist()
             assert (row["zoned"], row["naive"], row.get("ends", [last])) == (instant, NOON, [last]), path.name
+
+
+def test_rows_hash_as_through_sparks_own_reader_so_that_a_released_split_can_be_replayed(spark, tmp_path):
+    by_arrow = ["u8", "u32", "u64", "small", "json", "large", "fixed", "day", "naive", "zoned", "wait", "bag", "map"]
+    table = pa.table({name: pa.array([STORABLE[name][0], None], STORABLE[name][1]) for name in by_arrow})
+    pq.write_table(table, tmp_path / "arrow.parquet")
+    vectors = spark.range(0, 2, 1, 1).select(array_to_vector(F.array(F.col("id") / 2)).alias("vector"))
+    others = ["TIMESTAMP '2024-05-01 12:00:00Z'", "INTERVAL 2 DAYS", "INTERVAL 1 MONTH", "1Y", "0.1F", "1.50BD"]
+    by_spark = vectors.selectExpr("*", *(f"{value} AS c{number}" for number, value in enumerate(others)))
+    by_spark.write.parquet(str(tmp_path / "spark"))
+
+    def hashes(frame, columns):
+        nested = {name for name, kind in frame.dtypes if "<" in kind or kind == "vector"}
+        return frame.select(*(F.xxhash64(frame[x].cast("string") if x in nested else x) for x in columns)).collect()
+
+    with session.settings(spark, {"spark.sql.legacy.parquet.nanosAsLong": "true"}):
+        for path in map(str, tmp_path.iterdir()):
+            theirs, ours = spark.read.parquet(path), formats.read(spark, Source(path=path), as_released=True)
+            times = {x: F.expr(f"timestamp_micros({x} DIV 1000)") for x in ("naive", "zoned") if x in theirs.columns}
+            assert hashes(ours.frame, theirs.columns) == hashes(theirs.withColumns(times), theirs.columns)
 
 
 def test_a_value_is_the_same_whatever_its_file_calls_its_type(read, tmp_path):

@@ -44,7 +44,7 @@ def test_a_table_is_refused_from_above_and_from_within(write, tmp_path, log, mes
 
 
 def test_what_only_resembles_a_table_is_read(write, tmp_path):
-    write("metadata/notes.json", "{}"), write("base_20240501/a.parquet", "x")
+    write("metadata/notes.metadata.json", "{}"), write("base_20240501/a.parquet", "x")
     write("t/_delta_log/0.json", "{}"), write("t/export/b.csv", "x")
     assert names(tmp_path / "base_20240501") + names(tmp_path / "t/export") == ["a.parquet", "b.csv"]
     with pytest.raises(DataError, match="acid is a transactional Hive table"):

@@ -47,7 +47,7 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
     zone = sql.literal(scanner.spark._jvm.java.util.TimeZone.getDefault().getID())  # type: ignore[union-attr]
     columns = {
         field.name: f"convert_timezone(current_timezone(), {zone}, CAST({sql.name(field.name)} AS TIMESTAMP_NTZ))"
-        if field.name in naive and field.dataType == TimestampType() and not layout.by_spark
+        if field.name in naive and field.dataType == TimestampType() and not (layout.by_spark or scanner.as_released)
         else sql.name(field.name)
         for field in frame.schema
     }

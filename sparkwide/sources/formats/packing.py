@@ -46,7 +46,8 @@ def suffix_of(name: str) -> str:
 
 def unpacked(stored: pa.NativeFile, suffix: str) -> BinaryIO:
     if suffix in _STREAMS and stored.size():
-        return io.BufferedReader(pa.CompressedInputStream(stored, _STREAMS[suffix]))
+        packed = pa.BufferedInputStream(stored, 1 << 20)  # or a store is asked for 64 KiB at a time
+        return io.BufferedReader(pa.CompressedInputStream(packed, _STREAMS[suffix]))
     return io.BufferedReader(_Chunks(_hadoop_chunks(stored, suffix)) if suffix else stored)
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib import import_module
 from itertools import accumulate, groupby
 from math import ceil
 from typing import Any
@@ -25,6 +26,7 @@ _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 4 << 20, 128 << 20
 _OPENING_BYTES = 64 << 10  # opening a file costs about as much as reading this
 _LONGEST_RANGE = 4 << 20
 _BATCH_ROWS, _BATCH_CELLS = 1 << 16, 40 << 16
+_VECTOR = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"  # as MLlib stores one
 
 Columns = dict[str, pa.Array]
 
@@ -94,13 +96,20 @@ class ArrowRows(Rows):
         return sum(counts) if len(counts) == len(self.pieces) else None
 
     def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
-        fields = [self.schema.field(column) for column in columns]
-        read = partial(batches, fields=fields, folder_values=self.folder_values)
-        return in_tasks(self.spark, self.pieces, lambda pieces: function(read(pieces)), spark_schema(output))
+        return self._mapped(function, columns, spark_schema(output))
 
     def frame_of(self, columns: Sequence[str]) -> DataFrame:
-        output = pa.schema([*map(self.schema.field, columns), (FILE, pa.string()), (PROBLEM, pa.string())])
-        return self.map(partial(_with_file_as_text, position=len(columns)), columns, output)
+        output = spark_schema(
+            pa.schema([*map(self.schema.field, columns), (FILE, pa.string()), (PROBLEM, pa.string())])
+        )
+        for field in output:
+            if field.dataType.simpleString() == _VECTOR:
+                field.dataType = import_module("pyspark.ml.linalg").VectorUDT()  # slow to import, and seldom needed
+        return self._mapped(partial(_with_file_as_text, position=len(columns)), columns, output)
+
+    def _mapped(self, function: BatchFunction, columns: Sequence[str], output: StructType) -> DataFrame:
+        read = partial(batches, fields=list(map(self.schema.field, columns)), folder_values=self.folder_values)
+        return in_tasks(self.spark, self.pieces, lambda pieces: function(read(pieces)), output)
 
     def pruned(self, condition: str) -> "ArrowRows":
         own = {name.lower() for reader in {piece.reader for piece in self.pieces} for name in reader.schema.names}
@@ -148,12 +157,13 @@ def batches(
         for columns in reader.read(file, parts, list(stored.values())):
             if not (rows := len(columns[PROBLEM])):
                 continue
-            arrays = [
-                widened(columns[stored[field.name]], field)
-                if field.name in stored
-                else _constant(folder_values[file], field, rows)
-                for field in fields
-            ]
+            with content.blaming(file.location):
+                arrays = [
+                    widened(columns[stored[field.name]], field)
+                    if field.name in stored
+                    else _constant(folder_values[file], field, rows)
+                    for field in fields
+                ]
             origin = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), uri, safe=False)
             batch = pa.record_batch([*arrays, origin, columns[PROBLEM]], names)
             step = ceil(rows / max(round(rows / batch_rows(len(fields))), 1))

@@ -1,6 +1,7 @@
 """Finds the pieces in which a SQL condition may hold. Spark evaluates it, so that the meaning is Spark's."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -145,8 +146,13 @@ def _frame(spark: SparkSession, table: pa.Table) -> DataFrame:
 
 def _meeting(frame: DataFrame, condition: str) -> set[int] | None:
     """None if the condition needs other columns, fails, or is a matter of chance."""
-    with suppress(PySparkException, Py4JJavaError):
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # PySpark prints every failed query, and here one is no fault
+    try:
         verdicts = frame.selectExpr(_PIECE, f"IF({condition}, true, false)")
-        if verdicts._jdf.queryExecution().analyzed().deterministic():
-            return {piece for piece, meets in verdicts.collect() if meets}
-    return None
+        is_sure = verdicts._jdf.queryExecution().analyzed().deterministic()
+        return {piece for piece, meets in verdicts.collect() if meets} if is_sure else None
+    except (PySparkException, Py4JJavaError):
+        return None
+    finally:
+        logging.disable(level)

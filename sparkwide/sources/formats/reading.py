@@ -37,7 +37,8 @@ def read(
     """Reads the files at `source.path`. Bad rows stay in the frame, marked in its PROBLEM column.
 
     In CSV, the `numeric` columns get decimal points, and a file may lack the `optional` ones.
-    `as_released` is for models and splits of format version 1, to which `\\N` was text.
+    `as_released` serves the models and splits of format version 1: `\\N` is text, a duration counts its own unit,
+    and a time with no zone, in nanoseconds or in ORC, is an instant.
     """
     files = list_files(source)
     kind = format_of(source, files)
@@ -47,7 +48,7 @@ def read(
             case "csv":
                 return csv.read(scanner, numeric, optional)
             case "parquet":
-                return parquet.read(scanner, parquet.footers(files), kind)
+                return parquet.read(scanner, parquet.footers(files, as_released), kind)
             case "hugectr":
                 return hugectr.read(scanner)
             case "tfrecord":

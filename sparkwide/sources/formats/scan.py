@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -28,7 +29,7 @@ class Scanner:
 
     def __init__(self, spark: SparkSession, source: Source, files: Sequence[File], as_released: bool = False) -> None:
         self.spark, self.source, self.files, self.as_released = spark, source, tuple(files), as_released
-        self.partitions = Partitions(source, files)
+        self.partitions = Partitions(source, files, as_released)
 
     def infer(self, files: Sequence[File], reader: str, options: Mapping[str, str]) -> StructType:
         """The schema that Spark finds in the files themselves."""
@@ -37,7 +38,7 @@ class Scanner:
     def scan(self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType) -> DataFrame:
         """The columns of `schema`, those of all the source's partition folders, and FILE."""
         types = {f.name: f.dataType for f in spark_schema(pa.schema(self.partitions.types(beside=schema.names)))}
-        trees = defaultdict(list)
+        trees: dict[tuple[Any, ...], list[File]] = defaultdict(list)
         for file in files:
             values = self.partitions.values[file] if types else {}
             if _MISREAD.search(file.location.uri):

@@ -15,7 +15,7 @@ _BY_CATALOG = "Name it in input.table, with its catalog set up under [spark]."
 _TABLES = {  # by the folder of the log, and a file that it holds
     ("_delta_log", r".+"): "a Delta table",
     (".hoodie", r".+"): "a Hudi table",
-    ("metadata", r".+\.metadata\.json(\.gz)?"): "an Iceberg table",
+    ("metadata", r"(v[0-9]+|[0-9]{5,}-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?"): "an Iceberg table",
     ("schema", r"schema-[0-9]+"): "a Paimon table",
 }
 _ACID = re.compile(r"(.*)/((delete_)?delta_[0-9]{7}_[0-9]{7}(_[0-9]+)?|base_[0-9]{7})(_v[0-9]+)?/")

@@ -11,7 +11,7 @@ from sparkwide.storage.location import Location
 UNDECODED = "\ufdd0"
 """Stands for bytes that are invalid in the character set. Unicode keeps it for such uses, so no text holds it."""
 MARKING = "sparkwide.marking"
-codecs.register_error(MARKING, lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error(MARKING, lambda error: (UNDECODED, error.end))
 
 WIDE = ("utf-16", "utf-32", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 """A line's end is several bytes in these, so that a file cannot be cut at any byte 10."""

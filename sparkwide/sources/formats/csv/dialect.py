@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -66,9 +66,10 @@ class Dialect:
                 yield Record(line + 1, lines_above + reader.line_num, fields)
             line = lines_above + reader.line_num
 
-    def split(self, standard: str) -> "csv.Reader":
+    def split(self, standard: str) -> Any:
+        """Python's reader, which tells the line of each row and takes rows of any length."""
         delimiter, mark = self.marks
-        quoting = csv.QUOTE_MINIMAL if mark else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if mark else csv.QUOTE_NONE
         return csv.reader(io.StringIO(standard, ""), delimiter=delimiter, quotechar=mark or None, quoting=quoting)
 
     def ends_within_quotes(self, text: str) -> bool:

@@ -3,10 +3,11 @@
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
-from itertools import pairwise
-from math import ceil
+from itertools import pairwise, product
+from math import ceil, isclose
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,8 @@ from pyarrow import csv
 
 from sparkwide.sources.formats import content, packing
 from sparkwide.sources.formats.csv.charsets import MARKING, UNDECODED, WIDE
-from sparkwide.sources.formats.csv.decimals import Notation
-from sparkwide.sources.formats.csv.dialect import is_blank
+from sparkwide.sources.formats.csv.decimals import COMMA, POINT, Notation
+from sparkwide.sources.formats.csv.dialect import Dialect, is_blank
 from sparkwide.sources.formats.csv.layout import Layout
 from sparkwide.sources.formats.pieces import Columns, Piece, Reader
 from sparkwide.sources.formats.rows import PROBLEM
@@ -28,6 +29,7 @@ BLOCK = 16 << 20
 _CACHED_BYTES = 384 << 10  # pyarrow parses a third faster in steps that fit the processor's cache
 _UNPACKED_RATIO = 4
 _EXCERPT = 200
+_TOTAL = re.compile(r"(?i)\W*((grand )?totals?|sum|summe|gesamt\w*|totaal|totale|合计|总计|合計|итого)\b")
 
 Span = tuple[int, int] | None
 """The lines that start within a range of bytes; or a whole file, which cannot be cut."""
@@ -41,7 +43,7 @@ class CsvReader(Reader):
     """By the column's name in lower case."""
 
     @cached_property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return pa.schema((name, pa.string()) for name in self.layout.names)
 
     def pieces(self, file: File) -> list[Piece]:
@@ -101,7 +103,23 @@ class CsvReader(Reader):
         for column in columns:
             if notation := self.notations.get(column.lower()):
                 found[column] = notation.rewrite_all(found[column])
+        last = standard[-4096:].rstrip(f"\r\n {self.layout.dialect.marks[0]}").rpartition("\n")[2]
+        if _TOTAL.match(last) and self._ends_in_sums(standard):
+            fault = f"holds the sums of the rows above, and is none of them: {_excerpt(last)}"
+            problems = pa.concat_arrays([problems[:-1], pa.array([fault])])
         return found | {PROBLEM: problems}
+
+    def _ends_in_sums(self, standard: str) -> bool:
+        """A spreadsheet's last row may be its total, which as a row would outweigh all the others."""
+        delimiter, quote = self.layout.dialect.marks
+        plain = Dialect(delimiter, quote, quote, multiline=True)
+        *above, last = (record.fields for record in plain.records(standard))
+        for (position, text), notation in product(enumerate(last), (POINT, COMMA)):
+            with suppress(ValueError, IndexError):
+                total, *terms = (float(notation.rewrite(x) or 0) for x in (text, *(row[position] for row in above)))
+                if sum(map(bool, terms)) > 2 and isclose(total, sum(terms), rel_tol=1e-4):
+                    return True
+        return False
 
     def _split(
         self, standard: str, wanted: Sequence[str], missing: Sequence[str] = ()
@@ -146,7 +164,8 @@ class CsvReader(Reader):
         """Drops blank rows, puts the ragged ones back in their places, and says what is wrong with each bad row."""
         dialect = self.layout.dialect
         whole, _ = self._split(standard, list(map(str, range(self.layout.width))))
-        blank, problems = _blank(whole).to_pylist(), [None] * len(whole)
+        blank = _blank(whole).to_pylist()
+        problems: list[str | None] = [None] * len(whole)
         if UNDECODED in text:
             lines = pc.binary_join_element_wise(*whole.columns, dialect.separator, null_handling="replace")
             fault = f"has bytes that are not {dialect.encoding} (see input.encoding): "

@@ -90,7 +90,9 @@ def _layouts(
         delimiter = first.dialect.separator if first else None
         names = first.names if first and first.header else ()
         table = find_table(file, source, size=size, rows=rows, likely_delimiter=delimiter, likely_names=names)
-        return table and (Layout.of(table, file, source, optional), table.first_rows, len(table.body[:rows]))
+        if table is None:
+            return None
+        return (Layout.of(table, file, source, optional), table.first_rows, len(table.body[:rows]))
 
     remaining, wanted = iter(files), _SAMPLE_ROWS
     for file in islice(remaining, _SAMPLE_FILES):
