@@ -62,6 +62,7 @@ class SparkwideEstimator(
         document = {"split": {"test": 0}} | json.loads(self.getOrDefault(self.job))
         for key, value in self.getOrDefault(self.settings).items():
             assign(document, key, value)
+        document.pop("encoded", None)  # each fit has rows of its own
         document["workdir"] += f"/fit-{uuid.uuid4().hex[:8]}"
         features = [
             feature.model_dump(exclude_unset=True) | _vector_keys(dataset, feature)

@@ -39,7 +39,7 @@ def run_job(sparkwide_spark: SparkSession, tmp_path: Path) -> Callable[..., Resu
     ) -> Result:
         job = load_job(path, {"workdir": str(tmp_path / "work"), **(settings or {})}, variables)
         own_output = {"table": None, "model": None, "path": str(tmp_path / "predictions")}
-        job = job.model_copy(update={"score": job.score and job.score.model_copy(update=own_output)})
+        job = job.model_copy(update={"encoded": None, "score": job.score and job.score.model_copy(update=own_output)})
         return run(job, data, spark=sparkwide_spark)
 
     return run_in_sandbox

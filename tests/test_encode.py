@@ -8,9 +8,8 @@ from sklearn.datasets import load_svmlight_file
 
 from sparkwide import DataError, Job, JobError
 from sparkwide.dataset.conversion import convert
-from sparkwide.dataset.reading import Reading
+from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.stage import encode
-from sparkwide.encodings.vocabulary import read_vocabulary
 from sparkwide.training.plan import Training
 from tests.running import changed
 
@@ -53,7 +52,7 @@ def test_every_row_is_accounted_for(spark, tmp_path):
     assert encoded.manifest.label_mean == pytest.approx(0.5, abs=0.04)
     aside = pq.read_table(tmp_path / "work/encoded/rejected")["row"].to_pylist()
     assert sorted(int(json.loads(row)["id"]) for row in aside) == list(range(500, 3000, 100))
-    replayed = Reading(spark, job).replay(encoded.encoder, "test").select("id").collect()
+    replayed = Plan(spark, job).replay(encoded.encoder, "test").select("id").collect()
     assert sorted(row.id for row in replayed) == sorted(keys(encoded, "test"))
 
 
@@ -84,7 +83,7 @@ def test_what_is_fitted_sees_the_training_period_alone(spark, tmp_path):
     encoded = encode(spark, job_over(tmp_path, "\n".join(["day,y,x,n", *lines]), features=features, split=split))
     category, number, buckets = encoded.encoder.features
     assert (encoded.rows("train"), encoded.rows("valid"), encoded.rows("test")) == (32, 4, 4)
-    assert read_vocabulary(encoded.root, category, ["value"])["value"].to_pylist() == ["old"]
+    assert encoded.vocabularies.read(category.name, ["value"])["value"].to_pylist() == ["old"]
     assert (number.scaling.mean, buckets.edges) == (4.5, (2, 3, 4, 5, 6, 7, 8))
     assert encoded.manifest.unknown_rates == {"x": 1.0}
 
@@ -140,7 +139,7 @@ def test_unchanged_work_is_skipped_and_stale_work_never_used(spark, tmp_path):
     first = manifest.stat().st_mtime_ns
     encode(spark, job)
     assert manifest.stat().st_mtime_ns == first
-    with pytest.raises(JobError, match="stale: features changed"):
+    with pytest.raises(JobError, match=r"stale: features\[x\].buckets changed"):
         Training.of(changed(job, features__0__buckets=5))
     (tmp_path / "rows.csv").write_text("y,x\n1,a\n0,b\n7,c\n")
     with pytest.raises(DataError, match="'7'"):
@@ -166,9 +165,12 @@ def test_a_history_holds_strictly_earlier_events(spark, tmp_path):
     events = sorted({tuple(map(int, random.integers(0, (4, 20, 12)))) for _ in range(120)})
     frame = spark.createDataFrame([(*event, event[2] % 3) for event in events], "user int, time int, x int, kind int")
     history = {"user": "user", "item": "x", "time": "time", "attributes": ["kind"], "max_length": 5, "negatives": 2}
-    rows = Reading(spark, job_over(tmp_path, history=history), frame).rows.collect()
+    rows = Plan(spark, job_over(tmp_path, history=history), frame).rows.frame.collect()
     assert sorted((row.user, row.time, row.x) for row in rows if row.y) == events
-    assert len(rows) == 3 * len(events)
+    arrival = {item: min(time for _, time, x in events if x == item) for *_, item in events}
+    with_a_choice = [time for _, time, _ in events if sum(first <= time for first in arrival.values()) > 1]
+    assert sorted(row.time for row in rows if not row.y) == sorted(2 * with_a_choice)
+    assert all(arrival[row.x] <= row.time for row in rows)  # no item from the future is a negative
     for row in rows:
         assert row.x_history == [item for user, time, item in events if user == row.user and time < row.time][-5:]
         assert (row.kind, row.kind_history) == (row.x % 3, [item % 3 for item in row.x_history])

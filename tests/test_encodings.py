@@ -1,8 +1,9 @@
-"""What each encoding means, and that Spark and Arrow mean the same."""
+"""What each encoding means, and that it means the same in Spark's tasks and in `predict`."""
 
 import math
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -11,27 +12,35 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkwide import DataError, Job, JobError
+from sparkwide import Job, JobError
 from sparkwide.dataset.parquet import read_split
 from sparkwide.dataset.stage import encode
-from sparkwide.encodings import arrow
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.resolve import resolve, split_hash_width
-from sparkwide.encodings.vocabulary import load_vocabularies
+from sparkwide.encodings.resolve import resolve
+from sparkwide.encodings.split_hash import buckets_for
+from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.inference.rows import raw_columns
 from sparkwide.spark import session, sql
 from sparkwide.tasks.binary import Binary
-from sparkwide.values.text import cross_members, cross_text, text, value_text
+from sparkwide.values.text import cross_members, cross_text, value_text
 from tests import generated
 
 
+def encoder_of(arrays=(), version=2, **feature):
+    job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["x"]} | feature])
+    return Encoder(features=resolve(job, ["x"], arrays), targets=(Binary(),), version=version)
+
+
+def stored(encoder, rows):
+    """The first feature's stored values, with a bad row's problem in place of its value."""
+    columns = raw_columns(encoder, rows)
+    values = encoder.encode(columns, Vocabularies({})).column(0).to_pylist()
+    return [columns.checks.problems.get(row, value) for row, value in enumerate(values)]
+
+
 def ids_of(values, **feature):
-    columns = values if isinstance(values, dict) else {"x": values}
-    columns = {name: pa.array(column) for name, column in columns.items()}
-    feature = feature if "cross" in feature else {"columns": ["x"]} | feature
-    job = Job.of(workdir="unused", label={"column": "y"}, features=[feature])
-    arrays = [name for name, column in columns.items() if pa.types.is_list(column.type)]
-    encoder = Encoder(features=resolve(job, columns, arrays), targets=(Binary(),), derive={}, types={})
-    return arrow.stored(encoder, arrow.tokens(encoder, columns), {}).column(0).to_pylist()
+    rows = pa.table({"x": values})
+    return stored(encoder_of(["x"] * pa.types.is_list(rows["x"].type), **feature), rows)
 
 
 def test_split_hashes_have_their_golden_values():
@@ -40,9 +49,9 @@ def test_split_hashes_have_their_golden_values():
 
 
 def test_split_hash_widths():
-    assert [split_hash_width(n, "x") for n in (7, 64, 65, 10_000)] == [32, 32, 36, 400]
+    assert [buckets_for(n) for n in (7, 64, 65, 10_000)] == [32, 32, 36, 400]
     with pytest.raises(JobError, match="Use hash"):
-        split_hash_width(65_536**2 + 1, "x")
+        encoder_of(encoding="split_hash", distinct=65_536**2 + 1)
 
 
 def test_hash_is_the_unsigned_remainder_and_missing_has_its_own_id():
@@ -84,8 +93,8 @@ def test_bags_keep_their_newest_items_and_mask_the_missing():
 
 @pytest.mark.parametrize("wrong", [5, -2])
 def test_an_id_outside_its_table_is_named(wrong):
-    with pytest.raises(DataError, match=f"'x' has the id {wrong}"):
-        ids_of([0, wrong], encoding="ids", buckets=5)
+    problem = f"has '{wrong}' in column 'x', whose ids must lie between 0 and 4"
+    assert ids_of([0, wrong, -1], encoding="ids", buckets=5) == [0, problem, 5]
 
 
 def test_an_edge_starts_its_bucket():
@@ -177,7 +186,7 @@ EVERY_ENCODING = [
 
 
 @pytest.mark.parametrize(("seed", "ansi", "zone"), [(0, "true", "America/New_York"), (1, "false", "Asia/Kolkata")])
-def test_spark_and_arrow_encode_alike(spark, tmp_path, seed, ansi, zone):
+def test_tasks_and_predict_encode_alike(spark, tmp_path, seed, ansi, zone):
     rows = awkward_rows(1500, seed)
     job = Job.of(
         workdir=str(tmp_path),
@@ -190,8 +199,7 @@ def test_spark_and_arrow_encode_alike(spark, tmp_path, seed, ansi, zone):
         encoded = encode(spark, job)
     by_spark = sql.collect_arrow(read_split(spark, encoded, "test"))
     raw = rows.take([key["row"] for key in by_spark["carried"].to_pylist()])
-    tokens = arrow.tokens(encoded.encoder, {name: raw[name].combine_chunks() for name in raw.column_names})
-    by_arrow = arrow.stored(encoded.encoder, tokens, load_vocabularies(encoded.root, encoded.encoder))
+    by_arrow = encoded.encoder.encode(raw_columns(encoded.encoder, raw), encoded.vocabularies)
     assert len(raw) > 1000
     for feature in encoded.encoder.features:
         for column in filter(None, (feature.stored, feature.stored_values)):
@@ -200,5 +208,89 @@ def test_spark_and_arrow_encode_alike(spark, tmp_path, seed, ansi, zone):
             assert [pair for pair in pairs if repr(pair[1]) != repr(pair[2])] == [], feature.name
 
 
-def test_a_dictionary_column_reads_as_its_values():
-    assert text(pa.array(["a", None, "3.0"]).dictionary_encode()).to_pylist() == ["a", None, "3"]
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(
+    st.lists(st.datetimes(datetime(1900, 1, 1), datetime(2100, 1, 1), timezones=st.just(UTC)), min_size=1, max_size=20),
+    st.sampled_from(["Europe/Berlin", "Australia/Lord_Howe", "America/St_Johns"]),
+)
+def test_the_parts_of_a_time_are_pythons(instants, zone):
+    local = [instant.astimezone(ZoneInfo(zone)) for instant in instants]
+    expected = {
+        "minute": [time.minute for time in local],
+        "hour": [time.hour for time in local],
+        "week": [time.isocalendar().week for time in local],
+        "dayofyear": [time.timetuple().tm_yday for time in local],
+    }
+    written = [instant.astimezone(timezone(-timedelta(hours=3, minutes=30))).isoformat() for instant in instants]
+    for part, values in expected.items():
+        for column in (instants, written):
+            assert ids_of(column, encoding="time", parts=part, timezone=zone) == values
+
+
+def test_the_hour_follows_a_change_of_the_clocks():
+    around = ["2024-03-31T00:59:59Z", "2024-03-31T01:00:00Z", "2040-07-01T12:00Z"]
+    assert ids_of(around, encoding="time", parts="hour", timezone="Europe/Berlin") == [1, 3, 14]
+
+
+@pytest.mark.parametrize(
+    ("value", "keys"),
+    [
+        ("5 Jan 2024 7:30 PM", {"time_format": "%d %b %Y %I:%M %p"}),
+        ("JANUARY 05, 24 19:30", {"time_format": "%B %d, %y %H:%M"}),
+        (45296.8125, {"unit": "spreadsheet", "timezone": "Asia/Tokyo"}),
+    ],
+)
+def test_times_as_people_write_them(value, keys):
+    found = [ids_of([value], encoding="time", parts=part, **keys)[0] for part in ("dayofyear", "hour", "minute")]
+    assert found == [5, 19, 30]
+
+
+@pytest.mark.parametrize("text", ["2024-02-30", "2024-13-01", "2024-01-01 24:00", "2024-01-01Z", "soon"])
+def test_what_is_no_time_is_a_bad_row(text):
+    assert "which must hold times" in ids_of([text], encoding="time")[0]
+
+
+def test_amounts_are_numbers_once_their_symbols_are_named():
+    amounts = ["$5,067.25", "-$3", "($1,200)", "16.5 %", "12KG", "7", "$1,23", "n/a"]
+    *numbers, problem, missing = ids_of(amounts, encoding="numeric", symbols=["$", "%", "kg"])
+    assert (numbers, math.isnan(missing)) == ([5067.25, -3, -1200, 16.5, 12, 7], True)
+    assert problem == "has '$1,23' in column 'x', which must hold numbers"
+    assert ids_of(["1.234,5 €", "1 234 €"], encoding="numeric", symbols="€", decimal=",") == [1234.5, 1234]
+
+
+def test_one_word_in_several_spellings_can_be_one_category():
+    spellings = ["Tromsö Straße", "tromso\u0308  STRASSE ", "\uff34romsö\u00a0strasse"]
+    assert len(set(ids_of(spellings, buckets=10**9))) == 3
+    assert len(set(ids_of(spellings, buckets=10**9, normalize=True))) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "separator", "items"),
+    [
+        (["[1, 2]", "{1,2}", "(1, 2)", "1,2", " [1.0,2] "], ",", ["1", "2"]),
+        (["[1 2]", "[ 1\n 2]", "[1. 2.]", "1  2"], " ", ["1", "2"]),
+        (['["a, b", "\\u00e9", null]', "['a, b', 'é', None]", '{"a, b",é,NULL}'], ",", ["a, b", "é", None]),
+        (["[]", "{}", "", None], ",", []),
+        (["[a]|(b)"], "|", ["[a]", "(b)"]),
+    ],
+)
+def test_a_list_may_be_written_as_programs_write_it(written, separator, items):
+    (expected,) = ids_of(pa.array([items], pa.list_(pa.string())), buckets=10**9)
+    assert ids_of(written, separator=separator, buckets=10**9) == [expected] * len(written)
+
+
+def test_version_1_keeps_its_rules():
+    def hashed(*texts):
+        return [xxhash.xxh64_intdigest(text.encode()) % 10**9 for text in texts]
+
+    old = {"version": 1, "buckets": 10**9}
+    assert ids_of([True], **old) + ids_of([b"ab"], **old) == hashed("true", "6162")
+    assert ids_of(["True", "0.50", "3.0"], **old) == hashed("True", "0.50", "3")
+    assert ids_of(["[1, 2]"], separator=",", **old) == [hashed("[1", "2]")]
+
+
+def test_one_infinity_does_not_change_how_a_column_is_scaled():
+    values, (feature,) = np.random.default_rng(0).normal(5, 2, 300), encoder_of(encoding="numeric").features
+    encoded = np.array(ids_of([*values, math.inf], encoding="numeric"), np.float32)
+    assert feature.scaled_to(encoded).scaling == feature.scaled_to(encoded[:-1]).scaling
+    assert not feature.scaled_to(encoded).scaling.log

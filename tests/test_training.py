@@ -17,7 +17,6 @@ from sparkwide.config import Train
 from sparkwide.dataset.stage import encode
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.order import Share
-from sparkwide.encodings.vocabulary import read_vocabulary
 from sparkwide.errors import Interrupted
 from sparkwide.training.checkpoints import TrainState, Validation
 from sparkwide.training.cluster.stage import train
@@ -242,7 +241,7 @@ def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_
         )
         encoded = encode(spark, job)
         train_here(job)
-        vocabulary = read_vocabulary(encoded.root, encoded.encoder.features[0], ["value", "id"]).to_pydict()
+        vocabulary = encoded.vocabularies.read("item", ["value", "id"]).to_pydict()
         return job, encoded, dict(zip(vocabulary["value"], vocabulary["id"], strict=True))
 
     first, first_encoded, first_ids = day(1, list("abc"))

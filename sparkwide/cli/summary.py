@@ -44,7 +44,7 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
 
 def show_rehearsal(rehearsal: Rehearsal) -> None:
     table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
-    blocks = blocks_of(getattr(rehearsal, "job", None), rehearsal.encoder)
+    blocks = blocks_of(rehearsal.job, rehearsal.encoder)
     for feature in rehearsal.encoder.features:
         block = blocks[feature.name]
         notes = [f"up to {feature.width:,} items"] * feature.is_bag

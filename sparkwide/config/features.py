@@ -14,19 +14,21 @@ Pooling = Literal["sum", "mean", "concat"]
 
 MAX_TABLE_ROWS = 2_000_000_000  # rows are numbered in 32 bits
 MAX_BAG_WIDTH = 10_000
-MAX_SPLIT_HASH_WIDTH = 4 * 65_536
 
 Rows = Annotated[int, Field(gt=0, le=MAX_TABLE_ROWS)]
 
 _BAG_KEYS = ("separator", "max_length", "padding", "values")
 _TABLE_KEYS = ("share", "embedding_dim", "pooling", "optimizer")
+_AMOUNT_KEYS = ("symbols", "decimal")
+MODEL_KEYS = {"use", "embedding_dim", "pooling", "optimizer"}
+"""They shape the model, and leave the encoded rows as they are."""
 _OWN_KEYS = {
-    "onehot": ("min_count", "max_size", "vocabulary", "forget_after", *_BAG_KEYS, *_TABLE_KEYS),
-    "hash": ("buckets", *_BAG_KEYS, *_TABLE_KEYS),
-    "split_hash": ("buckets", "distinct", *_TABLE_KEYS),
+    "onehot": ("min_count", "max_size", "vocabulary", "forget_after", "normalize", *_BAG_KEYS, *_TABLE_KEYS),
+    "hash": ("buckets", "normalize", *_BAG_KEYS, *_TABLE_KEYS),
+    "split_hash": ("buckets", "distinct", "normalize", *_TABLE_KEYS),
     "ids": ("buckets", "first_id", *_BAG_KEYS, *_TABLE_KEYS),
-    "bucketize": ("buckets", "edges", *_TABLE_KEYS),
-    "numeric": ("transform",),
+    "bucketize": ("buckets", "edges", *_AMOUNT_KEYS, *_TABLE_KEYS),
+    "numeric": ("transform", *_AMOUNT_KEYS),
     "time": ("parts", "timezone", "time_format", "unit", "embedding_dim", "optimizer"),
 }
 
@@ -56,20 +58,26 @@ class Feature(Section):
     """`onehot`: the values, in place of fitting them."""
     forget_after: Count | None = None
     """`onehot`: a warm start drops the values that this many runs in a row have not seen."""
+    normalize: bool = False
+    """Categories: ignore letter case, extra spaces and Unicode forms, so that `Oslo` and `oslo ` are one."""
     first_id: Literal[0, 1] | None = None
     """`ids`: the lowest id. If absent 0, except in LibSVM files that never use index 0."""
     edges: Many[float] = ()
     """`bucketize`: where each bucket but the first starts. Quantiles if absent."""
     transform: Literal["auto", "log", "standard", "none"] = "auto"
     """`numeric`: standardize, after a signed logarithm or not. `auto` takes the logarithm of heavy tails."""
+    symbols: Many[Annotated[str, Field(min_length=1)]] = ()
+    """Numbers: what may stand before or after one that is written as text, such as `$`, `%` or `kg`."""
+    decimal: Literal[".", ","] = "."
+    """With `symbols`: the decimal mark of such amounts. The other mark may group their thousands."""
     parts: Many[TimePart] = ("hour", "dayofweek")
     """`time`: each becomes a feature named `column.part`."""
     timezone: str = "UTC"
     """`time`: the zone in which instants are read. A time without an offset is taken as it stands."""
     time_format: str | None = None
-    """`time`: the layout of text that is not ISO 8601, in %Y %y %m %d %H %M %S."""
-    unit: Literal["s", "ms", "us"] | None = None
-    """`time`: the column counts these since 1970."""
+    """`time`: the layout of text that is not ISO 8601, in %Y %y %m %b %d %H %I %p %M %S."""
+    unit: Literal["s", "ms", "us", "spreadsheet"] | None = None
+    """`time`: the column counts these since 1970, or days as a spreadsheet does."""
     separator: Annotated[str, Field(min_length=1)] | None = None
     """Splits text into a bag."""
     max_length: Annotated[int, Field(gt=0, le=MAX_BAG_WIDTH)] | None = None
@@ -118,6 +126,12 @@ class Feature(Section):
         owned = ("buckets", "distinct", "min_count", "max_size", "vocabulary", "forget_after", "edges")
         if self.share and (keys := self.given(*owned, "first_id", "embedding_dim", "optimizer")):
             raise ValueError(f"{keys[0]} belongs on {self.share!r}, whose ids this feature shares")
+        if self.given("decimal") and not self.symbols:
+            raise ValueError("decimal needs symbols beside it. For plain numbers, set input.decimal")
         if self.encoding == "split_hash" and self.buckets and self.buckets % 4:
             raise ValueError(f"split_hash needs a multiple of 4 for buckets, not {self.buckets}")
         return self
+
+    def for_encoding(self) -> dict[str, Any]:
+        """As JSON, the keys that are set and that decide how each of its columns is encoded."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"columns", *MODEL_KEYS})

@@ -46,7 +46,7 @@ class Split(Section):
     column: str | None = None
     """By time: a column of times or numbers."""
     time_format: str | None = None
-    """By time: the layout of text that is not ISO 8601, in %Y %y %m %d %H %M %S."""
+    """By time: the layout of text that is not ISO 8601, in %Y %y %m %b %d %H %I %p %M %S."""
     valid: int | float | str | Source = 0.1
     """A fraction. By time, also where the period starts. By files, also a path or a table of `[input]` keys."""
     test: int | float | str | Source = 0.1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -13,50 +13,50 @@ from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
 from sparkwide.sources import formats
 from sparkwide.sources.formats import FILE, PROBLEM
-from sparkwide.sources.source import Opened, visible
+from sparkwide.sources.rows import FrameRows
+from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
+from sparkwide.values.checks import Checks
 
 _ALARM = "sparkwide found a bad row: it "
 _POSITION = "_sparkwide_position"
 
 
-def stopping(message: str) -> str:
-    """Fails the task at the first bad row, so that a mistake does not wait for the end of a large job."""
-    return f"CAST(raise_error(concat('{_ALARM}', {message})) AS STRING)"
+def stop_at_the_first(checks: Checks) -> None:
+    """Fails the task, so that a mistake does not wait for the end of a large job."""
+    if checks.problems:
+        raise DataError(_ALARM + checks.problems[min(checks.problems)])
 
 
 @dataclass(frozen=True)
 class Checked:
     """A source, and the way to its rows with every check in their PROBLEM column."""
 
-    opened: Opened
-    check: Callable[[Opened], DataFrame]
+    source: OpenSource
+    check: Callable[[OpenSource], DataFrame]
 
     def bad_rows(self) -> DataFrame:
-        return self.check(self.opened).where(f"{PROBLEM} IS NOT NULL")
+        return self.check(self.source).where(f"{PROBLEM} IS NOT NULL")
 
     def first(self) -> str | None:
         if (row := self.bad_rows().select(FILE, PROBLEM).first()) is None:
             return None
-        if not self.opened.files:
-            return f"{self.opened.source.origin or 'The DataFrame'}: a row {row[PROBLEM]}"
-        file = formats.file_named(self.opened.files, row[FILE])
+        if not self.source.files:
+            return f"{self.source.settings.origin or 'The DataFrame'}: a row {row[PROBLEM]}"
+        file = formats.file_named(self.source.files, row[FILE])
         with suppress(SparkwideError):  # Spark does not know a row's number, so this one file is read again, in order
-            single = self.opened.only(file.location)
-            numbered = Opened(
-                single.source,
-                single.frame.withColumn(_POSITION, F.monotonically_increasing_id()),
-                single.files,
-            )
+            single = self.source.only(file.location)
+            positions = single.rows.frame.withColumn(_POSITION, F.monotonically_increasing_id())
+            numbered = replace(single, rows=FrameRows(positions))
             if found := self.check(numbered).where(f"{PROBLEM} IS NOT NULL").select(_POSITION, PROBLEM).first():
-                return f"{file.location}, {formats.place_of(single.source, file, found[0])}, {found[1]}"
+                return f"{file.location}, {formats.place_of(single.settings, file, found[0])}, {found[1]}"
         return f"{file.location}: a row {row[PROBLEM]}"
 
 
 @contextmanager
 def explained(sources: Sequence[Checked]) -> Iterator[None]:
-    """Turns the alarm of `stopping` into an error that says where the row is."""
+    """Turns the alarm of `stop_at_the_first` into an error that says where the row is."""
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
@@ -70,9 +70,9 @@ def too_many(sources: Sequence[Checked], count: int, limit: int) -> DataError:
 
 
 def set_aside(sources: Sequence[Checked], count: int, folder: Location, final: Location) -> None:
-    for source in sources if count else ():
-        rows = source.bad_rows()
-        fields = ", ".join(map(sql.name, visible(source.opened.frame)))
+    for checked in sources if count else ():
+        rows = checked.bad_rows()
+        fields = ", ".join(map(sql.name, checked.source.columns))
         rows.selectExpr(f"{FILE} AS file", f"{PROBLEM} AS problem", f"to_json(struct({fields})) AS row").write.mode(
             "append"
         ).parquet(folder.for_spark)

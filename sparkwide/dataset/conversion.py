@@ -12,12 +12,11 @@ from sparkwide.dataset.sparse import matrix_order
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import PADDING, FeatureSpec
-from sparkwide.errors import JobError
 from sparkwide.progress import log
 from sparkwide.sources import formats
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
-from sparkwide.storage.publishing import publishing
+from sparkwide.storage.publishing import check_target, publishing
 
 
 class Conversion(Manifest):
@@ -31,8 +30,7 @@ class Conversion(Manifest):
 
 def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
     root = Location.of(output)
-    if root.exists() and (not root.is_folder() or (root.children() and Conversion.find(root) is None)):
-        raise JobError(f"--output {root} holds other files, which converting would remove. Choose a new folder.")
+    check_target(root, Conversion.FILE)
     encoded = encode(spark, job)
     encoder, splits = encoded.encoder, [split for split in SPLITS if encoded.rows(split)]
     with publishing(root, Conversion.FILE) as draft:
@@ -64,7 +62,7 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
 
         column = feature.stored
         if not feature.is_list:
-            return f"array({entry('0', column) if feature.encoding == 'numeric' else entry(column, '1')})"
+            return f"array({entry('0', column) if feature.kind == 'number' else entry(column, '1')})"
         weight = f"{feature.stored_values}[i]" if feature.stored_values else "1"
         summed = f"aggregate(transform({column}, (y, i) -> if(y = x, {weight}, 0)), 0D, (sum, part) -> sum + part)"
         return f"transform(array_sort(array_distinct({column})), x -> {entry('x', summed)})"
@@ -80,13 +78,13 @@ def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Loc
     """A slot for each single id and each place of a bag. Shared ids lie side by side, and only the last has a size."""
     slots: dict[str, str] = {}
     sizes: list[int] = []
-    categorical = [feature for feature in encoder.features if feature.encoding != "numeric"]
+    categorical = [feature for feature in encoder.features if feature.kind != "number"]
     for owner in (feature for feature in categorical if feature.owner == feature.name):
-        for feature in [*(f for f in categorical if f.settings.share == owner.name), owner]:
+        for feature in [*(f for f in categorical if f.share == owner.name), owner]:
             if feature.is_list:
                 slots |= {
                     f"{feature.stored}_{i}": f"coalesce(get({feature.stored}, {i}), {PADDING})"
-                    for i in range(feature.width)
+                    for i in range((feature.share and feature.max_length) or feature.width)
                 }
             else:
                 slots[feature.stored] = feature.stored

@@ -5,20 +5,26 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from sparkwide.config import Job
 from sparkwide.dataset.profile import Profile
-from sparkwide.dataset.recipe import changed_sections
+from sparkwide.dataset.recipe import changed_keys
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import DataError, JobError
+from sparkwide.storage.checksums import damage
+from sparkwide.storage.claims import encoded_of
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
-from sparkwide.storage.migrations.data import encoded_from_1
-from sparkwide.storage.workdir import Workdir
+from sparkwide.storage.migrations.data import data_from_1
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
-REJECTED = "rejected"
+DROPPED, REJECTED, CARRIED_OVER = "dropped", "rejected", "carried over"
+FATES = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
+"""What becomes of a row that is read. One that an earlier run held out is carried over into training."""
+SAMPLE_ROWS = 100_000
 EXAMPLES = "_examples.parquet"
 
 
@@ -31,7 +37,7 @@ class RowCounts(Record):
     rejected: int
 
 
-class Part(Record):
+class ParquetFile(Record):
     name: str
     size: int
     row_groups: tuple[int, ...]
@@ -65,7 +71,7 @@ class Summary(Record):
 
 
 class EncodedManifest(Manifest, Summary):
-    MIGRATIONS = (encoded_from_1,)
+    MIGRATIONS = (data_from_1,)
 
     fingerprint: str
     sources: dict[str, Any]
@@ -73,11 +79,16 @@ class EncodedManifest(Manifest, Summary):
     parent: str | None
     """The id of the model whose encoder this one continues."""
     encoder: Encoder
-    parts: dict[str, tuple[Part, ...]]
+    parts: dict[str, tuple[ParquetFile, ...]]
     cut_bags: dict[str, int]
     """By feature, the rows whose bag was longer than `max_length`."""
     unknown_rates: dict[str, float]
     """By onehot feature, the share of held-out values that its vocabulary lacks."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """Of the vocabularies' files. The splits have Parquet's own."""
+    copied_share: float = 0.0
+    """Of the held-out rows, those that are mere copies of training rows."""
+    test_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,16 +98,13 @@ class Encoded:
 
     @staticmethod
     def folder(job: Job) -> Location:
-        return Location.of(job.encoded) if job.encoded else Workdir.of(job.workdir).encoded
+        return encoded_of(job)
 
     @classmethod
     def of(cls, job: Job, parent: str | None) -> "Encoded":
         """Refuses data that other settings made. `parent` is the id of the model that the job continues."""
         encoded = cls.open(cls.folder(job))
-        changed = changed_sections(job, encoded.manifest.recipe.settings)
-        if encoded.manifest.parent != parent:
-            changed.append("the model of train.init_from")
-        if changed:
+        if changed := encoded.changes(job, parent):
             raise JobError(f"{encoded.root} is stale: {', '.join(changed)} changed since. Run `sparkwide encode`.")
         return encoded
 
@@ -109,6 +117,15 @@ class Encoded:
     @property
     def encoder(self) -> Encoder:
         return self.manifest.encoder
+
+    @property
+    def vocabularies(self) -> Vocabularies:
+        return self.encoder.open_vocabularies(self.root)
+
+    def changes(self, job: Job, parent: str | None) -> list[str]:
+        """The keys that keep this data from being the job's."""
+        other_parent = self.manifest.parent != parent
+        return changed_keys(job, self.manifest.recipe.settings) + ["the model of train.init_from"] * other_parent
 
     def rows(self, split: str) -> int:
         return int(getattr(self.manifest.rows, split))
@@ -123,6 +140,8 @@ class Encoded:
             for part in self.manifest.parts[split]:
                 if sizes.get(part.name) != part.size:
                     raise damaged(self.root / split / part.name, "has changed" if part.name in sizes else "is missing")
+        if fault := damage(self.root, self.manifest.checksums):
+            raise DataError(f"The encoded file {fault}. Run `sparkwide encode --force`.")
 
 
 def damaged(file: Location, how: str) -> DataError:

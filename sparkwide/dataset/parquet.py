@@ -1,53 +1,48 @@
-"""The encoded splits as Parquet, which Spark writes and reads back."""
+"""The encoded splits as Parquet."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkwide.dataset.encoded import SPLITS, Encoded, Part
-from sparkwide.dataset.split import SPLIT
-from sparkwide.spark import session
-from sparkwide.storage.location import File, Location
+from sparkwide.dataset.encoded import Encoded, ParquetFile
+from sparkwide.storage.location import Location
 
-# A row group is what a reader holds and shuffles, so it is small. Ids gain little from a dictionary.
+_GROUP_BYTES = 4 << 20  # a row group is what a reader holds and shuffles
 _OPTIONS = {
-    "compression": "lz4_raw",  # as small as Snappy, and read in a third of the time
-    "parquet.block.size": str(4 << 20),
-    "parquet.enable.dictionary": "false",
-    "parquet.column.statistics.enabled": "false",  # of shuffled rows, they would never spare a read
-    "parquet.size.statistics.enabled": "false",
-    "parquet.page.write-checksum.enabled": "true",
+    "compression": "lz4",  # as small as Snappy, and read in a third of the time
+    "use_dictionary": False,  # ids gain little from one
+    "write_statistics": False,  # of shuffled rows, they would never spare a read
+    "write_page_checksum": True,
 }
-_A_FILE_OPEN_FOR_EACH_SPLIT = {"spark.sql.maxConcurrentOutputFileWriters": "4"}  # or Spark sorts the rows by split
 
 
-def write_splits(rows: DataFrame, root: Location) -> dict[str, tuple[Part, ...]]:
-    """One job writes all splits. Their folders then get the names that the manifest promises."""
-    partitioned = root / "partitioned"
-    writer = rows.withColumnRenamed(SPLIT, "split").write.partitionBy("split").options(**_OPTIONS)
-    with session.settings(rows.sparkSession, _A_FILE_OPEN_FOR_EACH_SPLIT):
-        writer.parquet(partitioned.for_spark)
-    parts = {}
-    with ThreadPoolExecutor(16) as threads:
-        for split in SPLITS:
-            (root / split).make_folder()
-            files = [f for f in (partitioned / f"split={split}").files() if f.location.name.endswith(".parquet")]
-            targets = [root / split / f"part-{index:05d}.parquet" for index in range(len(files))]
-            parts[split] = tuple(threads.map(_settle, files, targets))
-    partitioned.delete()
-    return parts
+def write_file(file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = ()) -> ParquetFile | None:
+    """Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows.
+
+    Columns that are `never_null` read twice as fast. With no rows, there is no file.
+    """
+    if (first := next(batches := iter(batches), None)) is None:
+        return None
+    required, sizes = set(never_null), []
+    schema = pa.schema(field.with_nullable(field.name not in required) for field in first.schema)
+    step = max(_GROUP_BYTES * len(first) // first.nbytes, 1)
+    with file.create() as sink, pq.ParquetWriter(sink, schema, **_OPTIONS) as writer:
+        for batch in chain([first], batches):
+            for group in (batch.slice(start, step) for start in range(0, len(batch), step)):
+                writer.write_batch(pa.RecordBatch.from_arrays(group.columns, schema=schema), len(group))
+                sizes.append(len(group))
+    return ParquetFile(name=file.name, size=file.files()[0].size, row_groups=tuple(sizes))
+
+
+def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 << 19) -> Iterator[pa.RecordBatch]:
+    with file.open() as source:
+        yield from pq.ParquetFile(source, page_checksum_verification=True).iter_batches(rows, None, columns, False)
 
 
 def read_split(spark: SparkSession, encoded: Encoded, split: str) -> DataFrame:
     encoded.verify(split)
     reader = spark.read.option("parquet.page.verify-checksum.enabled", "true")
     return reader.parquet(*(file.for_spark_reader for file in encoded.files(split)))
-
-
-def _settle(file: File, target: Location) -> Part:
-    file.location.move_to(target)
-    with target.open() as source:
-        footer = pq.read_metadata(source)
-    row_groups = tuple(footer.row_group(index).num_rows for index in range(footer.num_row_groups))
-    return Part(name=target.name, size=file.size, row_groups=row_groups)

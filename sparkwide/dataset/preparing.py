@@ -1,67 +1,91 @@
-"""From a job's raw rows to arranged tokens and an encoder that fits them. Nothing is written but vocabularies."""
+"""What a task makes of a batch of raw rows: their splits, labels, weights and tokens."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from pyspark.sql import DataFrame
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from sparkwide.dataset import bad_rows, fitting
-from sparkwide.dataset.arrange import arranged
-from sparkwide.dataset.encoded import HELD_OUT, REJECTED
-from sparkwide.dataset.measures import Measures, measures
-from sparkwide.dataset.parent import Parent
-from sparkwide.dataset.reading import Reading
-from sparkwide.dataset.split import CONTENT
-from sparkwide.encodings.continuing import continued
+from sparkwide.config import Job
+from sparkwide.dataset.batch import WEIGHT
+from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
+from sparkwide.dataset.split import Splitter
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import DataError
-from sparkwide.storage.location import Location
+from sparkwide.encodings.spec import LARGEST_NUMBER
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.rows import columns_of, visible
+from sparkwide.values import mixing
+from sparkwide.values.column import Columns
+
+FATE, CONTENT = "_sparkwide_fate", "_sparkwide_content"
+LABEL_OF_ROW, WEIGHT_OF_ROW = "_sparkwide_label", "_sparkwide_weight"
+FINDINGS = pa.schema(
+    {FATE: "string", CONTENT: "int64", LABEL_OF_ROW: "double", WEIGHT_OF_ROW: "double", PROBLEM: "string"}
+)
 
 
-def starting_encoder(reading: Reading, parent: Parent | None) -> Encoder:
-    """Before any heavy work, this finds each missing column and each change that a warm start cannot take."""
-    encoder = reading.unfitted_encoder()
-    if parent:
-        encoder = continued(encoder, parent.manifest.encoder)
-    return encoder
+class Prepared(NamedTuple):
+    columns: Columns
+    fates: np.ndarray
+    """Each row's place in FATES."""
+    content: np.ndarray
+    tokens: dict[str, pa.Array]
+    """Those of the features, with the label and the weight."""
 
 
-def arranged_rows(reading: Reading, encoder: Encoder, parent: Parent | None) -> DataFrame:
-    job = reading.job
-    rows = reading.prepared(encoder, strict=not job.input.max_bad_rows)
-    if parent and job.train.learn_held_out:
-        rows = rows.unionByName(reading.held_out_by(parent.manifest.data.recipe, encoder))
-    return arranged(rows.drop(CONTENT), job, reading.partitions)
+@dataclass(frozen=True)
+class Preparer:
+    job: Job
+    encoder: Encoder
+    fate: str | Splitter
+    """Of all these rows, or the rule that divides them."""
+    content: Sequence[str]
+    passthrough: Sequence[str]
+    """What scoring and evaluating need of a held-out row, besides its features."""
 
+    def __call__(self, batch: pa.RecordBatch) -> Prepared:
+        job, target = self.job, self.encoder.target
+        columns = columns_of(batch, self.encoder.version, fitting=True)
+        content = columns.digest(self.content)
+        fate = self.fate
+        fates = np.full(len(batch), FATES.index(fate), np.int8) if isinstance(fate, str) else fate(columns, content)
+        held_out = np.isin(fates, [FATES.index(split) for split in HELD_OUT])
 
-@contextmanager
-def fitted(
-    reading: Reading, rows: DataFrame, encoder: Encoder, parent: Parent | None, folder: Location
-) -> Iterator[tuple[Encoder, Measures]]:
-    """Spark keeps `rows` for the length of the block, so the source is read once."""
-    rows.persist()
-    try:
-        found = rows.agg(*measures(encoder)).collect()[0].asDict()
-        encoder = shaped(reading, encoder, found)
-        yield fitting.fit_ids(rows, reading.job, encoder, found, folder, parent.root if parent else None), found
-    finally:
-        rows.unpersist()
+        labels, weights = target.read(columns[job.label.column], job.label), self._weights(columns)
+        if job.sample.source_negatives < 1:  # held-out negatives stand for those that the source left out
+            stand_ins = pc.and_(held_out, pc.equal(labels, 0))
+            weights = pc.if_else(stand_ins, pc.divide(weights, job.sample.source_negatives), weights)
+        tokens = self.encoder.tokens(columns, in_training=~held_out) | {target.stored: labels, WEIGHT: weights}
 
+        # By content, so that these rows can be found again. Training rows are sampled when they are shuffled.
+        for split in (split for split in HELD_OUT if getattr(job.sample, split) < 1):
+            draws = mixing.uniform(mixing.mixed([content, content], len(batch), job.seed))
+            fates[(fates == FATES.index(split)) & (draws >= getattr(job.sample, split))] = FATES.index(DROPPED)
+        fates[~columns.checks.sound] = FATES.index(REJECTED)
+        return Prepared(columns, fates, content, tokens)
 
-def shaped(reading: Reading, encoder: Encoder, found: Measures) -> Encoder:
-    """The encoder with its widths and ranges, once it is clear that the rows can train a model."""
-    job = reading.job
-    if not found.get("read"):
-        advice = "Check `where` and the path" if job.input.where else "Check the path"
-        raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
-    if found[REJECTED] > job.input.max_bad_rows:
-        raise bad_rows.too_many(reading.checked(encoder), found[REJECTED], job.input.max_bad_rows)
-    read = f"of {found['read']:,} rows read"
-    if not found["weight"]:
-        problem = "has no weight" if found["train"] else "is empty"
-        raise DataError(f"The train split {problem}, {read}. Check [split], [sample] and [label].")
-    for split in HELD_OUT:
-        if not found[split] and job.split.fraction(split) is None:
-            raise DataError(f"The {split} split is empty, {read}. Check split.{split}, or set it to 0.")
-    fitting.label_mean(job, found)  # refuses a label with one class
-    return fitting.fit_shapes(encoder, found)
+    def order(self, batch: pa.RecordBatch, prepared: Prepared) -> np.ndarray:
+        """A hash of all that a row holds. Being a function of the row, it is safe to shuffle by under task retries."""
+        rest = columns_of(batch, self.encoder.version).digest(list(set(visible(batch.schema.names)) - {*self.content}))
+        return mixing.mixed([prepared.content, rest], len(batch), self.job.seed)
+
+    def findings(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        """FINDINGS, for Spark to choose among raw rows by."""
+        prepared, target = self(batch), self.encoder.target
+        return {
+            FATE: pa.array(FATES).take(prepared.fates),
+            CONTENT: pa.array(prepared.content.view(np.int64)),
+            LABEL_OF_ROW: target.encode(prepared.tokens[target.stored]),
+            WEIGHT_OF_ROW: prepared.tokens[WEIGHT],
+            PROBLEM: prepared.columns.checks.as_array(),
+        }
+
+    def _weights(self, columns: Columns) -> pa.Array:
+        if not self.job.label.weight:
+            return pa.array(np.ones(len(columns)))
+        weights = (column := columns[self.job.label.weight]).numbers()
+        unsound = pc.or_(pc.less(weights, 0), pc.greater(weights, LARGEST_NUMBER)).fill_null(True)
+        column.flag(unsound, "the weight, which must be finite and not negative")
+        return weights

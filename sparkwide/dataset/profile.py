@@ -4,8 +4,8 @@ import numpy as np
 
 from sparkwide.dataset.batch import Block
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.scaling import signed_log
-from sparkwide.encodings.spec import PADDING, UNKNOWN_ID, FeatureSpec, Scaling
+from sparkwide.encodings.numeric import Numeric, Scaling, signed_log
+from sparkwide.encodings.spec import PADDING, FeatureSpec
 from sparkwide.storage.manifests import Record
 
 _BINS = 32
@@ -71,10 +71,10 @@ def profile_of(encoder: Encoder, counts: np.ndarray) -> Profile:
 
 def _id_bins(feature: FeatureSpec, ids: np.ndarray) -> np.ndarray:
     bins = np.where(ids == feature.missing_id, _MISSING, ids % _BINS)
-    return np.where(ids == UNKNOWN_ID, _UNKNOWN, bins) if feature.encoding == "onehot" else bins
+    return bins if feature.unknown_id is None else np.where(ids == feature.unknown_id, _UNKNOWN, bins)
 
 
-def _number_bins(feature: FeatureSpec, values: np.ndarray) -> np.ndarray:
+def _number_bins(feature: Numeric, values: np.ndarray) -> np.ndarray:
     scaling = feature.scaling or Scaling()
     values = values.astype(np.float64)
     scaled = ((signed_log(values) if scaling.log else values) - scaling.mean) / scaling.deviation

@@ -1,10 +1,13 @@
-"""The part of a job that decides what `encode` writes."""
+"""The part of a job that decides what `encode` writes. No setting of the model, the optimizer or training is in it."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from sparkwide.config import Job
+from sparkwide.config.features import MODEL_KEYS
+from sparkwide.errors import JobError
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import fingerprint
 
 _SECTIONS = ("seed", "input", "derive", "history", "label", "split", "sample", "features")
 
@@ -12,6 +15,7 @@ _SECTIONS = ("seed", "input", "derive", "history", "label", "split", "sample", "
 def row_settings(job: Job) -> dict[str, Any]:
     """As keys of a job file, with absolute paths."""
     settings = {key: value for key, value in job.settings().items() if key in ("workdir", *_SECTIONS)}
+    settings["features"] = [{k: v for k, v in block.items() if k not in MODEL_KEYS} for block in settings["features"]]
     settings["evaluate"] = job.evaluate.model_dump(mode="json", include={"slices", "group"})
     settings["train"] = {"learn_held_out": job.train.learn_held_out}
     sources = [settings.get("input", {})]
@@ -25,11 +29,29 @@ def row_settings(job: Job) -> dict[str, Any]:
     return settings
 
 
-def section_fingerprints(settings: dict[str, Any]) -> dict[str, str]:
+def effective(settings: dict[str, Any]) -> dict[str, Any]:
+    """By dotted key, what differs from its default. How columns are grouped into blocks makes no difference."""
     job = Job.of(**settings)
-    return {key: fingerprint(getattr(job, key)) for key in (*_SECTIONS, "evaluate", "train")}
+    sections = job.model_dump(mode="json", exclude_defaults=True, include={*_SECTIONS, "evaluate", "train"})
+    features = [(column, block.for_encoding()) for block in job.features for column in block.columns or ["a cross"]]
+    sections["features"] = [column for column, _ in features]
+    sections |= {f"features[{column}]#{place}": keys for place, (column, keys) in enumerate(features)}
+    return dict(_flat(sections))
 
 
-def changed_sections(job: Job, settings: dict[str, Any]) -> list[str]:
-    now, before = section_fingerprints(row_settings(job)), section_fingerprints(settings)
-    return [key for key in now if now[key] != before[key]]
+def changed_keys(job: Job, settings: dict[str, Any]) -> list[str]:
+    """Where the job differs from the `row_settings` of an earlier one."""
+    now = effective(row_settings(job))
+    try:
+        before = effective(settings)
+    except JobError:
+        return ["the version of sparkwide"]
+    changed = [key for key in now | before if now.get(key) != before.get(key)]
+    if "features" in changed:  # all that follows a new column has moved
+        changed = [key for key in changed if not key.startswith("features[")]
+    return [re.sub(r"\]#\d+", "]", key) for key in changed]
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

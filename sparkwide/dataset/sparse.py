@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def matrix_order(encoder: Encoder) -> list[FeatureSpec]:
     """Features side by side, in a matrix or a LibSVM line: the blocks of ids, then the numbers."""
-    return sorted(encoder.features, key=lambda feature: feature.encoding == "numeric")
+    return sorted(encoder.features, key=lambda feature: feature.kind == "number")
 
 
 def to_csr(encoder: Encoder, block: Block, features: Sequence[FeatureSpec]) -> "csr_matrix":
@@ -27,7 +27,7 @@ def to_csr(encoder: Encoder, block: Block, features: Sequence[FeatureSpec]) -> "
 
     def columns_of(feature: FeatureSpec) -> "csr_matrix":
         rows = np.arange(len(block))
-        if feature.encoding == "numeric":
+        if feature.kind == "number":
             ids, values = (
                 np.zeros_like(rows),
                 np.nan_to_num(block.rows.numbers[:, encoder.numbers.index(feature)]),

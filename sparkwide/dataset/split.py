@@ -1,90 +1,95 @@
-"""Which split each row belongs to. It follows from the row's values alone, so it can be replayed."""
+"""Which split each row belongs to. It follows from the row's values alone, so it can be found again."""
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-from pyspark.sql import DataFrame
+import pyarrow as pa
+import xxhash
 from pyspark.sql import types as T
 
-from sparkwide.config import Feature, Job
-from sparkwide.dataset import values
-from sparkwide.dataset.encoded import HELD_OUT
-from sparkwide.dataset.projection import Projection
+from sparkwide.config import Job, Split
+from sparkwide.dataset.encoded import HELD_OUT, SPLITS
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
-from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
-from sparkwide.values.times import parse_time
+from sparkwide.values import mixing, text, times
+from sparkwide.values.column import Columns
 
-SPLIT = "_sparkwide_split"
-CONTENT = "_sparkwide_content"
 _QUANTILE_SAMPLE = 100_000
+_SPARKS_DRAW = "_sparkwide_draw"
+_SPARKS_SEED = 42
 
 
-def content_hash(frame: DataFrame, columns: Sequence[str]) -> str:
-    """It does not depend on the order of the columns."""
-    types = {field.name: field.dataType for field in frame.schema}
-    hashed = [
-        sql.name(column) if isinstance(types[column], T.AtomicType) else f"CAST({sql.name(column)} AS STRING)"
-        for column in sorted(columns, key=str.lower)
-    ]
-    return f"xxhash64(0, {', '.join(hashed or ['0'])})"
+def content_columns(job: Job, source: OpenSource) -> list[str]:
+    """What makes a row the same row. With the label among them, rows with equal features would be split by it."""
+    outcomes = {job.label.column.lower(), (job.label.weight or "").lower()}
+    return [column for column in source.columns if column.lower() not in outcomes]
 
 
-def uniform(*parts: object) -> str:
-    """A number in [0, 1) that depends on its parts alone."""
-    return f"(shiftrightunsigned(xxhash64({', '.join(map(str, parts))}), 11) / {2**53}D)"
+@dataclass(frozen=True)
+class Splitter:
+    settings: Split
+    seed: int
+    starts: Mapping[str, float]
+    numeric_time: bool
+    version: int
+    """The encoder's."""
+
+    @classmethod
+    def of(cls, job: Job, source: OpenSource, rows: Rows, starts: Mapping[str, float], version: int) -> "Splitter":
+        """`rows` are the source's, with their derived columns."""
+        for key in job.split.key:
+            find_column(key, visible(rows.schema.names), "split.key")
+        return cls(job.split, job.seed, starts, source.is_numeric(rows, job.split.column), version)
+
+    def ready(self, rows: Rows, content: Iterable[str]) -> Rows:
+        """Version 1 drew a row with no key by Spark's own hash of its content, which only Spark can work out."""
+        if self.version > 1 or self.settings.key or self.settings.column:
+            return rows
+        atomic = {field.name for field in rows.frame.schema if isinstance(field.dataType, T.AtomicType)}
+        values = [sql.name(x) if x in atomic else f"string({sql.name(x)})" for x in sorted(content, key=str.lower)]
+        draw = f"xxhash64({self.seed}, xxhash64(0, {', '.join(values or ['0'])}))"
+        return FrameRows(sql.select(rows.frame, {_SPARKS_DRAW: draw}, keep=True))
+
+    def __call__(self, columns: Columns, content: np.ndarray) -> np.ndarray:
+        """Each row's place in SPLITS. `content` is the digest of its `content_columns`."""
+        settings, splits = self.settings, np.zeros(len(columns), np.int8)
+        if settings.column:
+            moments = self.moments(columns)
+            for name in (name for name in HELD_OUT if name in self.starts):
+                splits[moments >= self.starts[name]] = SPLITS.index(name)
+            return splits
+        draws = mixing.uniform(self._hashes(columns, content))
+        test, valid = (settings.fraction(name) or 0.0 for name in ("test", "valid"))
+        splits[draws < test + valid] = SPLITS.index("valid")
+        splits[draws < test] = SPLITS.index("test")
+        return splits
+
+    def moments(self, columns: Columns) -> np.ndarray:
+        column = columns[self.settings.column or ""]
+        moments = column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
+        return moments.to_numpy(zero_copy_only=False)
+
+    def _hashes(self, columns: Columns, content: np.ndarray) -> np.ndarray:
+        if self.settings.key:  # Spark's xxhash64(seed, text), by the rules of version 1: a key never changes its split
+            joined = text.cross_text([columns[key].under_version(1).texts() for key in self.settings.key])
+            seed = xxhash.xxh64_intdigest(self.seed.to_bytes(4, "little"), _SPARKS_SEED)
+            return text.keys(joined, seed).to_numpy().view(np.uint64)
+        return columns[_SPARKS_DRAW].digest() if self.version == 1 else mixing.mixed([content], len(content), self.seed)
 
 
-def moment(projection: Projection, column: str, numeric: bool, time_format: str | None) -> str:
-    """A number that orders rows in time: the column's own, or its seconds since 1970 in UTC."""
-    if numeric and not time_format:
-        value = values.number(projection, column)
-    else:
-        clock = values.wall_clock(
-            projection, column, Feature(columns=(column,), encoding="time", time_format=time_format)
-        )
-        seconds = f"hour({clock}) * 3600 + minute({clock}) * 60 + CAST(extract(SECOND FROM {clock}) AS DOUBLE)"
-        value = projection.let(f"unix_date(CAST({clock} AS DATE)) * 86400D + {seconds}")
-    projection.check(f"{value} IS NULL", column, "which must say when the row happened")
-    return value
-
-
-def split_of(
-    projection: Projection, columns: Sequence[str], job: Job, starts: Mapping[str, float], numeric_time: bool
-) -> str:
-    """For the rows of `[input]`."""
-    split = job.split
-    if split.column:
-        when = moment(projection, find_column(split.column, columns, "split.column"), numeric_time, split.time_format)
-        cases = [f"WHEN {when} >= {starts[name]!r}D THEN '{name}'" for name in ("test", "valid") if name in starts]
-    else:
-        keys = [values.column_text(projection, find_column(key, columns, "split.key")) for key in split.key]
-        draw = projection.let(uniform(job.seed, values.cross_text(keys) if keys else projection.let(CONTENT)))
-        test, valid = (split.fraction(name) or 0.0 for name in ("test", "valid"))
-        ends = {"test": test, "valid": test + valid}
-        cases = [f"WHEN {draw} < {end!r}D THEN '{name}'" for name, end in ends.items() if split.fraction(name)]
-    return projection.let(f"CASE {' '.join(cases)} ELSE 'train' END") if cases else "'train'"
-
-
-def period_starts(frame: DataFrame, job: Job, numeric_time: bool) -> dict[str, float]:
+def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:
     """Where valid and test begin. A fraction is judged on a bounded sample that partitioning does not affect."""
     split = job.split
     if not split.column:
         return {}
-    starts = {name: _start(job, name, numeric_time) for name in HELD_OUT if split.fraction(name) is None}
+    splitter = Splitter.of(job, source, rows, {}, text.VERSION)
+    starts = {name: _start(split, name, splitter.numeric_time) for name in HELD_OUT if split.fraction(name) is None}
     if any(split.fraction(name) for name in HELD_OUT):
-        projection = Projection(frame)
-        when = moment(
-            projection,
-            find_column(split.column, frame.columns, "split.column"),
-            numeric_time,
-            split.time_format,
-        )
-        timed = projection.select({"moment": when, CONTENT: CONTENT, PROBLEM: projection.problem()})
-        sample = timed.where(f"{PROBLEM} IS NULL").orderBy(CONTENT, "moment").limit(_QUANTILE_SAMPLE).select("moment")
-        moments = np.sort([row[0] for row in sample.collect()])
+        moments = _sample_of_moments(splitter, rows, content_columns(job, source))
         end = len(moments)
         for name in ("test", "valid"):
             if (fraction := split.fraction(name)) and end:
@@ -95,14 +100,24 @@ def period_starts(frame: DataFrame, job: Job, numeric_time: bool) -> dict[str, f
     return starts
 
 
-def _start(job: Job, name: str, numeric_time: bool) -> float:
-    split = job.split
+def _sample_of_moments(splitter: Splitter, rows: Rows, content: list[str]) -> np.ndarray:
+    def drawn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for columns in (columns_of(batch, splitter.version) for batch in batches):
+            found = {"draw": columns.digest(content).view(np.int64), "moment": splitter.moments(columns)}
+            yield pa.record_batch(found).filter(columns.checks.sound)
+
+    sample = rows.map(drawn, rows.schema.names, pa.schema({"draw": pa.int64(), "moment": pa.float64()}))
+    return np.sort(sql.collect_arrow(sample.orderBy("draw", "moment").limit(_QUANTILE_SAMPLE))["moment"].to_numpy())
+
+
+def _start(split: Split, name: str, numeric_time: bool) -> float:
     given = str(getattr(split, name))
     if numeric_time and not split.time_format:
         try:
             return float(given)
         except ValueError:
             raise JobError(f"split.{name} is {given!r}, but {split.column!r} holds numbers. Give a number.") from None
-    if (time := parse_time(given) or parse_time(given, split.time_format)) is None:
-        raise JobError(f"split.{name} is {given!r}, which is no time. Write it like 2024-05-01 or 2024-05-01T12:00.")
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    for layout in (None, split.time_format):
+        if (start := times.seconds_since_1970(times.parse_times(pa.array([given]), layout))[0]).is_valid:
+            return float(start.as_py())
+    raise JobError(f"split.{name} is {given!r}, which is no time. Write it like 2024-05-01 or 2024-05-01T12:00.")

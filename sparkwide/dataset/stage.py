@@ -3,44 +3,46 @@
 import uuid
 from collections.abc import Callable
 
-import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, Observation, SparkSession
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
-from sparkwide.dataset import bad_rows, fitting, preparing, recipe
-from sparkwide.dataset.arrange import ORDER, shuffled
-from sparkwide.dataset.batch import LABEL, PASSTHROUGH, WEIGHT, Block
+from sparkwide.dataset import bad_rows, recipe
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.copies import copied_share
 from sparkwide.dataset.encoded import (
-    EXAMPLES,
+    CARRIED_OVER,
     HELD_OUT,
     REJECTED,
+    SAMPLE_ROWS,
     SPLITS,
     Encoded,
     EncodedManifest,
-    Part,
     Recipe,
     RowCounts,
     first_rows,
 )
-from sparkwide.dataset.measures import KEPT, Measures, measures
 from sparkwide.dataset.parent import Parent, find_parent
-from sparkwide.dataset.parquet import write_splits
-from sparkwide.dataset.profile import Profile, profile_of, tally
-from sparkwide.dataset.reading import Reading, cut_flag
-from sparkwide.dataset.split import SPLIT
-from sparkwide.dataset.stored import moves_rows, stored
+from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.profile import profile_of, tally
+from sparkwide.dataset.totals import Totals
+from sparkwide.dataset.writing import write_splits
+from sparkwide.encodings import vocabulary
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
 from sparkwide.sources.source import SETTINGS
-from sparkwide.spark import session, sql
+from sparkwide.spark import failures, session
+from sparkwide.storage.checksums import checksums
+from sparkwide.storage.claims import claiming
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 
-_EXAMPLE_ROWS = 10_000
+_HEAVY_WEIGHT = 100
 
 
+@claiming("encode")
 def encode(
     spark: SparkSession,
     job: Job,
@@ -52,110 +54,102 @@ def encode(
     """`vet` sees the encoder before any heavy work, and may refuse it."""
     root, parent = Encoded.folder(job), find_parent(job)
     with session.settings(spark, SETTINGS):
-        reading = Reading(spark, job, frame)
-        encoder = preparing.starting_encoder(reading, parent)
+        plan = Plan(spark, job, frame)
+        encoder = plan.encoder(parent)
         vet(encoder)
-        sources = {part.split or "input": part.opened.version for part in reading.parts}
-        settings = recipe.row_settings(job)
-        versions = [version or uuid.uuid4().hex for version in sources.values()]
-        identity = fingerprint(recipe.section_fingerprints(settings), versions, parent and parent.manifest.model_id)
-        if not force and (current := _current(root, identity)):
+        if not force and (current := _current(plan, parent, root)):
             log.info("encode: up to date")
             return current
-
-        checked = reading.checked(encoder)
-        with publishing(root) as draft, bad_rows.explained(checked):
-            encoder, found, parts = _write(reading, encoder, parent, draft)
-            bad_rows.set_aside(checked, found[REJECTED], draft / REJECTED, root / REJECTED)
-            counts = _accounted(found, parts)
-            encoder = fitting.fit_scalings(encoder, _sample(draft, parts, encoder, "train"))
-            encoder = encoder.changed(targets=(fitting.fit_prior(job, encoder.target, found),))
-            held_out = _profile(draft, parts, encoder, *HELD_OUT)
-            _write_examples(reading, encoder, draft)
-            manifest = EncodedManifest(
-                fingerprint=identity,
-                sources=sources,
-                parent=parent and parent.manifest.model_id,
-                encoder=encoder,
-                parts=parts,
-                rows=counts,
-                carried_over=found["carried_over"],
-                label_mean=fitting.label_mean(job, found),
-                weight_mean=found["weight"] / counts.train,
-                negatives_kept=job.sample.negatives * job.sample.source_negatives,
-                profile=_profile(draft, parts, encoder, "train"),
-                unknown_rates={
-                    f.name: held_out[f.name].unknown_rate for f in encoder.features if f.encoding == "onehot"
-                },
-                cut_bags={f.name: found[cut_flag(f.stored)] for f in encoder.lists if found.get(cut_flag(f.stored))},
-                recipe=Recipe(settings=settings, starts=reading.starts),
-            )
+        with publishing(root) as draft:
+            manifest = build(plan, encoder, parent, draft)
+            bad_rows.set_aside(plan.checked(encoder), manifest.rows.rejected, draft / REJECTED, root / REJECTED)
             manifest.write(draft)
     _report(job, manifest)
     return Encoded(root, manifest)
 
 
-def _current(root: Location, identity: str) -> Encoded | None:
-    manifest = EncodedManifest.find(root)
-    if manifest is None or manifest.fingerprint != identity:
+def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location) -> EncodedManifest:
+    """Fills `folder`, but for the manifest."""
+    job, parent_id = plan.job, parent and parent.manifest.model_id
+    sources, settings = plan.versions, recipe.row_settings(job)
+    with failures.translated(), bad_rows.explained(plan.checked(encoder)):
+        encoder, totals = write_splits(plan, encoder, parent, folder)
+    files = {split: tuple(file for own, file in totals.files if own == split) for split in SPLITS}
+
+    def sample(*splits: str) -> Block:
+        found = [folder / split / file.name for split in splits for file in files[split]]
+        return Block.of(encoder, first_rows(found, encoder.stored_columns, SAMPLE_ROWS)) if found else trained
+
+    trained, labels, target = sample("train"), totals.of_labels(job), encoder.target
+    _warn_of_heavy_weights(encoder, trained)
+    encoder = encoder.with_features(f.scaled_to(trained.rows.numbers[:, i]) for i, f in enumerate(encoder.numbers))
+    encoder = encoder.changed(targets=(target if target.prior else target.with_prior(labels, job.label),))
+    closed = [f.name for f in encoder.features if f.unknown_id is not None]
+    held_out = profile_of(encoder, tally(encoder, sample(*HELD_OUT))) if closed else {}
+    versions = [version or uuid.uuid4().hex for version in sources.values()]
+    return EncodedManifest(
+        fingerprint=fingerprint(recipe.effective(settings), versions, parent_id),
+        sources=sources,
+        parent=parent_id,
+        encoder=encoder,
+        parts=files,
+        checksums=checksums(folder / vocabulary.FOLDER, folder),
+        rows=_accounted(job, totals),
+        carried_over=totals.counts[CARRIED_OVER],
+        label_mean=target.mean(labels, job.label),
+        weight_mean=totals.weight / totals.written("train"),
+        negatives_kept=labels.negatives_kept,
+        profile=profile_of(encoder, tally(encoder, trained)),
+        unknown_rates={name: held_out[name].unknown_rate for name in closed},
+        cut_bags=+totals.cut,
+        copied_share=copied_share(totals.sightings),
+        test_digest=f"{totals.test_digest:016x}",
+        recipe=Recipe(settings=settings, starts=plan.starts),
+    )
+
+
+def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | None:
+    if (manifest := EncodedManifest.find(root)) is None:
+        return None
+    encoded = Encoded(root, manifest)
+    changed = encoded.changes(plan.job, parent and parent.manifest.model_id)
+    changed += [
+        f"the {name} rows" for name, now in plan.versions.items() if not now or now != manifest.sources.get(name)
+    ]
+    if changed:
+        log.info("encode: %s changed since the last time", ", ".join(changed))
         return None
     try:
-        Encoded(root, manifest).verify(*SPLITS)
+        encoded.verify(*SPLITS)
     except DataError as error:
         log.warning("%s", str(error).replace("Run `sparkwide encode --force`.", "Encoding again."))
         return None
-    return Encoded(root, manifest)
+    return encoded
 
 
-def _write(
-    reading: Reading, encoder: Encoder, parent: Parent | None, draft: Location
-) -> tuple[Encoder, Measures, dict[str, tuple[Part, ...]]]:
-    rows = preparing.arranged_rows(reading, encoder, parent)
-    if fitting.needs_a_look(encoder):
-        with preparing.fitted(reading, rows, encoder, parent, draft) as (encoder, found):
-            return encoder, found, write_splits(_finished(reading, rows, encoder, draft), draft)
-    observation = Observation()  # in the last stage of a job, Spark counts a task once however often it is tried
-    parts = write_splits(_finished(reading, rows.observe(observation, *measures(encoder)), encoder, draft), draft)
-    found = sql.observed(observation)
-    return preparing.shaped(reading, encoder, found), found, parts
+def _accounted(job: Job, totals: Totals) -> RowCounts:
+    """The reading tasks counted each row, and the files' own counts must agree."""
+    written, arrived = {split: totals.written(split) for split in SPLITS}, totals.counts.copy()
+    arrived["train"] += arrived.pop(CARRIED_OVER, 0)
+    if job.sample.given("train", "negatives"):
+        arrived["dropped"], arrived["train"] = (
+            arrived["dropped"] + arrived["train"] - written["train"],
+            written["train"],
+        )
+    if any(arrived[split] != written[split] for split in SPLITS):
+        raise SparkwideError(f"The rows do not add up ({dict(arrived)} against {written}). Nothing is published.")
+    return RowCounts(read=arrived.total(), dropped=arrived["dropped"], rejected=arrived[REJECTED], **written)
 
 
-def _finished(reading: Reading, rows: DataFrame, encoder: Encoder, draft: Location) -> DataFrame:
-    rows = stored(rows.where(KEPT), encoder, draft)
-    rows = shuffled(rows.repartition(reading.partitions, ORDER) if moves_rows(encoder) else rows, reading.job)
-    classes = sql.literals(encoder.target.classes)
-    label = f"array_position(array({classes}), {LABEL}) - 1" if classes else LABEL
-    outcomes = [(label, LABEL), (WEIGHT, WEIGHT)]
-    columns = [*encoder.stored_columns, *([PASSTHROUGH] if PASSTHROUGH in rows.columns else []), SPLIT]
-    return rows.selectExpr(*(f"coalesce(float({x}), 0F) AS {name}" for x, name in outcomes), *columns)
-
-
-def _accounted(found: Measures, parts: dict[str, tuple[Part, ...]]) -> RowCounts:
-    """The splits' counts come from the files themselves."""
-    written = {split: sum(sum(part.row_groups) for part in parts[split]) for split in SPLITS}
-    counts = RowCounts(**{key: found[key] for key in RowCounts.model_fields} | written)
-    if sum(written.values()) + counts.dropped + counts.rejected != counts.read:
-        raise SparkwideError(f"The rows do not add up ({counts}). Nothing is published; run again.")
-    return counts
-
-
-def _sample(root: Location, parts: dict[str, tuple[Part, ...]], encoder: Encoder, *splits: str) -> Block:
-    files = [root / split / part.name for split in splits for part in parts[split]]
-    return Block.of(encoder, first_rows(files, encoder.stored_columns, fitting.SAMPLE_ROWS))
-
-
-def _profile(root: Location, parts: dict[str, tuple[Part, ...]], encoder: Encoder, *splits: str) -> Profile:
-    if not any(parts[split] for split in splits):
-        splits = ("train",)
-    return profile_of(encoder, tally(encoder, _sample(root, parts, encoder, *splits)))
-
-
-def _write_examples(reading: Reading, encoder: Encoder, root: Location) -> None:
-    """A hash cannot be undone, so the report takes hashed values' names from some of the source's first rows."""
-    if hashed := [f.stored for f in encoder.features if f.encoding in ("hash", "split_hash")]:
-        examples = sql.collect_arrow(reading.texts(encoder, hashed).limit(_EXAMPLE_ROWS))
-        with (root / EXAMPLES).create() as file:
-            pq.write_table(examples, file)
+def _warn_of_heavy_weights(encoder: Encoder, sample: Block) -> None:
+    for feature in (f for f in encoder.lists if f.values):
+        weights = np.abs(sample.rows.values[feature.stored].items)
+        if len(weights) and (heavy := np.quantile(weights, 0.999)) > _HEAVY_WEIGHT:
+            log.warning(
+                "The values of %r reach %.3g, and a bag's values are not scaled, so training may fail to converge. "
+                'Scale them to about 1 (in MLlib, with a StandardScaler), or give such columns encoding = "numeric".',
+                feature.name, heavy,
+            )  # fmt: skip
 
 
 def _report(job: Job, manifest: EncodedManifest) -> None:
@@ -167,3 +161,9 @@ def _report(job: Job, manifest: EncodedManifest) -> None:
         expected = (job.split.fraction(split) or 0) * getattr(job.sample, split) * rows.train
         if (count := getattr(rows, split)) < expected / 3:
             log.warning("The %s split has only %d rows. Are there few distinct rows, keys or times?", split, count)
+    if manifest.copied_share:
+        log.warning(
+            "Up to %.0f%% of the held-out rows of a label are copies of training rows, so the metrics will flatter the "
+            "model. Remove the copies, or keep them together: set split.key to the columns that they share.",
+            100 * manifest.copied_share,
+        )

@@ -1,126 +1,111 @@
-"""Fits all onehot vocabularies in one Spark job, from nothing or from an earlier model's."""
+"""Fits all vocabularies in one Spark job, from nothing or from an earlier model's."""
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkwide.config.features import MAX_TABLE_ROWS
-from sparkwide.dataset import values
+from sparkwide.dataset.parent import Parent
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import FIRST_KNOWN_ID, FeatureSpec
-from sparkwide.encodings.vocabulary import FOLDER, vocabulary_folder
-from sparkwide.spark import sql
+from sparkwide.encodings.onehot import OneHot
+from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, FOLDER, SCHEMA, folder_of, write_vocabulary
+from sparkwide.spark.arrow import map_batches, spark_schema
 from sparkwide.storage.location import Location
-from sparkwide.values.text import value_text
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Column
+from sparkwide.values.text import hashes
 
-_SCHEMA = "key BIGINT, id INT, value STRING, first_run INT, last_run INT, feature STRING"
-_BY_COUNT = "row_number() OVER (PARTITION BY feature ORDER BY count DESC, value)"
-
-
-def read_vocabularies(spark: SparkSession, root: Location, owners: Sequence[FeatureSpec]) -> DataFrame:
-    folders = [vocabulary_folder(root, owner).for_spark_reader for owner in owners if owner.buckets]
-    if not folders:
-        return spark.createDataFrame([], _SCHEMA)
-    return spark.read.schema(_SCHEMA).option("basePath", (root / FOLDER).for_spark).parquet(*folders)
+_SIZES = pa.schema({"feature": pa.string(), "size": pa.int64()})
+_IDS_AT_ONCE = 1 << 16
 
 
-def fit_vocabularies(train: DataFrame, encoder: Encoder, root: Location, earlier: Location | None) -> dict[str, int]:
-    """Writes them under `root`, and returns their sizes. Features that share one all contribute to it."""
-    spark, run = train.sparkSession, encoder.run
-    fitted = [owner for owner in encoder.vocabularies if not owner.settings.vocabulary]
-    parts = [_given(spark, owner) for owner in encoder.vocabularies if owner.settings.vocabulary]
-    if fitted:
-        counts = _counts(train, encoder, fitted)
-        parts.append(_continued(counts, fitted, run, earlier) if earlier else _newcomers(counts, fitted, run, "0", "0"))
-    entries = reduce(
-        DataFrame.unionByName,
-        [part.select("feature", "value", "id", "first_run", "last_run") for part in parts],
-    )
-    (
-        entries.selectExpr(
-            f"{values.key('value')} AS key",
-            "CAST(id AS INT) AS id",
-            "value",
-            "first_run",
-            "last_run",
-            "feature",
+def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent: Parent | None) -> dict[str, int]:
+    """Writes them under `root`, and gives their sizes by stored name. `counts` has feature, key, value and count."""
+    owners = [f for f in encoder.owners if isinstance(f, OneHot)]
+    sizes = {
+        f.stored: write_vocabulary(folder_of(root, f.stored), [_given(f, encoder)]) for f in owners if f.vocabulary
+    }
+    if not (fitted := [f for f in owners if not f.vocabulary]):
+        return sizes
+
+    limits = _limits(counts.sparkSession, fitted, encoder.run)
+    counts = counts.groupBy("feature", "key", "value").agg(F.sum("count").alias("count"))
+    earlier = [folder_of(parent.root, f.stored) for f in fitted if f.buckets] if parent else []
+    if parent and earlier:
+        reader = counts.sparkSession.read.schema(spark_schema(SCHEMA).add("feature", "string"))
+        known = reader.option("basePath", (parent.root / FOLDER).for_spark).parquet(
+            *(x.for_spark_reader for x in earlier)
         )
-        .repartition("feature")
-        .sortWithinPartitions("feature", "key")
-        .write.partitionBy("feature")
-        .parquet((root / FOLDER).for_spark, compression="snappy")
+        entries = _continued(counts, known, limits, encoder.run)
+    else:
+        entries = _newcomers(counts.withColumn("kept", F.lit(0)), limits, encoder.run)
+    in_order = entries.repartition("feature").sortWithinPartitions("feature", "key")
+    written = map_batches(in_order, partial(_write, root), ["feature", *SCHEMA.names], _SIZES)
+    sizes |= dict(map(tuple, written.collect()))
+    forgotten = [f.stored for f in fitted if f.buckets and f.stored not in sizes]
+    return sizes | {stored: write_vocabulary(folder_of(root, stored), []) for stored in forgotten}
+
+
+def _given(owner: OneHot, encoder: Encoder) -> pa.RecordBatch:
+    listed = Column(owner.name, pa.array(owner.vocabulary), Checks(len(owner.vocabulary)), encoder.version)
+    values = owner.token(listed).unique()
+    ids, runs = np.arange(len(values)) + FIRST_KNOWN_ID, np.zeros(len(values), int)
+    return pa.record_batch([hashes(values), ids, values, runs, runs], SCHEMA.names).sort_by("key")
+
+
+def _limits(spark: SparkSession, owners: Sequence[OneHot], run: int) -> DataFrame:
+    rows = ", ".join(
+        f"('{f.stored}', {f.min_count}, {f.max_size or MAX_TABLE_ROWS}, {f.forget_after or run + 1}, {f.buckets})"
+        for f in owners
     )
-    written = spark.read.schema(_SCHEMA).parquet((root / FOLDER).for_spark_reader)
-    last_ids = dict(map(tuple, written.groupBy("feature").agg(F.max("id")).collect()))
-    return {f.name: max(f.buckets, last_ids.get(f.stored, 0) - FIRST_KNOWN_ID + 1) for f in encoder.vocabularies}
+    return F.broadcast(spark.sql(f"SELECT * FROM VALUES {rows} AS t(feature, min_count, room, patience, size)"))
 
 
-def _given(spark: SparkSession, owner: FeatureSpec) -> DataFrame:
-    texts = dict.fromkeys(value_text(value) or "" for value in owner.settings.vocabulary)
-    listed = spark.sql(f"SELECT posexplode(array({sql.literals(texts)})) AS (place, value)")
-    return listed.selectExpr(
-        f"'{owner.stored}' AS feature",
-        "value",
-        f"place + {FIRST_KNOWN_ID} AS id",
-        "0 AS first_run",
-        "0 AS last_run",
-    )
-
-
-def _counts(train: DataFrame, encoder: Encoder, owners: Sequence[FeatureSpec]) -> DataFrame:
-    stored = {owner.name: owner.stored for owner in owners}
-    members = [f for f in encoder.features if f.owner in stored]
-    parts = [
-        train.selectExpr(f"'{stored[f.owner]}' AS feature", f"explode({f.stored}) AS value")
-        for f in members
-        if f.is_bag
-    ]
-    if singles := [f"'{stored[f.owner]}', {f.stored}" for f in members if not f.is_bag]:
-        parts.append(train.selectExpr(f"stack({len(singles)}, {', '.join(singles)}) AS (feature, value)"))
-    return reduce(DataFrame.union, parts).where("value IS NOT NULL").groupBy("feature", "value").count()
-
-
-def _newcomers(counts: DataFrame, owners: Sequence[FeatureSpec], run: int, kept: str, after: str) -> DataFrame:
-    """The frequent values for which there is room beside `kept` others, numbered from `after` ids on."""
-    frequent = counts.where(f"count >= {_setting(owners, lambda owner: owner.settings.min_count)}")
-    room = _setting(owners, lambda owner: owner.settings.max_size or MAX_TABLE_ROWS)
+def _newcomers(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
+    """The frequent values for which there is room beside the `kept` others, numbered after those."""
     return (
-        frequent.selectExpr("*", f"{_BY_COUNT} AS turn")
-        .where(f"turn + {kept} <= {room}")
-        .selectExpr("*", f"{after} + turn + {FIRST_KNOWN_ID - 1} AS id", f"{run} AS first_run", f"{run} AS last_run")
+        counts.join(limits, "feature")
+        .where("count >= min_count")
+        .selectExpr("*", "row_number() OVER (PARTITION BY feature ORDER BY count DESC, value) AS turn")
+        .where("kept + turn <= room")
+        .selectExpr("*", f"kept + turn + {FIRST_KNOWN_ID - 1} AS id", f"{run} AS first_run", f"{run} AS last_run")
     )
 
 
-def _continued(counts: DataFrame, owners: Sequence[FeatureSpec], run: int, earlier: Location) -> DataFrame:
+def _continued(counts: DataFrame, known: DataFrame, limits: DataFrame, run: int) -> DataFrame:
     """Known values keep their ids. New ones take the ids of forgotten values first, so a table need not grow."""
-    spark = counts.sparkSession
-    known = read_vocabularies(spark, earlier, owners)
-    patience = _setting(owners, lambda owner: owner.settings.forget_after or run + 1)
     kept = (
-        known.join(counts, ["feature", "value"], "left")
+        known.join(counts.drop("value"), ["feature", "key"], "left")
+        .join(limits, "feature")
         .withColumn("last_run", F.expr(f"if(count IS NULL, last_run, {run})"))
-        .where(f"{run} - last_run < {patience}")
+        .where(f"{run} - last_run < patience")
     )
-    size = _setting(owners, lambda owner: owner.buckets)
-    unknown = counts.join(known, ["feature", "value"], "left_anti")
-    unknown = unknown.join(kept.groupBy("feature").agg(F.expr("count(*) AS kept")), "feature", "left").fillna(
-        {"kept": 0}
+    taken = kept.groupBy("feature").agg(F.expr("count(*) AS kept"))
+    unknown = counts.join(known, ["feature", "key"], "left_anti").join(taken, "feature", "left").fillna({"kept": 0})
+    free = (
+        limits.where("size > 0")
+        .selectExpr("feature", "size", f"explode(sequence(0, size - 1, {_IDS_AT_ONCE})) AS start")
+        .selectExpr("feature", f"explode(sequence(start, least(start + {_IDS_AT_ONCE}, size) - 1)) AS place")
+        .selectExpr("feature", f"place + {FIRST_KNOWN_ID} AS id")
+        .join(kept, ["feature", "id"], "left_anti")
+        .selectExpr("feature", "id AS free_id", "row_number() OVER (PARTITION BY feature ORDER BY id) AS turn")
     )
-    new = _newcomers(unknown, owners, run, "kept", "kept")  # ids beyond the free ones follow on from the old size
-    if any(owner.buckets for owner in owners):
-        every_id = spark.range(max(owner.buckets for owner in owners)).selectExpr(
-            f"id + {FIRST_KNOWN_ID} AS id",
-            f"explode(array({sql.literals(owner.stored for owner in owners)})) AS feature",
-        )
-        free = every_id.where(f"id - {FIRST_KNOWN_ID} < {size}").join(kept, ["feature", "id"], "left_anti")
-        free = free.selectExpr(
-            "feature", "id AS free_id", "row_number() OVER (PARTITION BY feature ORDER BY id) AS turn"
-        )
-        new = new.join(free, ["feature", "turn"], "left").withColumn("id", F.coalesce("free_id", "id"))
-    return kept.unionByName(new, allowMissingColumns=True)
+    new = _newcomers(unknown, limits, run).join(free, ["feature", "turn"], "left")
+    columns = ["feature", *SCHEMA.names]
+    return kept.select(columns).union(new.withColumn("id", F.coalesce("free_id", "id")).select(columns))
 
 
-def _setting(owners: Sequence[FeatureSpec], of: Callable[[FeatureSpec], int]) -> str:
-    return f"CASE feature {' '.join(f'WHEN {sql.literal(owner.stored)} THEN {of(owner)}' for owner in owners)} END"
+def _write(root: Location, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def runs() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            ends = pc.run_end_encode(batch["feature"]).run_ends.to_pylist()
+            yield from (batch.slice(start, end - start) for start, end in zip([0, *ends], ends, strict=False))
+
+    for feature, entries in groupby(runs(), lambda batch: batch["feature"][0].as_py()):
+        yield pa.record_batch([[feature], [write_vocabulary(folder_of(root, feature), entries)]], _SIZES)

@@ -1,1 +1,1 @@
-"""What each encoding means, and the encoder on Arrow batches."""
+"""How columns become a model's inputs: a file for each encoding. `spec.py` says what an encoding provides."""

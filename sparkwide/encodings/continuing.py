@@ -5,18 +5,15 @@ from typing import Any
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import JobError
 
-_MAY_CHANGE = {"columns", "name", "min_count", "max_size", "forget_after", "when_scoring"}
+_MAY_CHANGE = {"name", "min_count", "max_size", "forget_after", "when_scoring"}
 
 
 def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
     """`fresh` is what the job asks for today, not yet fitted."""
     if change := _first_change(fresh, earlier):
         raise cannot_carry_over(change)
-    features = []
-    for now, before in zip(fresh.features, earlier.features, strict=True):
-        width = before.width if before.pooling() == "concat" else now.width
-        features.append(before.changed(settings=now.settings, width=width, buckets=max(before.buckets, now.buckets)))
-    return fresh.changed(features=tuple(features), targets=earlier.targets, run=earlier.run + 1)
+    features = tuple(now.continuing(before) for now, before in zip(fresh.features, earlier.features, strict=True))
+    return fresh.changed(features=features, targets=earlier.targets, run=earlier.run + 1, version=earlier.version)
 
 
 def cannot_carry_over(change: str) -> JobError:
@@ -37,10 +34,11 @@ def _first_change(fresh: Encoder, earlier: Encoder) -> str | None:
     changes += [f"the feature {name!r} is gone" for name in earlier.by_name if name not in fresh.by_name]
     if not changes and list(fresh.by_name) != list(earlier.by_name):
         changes.append("the features are in another order")
-    for name in fresh.by_name.keys() & earlier.by_name.keys():
+    for name in (name for name in fresh.by_name if name in earlier.by_name):
         now, before = (
-            {"columns": feature.columns, "is_bag": feature.is_bag} | feature.settings.model_dump(exclude=_MAY_CHANGE)
+            {"encoding": feature.encoding, "columns": feature.columns, "is_bag": feature.is_bag} | feature.given
             for feature in (fresh.by_name[name], earlier.by_name[name])
         )
-        changes += differences(f"in the feature {name!r}, ", now, before)
+        settled = {key: now.get(key) for key in now | before if key not in _MAY_CHANGE}
+        changes += differences(f"in the feature {name!r}, ", settled, before)
     return changes[0] if changes else None

@@ -1,21 +1,64 @@
-"""The encoder."""
+"""The one encoder, for Spark's tasks and for `predict` alike."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from sparkwide.encodings.spec import FeatureSpec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from sparkwide.encodings.numeric import Numeric
+from sparkwide.encodings.registry import AnyFeature
+from sparkwide.encodings.spec import Arrays, FeatureSpec
+from sparkwide.encodings.vocabulary import Vocabularies, folder_of
+from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks import AnyTarget, Target
+from sparkwide.values import text
+from sparkwide.values.column import Columns
 
 
 class Encoder(Record):
-    features: tuple[FeatureSpec, ...]
+    """A job's features and labels, with all that was fitted for them but the vocabularies."""
+
+    features: tuple[AnyFeature, ...]
     targets: tuple[AnyTarget, ...]
-    derive: dict[str, str]
-    types: dict[str, Literal["text", "integer", "number"]]
+    derive: dict[str, str] = Field(default_factory=dict)
+    types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
     """What SQL saw in each column that it used, so that it sees the same when scoring."""
     run: int = 0
     """How many warm starts lie behind this encoder."""
+    version: int = text.VERSION
+    """Of the rules for canonical text and for a split with no key. A warm start keeps them."""
+
+    def tokens(self, columns: Columns, in_training: np.ndarray | None = None) -> dict[str, pa.Array]:
+        """By stored name. Columns known in training only keep their values in the rows `in_training`."""
+        for name, value in self.fixed.items():
+            fixed = pa.repeat(value, len(columns))
+            columns[name] = fixed if in_training is None else pc.if_else(in_training, columns[name].texts(), fixed)
+        tokens: dict[str, pa.Array] = {}
+        for feature in self.features:
+            tokens |= feature.tokens(columns)
+            if feature.IN_CROSSES:
+                columns[feature.name] = tokens[feature.stored]
+        return tokens
+
+    def encode(self, columns: Columns, vocabularies: Vocabularies) -> pa.RecordBatch:
+        """The stored columns of rows to score. A bad row is flagged in `columns.checks`."""
+        tokens = self.tokens(columns)
+        return pa.record_batch(encoded(self.features, tokens, vocabularies)).select(self.stored_columns)
+
+    def open_vocabularies(self, root: Location) -> Vocabularies:
+        return Vocabularies({f.name: folder_of(root, f.stored) for f in self.owners if f.has_vocabulary and f.buckets})
+
+    def with_features(self, changed: Iterable[FeatureSpec] = ()) -> Self:
+        """Replaces features by name. What concerns ids passes on to the features that share them."""
+        own = self.by_name | {feature.name: feature for feature in changed}
+        return self.changed(
+            features=tuple(FeatureSpec.continuing(f, own[f.owner]) if f.share else f for f in own.values())
+        )
 
     @property
     def target(self) -> Target:
@@ -26,25 +69,26 @@ class Encoder(Record):
         return {feature.name: feature for feature in self.features}
 
     @cached_property
+    def owners(self) -> tuple[FeatureSpec, ...]:
+        """The features that have ids of their own."""
+        return tuple(f for f in self.features if not f.share)
+
+    @cached_property
     def scalars(self) -> tuple[FeatureSpec, ...]:
-        return tuple(f for f in self.features if not f.is_list and f.encoding != "numeric")
+        return tuple(f for f in self.features if f.kind == "id")
 
     @cached_property
     def lists(self) -> tuple[FeatureSpec, ...]:
-        return tuple(f for f in self.features if f.is_list)
+        return tuple(f for f in self.features if f.kind == "bag")
 
     @cached_property
-    def numbers(self) -> tuple[FeatureSpec, ...]:
-        return tuple(f for f in self.features if f.encoding == "numeric")
-
-    @cached_property
-    def vocabularies(self) -> tuple[FeatureSpec, ...]:
-        return tuple(f for f in self.features if f.encoding == "onehot" and f.owner == f.name)
+    def numbers(self) -> tuple[Numeric, ...]:
+        return tuple(f for f in self.features if isinstance(f, Numeric))
 
     @cached_property
     def fixed(self) -> dict[str, str]:
         """Columns known in training only, with their values when scoring."""
-        return {f.columns[0]: f.settings.when_scoring for f in self.features if f.settings.when_scoring is not None}
+        return {f.columns[0]: f.when_scoring for f in self.features if f.when_scoring is not None}
 
     @cached_property
     def stored_columns(self) -> list[str]:
@@ -53,22 +97,27 @@ class Encoder(Record):
     @cached_property
     def input_columns(self) -> list[str]:
         """The raw or derived columns that the features read."""
-        columns = [column for f in self.features for column in (*f.columns, f.settings.values) if column]
-        return [column for column in dict.fromkeys(columns) if not self.time_part(column)]
+        columns = [
+            c for f in self.features for c in (*f.columns, f.values) if c and not (f.is_cross and self.member(c))
+        ]
+        return list(dict.fromkeys(columns))
+
+    @cached_property
+    def scoring_columns(self) -> list[str]:
+        """Those that rows to score must have."""
+        return [column for column in self.input_columns if column not in self.fixed]
 
     @property
     def slots(self) -> int:
-        """Values in one row of a training batch."""
+        """At most this many values in one row."""
         return sum(feature.width for feature in self.features)
 
-    def time_part(self, member: str) -> FeatureSpec | None:
-        """The time feature that a cross's member names, if it names one."""
-        feature = self.by_name.get(member)
-        return feature if feature and feature.part else None
+    def member(self, name: str) -> FeatureSpec | None:
+        """The feature that a cross's member names, if it names one."""
+        feature = self.by_name.get(name)
+        return feature if feature and feature.IN_CROSSES else None
 
-    def with_features(self, changes: dict[str, dict[str, Any]]) -> Self:
-        """Applies changes by feature name. What concerns ids passes on to the features that share them."""
-        own = {f.name: f.changed(**changes.get(f.name, {})) for f in self.features}
-        shared = ("buckets", "first_id", "edges")
-        features = (f.changed(**{key: getattr(own[f.owner], key) for key in shared}) for f in own.values())
-        return self.changed(features=tuple(features))
+
+def encoded(features: Iterable[FeatureSpec], tokens: Arrays, vocabularies: Vocabularies) -> dict[str, pa.Array]:
+    """`tokens`, with the stored columns of these features in place of theirs."""
+    return {**tokens, **{feature.stored: feature.encode(tokens, vocabularies) for feature in features}}

@@ -1,81 +1,146 @@
-"""The encoder as it is stored: each feature with what was fitted for it.
+"""What every encoding provides. A value becomes a model input in two moves:
 
-A value becomes a model input in three moves, which Spark and Arrow each implement and a test holds equal:
+    raw value ─token()─▶ token ─encode()─▶ stored column
 
-    raw value ─▶ token ─▶ stored column ─▶ Batch
-
-A token needs nothing fitted: it is the hash of a category's text, a number, an id or a part of a time.
-The stored column holds ids local to the feature, or the raw number, with NaN for a missing one.
+A token needs nothing fitted: it is a category's text or hash, a number, an id, or a part of a time. The stored column
+holds ids local to the feature, or the raw number. Bags are handled here, so an encoding sees only single values.
 """
 
-from typing import Literal
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkwide.config import Feature
-from sparkwide.config.features import Encoding, Pooling, TimePart
+from sparkwide.config.features import MAX_BAG_WIDTH
+from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.storage.manifests import Record
+from sparkwide.values import lists
+from sparkwide.values.column import Column, Columns
+from sparkwide.values.text import value_text
 
 PADDING = -1
-MISSING_ID, UNKNOWN_ID, FIRST_KNOWN_ID = 0, 1, 2  # of onehot; the other encodings put missing last
-SPLIT_HASH_PARTS = 4
 LARGEST_NUMBER = 3e38  # stored numbers are float32, and infinities are held to this
 
-CATEGORICAL = ("onehot", "hash", "split_hash")
-NUMERICAL = ("numeric", "bucketize")
+Kind = Literal["id", "bag", "number", "vector"]
+Need = Literal["distinct", "exact distinct", "sample", "span", "vocabulary"]
+Arrays = Mapping[str, pa.Array]
+Meaning = str | tuple[float, float]
+"""What an id stands for: a value, or a range that includes its start."""
 
 
-class Scaling(Record):
-    """x ↦ (f(x) − mean) / deviation, where f is the signed logarithm or nothing."""
+class Evidence(Protocol):
+    """What the training rows' tokens show. Each method serves the features whose `needs` names it."""
 
-    log: bool = False
-    mean: float = 0.0
-    deviation: float = 1.0
-    limit: float = 10.0
-    flags_missing: bool = False
+    def distinct(self, feature: "FeatureSpec") -> int:
+        """How many there are, with those of the features that share its ids. Within a few percent, or exact."""
+
+    def sample(self, feature: "FeatureSpec") -> np.ndarray:
+        """A bounded, uniform sample."""
+
+    def span(self, feature: "FeatureSpec") -> tuple[int, int]:
+        """The least and the greatest, in all splits."""
+
+    def vocabulary(self, feature: "FeatureSpec") -> int:
+        """Writes its vocabulary, and gives its size."""
 
 
 class FeatureSpec(Record):
+    """One feature: its settings and what was fitted for it. A field named as a key of `[[features]]` gets its value."""
+
+    FITTED: ClassVar[tuple[str, ...]] = ("buckets",)
+    """The fields that give ids their meaning, and so pass to a feature that shares them and to a warm start."""
+    TAKES_BAGS: ClassVar[bool] = False
+    READS_NUMBERS: ClassVar[bool] = False
+    IN_CROSSES: ClassVar[bool] = False
+    """Whether a cross may name the feature, to have its tokens as a member."""
+    is_hashed: ClassVar[bool] = False
+    has_vocabulary: ClassVar[bool] = False
+    unknown_id: ClassVar[int | None] = None
+
+    encoding: str
     name: str
-    stored: str
+    stored: str = ""
     """Its column in the encoded Parquet."""
     columns: tuple[str, ...]
     """One input column, or the members of a cross."""
-    settings: Feature
-    part: TimePart | None = None
+    given: dict[str, Any]
+    """The keys that the job set, by which a warm start tells what has changed."""
+    share: str | None = None
+    when_scoring: str | None = None
+    buckets: int = 0
+    """Ids for values."""
     is_bag: bool = False
     width: int = 1
-    """Places in a training step."""
-    buckets: int = 0
-    """Ids for values, once fitted."""
-    first_id: int | None = 0
-    """The raw id that becomes 0. None until it is fitted."""
-    edges: tuple[float, ...] = ()
-    scaling: Scaling | None = None
+    """The longest bag."""
+    separator: str | None = None
+    max_length: int | None = None
+    padding: str | None = None
+    values: str | None = None
+
+    @classmethod
+    def of(cls, block: Feature, **identity: Any) -> list[Self]:
+        """The features that a block makes of one column or cross, with the sizes that the job itself gives."""
+        keys = block.model_dump(include=set(cls.model_fields), exclude_none=True)
+        return [cls(**keys | identity, given=block.for_encoding())]
+
+    @abstractmethod
+    def token(self, column: Column) -> pa.Array:
+        """Null for a missing value."""
+
+    def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
+        """Anything will do where a token is missing."""
+        return tokens.fill_null(0).to_numpy()
 
     @property
-    def encoding(self) -> Encoding:
-        return self.settings.encoding
+    def needs(self) -> Need | None:
+        """What it must learn from the training rows before it can encode them."""
+        return None
+
+    def fit(self, evidence: Evidence) -> Self:
+        return self
+
+    def with_declared_ids(self, size: int, *, may_start_at_1: bool) -> Self:
+        """Takes up what the files themselves say about the ids in its column."""
+        return self
+
+    def continuing(self, earlier: Self) -> Self:
+        return self.changed(**{key: getattr(earlier, key) for key in self.FITTED})
+
+    def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
+        """Of those ids that have one. A hash has none."""
+        return {}
+
+    def spelled(self, token: str) -> str:
+        """A token as people write it."""
+        return token
 
     @property
-    def kind(self) -> Literal["id", "bag", "number", "vector"]:
+    def kind(self) -> Kind:
         """What it stores for a row."""
-        return "number" if self.encoding == "numeric" else "bag" if self.is_list else "id"
+        return "bag" if self.is_bag else "id"
 
     @property
-    def share(self) -> str | None:
-        return self.settings.share
+    def missing_id(self) -> int:
+        return self.buckets
 
     @property
-    def max_length(self) -> int | None:
-        return self.settings.max_length
+    def size(self) -> int:
+        """Table rows."""
+        return self.buckets + 1
 
     @property
-    def has_vocabulary(self) -> bool:
-        return self.encoding == "onehot"
+    def inputs(self) -> int:
+        """Columns in a sparse matrix."""
+        return self.size
 
     @property
     def owner(self) -> str:
         """The feature whose ids this one uses."""
-        return self.settings.share or self.name
+        return self.share or self.name
 
     @property
     def is_cross(self) -> bool:
@@ -83,27 +148,69 @@ class FeatureSpec(Record):
 
     @property
     def is_list(self) -> bool:
-        """Whether it is stored as a list of ids."""
-        return self.is_bag or self.encoding == "split_hash"
+        return self.kind == "bag"
 
     @property
     def stored_values(self) -> str | None:
-        return f"{self.stored}_values" if self.settings.values else None
+        return f"{self.stored}_values" if self.values else None
 
     @property
-    def missing_id(self) -> int:
-        return MISSING_ID if self.encoding == "onehot" else self.buckets
+    def cut(self) -> str:
+        """Among the tokens: whether a bag was longer than `max_length`."""
+        return f"{self.stored}_cut"
 
-    @property
-    def size(self) -> int:
-        """Table rows."""
-        reserved = {"onehot": FIRST_KNOWN_ID, "split_hash": 0, "numeric": 0}.get(self.encoding, 1)
-        return self.buckets + reserved
+    def source(self, columns: Columns) -> Column:
+        return columns[self.columns[0]]
 
-    @property
-    def inputs(self) -> int:
-        """Columns in a sparse matrix. Ids keep the width that their owner gave them."""
-        return {"numeric": 1, "ids": self.buckets}.get(self.encoding, self.size)
+    def tokens(self, columns: Columns) -> dict[str, pa.Array]:
+        """By stored name."""
+        column = self.source(columns)
+        if not self.is_bag:
+            return {self.stored: self.token(column)}
+        bags = column.bags(self.separator)
+        lengths = lists.lengths_of(bags)
+        found = {self.stored: lists.lists_of(lengths, self.token(self.items(column, bags)))}
+        if self.values and self.stored_values:
+            found[self.stored_values] = self._item_weights(columns[self.values], lengths)
+        if self.max_length:
+            found = {name: lists.last_items(bags, self.max_length) for name, bags in found.items()}
+            return found | {self.cut: pa.array(lengths > self.max_length)}
+        if columns.fitting:
+            rule = f"which may have {MAX_BAG_WIDTH:,} items, unless max_length says how many to keep"
+            column.flag(lengths > MAX_BAG_WIDTH, rule, counted(lengths))
+        return found
 
-    def pooling(self, default: Pooling = "sum") -> Pooling:
-        return self.settings.pooling or default
+    def items(self, column: Column, bags: pa.Array) -> Column:
+        """With padding as null."""
+        items = column.items(bags)
+        if self.padding is None:
+            return items
+        is_padding = pc.equal(items.texts(), value_text(self.padding, items.version))
+        return items.holding(pc.if_else(is_padding, None, items.values))
+
+    def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
+        """The stored column."""
+
+        def ids(tokens: pa.Array, missing: int) -> pa.Array:
+            found = self.ids(tokens, vocabularies).astype(np.int32)
+            if tokens.null_count:
+                found[tokens.is_null().to_numpy(zero_copy_only=False)] = missing
+            return pa.array(found)
+
+        own = tokens[self.stored]
+        return lists.map_items(own, lambda items: ids(items, PADDING)) if self.is_bag else ids(own, self.missing_id)
+
+    def _item_weights(self, column: Column, lengths: np.ndarray) -> pa.Array:
+        items = column.items(bags := column.bags())
+        uneven = lists.lengths_of(bags) != lengths
+        column.flag(uneven, f"which must have one number for each item of {self.columns[0]!r}")
+        weights = items.numbers().to_numpy(zero_copy_only=False)
+        items.flag(unsound := ~(np.abs(weights) <= LARGEST_NUMBER), "which must hold finite numbers")
+        even = np.zeros(lengths.sum(), np.float32)
+        even[np.repeat(~uneven, lengths)] = np.where(unsound, 0, weights)[~uneven[items.rows]]
+        return lists.lists_of(lengths, pa.array(even))
+
+
+def counted(lengths: np.ndarray) -> pa.Array:
+    """Stands for long bags in a message."""
+    return pc.binary_join_element_wise(pa.array(lengths).cast(pa.string()), "items", " ")

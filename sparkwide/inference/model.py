@@ -9,8 +9,7 @@ import numpy as np
 
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.sparse import matrix_order, to_csr
-from sparkwide.encodings import arrow
-from sparkwide.errors import JobError, suggestion
+from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.inference.predictor import Predictor, signature_inputs
 from sparkwide.inference.rows import raw_columns
 from sparkwide.models.bundle import Bundle
@@ -90,5 +89,8 @@ class Model:
         )
 
     def _block(self, rows: Any) -> Block:
-        encoder = self._bundle.encoder
-        return Block.of(encoder, self._predictor.stored(arrow.tokens(encoder, raw_columns(encoder, rows))))
+        columns = raw_columns(self._bundle.encoder, rows)
+        stored = self._predictor.encode(columns)
+        if problems := columns.checks.problems:
+            raise DataError(f"Row {min(problems) + 1} {problems[min(problems)]}.")
+        return Block.of(self._bundle.encoder, stored)

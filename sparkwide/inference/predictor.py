@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from sparkwide import host
 from sparkwide.dataset.batch import Batch, Block
-from sparkwide.encodings import arrow
-from sparkwide.encodings.vocabulary import Vocabulary, load_vocabularies
-from sparkwide.errors import DataError, SparkwideError
+from sparkwide.encodings.spec import counted
+from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.errors import SparkwideError
 from sparkwide.inference.cache import on_this_host
 from sparkwide.models.bundle import SAVED_MODEL, Bundle, table_file
 from sparkwide.storage.location import Location
+from sparkwide.values.column import Columns
+from sparkwide.values.lists import lengths_of
 
 
 class Predictor:
@@ -25,18 +27,20 @@ class Predictor:
         self.least_widths = {self.encoder.by_name[name].stored: count for name, count in self._fields.items()}
 
     @cached_property
-    def vocabularies(self) -> dict[str, Vocabulary]:
-        return load_vocabularies(self._root(), self.encoder)
+    def vocabularies(self) -> Vocabularies:
+        return self.encoder.open_vocabularies(self._root())
 
-    def stored(self, tokens: arrow.Columns) -> pa.RecordBatch:
-        return arrow.stored(self.encoder, tokens, self.vocabularies)
+    def encode(self, columns: Columns) -> pa.RecordBatch:
+        """A row that the model cannot take is flagged in `columns.checks`."""
+        stored = self.encoder.encode(columns, self.vocabularies)
+        for name, count in self._fields.items():
+            lengths = lengths_of(stored[(feature := self.encoder.by_name[name]).stored])
+            rule = f"which may have {count:,} items, unless max_length says how many to keep"
+            feature.source(columns).flag(lengths > count, rule, counted(lengths))
+        return stored
 
     def predict(self, block: Block) -> np.ndarray:
         """[rows, outputs]"""
-        for name, count in self._fields.items():
-            feature = self.encoder.by_name[name]
-            if (longest := block.rows.bags[feature.stored].lengths.max(initial=0)) > count:
-                raise DataError(f"Column {feature.columns[0]!r} has {longest} items, and the model has {count} fields.")
         batches = block.in_order(self.least_widths)
         empty = np.empty((0, self.encoder.target.outputs), np.float32)
         return np.concatenate([empty, *map(self._network, batches)])

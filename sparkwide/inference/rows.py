@@ -1,6 +1,9 @@
-"""Raw rows, as Python programs hold them, to Arrow columns."""
+"""Raw rows, as Python programs hold them, to Arrow columns. What a value means never depends on the other rows."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,31 +12,49 @@ import pyarrow as pa
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import DataError, JobError
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Columns
+from sparkwide.values.lists import lists_of
 from sparkwide.values.text import value_text
 
+_BAG = list | tuple | np.ndarray | set | frozenset
 
-def raw_columns(encoder: Encoder, rows: Any) -> dict[str, pa.Array]:
-    """`rows` is a pandas DataFrame, an Arrow table or batch, or a list of dicts, in which an absent key is missing."""
-    is_arrow = isinstance(rows, pa.Table | pa.RecordBatch)
-    if is_records := isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
-        names = list(dict.fromkeys(name for row in rows for name in row)) if rows else encoder.input_columns
-    elif is_arrow or hasattr(rows, "iloc"):
-        names = list(rows.column_names if is_arrow else rows.columns)
+
+def raw_columns(encoder: Encoder, rows: Any) -> Columns:
+    """`rows` is a pandas DataFrame, an Arrow table or batch, a list of dicts, or one row as a dict or a Series."""
+    if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
+        rows = [dict(rows.items())]
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        arrays = {x: rows[_spelled(encoder, x, rows.schema.names)] for x in encoder.scoring_columns}
+    elif hasattr(rows, "iloc"):
+        names, version = {str(name): name for name in rows.columns}, encoder.version
+        arrays = {
+            x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, version) for x in encoder.scoring_columns
+        }
+    elif isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
+        arrays = _of_records(encoder, rows)
     else:
         raise DataError(
             f"Rows must be a pandas DataFrame, an Arrow table or a list of dicts, not {type(rows).__name__}."
         )
+    whole = {name: x.combine_chunks() if isinstance(x, pa.ChunkedArray) else x for name, x in arrays.items()}
+    return Columns(whole, Checks(len(rows)), encoder.version)
 
-    columns = {}
-    for wanted in encoder.input_columns:
-        if wanted in encoder.fixed:
-            columns[wanted] = pa.repeat(encoder.fixed[wanted], len(rows))
-            continue
-        name = _spelled(encoder, wanted, list(map(str, names)))
-        column = [row.get(name) for row in rows] if is_records else rows[name]
-        array = column if is_arrow else _array(column)
-        columns[wanted] = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return columns
+
+def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str, pa.Array]:
+    """An absent key is a missing value, as in JSON."""
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    known = {wanted: [key for key in keys if str(key).lower() == wanted.lower()] for wanted in encoder.scoring_columns}
+    for wanted in (wanted for wanted in known if rows and not known[wanted]):
+        if wanted in encoder.derive or not any(known.values()):
+            _spelled(encoder, wanted, list(map(str, keys)))
+        warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
+    return {
+        wanted: _of_objects(
+            [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows], wanted, encoder.version
+        )
+        for wanted, own in known.items()
+    }
 
 
 def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
@@ -48,14 +69,38 @@ def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
         raise DataError(str(error)) from None
 
 
-def _array(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, or integers beyond 64 bits
-        return pa.array([_as_text(value) for value in values])
+def _of_series(series: Any, column: str, version: int) -> pa.Array:
+    """pandas' own types that Arrow lacks, such as sparse or mixed categories, go by their values."""
+    if series.ndim > 1:
+        raise DataError(f"The rows have two columns {column!r}. Drop one.")
+    if hasattr(series.dtype, "pyarrow_dtype") or (series.dtype.kind in "biufMm" and not hasattr(series, "sparse")):
+        return pa.array(series, from_pandas=True)
+    return _of_objects(series.astype(object).tolist(), column, version)
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_as_text(item) for item in value]
-    return None if type(value).__name__ in ("NAType", "NaTType") else value_text(value)
+def _of_objects(values: list[Any], column: str, version: int) -> pa.Array:
+    """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds - {str, int, bool}:
+        values = [None if _is_missing(value) else value for value in values]
+        kinds = {(type(x), bool(getattr(x, "tzinfo", None))) for x in values if x is not None}  # type: ignore[misc]
+        if bags := [isinstance(value, _BAG) for value in values if value is not None]:
+            if all(bags):
+                lengths = np.array([0 if bag is None else len(bag) for bag in values])
+                return lists_of(
+                    lengths, _of_objects([x for bag in values if bag is not None for x in bag], column, version)
+                )
+            if any(bags):
+                raise DataError(f"Column {column!r} holds both lists and single values. Give it one kind.")
+    if len(kinds) <= 1:
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError):  # such as integers beyond 64 bits
+            pass
+    return pa.array(
+        [x.isoformat(" ") if isinstance(x, datetime) else value_text(x, version) for x in values], pa.string()
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    return type(value).__name__ in ("NAType", "NaTType") or (not isinstance(value, _BAG) and value != value)

@@ -11,7 +11,8 @@ import tensorflow as tf
 from sparkwide.config.features import Pooling
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import FeatureSpec, Scaling
+from sparkwide.encodings.numeric import Scaling
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.models.fusion import settled
 from sparkwide.models.layout import WIDE, Layout, TableSpec
 

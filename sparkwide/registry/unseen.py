@@ -1,57 +1,61 @@
-"""Measures a candidate and the live model on the same rows."""
+"""The rows on which a candidate and the live model can be compared."""
 
+from collections.abc import Mapping
+
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from sparkwide.config import Job
-from sparkwide.dataset.projection import Projection
-from sparkwide.dataset.reading import LABELLED, Reading
-from sparkwide.dataset.recipe import changed_sections
-from sparkwide.dataset.split import split_of
+from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.preparing import LABEL_OF_ROW, WEIGHT_OF_ROW
+from sparkwide.dataset.recipe import changed_keys
+from sparkwide.dataset.split import Splitter, content_columns
 from sparkwide.errors import JobError
 from sparkwide.evaluation.metrics import judged_split
-from sparkwide.inference.scoring import udf
-from sparkwide.inference.scoring.transform import OUTPUTS, with_derived, with_outputs
+from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
+from sparkwide.inference.scoring.transform import with_derived, with_outputs
 from sparkwide.models.bundle import Bundle
-from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import visible
+from sparkwide.sources.rows import HIDDEN, FrameRows, columns_of
+from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
+from sparkwide.spark.arrow import with_columns
+
+_UNSEEN = f"{HIDDEN}unseen"
 
 
 def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundle | None) -> DataFrame:
     """Scores the raw rows that neither model trained on, each through its own encoder.
 
-    Gives `label`, `weight`, and the predictions `candidate` and, if there is a live model, `live`.
+    Gives `label`, `weight`, and the predictions `candidate` and, if there is a live model, `live`. A row that one of
+    them cannot score is left out for both.
     """
-    data, target = candidate.manifest.data, candidate.encoder.target
-    split = judged_split(data.rows)
-    if not getattr(data.rows, split):
+    data = candidate.manifest.data
+    if not getattr(data.rows, split := judged_split(data.rows)):
         raise JobError("promote needs held-out rows. Set split.test.")
-    reading = Reading(spark, job, None, data.recipe.starts)
-    rows = sql.select(reading.replay(candidate.encoder, split), {PROBLEM: "CAST(NULL AS STRING)"}, keep=True)
-    models = {"candidate": candidate}
-    if live:
-        models["live"] = live
-        if not job.source_of(split):
-            rows = _not_trained_on(rows, live, reading)
-    label = (
-        f"array_position(array({sql.literals(target.classes)}), {LABELLED}.label) - 1"
-        if target.classes
-        else f"{LABELLED}.label"
-    )
-    for name, bundle in models.items():
-        rows = with_outputs(bundle, with_derived(bundle.encoder, rows), strict=False).withColumnRenamed(OUTPUTS, name)
-    both = rows.selectExpr(f"{label} AS label", f"{LABELLED}.weight AS weight", *models).dropna()
-    with session.settings(spark, udf.SETTINGS):
-        return both.localCheckpoint()
+    with session.settings(spark, SETTINGS):
+        plan = Plan(spark, job, None, data.recipe.starts)
+        rows, columns = plan.replay(candidate.encoder, split), {"label": LABEL_OF_ROW, "weight": WEIGHT_OF_ROW}
+        for name, bundle in (("candidate", candidate), ("live", live)):
+            if bundle:
+                columns[name] = f"{HIDDEN}{name}"
+                rows = with_outputs(bundle, rows, Scorer.of(bundle, strict=False)).withColumnRenamed(
+                    OUTPUTS, columns[name]
+                )
+            if name == "candidate" and live and split not in plan.sources:
+                rows = _not_trained_on(rows, live, plan)
+        return sql.select(rows, columns).dropna().localCheckpoint()
 
 
-def _not_trained_on(rows: DataFrame, live: Bundle, reading: Reading) -> DataFrame:
-    recipe = live.manifest.data.recipe
+def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
+    recipe, version = live.manifest.data.recipe, live.encoder.version
     job = recipe.job
-    rows = with_derived(live.encoder, rows, [*job.split.key, job.split.column])
-    if job.split.by == "files" and "input" in changed_sections(reading.job, recipe.settings):
+    if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
         return rows  # other files were its training rows
-    projection = Projection(rows)
-    split = split_of(projection, visible(rows), job, recipe.starts, reading.main.is_numeric(rows, job.split.column))
-    return projection.select({"_sparkwide_unseen": f"{split} != 'train'"}, keep=True).where(F.col("_sparkwide_unseen"))
+    derived = FrameRows(with_derived(live.encoder, rows, [*job.split.key, job.split.column]))
+    splitter, content = Splitter.of(job, plan.main, derived, recipe.starts, version), content_columns(job, plan.main)
+
+    def is_unseen(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        columns = columns_of(batch, version)
+        return {_UNSEEN: pa.array(splitter(columns, columns.digest(content)) > 0)}
+
+    return with_columns(splitter.ready(derived, content).frame, is_unseen, pa.schema({_UNSEEN: "bool"})).where(_UNSEEN)

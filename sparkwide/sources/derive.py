@@ -10,11 +10,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparkwide.dataset import values
-from sparkwide.dataset.projection import Projection
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.spark import sql
-from sparkwide.values.numbers import NUMBER, WHOLE, without_missing_marks
+from sparkwide.values.numbers import MISSING_MARKS, NUMBER, WHOLE, without_missing_marks
 
 Kind = Literal["text", "integer", "number"]
 
@@ -33,10 +31,12 @@ def mentioned(expressions: Iterable[str | None], columns: Iterable[str]) -> list
     return [column for column in columns if column.lower() in names]
 
 
-def kind_of(kind: T.DataType, sample: pa.ChunkedArray | None) -> Kind:
+def kind_of(kind: pa.DataType, sample: pa.ChunkedArray | None) -> Kind:
     """`sample` holds the first values of a text file's column."""
-    if isinstance(kind, T.NumericType):
-        return "integer" if isinstance(kind, T.IntegralType) else "number"
+    if pa.types.is_integer(kind):
+        return "integer"
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "number"
     present = without_missing_marks(sample.cast(pa.string())).drop_null() if sample is not None else []
     if not len(present) or pc.any(pc.match_substring_regex(present, _LOOKS_LIKE_AN_ID)).as_py():
         return "text"
@@ -50,28 +50,45 @@ def derived(
     derive: Mapping[str, str],
     types: Mapping[str, Kind],
     where: str | None = None,
-    partition_columns: Collection[str] = (),
+    sound_columns: Collection[str] = (),
 ) -> DataFrame:
     """`frame` has a PROBLEM column."""
     if not (derive or where):
         return frame
-    projection, readers = Projection(frame), {"integer": values.whole_number, "number": values.number}
-    typed = {
-        column: readers[types[column]](projection, column, " for the job's SQL; if that is wrong, set input.types")
-        for column in mentioned([*derive.values(), where], types)
-        if types[column] != "text" and isinstance(projection.type_of(column), T.StringType)
-    }
+    texts = [field.name for field in frame.schema if isinstance(field.dataType, T.StringType)]
+    typed = {x: types[x] for x in mentioned([*derive.values(), where], types) if types[x] != "text" and x in texts}
     aside = {f"_sparkwide_text_{index}": column for index, column in enumerate(typed)}
     order = list(dict.fromkeys([*frame.columns, *derive]))
-    texts = {hidden: sql.name(column) for hidden, column in aside.items()}
-    frame = projection.select(typed | texts | {PROBLEM: projection.problem()}, keep=True)
+    if typed:
+        casts = {column: _cast(column, kind) for column, kind in typed.items()}
+        problem = f"coalesce({PROBLEM}, {', '.join(_problem(column, kind) for column, kind in typed.items())})"
+        frame = sql.select(frame, casts | {x: sql.name(aside[x]) for x in aside} | {PROBLEM: problem}, keep=True)
     for column, expression in derive.items():
         with sql.blaming(f"derive.{column}"):
             frame = frame.withColumn(column, F.expr(expression))
     if where:
         # A bad row may fail the condition only because it is bad. Partitions, though, must still be pruned.
-        prunes = set(mentioned([where], order)) <= set(partition_columns)
+        prunes = set(mentioned([where], order)) <= set(sound_columns)
         with sql.blaming("where"):
             frame = frame.where(F.expr(where) if prunes else F.expr(where) | F.col(PROBLEM).isNotNull())
     original = {column: hidden for hidden, column in aside.items()}
     return sql.select(frame, {column: original.get(column) or sql.name(column) for column in order})
+
+
+def windowed(expression: str) -> bool:
+    """Whether a row's value depends on the other rows."""
+    return bool(re.search(r"(?i)\)\s*(\w+\s+nulls\s+)?over\b", expression))
+
+
+def _cast(column: str, kind: Kind) -> str:
+    if kind == "integer":
+        return f"try_cast(regexp_replace({sql.name(column)}, '[.]0$', '') AS BIGINT)"
+    is_number = f"trim({sql.name(column)}) RLIKE {sql.literal(NUMBER)}"  # Java alone would read 30d and 12F
+    return f"if({is_number}, try_cast({sql.name(column)} AS DOUBLE), NULL)"
+
+
+def _problem(column: str, kind: Kind) -> str:
+    value, what = sql.name(column), "whole numbers" if kind == "integer" else "numbers"
+    rule = f"' in column {column!r}, which must hold {what} for the job's SQL; if that is wrong, set input.types"
+    unread = f"{_cast(column, kind)} IS NULL AND lower(trim({value})) NOT IN ({sql.literals(MISSING_MARKS)})"
+    return f"if({unread}, concat('has ', chr(39), left({value}, 80), {sql.literal(rule)}), NULL)"

@@ -1,33 +1,55 @@
 """From an event log to rows with histories. A history holds strictly earlier events, so nothing leaks."""
 
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from sparkwide.config import History
-from sparkwide.dataset.projection import Projection
-from sparkwide.dataset.split import moment
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
 from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.rows import columns_of
 from sparkwide.spark import sql
+from sparkwide.spark.arrow import with_columns
+from sparkwide.values.text import VERSION
 
 _MOMENT = "_sparkwide_moment"
+_MOST_ARRIVALS = 100_000
 
 
-def with_histories(events: DataFrame, settings: History, numeric_time: bool) -> DataFrame:
+def with_histories(
+    events: DataFrame, settings: History, numeric_time: bool, label: str = "", seed: int = 0
+) -> DataFrame:
+    """With a `label` to make, each event is a positive, and gets the negatives that `settings` asks for."""
     user, item, time, *attributes = (
         find_column(column, events.columns, "history")
         for column in (settings.user, settings.item, settings.time, *settings.attributes)
     )
-    projection = Projection(events)
-    when = moment(projection, time, numeric_time, None)
-    for column in (user, item):
-        projection.check(f"{sql.name(column)} IS NULL", column, "which an event must have")
-    events = projection.select({_MOMENT: when, PROBLEM: projection.problem()}, keep=True)
 
+    def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        columns = columns_of(batch, VERSION)
+        moments = columns[time].moments(numeric=numeric_time)
+        for column in (columns[user], columns[item]):
+            column.flag(column.values.is_null(), "which an event must have")
+        return {_MOMENT: moments, PROBLEM: columns.checks.as_array()}
+
+    events = with_columns(events, timed, pa.schema({_MOMENT: pa.float64(), PROBLEM: pa.string()}))
+    rows = _with_earlier_events(events, settings, user, [item, *attributes])
+    if label and settings.negatives:
+        if label.lower() in map(str.lower, rows.columns):
+            raise JobError(f"history.negatives makes the label, but the data has a column {label!r}. Name another.")
+        draw = f"xxhash64({seed}, {', '.join(map(sql.name, (user, time, item)))}, _draw)"
+        negatives = _negatives(rows, events, list(map(sql.name, (item, *attributes))), settings.negatives, draw)
+        rows = sql.select(rows, {label: "1"}, keep=True).union(sql.select(negatives, {label: "0"}, keep=True))
+    return rows.drop(_MOMENT)
+
+
+def _with_earlier_events(events: DataFrame, settings: History, user: str, described: list[str]) -> DataFrame:
     # Each event takes the window that ends before the first event of its own moment, so ties never see
     # each other, and no window is longer than max_length however active the user.
-    described = [item, *attributes]
     whose = f"PARTITION BY {sql.name(user)}, {PROBLEM} IS NULL"
     event = f"struct({', '.join(map(sql.name, described))})"
     in_order = f"{whose} ORDER BY {_MOMENT}, {event}"
@@ -36,32 +58,32 @@ def with_histories(events: DataFrame, settings: History, numeric_time: bool) -> 
     earlier = numbered.withColumn("_before", F.expr(f"min_by(_before, _turn) OVER ({whose}, {_MOMENT})"))
     histories = {f"{column}_history": f"_before.{sql.name(column)}" for column in described}
     long_enough = earlier.where(f"size(_before) >= {settings.min_length} OR {PROBLEM} IS NOT NULL")
-    return sql.select(long_enough, histories, keep=True).drop("_before", "_turn", _MOMENT)
+    return sql.select(long_enough, histories, keep=True).drop("_before", "_turn")
 
 
-def with_negatives(rows: DataFrame, events: DataFrame, settings: History, label: str, seed: int) -> DataFrame:
-    """Each row once with label 1, and again with label 0 for each of some other items, drawn uniformly."""
-    if label.lower() in map(str.lower, rows.columns):
-        raise JobError(f"history.negatives makes the label, but the data has a column {label!r}. Name another.")
-    user, time, *described = (
-        sql.name(find_column(column, rows.columns, "history"))
-        for column in (settings.user, settings.time, settings.item, *settings.attributes)
-    )
+def _negatives(rows: DataFrame, events: DataFrame, described: list[str], count: int, draw: str) -> DataFrame:
+    """Each row again with other items, drawn uniformly from those that the log has had by the row's moment."""
     item = described[0]
     catalogue = (
-        events.where(f"{PROBLEM} IS NULL AND {item} IS NOT NULL")
+        events.where(f"{PROBLEM} IS NULL")
         .groupBy(F.expr(f"{item} AS _item"))
-        .agg(F.expr(f"min(struct({', '.join(described)})) AS _drawn"))
-        .selectExpr("*", "row_number() OVER (ORDER BY _item) - 1 AS _number", "count(*) OVER () AS _items")
+        .agg(F.expr(f"min(struct({_MOMENT}, {', '.join(described)})) AS _drawn"))
+        .selectExpr("*", f"row_number() OVER (ORDER BY _drawn.{_MOMENT}, _item) - 1 AS _number")
     )
-    own = rows.where(f"{PROBLEM} IS NULL").join(catalogue.drop("_drawn"), F.expr(f"{item} = _item")).drop("_item")
-    draws = own.where("_items > 1").selectExpr("*", f"explode(sequence(1, {settings.negatives})) AS _draw")
-    step = f"1 + pmod(xxhash64({seed}, {user}, {time}, {item}, _draw), _items - 1)"  # never back to its own item
-    drawn = draws.withColumn("_number", F.expr(f"(_number + {step}) % _items")).join(
-        catalogue.select("_number", "_drawn"), "_number"
-    )
-    columns = [sql.name(column) for column in rows.columns]
-    negatives = drawn.selectExpr(
-        *(f"_drawn.{c} AS {c}" if c in described else c for c in columns), f"0 AS {sql.name(label)}"
-    )
-    return rows.selectExpr("*", f"1 AS {sql.name(label)}").union(negatives)
+    # Of very many moments at which items arrive only some are kept, so an item may be drawn late, but never early.
+    arrivals = catalogue.groupBy(f"_drawn.{_MOMENT}").agg(F.expr("max(_number) + 1 AS items"))
+    arrivals = arrivals.selectExpr("*", f"ntile({_MOST_ARRIVALS}) OVER (ORDER BY items) AS tile").groupBy("tile")
+    kept = sql.collect_arrow(arrivals.agg(F.max(_MOMENT).alias("moment"), F.max("items").alias("items")))
+    moments, items = (np.sort(kept[name].to_numpy()) for name in ("moment", "items"))
+
+    def known(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        return {"_known": pa.array(np.append(0, items)[moments.searchsorted(batch[_MOMENT].to_numpy(), "right")])}
+
+    own = with_columns(rows.where(f"{PROBLEM} IS NULL"), known, pa.schema({"_known": pa.int64()}))
+    own = own.join(catalogue.drop("_drawn"), F.expr(f"{item} = _item"))
+    own = own.selectExpr("*", "_known - int(_number < _known) AS _others").where("_others > 0")
+    draws = own.selectExpr("*", f"explode(sequence(1, {count})) AS _draw")
+    other = f"pmod({draw}, _others)"
+    drawn = draws.withColumn("_number", F.expr(f"{other} + int({other} >= _number)"))  # never its own item
+    columns = (f"_drawn.{c} AS {c}" if c in described else c for c in map(sql.name, rows.columns))
+    return drawn.join(catalogue.select("_number", "_drawn"), "_number").selectExpr(*columns)

@@ -1,18 +1,19 @@
 """Opens a source of rows, whatever its kind."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
 
 from sparkwide.config import Source
 from sparkwide.encodings.resolve import find_column, matches
 from sparkwide.errors import JobError
 from sparkwide.sources import formats, versions
-from sparkwide.sources.derive import Kind, kind_of, words
-from sparkwide.sources.formats import FILE, PROBLEM, Rows
+from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, words
+from sparkwide.sources.rows import FrameRows, Rows, visible
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
 
@@ -22,16 +23,12 @@ SETTINGS = formats.SETTINGS | {
     "spark.sql.codegen.hugeMethodLimit": "8000",
     # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
     "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
 }
 """Session settings to hold while a source's rows are planned and evaluated."""
 
-_HIDDEN = "_sparkwide_"
 _COLUMNAR = ("parquet", "orc", "hugectr")
 _BYTES_A_ROW = 200
-
-
-def visible(frame: DataFrame) -> list[str]:
-    return [column for column in frame.columns if not column.startswith(_HIDDEN)]
 
 
 def rough_text_bytes(file: File) -> int:
@@ -39,14 +36,17 @@ def rough_text_bytes(file: File) -> int:
 
 
 @dataclass(frozen=True)
-class Opened:
-    source: Source
-    frame: DataFrame
-    """The data's columns, FILE and PROBLEM."""
-    files: Rows | None = None
+class OpenSource:
+    settings: Source
+    rows: Rows
+    files: formats.Rows | None = None
     snapshot: int | None = None
     is_given: bool = False
-    reopen: Callable[[Source], "Opened"] | None = None
+    reopen: Callable[[Source], "OpenSource"] | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return visible(self.rows.schema.names)
 
     @cached_property
     def version(self) -> versions.Version:
@@ -54,47 +54,71 @@ class Opened:
             return versions.of_files(self.files.files)
         if self.snapshot is not None:
             return {"snapshot": self.snapshot}
-        return None if self.is_given else versions.of_query(self.frame)
-
-    @property
-    def partition_columns(self) -> set[str]:
-        if not self.files or self.files.format in _COLUMNAR:
-            return set(self.frame.columns)  # no row can be bad yet, so every condition may be pushed down
-        return set(re.findall(r"/([^/=]+)=", self.files.files[0].location.uri))
+        return None if self.is_given else versions.of_query(self.rows.frame)
 
     def kind_of(self, column: str) -> Kind:
         """What the job's SQL sees in a column."""
-        given = {find_column(name, self.frame.columns, "input.types"): kind for name, kind in self.source.types.items()}
+        given = {find_column(name, self.columns, "input.types"): kind for name, kind in self.settings.types.items()}
         sample = self.files.sample if self.files else None
         first = sample[column] if sample is not None and column in sample.column_names else None
-        return given.get(column) or kind_of(self.frame.schema[column].dataType, first)
+        return given.get(column) or kind_of(self.rows.schema.field(column).type, first)
 
-    def is_numeric(self, rows: DataFrame, time_column: str | None) -> bool:
+    def is_numeric(self, rows: Rows, time_column: str | None) -> bool:
         """`rows` are this source's, with their derived columns."""
         if time_column is None:
             return False
-        column = find_column(time_column, visible(rows), "The time column")
-        kind = self.kind_of(column) if column in self.frame.columns else kind_of(rows.schema[column].dataType, None)
+        column = find_column(time_column, visible(rows.schema.names), "The time column")
+        kind = self.kind_of(column) if column in self.columns else kind_of(rows.schema.field(column).type, None)
         return kind != "text"
 
-    def rough_rows(self, filtered: DataFrame) -> int:
-        """Text is judged by its size, since counting it would mean reading it twice."""
-        if not self.files or self.files.format in _COLUMNAR:
-            return filtered.count()
-        return sum(map(rough_text_bytes, self.files.files)) // _BYTES_A_ROW
+    def with_sql(self, derive: Mapping[str, str], types: Mapping[str, Kind], only: Iterable[str] | None = None) -> Rows:
+        """The rows that meet `where`, with derived columns. Without either, they never enter the JVM.
 
-    def only(self, file: Location) -> "Opened":
+        Columns beyond the SQL's own and those that are `only` wanted may be left out.
+        """
+        where, rows = self.settings.where, self.rows
+        if not (derive or where):
+            return rows
+        if isinstance(rows, formats.Rows):
+            replaced = mentioned([where], mentioned(map(sql.name, derive), self.columns))
+            rows = rows.pruned(where) if where and not replaced else rows
+            used = [*derive.values(), where, *map(sql.name, self.columns if only is None else only)]
+            rows = FrameRows(rows.frame_of(mentioned(used, self.columns)))
+        return FrameRows(derived(rows.frame, derive, types, where, self._sound_columns))
+
+    def having(self, columns: Iterable[str]) -> "OpenSource":
+        """JSON and TFRecord leave out a missing value, so a column that is missing all day is not there at all."""
+        absent = [column for column in columns if column.lower() not in map(str.lower, self.columns)]
+        if not (absent and self.files and self.files.omits_nulls):
+            return self
+        return replace(self, rows=FrameRows(sql.select(self.rows.frame, dict.fromkeys(absent, "NULL"), keep=True)))
+
+    def rough_count(self, filtered: Rows) -> int:
+        """Text is judged by its size, since counting it would mean reading it twice."""
+        if self.files and self.files.format not in _COLUMNAR:
+            return sum(map(rough_text_bytes, self.files.files)) // _BYTES_A_ROW
+        known = self.files.count if self.files and not self.settings.where else None
+        return filtered.frame.count() if known is None else known
+
+    def only(self, file: Location) -> "OpenSource":
         """One of the files, with its rows in order."""
         assert self.files
         assert self.reopen
-        source = self.source.model_copy(update={"path": (str(file),), "format": self.files.format})
-        single = self.reopen(source)
+        single = self.reopen(self.settings.model_copy(update={"path": (str(file),), "format": self.files.format}))
+        frame = single.rows.frame.coalesce(1)
         absent = {
-            f.name: f"CAST(NULL AS {f.dataType.simpleString()})"
-            for f in self.frame.schema
-            if f.name not in single.frame.columns
+            field.name: f"CAST(NULL AS {field.dataType.simpleString()})"
+            for field in self.rows.frame.schema
+            if field.name not in frame.columns
         }
-        return Opened(source, sql.select(single.frame.coalesce(1), absent, keep=True), single.files)
+        return replace(single, rows=FrameRows(sql.select(frame, absent, keep=True)))
+
+    @property
+    def _sound_columns(self) -> set[str]:
+        """Those that even a bad row has right, so that a condition on them may drop it."""
+        if not self.files or self.files.format in _COLUMNAR:
+            return set(self.columns)
+        return set(re.findall(r"/([^/=]+)=", self.files.files[0].location.uri))
 
 
 def open_source(
@@ -103,7 +127,7 @@ def open_source(
     numbers: Collection[str],
     derive: Mapping[str, str],
     optional: Collection[str] = (),
-) -> Opened:
+) -> OpenSource:
     """`numbers` are names or globs. In text, those columns and any that SQL reads may have a decimal comma."""
     if source.path:
         in_sql = words([*derive.values(), source.where])
@@ -113,10 +137,10 @@ def open_source(
 
         rows = formats.read(spark, source, numeric=numeric, optional=optional)
         reopen = partial(open_source, spark, numbers=numbers, derive=derive, optional=optional)
-        return Opened(source, rows.frame, rows, reopen=reopen)
+        return OpenSource(source, rows, rows, reopen=reopen)
     if source.sql:
         with sql.blaming("input.sql"):
-            return Opened(source, _marked(spark.sql(source.sql)))
+            return OpenSource(source, _rows_of(spark.sql(source.sql)))
     if not source.table:
         raise JobError("[input] needs a path, a table or sql.")
     with sql.blaming("input.table"):
@@ -124,13 +148,17 @@ def open_source(
         spark.catalog.refreshTable(table)
         snapshot = versions.newest_snapshot(spark, table) if source.version is None else source.version
         frame = spark.table(table) if snapshot is None else spark.sql(f"SELECT * FROM {table} VERSION AS OF {snapshot}")
-        return Opened(source, _marked(frame), snapshot=snapshot)
+        return OpenSource(source, _rows_of(frame), snapshot=snapshot)
 
 
-def given(source: Source, frame: DataFrame) -> Opened:
+def given(source: Source, frame: DataFrame) -> OpenSource:
     """A DataFrame of the user's, in place of the source's own rows."""
-    return Opened(source, _marked(frame), is_given=True)
+    return OpenSource(source, _rows_of(frame), is_given=True)
 
 
-def _marked(frame: DataFrame) -> DataFrame:
-    return frame.selectExpr("*", f"CAST(NULL AS STRING) AS {FILE}", f"CAST(NULL AS STRING) AS {PROBLEM}")
+def _rows_of(frame: DataFrame) -> Rows:
+    """Arrow has no type for months of an interval, and no encoding needs one."""
+    odd = [field.name for field in frame.schema if isinstance(field.dataType, T.YearMonthIntervalType)]
+    return FrameRows.of(
+        sql.select(frame, {x: f"CAST({sql.name(x)} AS STRING)" for x in odd}, keep=True) if odd else frame
+    )

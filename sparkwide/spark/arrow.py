@@ -1,22 +1,67 @@
-"""Python functions over a frame's rows, as Arrow batches."""
+"""Python functions in Spark's tasks, on Arrow batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from inspect import signature
+from typing import TypeVar
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructField, StructType
 
 from sparkwide.spark import sql
 
+T = TypeVar("T")
 BatchFunction = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 """Runs once in each task."""
+ColumnsFunction = Callable[[pa.RecordBatch], Mapping[str, pa.Array]]
 
 
 def schema_of(frame: DataFrame) -> pa.Schema:
-    return to_arrow_schema(frame.schema)
+    asks_for_zone = "timezone" in signature(to_arrow_schema).parameters  # only newer Sparks do
+    return to_arrow_schema(frame.schema, **{"timezone": "UTC"} if asks_for_zone else {})  # type: ignore[arg-type]
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 def map_batches(frame: DataFrame, function: BatchFunction, columns: Iterable[str], output: pa.Schema) -> DataFrame:
     """Only `columns` cross into Python."""
-    chosen = frame.selectExpr(*map(sql.name, columns))
-    return chosen.mapInArrow(function, from_arrow_schema(output, prefer_timestamp_ntz=True))
+    return _mapped(frame.selectExpr(*map(sql.name, columns)), function, spark_schema(output))
+
+
+def with_columns(frame: DataFrame, function: ColumnsFunction, added: pa.Schema) -> DataFrame:
+    """Adds or replaces the columns that `function` works out from each batch."""
+    kept = [place for place, name in enumerate(frame.columns) if name not in added.names]
+
+    def extend(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            new = function(batch)
+            arrays = [*map(batch.column, kept), *(new[field.name].cast(field.type) for field in added)]
+            yield pa.RecordBatch.from_arrays(arrays, [*(batch.schema.names[place] for place in kept), *added.names])
+
+    return _mapped(frame, extend, StructType([*(frame.schema[place] for place in kept), *spark_schema(added)]))
+
+
+def map_each(
+    spark: SparkSession, items: Sequence[T], function: Callable[[T], Iterable[pa.RecordBatch]], output: pa.Schema
+) -> DataFrame:
+    """A task for each item."""
+
+    def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (result for batch in numbers for number in batch[0].to_pylist() for result in function(items[number]))
+
+    return spark.range(0, len(items), 1, max(len(items), 1)).mapInArrow(run, spark_schema(output))
+
+
+def _mapped(frame: DataFrame, function: BatchFunction, output: StructType) -> DataFrame:
+    """PySpark looks its columns up by name, and stumbles over dots and repeats. So they cross under numbers."""
+    names, results = frame.columns, [f"c{place}" for place in range(len(output))]
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (x.rename_columns(results) for x in function(batch.rename_columns(names) for batch in batches))
+
+    fields = [StructField(name, x.dataType, True, x.metadata) for name, x in zip(results, output, strict=True)]
+    numbered = frame.toDF(*(f"c{place}" for place in range(len(names))))
+    return numbered.mapInArrow(run, StructType(fields)).toDF(*output.names)

@@ -22,6 +22,7 @@ class Regression(Target):
     """ŷ = output·deviation + prior, trained on the squared error in deviations of the label."""
 
     LOSS, LEARNING_CURVE, OUTPUT = "rmse", "squared error ÷ label variance", "the prediction"
+    READS_NUMBERS = True
 
     task: str = "regression"
 

@@ -46,6 +46,7 @@ class Target(Record):
     - P_placement, the share of the other class that lies on the right side of this row, where a tie counts half;
     - P_precision, this row's part in average precision.
     """
+    READS_NUMBERS: ClassVar[bool] = False
     COUNTS_CLASSES: ClassVar[bool] = False
     """Whether labels must be counted, for `with_classes`, before they can be stored."""
 

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from sparkwide.dataset.encoded import Encoded
-from sparkwide.encodings.vocabulary import read_vocabulary
 from sparkwide.errors import JobError, TrainingError
 from sparkwide.models.bundle import LAYERS, Bundle
 from sparkwide.models.layout import WIDE, TableSpec
@@ -86,7 +85,7 @@ def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
     owner = encoded.encoder.by_name[encoded.encoder.by_name[name].owner]
     if not owner.has_vocabulary:
         return np.empty(0, np.int32)
-    vocabulary = read_vocabulary(encoded.root, owner, ["id", "first_run"])
+    vocabulary = encoded.vocabularies.read(owner.name, ["id", "first_run"])
     return vocabulary["id"].to_numpy()[vocabulary["first_run"].to_numpy() == encoded.encoder.run]
 
 

@@ -1,38 +1,53 @@
-"""Values as numbers and as ids. `encode/values.py` says the same in Spark SQL."""
+"""Texts as numbers."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkwide.errors import DataError
-from sparkwide.values.text import text
-
 MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n")  # in lower case
 NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 WHOLE = r"^[+-]?[0-9]{1,18}$"
-
-
-def numbers(values: pa.Array, column: str) -> pa.Array:
-    """Doubles, with NaN as missing."""
-    kind = values.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        doubles = values.cast(pa.float64(), safe=False)
-        return pc.if_else(pc.is_nan(doubles), None, doubles)
-    return _parsed(values, NUMBER, pa.float64(), f"Column {column!r} must hold numbers")
-
-
-def whole_numbers(values: pa.Array, column: str) -> pa.Array:
-    if pa.types.is_signed_integer(values.type):
-        return values.cast(pa.int64())
-    return _parsed(values, WHOLE, pa.int64(), f"Column {column!r} must hold whole numbers")
+_GROUP_MARKS = " '’\u00a0\u202f"
 
 
 def without_missing_marks(texts: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim(texts, " ")
+    trimmed = pc.utf8_trim_whitespace(texts)
     return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(MISSING_MARKS)), None, trimmed)
 
 
-def _parsed(values: pa.Array, pattern: str, kind: pa.DataType, rule: str) -> pa.Array:
-    texts = without_missing_marks(text(values))
-    if len(wrong := texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))):
-        raise DataError(f"{rule}, but has {wrong[0].as_py()!r:.80}.")
-    return pc.utf8_ltrim(texts, "+").cast(kind)
+def parse_numbers(texts: pa.Array, symbols: Sequence[str] = (), decimal: str = ".") -> pa.Array:
+    """Doubles, with null for a text that is no number. True is 1.
+
+    An amount such as `-$1,234.50` or `(12 kg)` is a number once its `symbols` are named. Brackets make it negative.
+    """
+    with suppress(pa.ArrowInvalid):  # most columns are clean, and this is ten times as fast
+        if not pc.any(pc.is_nan(clean := texts.cast(pa.float64()))).as_py():
+            return clean
+    lower = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+    plain = pc.replace_substring_regex(pc.replace_substring_regex(lower, "^true$", "1"), "^false$", "0")
+    numbers = _where_it_matches(plain, NUMBER, pa.float64())
+    return pc.coalesce(numbers, _amounts(lower, symbols, decimal)) if symbols else numbers
+
+
+def parse_whole_numbers(texts: pa.Array) -> pa.Array:
+    """From canonical texts, with null for one that is no whole number."""
+    return _where_it_matches(pc.utf8_trim_whitespace(texts), WHOLE, pa.int64())
+
+
+def _amounts(texts: pa.Array, symbols: Sequence[str], decimal: str) -> pa.Array:
+    symbol = "|".join(re.escape(symbol.lower()) for symbol in sorted(symbols, key=len, reverse=True))
+    bare = pc.replace_substring_regex(texts, rf"[\s\p{{Z}}]*({symbol})[\s\p{{Z}}]*", "")
+    signed = pc.replace_substring_regex(pc.replace_substring(bare, "−", "-"), r"^\((.*)\)$", r"-\1")
+    marks = _GROUP_MARKS + ",."[decimal == ","]
+    grouped = pc.match_substring_regex(
+        signed, f"^[+-]?([0-9]{{1,3}}([{marks}][0-9]{{3}})+|[0-9]*)([{decimal}][0-9]+)?$"
+    )
+    plain = pc.replace_substring(pc.replace_substring_regex(signed, f"[{marks}]", ""), decimal, ".")
+    return _where_it_matches(pc.if_else(grouped, plain, None), NUMBER, pa.float64())
+
+
+def _where_it_matches(texts: pa.Array, pattern: str, kind: pa.DataType) -> pa.Array:
+    return pc.utf8_ltrim(pc.if_else(pc.match_substring_regex(texts, pattern), texts, None), "+").cast(kind)

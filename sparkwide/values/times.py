@@ -1,96 +1,114 @@
-"""Values as wall-clock times, and their parts. `encode/values.py` says the same in Spark SQL."""
+"""Texts and counts as times. A time with an offset is an instant, read in a zone; one without is taken as it stands."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkwide.config import Feature
-from sparkwide.config.features import TimePart
-from sparkwide.errors import DataError, JobError
-from sparkwide.values.numbers import numbers, without_missing_marks
-from sparkwide.values.text import map_distinct, text
+from sparkwide.errors import JobError
 
-# Each part is its own id, so those that count from 1 leave id 0 unused. Monday is 0; weeks are ISO weeks.
-PART_SIZES: dict[TimePart, int] = {
-    "minute": 60, "hour": 24, "dayofweek": 7, "day": 32, "week": 54, "month": 13, "quarter": 5, "dayofyear": 367,
-}  # fmt: skip
+WALL_CLOCK = pa.timestamp("us")
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
-LAST_MICROSECOND = 2.5e17  # in the year 9892
-
-WALL_CLOCK = r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})(?:[ T]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:\.[0-9]+)?)?)?"
-OFFSET = r" ?(Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?)"
-_FIELDS = {"Y": "{4}", "y": "{2}", "m": "{1,2}", "d": "{1,2}", "H": "{1,2}", "M": "{2}", "S": "{2}"}
-
-
-class TextLayout(NamedTuple):
-    """A regular expression for a `time_format`, and the replacement that makes its match ISO 8601."""
-
-    pattern: str
-    iso: str
+_SECOND, _DAY = 1_000_000, 86_400_000_000
+_LAST_MICROSECOND = 2.5e17  # in the year 9892
+_SPREADSHEET_1970 = 25_569  # spreadsheets count days from 30 December 1899
+_ISO = (
+    r"^(?P<Y>[0-9]{4})-(?P<m>[0-9]{1,2})-(?P<d>[0-9]{1,2})"
+    r"(?:[ T](?P<H>[0-9]{1,2}):(?P<M>[0-9]{2})(?::(?P<S>[0-9]{2})(?:\.(?P<f>[0-9]{1,6})[0-9]*)?)?"
+    r"(?: ?(?P<zone>Z|UTC|(?P<sign>[+-])(?P<hours>[01][0-9])(?::?(?P<minutes>[0-5][0-9]))?))?)?$"
+)
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june",
+    "july", "august", "september", "october", "november", "december",
+)  # fmt: skip
+_FIELDS = dict.fromkeys("mdHI", "[0-9]{1,2}") | dict.fromkeys("yMS", "[0-9]{2}")
+_FIELDS |= {"Y": "[0-9]{4}", "p": "am|pm", "b": "|".join([*_MONTHS, "sept", *(month[:3] for month in _MONTHS)])}
 
 
 @cache
-def text_layout(time_format: str | None) -> TextLayout | None:
+def layout_pattern(time_format: str) -> str:
+    """A regular expression with a group for each field."""
+    pieces = re.split(r"%(.)", time_format.replace("%B", "%b"))
+    fields = set(pieces[1::2])
+    is_whole = "d" in fields and fields & {"m", "b"} and fields & {"Y", "y"} and ("I" in fields) == ("p" in fields)
+    if not (is_whole and fields <= set(_FIELDS) and len(fields) == len(pieces) // 2):
+        raise JobError(
+            f"time_format {time_format!r} needs a year, a month and %d, and knows %Y %y %m %b %d %H %I %p %M %S."
+        )
+    return f"(?i)^{''.join(f'(?P<{x}>{_FIELDS[x]})' if i % 2 else re.escape(x) for i, x in enumerate(pieces))}$"
+
+
+def parse_times(texts: pa.Array, time_format: str | None = None, zone: str = "UTC") -> pa.Array:
+    """Wall-clock times, with null for a text that is in neither `time_format` nor ISO 8601."""
+    iso = _parsed(texts, _ISO, zone)
     if time_format is None:
-        return None
-    pieces = re.split(r"%(.)", time_format)
-    fields = pieces[1::2]
-    if not set(fields) <= set(_FIELDS) or not ({"m", "d"} <= set(fields) and {"Y", "y"} & set(fields)):
-        raise JobError(f"time_format {time_format!r} needs a year, %m and %d, and knows %Y %y %m %d %H %M %S.")
-    pattern = "".join(f"([0-9]{_FIELDS[piece]})" if i % 2 else re.escape(piece) for i, piece in enumerate(pieces))
-    group = dict.fromkeys("HMS", "00") | {field: f"${index}" for index, field in enumerate(fields, start=1)}
-    year = group.get("Y") or "20" + group["y"]
-    return TextLayout(f"^{pattern}$", f"{year}-{group['m']}-{group['d']} {group['H']}:{group['M']}:{group['S']}")
+        return iso
+    pattern = layout_pattern(time_format)
+    return pc.if_else(pc.match_substring_regex(texts, pattern), _parsed(texts, pattern, zone), iso)
 
 
-def parse_time(value: str, time_format: str | None = None) -> datetime | None:
-    """None where the text is no time."""
-    if layout := text_layout(time_format):
-        if not (laid_out := re.fullmatch(layout.pattern, value)):
-            return None
-        value = laid_out.expand(re.sub(r"\$(\d)", r"\\g<\1>", layout.iso))
-    if not (match := re.fullmatch(f"{WALL_CLOCK}(?:{OFFSET})?", value)) or (match[7] and not match[4]):
-        return None
-    year, month, day, hour, minute, second = (int(field or 0) for field in match.groups()[:6])
-    try:
-        zone = match[7] and datetime.fromisoformat(f"2000-01-01T00:00{match[7].replace('UTC', 'Z')}").tzinfo
-        return datetime(year, month, day, hour, minute, second, tzinfo=zone or None)
-    except ValueError:
-        return None
+def counted_times(counts: pa.Array, unit: str, zone: str) -> pa.Array:
+    """Wall-clock times, with null for a count that is none."""
+    numbers = counts.to_numpy(zero_copy_only=False)
+    is_instant = unit in MICROSECONDS
+    # A fraction of a day is rarely exact, and 7:00 must not become 6:59.
+    micros = numbers * MICROSECONDS[unit] if is_instant else np.round((numbers - _SPREADSHEET_1970) * 86_400) * _SECOND
+    sound = (numbers >= 0) & (micros < _LAST_MICROSECOND)
+    times = pa.array(np.where(sound, micros, 0).astype(np.int64), mask=~sound).cast(WALL_CLOCK)
+    return in_zone(times, zone) if is_instant else times
 
 
-def time_parts(values: pa.Array, column: str, settings: Feature, part: TimePart) -> pa.Array:
-    function = {"dayofweek": "day_of_week", "week": "iso_week", "dayofyear": "day_of_year"}.get(part, part)
-    return pc.call_function(function, [_wall_clock(values, column, settings)])
+def in_zone(instants: pa.Array, zone: str) -> pa.Array:
+    """What clocks in `zone` show. Python's zone database serves, since Arrow's knows no daylight saving after 2037."""
+    micros = instants.cast(pa.int64())
+    if zone == "UTC":
+        return micros.cast(WALL_CLOCK)
+    clock, start = ZoneInfo(zone), datetime(1970, 1, 1, tzinfo=UTC)
+
+    def offsets(moments: np.ndarray) -> np.ndarray:
+        distinct, index = np.unique(moments.clip(-6e16, _LAST_MICROSECOND), return_inverse=True)
+        found = [(start + timedelta(microseconds=x)).astimezone(clock).utcoffset() for x in distinct.tolist()]
+        return np.array(found, "timedelta64[us]").astype(np.int64)[index]
+
+    moments = micros.fill_null(0).to_numpy()
+    shifts = offsets(midnights := moments // _DAY * _DAY)
+    changing = shifts != offsets(midnights + _DAY)
+    shifts[changing] = offsets(moments[changing] // _SECOND * _SECOND)
+    return pc.add(micros, shifts).cast(WALL_CLOCK)
 
 
-def _wall_clock(values: pa.Array, column: str, settings: Feature) -> pa.Array:
-    zone = ZoneInfo(settings.timezone)
+def seconds_since_1970(times: pa.Array) -> pa.Array:
+    minutes, rest = np.divmod(times.cast(pa.int64()).fill_null(0).to_numpy(), 60 * _SECOND)
+    return pc.if_else(times.is_valid(), minutes * 60.0 + rest / _SECOND, None)
 
-    def local(time: datetime) -> datetime:
-        return time.astimezone(zone).replace(tzinfo=None) if time.tzinfo else time
 
-    def from_text(value: str) -> datetime:
-        if (time := parse_time(value, settings.time_format)) is None:
-            raise DataError(f"Column {column!r} must hold times, but has {value!r:.80}.")
-        return local(time)
+def _parsed(texts: pa.Array, pattern: str, zone: str) -> pa.Array:
+    matches = pc.extract_regex(texts, pattern)
+    fields = {
+        name: pc.utf8_lower(x.fill_null("")) for name, x in zip(matches.type.names, matches.flatten(), strict=True)
+    }
 
-    def from_count(count: float) -> datetime:
-        if not 0 <= (micros := count * MICROSECONDS[settings.unit or "s"]) < LAST_MICROSECOND:
-            raise DataError(f"Column {column!r} must hold times since 1970, but has {count!r}.")
-        return local(datetime.fromtimestamp(int(micros) // 1_000_000, UTC))
+    def number(name: str) -> np.ndarray:
+        digits = fields.get(name, pa.repeat("", len(texts)))
+        return (pc.utf8_rpad(digits, 6, "0") if name == "f" else pc.utf8_lpad(digits, 1, "0")).cast("int64").to_numpy()
 
-    # Python's zone database serves every case, since Arrow's knows no daylight saving after 2037.
-    if pa.types.is_timestamp(values.type):
-        seconds = pc.floor_temporal(values.cast(pa.timestamp(values.type.unit, values.type.tz and "UTC")), 1, "second")
-        return map_distinct(seconds, local, pa.timestamp("us")) if values.type.tz else seconds
-    if pa.types.is_date(values.type):
-        return values.cast(pa.timestamp("us"))
-    if settings.unit:
-        return map_distinct(numbers(values, column), from_count, pa.timestamp("us"))
-    return map_distinct(without_missing_marks(text(values)), from_text, pa.timestamp("us"))
+    def among(name: str, *words: str) -> np.ndarray:
+        """From 1, or 0 where it is none of them."""
+        starts = pc.utf8_slice_codeunits(fields.get(name, pa.repeat("", len(texts))), 0, 3)
+        return pc.index_in(starts, pa.array([word[:3] for word in words])).fill_null(-1).to_numpy() + 1
+
+    year = number("Y") if "Y" in fields else 2000 + number("y")
+    month, day, minute, second = number("m") + among("b", *_MONTHS), number("d"), number("M"), number("S")
+    hour = number("H") + number("I") % 12 + 12 * among("p", "pm")
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    sound = (year > 0) & (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months) & (number("I") <= 12)
+    sound &= matches.is_valid().to_numpy(zero_copy_only=False) & (hour < 24) & (minute < 60) & (second < 60)
+    offset = (number("hours") * 60 + number("minutes")) * (1 - 2 * among("sign", "-"))
+    micros = days.astype(np.int64) * _DAY + ((hour * 60 + minute - offset) * 60 + second) * _SECOND + number("f")
+    times = pa.array(micros, mask=~sound).cast(WALL_CLOCK)
+    return pc.if_else(pc.equal(fields["zone"], ""), times, in_zone(times, zone)) if "zone" in fields else times

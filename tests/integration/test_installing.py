@@ -44,7 +44,7 @@ def test_end_to_end_on_spark_3_5():
         pytest.skip("Spark 3.5 is not installed; `make test-integration` installs it")
     on_older = environment(PYTHONPATH=str(older), SPARK_HOME=str(older / "pyspark"))
     assert succeed(sys.executable, "-c", "import pyspark; print(pyspark.__version__)", env=on_older).startswith("3.5")
-    chosen = "(encode_alike and York) or scored_from_the_encoded or unlabelled"
+    chosen = "(encode_alike and York) or every_type or scored_from_the_encoded or unlabelled"
     chosen += " or partition_is_replaced or reported_auc or own_location"
     files = [f"tests/test_{name}.py" for name in ("encodings", "scoring", "metrics", "tables")]
     assert " passed" in succeed(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sparkwide.encodings import vocabulary
-from sparkwide.encodings.spec import UNKNOWN_ID
+from sparkwide.encodings.vocabulary import UNKNOWN_ID
 from sparkwide.evaluation.report.hashed import sample_of
 from sparkwide.evaluation.report.weights import strongest_weights
 from sparkwide.models.bundle import Bundle, table_file
@@ -23,7 +23,9 @@ def strongest(report, tmp_path):
         job = run.job.model_copy(update={"model": run.job.model.model_copy(update=model)})
         encoder = run.bundle.encoder.changed(targets=(target or run.bundle.encoder.target,))
         if edges:
-            encoder = encoder.with_features({"price:bucketize": {"edges": edges, "buckets": len(edges) + 1}})
+            encoder = encoder.with_features(
+                [encoder.by_name["price:bucketize"].changed(edges=edges, buckets=len(edges) + 1)]
+            )
         layout = lay_out(job, encoder)
         spec = layout.tables[0]
         table = np.zeros((layout.rows(spec), spec.dim), np.float32)

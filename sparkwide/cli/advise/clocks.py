@@ -1,15 +1,13 @@
 """Recognises columns of times, and how they are written."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice, product
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkwide.cli.advise.sample import NEARLY_ALL, Column
-from sparkwide.values.times import MICROSECONDS, parse_time
+from sparkwide.values.times import MICROSECONDS, parse_times, seconds_since_1970
 
 _DATES = [
     *(
@@ -21,7 +19,7 @@ _DATES = [
     "%Y/%m/%d",
     "%Y.%m.%d",
 ]
-_LAYOUTS = [None, *map("".join, product(_DATES, ("", " %H:%M", " %H:%M:%S")))]  # None is ISO 8601
+_LAYOUTS = list(map("".join, product(_DATES, ("", " %H:%M", " %H:%M:%S"))))
 # By their number of digits. Of two that fit, the first is by far the more common.
 _DIGIT_LAYOUTS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 _PLAUSIBLE = np.array(["1990", "2050"], "datetime64[s]").astype(float)  # for bare digits to count as a time
@@ -74,7 +72,8 @@ def clocks_of(column: Column) -> list[Clock]:
     """The readings that fit best: none, one, or two where day and month cannot be told apart."""
     if column.numbers is not None:
         return list(islice(filter(_is_plausible, _of_digits(column, column.numbers)), 1))
-    clocks = [clock for layout in _LAYOUTS if (clock := _read(column, layout))]
+    iso = _read(column, None)
+    clocks = [iso] if iso else [clock for layout in _LAYOUTS if (clock := _read(column, layout))]
     return [clock for clock in clocks if len(clock.known) == max(len(other.known) for other in clocks)]
 
 
@@ -90,15 +89,9 @@ def _is_plausible(clock: Clock) -> bool:
 
 
 def _read(column: Column, layout: str | None) -> Clock | None:
-    if not any(parse_time(value, layout) for value in islice(column.counts, _PROBES)):
+    if parse_times(pa.array(islice(column.counts, _PROBES), pa.string()), layout).drop_null().to_pylist() == []:
         return None
-    encoded = pc.dictionary_encode(column.texts)
-    moments = pa.array([_seconds(parse_time(value, layout)) for value in encoded.dictionary.to_pylist()], pa.float64())
-    clock = Clock(
-        {"time_format": layout} if layout else {}, moments.take(encoded.indices).to_numpy(zero_copy_only=False)
-    )
+    times = parse_times(column.texts, layout)
+    seconds = seconds_since_1970(times).to_numpy(zero_copy_only=False)
+    clock = Clock({"time_format": layout} if layout else {}, seconds)
     return clock if len(clock.known) >= NEARLY_ALL * column.present else None
-
-
-def _seconds(time: datetime | None) -> float | None:
-    return (time - datetime(1970, 1, 1, tzinfo=time.tzinfo)).total_seconds() if time else None

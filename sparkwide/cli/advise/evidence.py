@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sparkwide.cli.advise.label import Outcome
 from sparkwide.cli.advise.sample import NEARLY_ALL, Column
-from sparkwide.encodings.scaling import DEFAULT_BUCKETS, fit_edges
+from sparkwide.encodings.bucketize import DEFAULT_BUCKETS, fit_edges
 
 _BEYOND_CHANCE = 5.0  # standard deviations
 _FEWEST_ROWS = 30

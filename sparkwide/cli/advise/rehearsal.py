@@ -1,4 +1,4 @@
-"""Takes a job as far as fitting its encoder, and keeps nothing."""
+"""Takes a job through encoding, and keeps nothing."""
 
 import uuid
 from contextlib import ExitStack
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
-from sparkwide.dataset import bad_rows, preparing
 from sparkwide.dataset.encoded import RowCounts
 from sparkwide.dataset.parent import find_parent
-from sparkwide.dataset.reading import Reading
+from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.stage import build
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.models.layout import Layout, lay_out
 from sparkwide.pipeline import refuse_early
@@ -22,6 +22,7 @@ from sparkwide.training.cluster import preflight
 
 @dataclass(frozen=True)
 class Rehearsal:
+    job: Job
     encoder: Encoder
     layout: Layout
     rows: RowCounts
@@ -29,15 +30,13 @@ class Rehearsal:
 
 def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     """Raises what `run` would raise before it trains."""
-    scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"  # for vocabularies, which executors write
+    scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
-        reading, parent = Reading(spark, job), find_parent(job)
-        encoder = preparing.starting_encoder(reading, parent)
+        plan, parent = Plan(spark, job), find_parent(job)
+        encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
-        rows = preparing.arranged_rows(reading, encoder, parent)
-        cleanup.enter_context(bad_rows.explained(reading.checked(encoder)))
-        encoder, found = cleanup.enter_context(preparing.fitted(reading, rows, encoder, parent, scratch))
-    layout = lay_out(job, encoder)
+        manifest = build(plan, encoder, parent, scratch)
+    layout = lay_out(job, manifest.encoder)
     preflight.check_room(spark, job.train, layout, job.train.workers)
-    return Rehearsal(encoder, layout, RowCounts(**{key: found[key] for key in RowCounts.model_fields}))
+    return Rehearsal(job, manifest.encoder, layout, manifest.rows)

@@ -8,7 +8,7 @@ from sparkwide.config import Source
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import open_source, visible
+from sparkwide.sources.source import open_source
 from sparkwide.spark import session, sql
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
@@ -18,7 +18,7 @@ _LONGEST_TEXT = 2000
 def draw(spark: SparkSession, source: Source) -> Sample:
     with session.settings(spark, formats.SETTINGS):
         opened = open_source(spark, source, numbers=(), derive={})
-        frame, columns = opened.frame, visible(opened.frame)
+        frame, columns = opened.rows.frame, opened.columns
         read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
         if read == bad:
             reason = f"Each of its {bad:,} rows is bad; the first {frame.head(1)[0][PROBLEM]}" if bad else ""

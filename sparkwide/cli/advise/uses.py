@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sparkwide.cli.advise.clocks import Clock, clocks_of
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.sample import LONGEST_BAG, Column, Sample
-from sparkwide.encodings.scaling import DEFAULT_BUCKETS
+from sparkwide.encodings.bucketize import DEFAULT_BUCKETS
 
 Encoding = dict[str, Any]
 """The keys of a `[[features]]` block, but for its columns."""

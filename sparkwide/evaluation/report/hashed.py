@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkwide.dataset.encoded import EXAMPLES, Encoded
-from sparkwide.encodings import arrow
-from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.values.text import keys
 
 _MOST_VALUES = 50_000  # only bags can have more
@@ -33,20 +32,20 @@ class Sample:
 
 def sample_of(encoded: Encoded, feature: FeatureSpec) -> Sample | None:
     """None for a feature that is not hashed, or has no value in the examples."""
-    if feature.encoding not in ("hash", "split_hash"):
+    examples = encoded.root / EXAMPLES
+    if not (feature.is_hashed and examples.exists()):
         return None
-    with (encoded.root / EXAMPLES).open() as file:
-        texts = pq.ParquetFile(file).read([feature.stored])[feature.stored].combine_chunks()
+    texts = pq.read_table(examples.path, columns=[feature.stored], filesystem=examples.filesystem)[0].combine_chunks()
     values, counts = (texts.flatten() if feature.is_bag else texts).drop_null().value_counts().flatten()
     if not len(values):
         return None
     values = values.take(np.argsort(-counts.to_numpy(), kind="stable")[:_MOST_VALUES])
-    ids, first, sizes = np.unique(_ids(encoded.encoder, feature, values), axis=0, return_index=True, return_counts=True)
+    ids, first, sizes = np.unique(_ids(feature, values), axis=0, return_index=True, return_counts=True)
     return Sample(ids, values.take(first), sizes)
 
 
-def _ids(encoder: Encoder, feature: FeatureSpec, values: pa.Array) -> np.ndarray:
-    """[values, ids], from the encoder itself, to which each value is a row of its own."""
-    single = feature.changed(is_bag=False, settings=feature.settings.model_copy(update={"values": None}))
-    ids = arrow.stored(encoder.changed(features=(single,)), {single.stored: keys(values)}, {})[single.stored]
+def _ids(feature: FeatureSpec, values: pa.Array) -> np.ndarray:
+    """[values, ids], from the encoding itself, to which each value is a row of its own."""
+    single = feature.changed(is_bag=False)
+    ids = single.encode({single.stored: keys(values)}, Vocabularies({}))
     return (ids.flatten() if single.is_list else ids).to_numpy().reshape(len(values), -1)

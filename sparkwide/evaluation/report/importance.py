@@ -30,7 +30,7 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
         return {}
     # One order for all features, so that their figures differ by less noise.
     shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
-    reads = {f.name: frozenset([f.name] if encoder.time_part(f.name) else f.columns) for f in encoder.features}
+    reads = {f.name: frozenset([f.name] if encoder.member(f.name) else f.columns) for f in encoder.features}
 
     def loss_with_shuffled(features: Iterable[FeatureSpec]) -> float:
         mixed = rows

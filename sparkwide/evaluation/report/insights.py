@@ -1,10 +1,10 @@
 """What only the model itself can tell: which features matter, and what its wide part has learned."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
-import pandas as pd
+import pyarrow as pa
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from sparkwide.dataset.batch import LABEL, WEIGHT
 from sparkwide.dataset.encoded import Encoded, first_rows
@@ -13,8 +13,9 @@ from sparkwide.evaluation.report.hashed import sample_of
 from sparkwide.evaluation.report.importance import affordable_rows, importances
 from sparkwide.evaluation.report.weights import Strongest, strongest_weights
 from sparkwide.inference.predictor import Predictor
-from sparkwide.inference.scoring.udf import executor_predictor
+from sparkwide.inference.scoring.outputs import Scorer
 from sparkwide.models.bundle import Bundle, layers_file
+from sparkwide.spark.arrow import map_each
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
 
@@ -47,16 +48,15 @@ class Insights(Manifest):
 
 def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
     """Runs as one task, so that the driver never loads the model."""
-    model_root, model_id, data_root = str(bundle.root), bundle.model_id, str(encoded.root)
 
-    def task(_: pd.Series) -> pd.Series:
-        predictor = executor_predictor(model_root, model_id)
-        insights = examine(predictor, Location(model_root), Encoded.open(Location(data_root)))
-        return pd.Series([insights.model_dump_json()])
+    def task(places: tuple[Scorer, Location]) -> Iterator[pa.RecordBatch]:
+        scorer, data = places
+        insights = examine(scorer.predictor, Location(scorer.root), Encoded.open(data))
+        yield pa.record_batch({"insights": [insights.model_dump_json()]})
 
-    # A pandas function as in evaluation, so that it goes to the same Python workers, which hold the model already.
-    function = F.pandas_udf(task, "string")  # type: ignore[call-overload]
-    ((document,),) = spark.range(1, numPartitions=1).select(function("id")).collect()
+    ((document,),) = map_each(
+        spark, [(Scorer.of(bundle), encoded.root)], task, pa.schema({"insights": "string"})
+    ).collect()
     return Insights.model_validate_json(document)
 
 

@@ -1,16 +1,15 @@
 """Ids and values in the data's own words, such as `carrier=EV × origin=EWR` or `distance in [500, 750)`."""
 
+import math
 from collections.abc import Collection
 
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import UNKNOWN_ID, FeatureSpec
-from sparkwide.encodings.vocabulary import values_of
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.evaluation.metrics import MISSING_VALUE
 from sparkwide.models.bundle import Bundle
 from sparkwide.values.text import cross_members
 
 _LONGEST_VALUE = 80
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 def shown(value: str | None) -> str:
@@ -30,8 +29,8 @@ def value_name(encoder: Encoder, feature: FeatureSpec, text: str | None) -> str:
     """`text` is canonical, or None for a missing value."""
 
     def equation(name: str, value: str | None) -> str:
-        is_weekday = (time := encoder.time_part(name)) and time.part == "dayofweek"
-        return f"{name}={_WEEKDAYS[int(value)] if is_weekday and value else shown(value)}"
+        member = encoder.member(name)
+        return f"{name}={shown(member.spelled(value) if member and value else value)}"
 
     if feature.is_cross and text is not None:
         return " × ".join(map(equation, feature.columns, cross_members(text)))
@@ -41,29 +40,23 @@ def value_name(encoder: Encoder, feature: FeatureSpec, text: str | None) -> str:
 def id_names(bundle: Bundle, feature: FeatureSpec, ids: Collection[int]) -> dict[int, str]:
     """For a feature that is not hashed. An id that stands for nothing, such as a forgotten value's, has no name."""
     encoder = bundle.encoder
-    if feature.encoding == "onehot":
-        values = values_of(bundle.root, encoder.by_name[feature.owner], list(ids))
-        names = {id_: value_name(encoder, feature, value) for id_, value in values.items()}
-        names[UNKNOWN_ID] = f"{subject(feature)}{' has ' if feature.is_bag else '='}(unknown)"
-    elif feature.encoding == "bucketize":
-        names = {id_: _interval(feature, id_) for id_ in ids if id_ <= len(feature.edges)}
-    else:
-        first = feature.first_id or 0
-        names = {id_: value_name(encoder, feature, str(first + id_)) for id_ in ids if id_ < feature.buckets}
+    names = {
+        id_: value_name(encoder, feature, meaning)
+        if isinstance(meaning, str)
+        else _interval(subject(feature), *meaning)
+        for id_, meaning in feature.meanings(ids, encoder.open_vocabularies(bundle.root)).items()
+    }
+    if feature.unknown_id is not None:
+        names[feature.unknown_id] = f"{subject(feature)}{' has ' if feature.is_bag else '='}(unknown)"
     if not feature.is_bag:
         names[feature.missing_id] = value_name(encoder, feature, None)
     return names
 
 
-def _interval(feature: FeatureSpec, bucket: int) -> str:
-    name, edges = subject(feature), feature.edges
-    if not edges:
-        return f"{name} is present"
-    if bucket == 0:
-        return f"{name} < {_edge(edges[0])}"
-    if bucket == len(edges):
-        return f"{name} ≥ {_edge(edges[-1])}"
-    return f"{name} in [{_edge(edges[bucket - 1])}, {_edge(edges[bucket])})"
+def _interval(name: str, start: float, end: float) -> str:
+    if start == -math.inf:
+        return f"{name} is present" if end == math.inf else f"{name} < {_edge(end)}"
+    return f"{name} ≥ {_edge(start)}" if end == math.inf else f"{name} in [{_edge(start)}, {_edge(end)})"
 
 
 def _edge(value: float) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from sparkwide.encodings.spec import FeatureSpec, Scaling
+from sparkwide.encodings.numeric import Scaling
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.evaluation.report.hashed import Sample
 from sparkwide.evaluation.report.names import id_names, subject, value_name
 from sparkwide.models.bundle import Bundle, table_file

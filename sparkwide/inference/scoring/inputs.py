@@ -1,108 +1,133 @@
 """The rows to score, with the model's outputs: a source of their own, or the test split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job, Source
-from sparkwide.dataset import bad_rows
+from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.parquet import read_split
-from sparkwide.dataset.reading import Reading
+from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
-from sparkwide.encodings.spec import NUMERICAL
 from sparkwide.errors import JobError
-from sparkwide.inference.scoring import udf
-from sparkwide.inference.scoring.transform import OUTPUTS, checked_tokens, with_derived, with_outputs
+from sparkwide.inference.scoring.outputs import Scorer, Tallies
+from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
 from sparkwide.models.bundle import Bundle
-from sparkwide.sources import history
 from sparkwide.sources.derive import mentioned
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import Opened, open_source, visible
+from sparkwide.sources.history import with_histories
+from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.source import OpenSource, open_source
 from sparkwide.spark import sql
+from sparkwide.spark.arrow import ColumnsFunction, with_columns
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.training.plan import Training
-
-KEYS = "_sparkwide_keys"
+from sparkwide.values.types import plain
 
 
 @dataclass(frozen=True)
 class Scored:
     rows: DataFrame
-    """With OUTPUTS, PROBLEM and, if there are keys, a struct of them."""
-    identity: str
-    """Of the input, whatever the model."""
-    versioned: bool = True
-    checked: tuple[bad_rows.Checked, ...] = ()
+    """With `keys`, OUTPUTS and PROBLEM."""
+    keys: Sequence[str]
+    version: str | None
+    """Of the input, whatever the model. None where it cannot be told."""
+    content: Callable[[], str]
+    """Tells these rows from any others, by their values. It may take a pass over them."""
+    checked: tuple[Checked, ...] = ()
 
 
-def of_test_split(
-    spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: udf.Tallies
-) -> Scored:
-    encoded = Training.of(job).encoded
+def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies) -> Scored:
+    encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies)
     if not encoded.rows("test"):
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
-    identity = encoded.manifest.fingerprint
-    if bundle.manifest.encoded != identity:  # another encoder made this model, so it needs the raw rows
-        reading = Reading(spark, job, frame, encoded.manifest.recipe.starts)
-        raw = sql.select(reading.replay(encoded.encoder, "test"), {PROBLEM: "CAST(NULL AS STRING)"}, keep=True)
-        rows = with_outputs(
-            bundle, with_derived(bundle.encoder, _with_keys(raw, job.input)), strict=True, tallies=tallies
-        )
-        return Scored(rows, identity)
-    rows = read_split(spark, encoded, "test")
-    keys = [
-        find_column(key, rows.select(f"{PASSTHROUGH}.*").columns, "input.keys") for key in dict.fromkeys(job.input.keys)
-    ]
-    columns = {PROBLEM: "CAST(NULL AS STRING)"}
-    if keys:
-        columns[KEYS] = f"struct({', '.join(f'{PASSTHROUGH}.{sql.name(key)}' for key in keys)})"
-    return Scored(sql.select(rows, columns, keep=True).withColumn(OUTPUTS, udf.of_stored(bundle, tallies)), identity)
+    if bundle.manifest.encoded == encoded.manifest.fingerprint:
+        rows = read_split(spark, encoded, "test")
+        keys = _keys(job.input, rows.schema[PASSTHROUGH].dataType.names) if job.input.keys else []  # type: ignore[attr-defined]
+        hidden = {f"_sparkwide_key_{place}": f"{PASSTHROUGH}.{sql.name(key)}" for place, key in enumerate(keys)}
+        stored = FrameRows.of(sql.select(rows, hidden, keep=True))
+        scored = _mapped(stored, scorer.of_stored, scorer.schema, encoded.encoder.stored_columns, list(hidden))
+        scored = scored.toDF(*keys, *scorer.schema.names)
+    else:  # another encoder made this model, so it needs the raw rows
+        raw = Plan(spark, job, frame, encoded.manifest.recipe.starts).replay(encoded.encoder, "test")
+        scored, keys = with_outputs(bundle, raw, scorer), _keys(job.input, visible(raw.columns))
+    manifest = encoded.manifest
+    return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
 
 
-def open_for_scoring(
-    spark: SparkSession, job: Job, encoder: Encoder, source: Source
-) -> tuple[bad_rows.Checked, Callable[[Opened], DataFrame]]:
-    """The source, and the way from it to rows with their derived columns, histories and keys."""
-    numbers = [column for f in encoder.features if f.encoding in NUMERICAL for column in f.columns]
-    outcomes = [column for column in (job.label.column, job.label.weight) if column]
+def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, tallies: Tallies) -> Scored:
+    source = open_for_scoring(spark, job, bundle.encoder, settings)
+    rows = rows_to_score(job, bundle.encoder, source)
+    scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies)
+    keys, read = _keys(settings, visible(rows.schema.names)), check_columns(bundle.encoder, rows.schema, "score.input")
 
-    def rows_of(opened: Opened) -> DataFrame:
-        log_columns = (
-            [job.history.user, job.history.item, job.history.time, *job.history.attributes] if job.history else []
-        )
-        types = {column: opened.kind_of(column) for column in mentioned([source.where], visible(opened.frame))}
-        rows = with_derived(
-            encoder.changed(types=types | encoder.types),
-            opened.frame,
-            [*source.keys, *log_columns],
-            source.where,
-            opened.partition_columns,
-        )
-        if job.history and f"{job.history.item}_history".lower() not in map(str.lower, rows.columns):
-            every_row = job.history.model_copy(update={"min_length": 0})
-            rows = history.with_histories(rows, every_row, opened.is_numeric(rows, job.history.time))
-        return _with_keys(rows, source)
+    def check(source: OpenSource) -> DataFrame:
+        lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
 
-    def check(opened: Opened) -> DataFrame:
-        projection, _ = checked_tokens(encoder, rows_of(opened))
-        return projection.select({PROBLEM: projection.problem()}, keep=True)
+        def encode(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+            lenient.predictor.encode(columns := columns_of(batch, lenient.predictor.encoder.version))
+            return {PROBLEM: columns.checks.as_array()}
 
-    opened = open_source(spark, source, numbers, encoder.derive, outcomes)
-    return bad_rows.Checked(opened, check), rows_of
+        return with_columns(rows_to_score(job, bundle.encoder, source, whole=True).frame, encode, problems)
 
-
-def of_source(spark: SparkSession, job: Job, bundle: Bundle, source: Source, tallies: udf.Tallies) -> Scored:
-    checked, rows_of = open_for_scoring(spark, job, bundle.encoder, source)
-    rows = with_outputs(
-        bundle, rows_of(checked.opened), strict=not source.max_bad_rows, explained=False, tallies=tallies
+    return Scored(
+        _mapped(rows, scorer.of_raw, scorer.schema, read, keys),
+        keys,
+        source.version and fingerprint(settings, source.version),
+        lambda: _content(rows_to_score(job, bundle.encoder, source, whole=True), source.columns),
+        (Checked(source, check),),
     )
-    version = checked.opened.version
-    return Scored(rows, fingerprint(source, version), version is not None, (checked,))
 
 
-def _with_keys(rows: DataFrame, source: Source) -> DataFrame:
-    keys = [find_column(key, visible(rows), "keys") for key in dict.fromkeys(source.keys)]
-    return rows.selectExpr("*", f"{sql.struct(keys)} AS {KEYS}") if keys else rows
+def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: Source) -> OpenSource:
+    numbers = [column for f in encoder.features if f.READS_NUMBERS for column in f.columns]
+    outcomes = [column for column in (job.label.column, job.label.weight) if column]
+    source = open_source(spark, settings, numbers, encoder.derive, outcomes)
+    made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
+    needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
+    return source.having(needed) if mentioned(map(sql.name, needed), source.columns) else source
+
+
+def rows_to_score(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool = False) -> Rows:
+    """With their derived columns and histories. Unless `whole`, they may lack what scoring does not read."""
+    where, log = source.settings.where, job.history
+    also = [*source.settings.keys, *mentioned([where], encoder.derive), *_described(job)]
+    also += [log.user, log.time] if log else []
+    derive, types = derivation(encoder, source.columns, also)
+    filtered = {x: encoder.types.get(x) or source.kind_of(x) for x in mentioned([where], source.columns)}
+    rows = source.with_sql(derive, filtered | types, None if whole else [*encoder.scoring_columns, *also])
+    if not log or f"{log.item}_history".lower() in map(str.lower, rows.schema.names):
+        return rows
+    every_row = log.model_copy(update={"min_length": 0})
+    return FrameRows(with_histories(rows.frame, every_row, source.is_numeric(rows, log.time)))
+
+
+def _described(job: Job) -> list[str]:
+    return [job.history.item, *job.history.attributes] if job.history else []
+
+
+def _keys(settings: Source, columns: list[str]) -> list[str]:
+    return list(dict.fromkeys(find_column(key, columns, "keys") for key in settings.keys))
+
+
+def _mapped(rows: Rows, function: ColumnsFunction, added: pa.Schema, read: list[str], keys: list[str]) -> DataFrame:
+    """Only the keys and the outputs come back from the tasks."""
+
+    def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, batches):
+            yield pa.record_batch({key: plain(batch[key]) for key in keys} | dict(function(batch)))
+
+    return rows.map(score, list(dict.fromkeys([*read, *keys])), pa.schema([*map(rows.schema.field, keys), *added]))
+
+
+def _content(rows: Rows, columns: list[str]) -> str:
+    def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        total = sum(int(columns_of(batch, 1).digest(columns).sum()) for batch in batches)
+        yield pa.record_batch({"digest": [str(total)]})
+
+    found = rows.map(digests, columns, pa.schema({"digest": pa.string()})).collect()
+    return f"{sum(int(row[0]) for row in found) % 2**64:016x}"

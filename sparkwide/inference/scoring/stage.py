@@ -1,61 +1,64 @@
 """The score stage."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.config import Job, Score, Source
+from sparkwide.config import Job, Score
 from sparkwide.dataset import bad_rows
+from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import JobError
-from sparkwide.inference.scoring import udf
-from sparkwide.inference.scoring.inputs import KEYS, Scored, of_source, of_test_split, open_for_scoring
+from sparkwide.inference.scoring.inputs import Scored, of_source, of_test_split, open_for_scoring, rows_to_score
+from sparkwide.inference.scoring.outputs import OUTPUTS, Sum, prediction_of
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
-from sparkwide.inference.scoring.transform import MODEL_ID, OUTPUTS, PREDICTION, PROBABILITIES
+from sparkwide.inference.scoring.transform import MODEL_ID, PREDICTION, PROBABILITIES, check_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.spark import session, sql
+from sparkwide.sources.source import SETTINGS
+from sparkwide.spark import failures, session, sql
+from sparkwide.storage import ownership
+from sparkwide.storage.claims import claiming
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
+from sparkwide.tasks import TASKS
 from sparkwide.training.plan import Training
 
 _BATCH = "batch"
 
 
+@claiming("score")
 def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> PredictionsManifest:
     settings, workdir = check_settings(job), Workdir.of(job.workdir)
     bundle = Bundle.open(Location.of(settings.model)) if settings.model else own_model(job)
     source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
-    tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), udf.Sum())
-    with session.settings(spark, udf.SETTINGS):
+    tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
+    with session.settings(spark, SETTINGS), failures.translated():
         scored = (
             of_source(spark, job, bundle, source, tallies)
             if settings.input
             else of_test_split(spark, job, bundle, frame, tallies)
         )
-        partition = settings.partition | ({_BATCH: scored.identity} if settings.mode == "append" else {})
-        sink = (
-            Table(spark, settings.table, partition, workdir.root)
-            if settings.table
-            else Folder(Location.of(settings.path or ""), partition)
-        )
-        identity = fingerprint(scored.identity, bundle.model_id, source.keys)
-        if not force and scored.versioned and (current := sink.current()) and current.fingerprint == identity:
+        sink = _sink(spark, job, scored)
+        identity = fingerprint(scored.version, bundle.model_id, source.keys)
+        if not force and scored.version and (current := sink.current()) and current.fingerprint == identity:
             log.info("score: up to date")
             return current
         observation = Observation()
         counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
-        predictions = _predictions(counted, bundle, source)
+        predictions = _predictions(counted, bundle, scored.keys)
         sink.check(predictions.schema)
 
         def write(folder: Location) -> PredictionsManifest:
             with bad_rows.explained(scored.checked):
                 predictions.write.mode("append").parquet(folder.for_spark)
             counts = {"rows": 0, "rejected": 0} | sql.observed(observation)
-            _set_aside(scored, counts["rejected"], source.max_bad_rows, workdir.root / "score-rejected")
+            _set_aside(scored, counts["rejected"], source.max_bad_rows, workdir.score_rejected)
             profile, trained = profile_of(bundle.encoder, tallies.value), bundle.manifest.data.profile
             return PredictionsManifest(
                 fingerprint=identity,
@@ -82,7 +85,7 @@ def check_settings(job: Job) -> Score:
         raise JobError("The job has no [score] section. Add one with a table or a path.")
     keys = job.score.input.read_like(job.input, with_filter=False).keys if job.score.input else job.input.keys
     written = [*dict.fromkeys(keys), PREDICTION, MODEL_ID, *job.score.partition]
-    written += [PROBABILITIES] * (job.label.task == "multiclass") + [_BATCH] * (job.score.mode == "append")
+    written += [PROBABILITIES] * TASKS[job.label.task].COUNTS_CLASSES + [_BATCH] * (job.score.mode == "append")
     names = [name.lower() for name in written]
     if clashes := [name for name in names if names.count(name) > 1]:
         raise JobError(
@@ -97,20 +100,41 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
     """Finds a missing column in the rows to score, before there is a model to score them with."""
     settings = check_settings(job)
     if settings.input and not settings.model:
-        checked, _ = open_for_scoring(spark, job, encoder, settings.input.read_like(job.input, with_filter=False))
-        checked.check(checked.opened)
+        source = open_for_scoring(spark, job, encoder, settings.input.read_like(job.input, with_filter=False))
+        check_columns(encoder, rows_to_score(job, encoder, source).schema, "score.input")
 
 
 def own_model(job: Job) -> Bundle:
     """The workdir's model. If the data that made it is still there, the job must not have changed since."""
     workdir = Workdir.of(job.workdir)
-    return Training.of(job).model() if workdir.encoded.exists() else Bundle.open(workdir.model)
+    return Training.of(job).model() if Encoded.folder(job).exists() else Bundle.open(workdir.model)
 
 
-def _predictions(rows: DataFrame, bundle: Bundle, source: Source) -> DataFrame:
+def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
+    """An appended batch is named by its rows, so a retry replaces itself and nothing else."""
+    settings = check_settings(job)
+
+    def sink(batch: str | None) -> Table | Folder:
+        partition = settings.partition | ({_BATCH: batch} if batch else {})
+        if settings.table:
+            return Table(spark, settings.table, partition, Workdir.of(job.workdir).root)
+        return Folder(Location.of(settings.path or ""), partition)
+
+    if settings.mode != "append":
+        return sink(None)
+    by_version = sink(scored.version)  # as format version 1 named it
+    if isinstance(by_version, Folder):
+        is_there = bool(by_version.current())
+    else:
+        rows = spark.table(sql.table_name(by_version.name)) if by_version.exists() else None
+        is_there = bool(rows and _BATCH in rows.columns and rows.where(F.col(_BATCH) == scored.version).head(1))
+    return by_version if scored.version and is_there else sink(scored.content())
+
+
+def _predictions(rows: DataFrame, bundle: Bundle, keys: Sequence[str]) -> DataFrame:
     return rows.select(
-        *([f"{KEYS}.*"] if source.keys else []),
-        udf.prediction_of(bundle.encoder, F.col(OUTPUTS)).alias(PREDICTION),
+        *map(sql.name, keys),
+        prediction_of(bundle.encoder).alias(PREDICTION),
         *([F.col(OUTPUTS).alias(PROBABILITIES)] if bundle.encoder.target.classes else []),
         F.lit(bundle.model_id).alias(MODEL_ID),
     )
@@ -123,4 +147,4 @@ def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None
         with publishing(folder) as draft:
             bad_rows.set_aside(scored.checked, count, draft, folder)
     else:
-        folder.delete()
+        ownership.remove(folder)

@@ -1,13 +1,13 @@
 """Version 1's bundle, in which the encoder held what the model does with each feature."""
 
-from sparkwide.storage.migrations.data import Document, bundle_data_from_1
+from sparkwide.storage.migrations.data import Document, data_from_1
 
 _SLOTS = {"ftrl": ["n", "z"], "adam": ["m", "v"], "adagrad": ["n"], "sgd": []}
 
 
 def bundle_from_1(manifest: Document) -> Document:
     layout = _layout_from_1(manifest["layout"], manifest["encoder"]["features"], manifest["model"]["type"] == "din")
-    return bundle_data_from_1(manifest) | {"layout": layout}
+    return data_from_1(manifest) | {"layout": layout}
 
 
 def _layout_from_1(layout: Document, features: list[Document], attends: bool) -> Document:

@@ -1,0 +1,166 @@
+"""How a job's raw rows are read, derived and divided. The gate finds held-out rows again by the same plan."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide.config import Job, Sample, Source
+from sparkwide.dataset.bad_rows import Checked
+from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT
+from sparkwide.dataset.parent import Parent
+from sparkwide.dataset.preparing import CONTENT, FATE, FINDINGS, Preparer
+from sparkwide.dataset.split import Splitter, content_columns, period_starts
+from sparkwide.encodings.continuing import continued
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.registry import ENCODINGS
+from sparkwide.encodings.resolve import find_column, resolve
+from sparkwide.errors import JobError
+from sparkwide.sources.derive import Kind, mentioned
+from sparkwide.sources.history import with_histories
+from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.source import OpenSource, given, open_source
+from sparkwide.sources.versions import Version
+from sparkwide.spark import sql
+from sparkwide.spark.arrow import with_columns
+from sparkwide.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a job's rows, and what tasks do with them."""
+
+    rows: Rows
+    preparer: Preparer
+
+    def with_findings(self) -> DataFrame:
+        return with_columns(self.rows.frame, self.preparer.findings, FINDINGS)
+
+
+class Plan:
+    def __init__(
+        self, spark: SparkSession, job: Job, frame: DataFrame | None = None, starts: Mapping[str, float] | None = None
+    ) -> None:
+        self.spark, self.job, self._starts = spark, job, starts
+        self.main = self._open(job.input) if frame is None else given(job.input, frame)
+        self.sources = {"input": self.main}
+        """By the split that has a source of its own, beside `[input]`."""
+        for split in HELD_OUT:
+            if source := job.source_of(split):
+                self.sources[split] = self._open(source).having(self.main.columns)
+
+    @cached_property
+    def types(self) -> dict[str, Kind]:
+        expressions = [*self.job.derive.values(), *(source.settings.where for source in self.sources.values())]
+        return {column: self.main.kind_of(column) for column in mentioned(expressions, self.main.columns)}
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Of `[input]`, with derived columns and histories."""
+        return self._rows_of(self.main)
+
+    @cached_property
+    def starts(self) -> dict[str, float]:
+        return period_starts(self.job, self.main, self.rows) if self._starts is None else dict(self._starts)
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {name: source.version for name, source in self.sources.items()}
+
+    @cached_property
+    def rough_count(self) -> int:
+        return sum(source.rough_count(self._derived(source)) for source in self.sources.values())
+
+    def encoder(self, parent: Parent | None) -> Encoder:
+        """Not yet fitted. Before any heavy work, this finds each change that a warm start cannot take."""
+        schema, files = self.rows.schema, [source.files for source in self.sources.values() if source.files]
+        features = [
+            feature.with_declared_ids(
+                max((rows.sizes.get(feature.columns[0], 0) for rows in files), default=0),
+                may_start_at_1=feature.columns == ("ids",) and any(x.format in ("libsvm", "tfrecord") for x in files),
+            )
+            for feature in resolve(
+                self.job, visible(schema.names), [x.name for x in schema if pa.types.is_list(x.type)]
+            )
+        ]
+        targets = (TASKS[self.job.label.task](),)
+        encoder = Encoder(features=features, targets=targets, derive=self.job.derive, types=self.types).with_features()
+        return continued(encoder, parent.manifest.encoder) if parent else encoder
+
+    def parts(self, encoder: Encoder, parent: Parent | None = None) -> list[Part]:
+        own = [self._part(encoder, name, source) for name, source in self.sources.items()]
+        return own + (self._held_out_by(parent, encoder, own) if parent and self.job.train.learn_held_out else [])
+
+    def checked(self, encoder: Encoder) -> list[Checked]:
+        def check(name: str, source: OpenSource) -> DataFrame:
+            return self._part(encoder, name, source).with_findings()
+
+        return [Checked(source, partial(check, name)) for name, source in self.sources.items()]
+
+    def replay(self, encoder: Encoder, split: str) -> DataFrame:
+        """The raw rows that `encoder` put into a held-out split, with their FINDINGS."""
+        name = split if split in self.sources else "input"
+        return self._part(encoder, name, self.sources[name]).with_findings().where(f"{FATE} = '{split}'")
+
+    def _open(self, source: Source) -> OpenSource:
+        job = self.job
+        named = [job.label.weight, job.label.column if TASKS[job.label.task].READS_NUMBERS else None]
+        named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
+        return open_source(self.spark, source, list(filter(None, named)), job.derive)
+
+    def _derived(self, source: OpenSource) -> Rows:
+        if taken := [name for name in self.job.derive if name.lower() in map(str.lower, source.columns)]:
+            raise JobError(f"derive.{taken[0]}: the data already has a column of that name. Choose another.")
+        used = mentioned([*self.job.derive.values(), source.settings.where], source.columns)
+        return source.with_sql(self.job.derive, {x: self.types.get(x) or source.kind_of(x) for x in used})
+
+    def _rows_of(self, source: OpenSource) -> Rows:
+        job, rows = self.job, self._derived(source)
+        if not job.history:
+            return rows
+        numeric_time = source.is_numeric(rows, job.history.time)
+        return FrameRows(with_histories(rows.frame, job.history, numeric_time, job.label.column, job.seed))
+
+    def _part(self, encoder: Encoder, name: str, source: OpenSource) -> Part:
+        """Finds each column that is missing or of the wrong kind, before any task does."""
+        job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
+        columns, content = visible(rows.schema.names), content_columns(job, source)
+        needed = {"label.column": [job.label.column], "label.weight": [job.label.weight]}
+        for key, wanted in (needed | {f"The {name} rows": list(encoder.input_columns)}).items():
+            for column in filter(None, wanted):
+                find_column(column, columns, key)
+        named = {"input.keys": job.input.keys, "evaluate": (*job.evaluate.slices, job.evaluate.group)}
+        passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
+
+        fate: str | Splitter = name
+        if name == "input":
+            fate = Splitter.of(job, source, rows, self.starts, encoder.version)
+            rows = fate.ready(rows, content)
+        preparer = Preparer(job, encoder, fate, content, list(passthrough))
+        preparer(pa.RecordBatch.from_pylist([], rows.schema))
+        return Part(rows, preparer)
+
+    def _held_out_by(self, parent: Parent, encoder: Encoder, own: list[Part]) -> list[Part]:
+        """As training rows: those that an earlier run held out, and that are not among this run's own."""
+        recipe = parent.manifest.data.recipe
+        changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
+        earlier = Plan(self.spark, self.job.model_copy(update=changes), starts=recipe.starts)
+        today = reduce(DataFrame.union, map(_contents, own))
+        parts = []
+        for part in earlier.parts(encoder):
+            held_out = part.with_findings().where(f"{FATE} IN ({sql.literals(HELD_OUT)})")
+            rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
+            parts.append(Part(rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, ())))
+        return parts
+
+
+def _contents(part: Part) -> DataFrame:
+    names, version = part.preparer.content, part.preparer.encoder.version
+
+    def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (pa.record_batch({CONTENT: columns_of(x, version).digest(names).view(np.int64)}) for x in batches)
+
+    return part.rows.map(digests, names, pa.schema({CONTENT: pa.int64()}))

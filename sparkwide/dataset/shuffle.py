@@ -1,0 +1,148 @@
+"""Shuffles prepared rows, with a result that depends on the rows alone and not on how they were read.
+
+A row's hash decides its shard. A reading task packs its rows for each shard into one binary value, so Spark shuffles
+a few large values and never looks at a row. A writing task then sorts its shard by hash, and permutes it by the seed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkwide.config import Job
+from sparkwide.dataset.batch import PASSTHROUGH
+from sparkwide.dataset.encoded import CARRIED_OVER, FATES, HELD_OUT, SPLITS
+from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.values.types import plain
+
+ORDER = "_sparkwide_order"
+PARCELS = pa.schema({"route": "int32", "shard": "int32", "fate": "string", "count": "int64", "rows": "binary"})
+_COPIES = "_sparkwide_copies"
+_ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
+_ITEMS_A_BAG = 20  # a guess, where the job sets no limit
+_HELD_BYTES = 64 << 20
+_MANY_COPIES = 16
+
+
+def shards_for(rows: int, encoder: Encoder) -> int:
+    """Not a matter of cores, since the number of shards shapes the order of rows, and so the model."""
+    values = sum((f.max_length or _ITEMS_A_BAG) if f.is_bag else 1 for f in encoder.features)
+    each = min(_ROWS_A_SHARD, max(_VALUES_A_SHARD // values, 1))
+    return min(max(-(-rows // each), min(rows // 50_000, 4), 1), _MOST_SHARDS)
+
+
+def routes_for(spark: SparkSession, shards: int) -> list[int]:
+    """Numbers that Spark sends to a task each. By the shards' own, some tasks would get several and others none."""
+    if shards == 1:
+        return [0]
+    (tasks,) = spark.sql(f"SELECT transform(sequence(0, {30 * shards}), x -> pmod(hash(x), {shards}))").collect()[0]
+    return np.resize(np.unique(tasks, return_index=True)[1], shards).tolist()
+
+
+def shuffled(parcels: Sequence[DataFrame], shards: int) -> DataFrame:
+    return reduce(DataFrame.union, parcels).repartition(shards, "route")
+
+
+def packed(
+    preparer: Preparer,
+    prepare: Callable[[pa.RecordBatch], Prepared],
+    routes: Sequence[int],
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """In a reading task: raw batches to PARCELS. Rows that are dropped or rejected are only counted."""
+    held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+    size = 0
+    for batch in filter(len, batches):
+        prepared = prepare(batch)
+        rows = pa.record_batch(prepared.tokens | {ORDER: preparer.order(batch, prepared)})
+        for number in np.flatnonzero(counts := np.bincount(prepared.fates)):
+            fate, chosen = FATES[number], rows
+            if fate not in (*SPLITS, CARRIED_OVER):
+                yield _parcel(routes, 0, fate, counts[number], None)
+                continue
+            if fate in HELD_OUT and preparer.passthrough:
+                fields = [plain(batch[column]) for column in preparer.passthrough]
+                chosen = rows.append_column(PASSTHROUGH, pa.StructArray.from_arrays(fields, preparer.passthrough))
+            held[fate].append(chosen if counts[number] == len(batch) else chosen.filter(prepared.fates == number))
+        if (size := size + rows.get_total_buffer_size()) > _HELD_BYTES:
+            yield from _sent(held, routes)
+            size = 0
+    yield from _sent(held, routes)
+
+
+def _sent(held: dict[str, list[pa.RecordBatch]], routes: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    while held:
+        fate, batches = held.popitem()
+        rows = _sorted_with_counts(pa.concat_batches(batches))
+        shards = (rows[ORDER].to_numpy() >> np.uint64(32)) * np.uint64(len(routes)) >> np.uint64(32)
+        for shard, (start, stop) in enumerate(pairwise(shards.searchsorted(np.arange(len(routes) + 1, dtype="u8")))):
+            if len(part := rows.slice(start, stop - start)):
+                yield _parcel(routes, shard, fate, pc.sum(part[_COPIES]).as_py(), part)
+
+
+def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A row that recurs often travels once, with a count. Otherwise it could fill the memory of its shard's task."""
+    order = np.argsort(hashes := rows[ORDER].to_numpy())
+    starts = np.flatnonzero(np.append(True, np.diff(hashes[order]) != 0))
+    lengths = np.diff(starts, append=len(rows))
+    copies = np.repeat(lengths < _MANY_COPIES, lengths).astype(np.int32)
+    copies[starts] = np.where(lengths < _MANY_COPIES, 1, lengths)
+    return rows.take(order[copies > 0]).append_column(_COPIES, pa.array(copies[copies > 0]))
+
+
+def _parcel(routes: Sequence[int], shard: int, fate: str, count: int, rows: pa.RecordBatch | None) -> pa.RecordBatch:
+    sink = pa.BufferOutputStream()
+    if rows is not None:
+        with pa.ipc.new_stream(sink, rows.schema) as stream:
+            stream.write(rows)
+    content = sink.getvalue()
+    ends = pa.array([0, content.size], pa.int32()).buffers()[1]
+    payload = pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
+    return pa.record_batch([[routes[shard]], [shard], [fate], [count], payload], PARCELS)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """In a writing task: all that has arrived for one shard."""
+
+    number: int
+    counts: dict[str, int]
+    """By fate."""
+    arrived: dict[str, list[pa.RecordBatch]]
+    """By split."""
+
+    @classmethod
+    def each(cls, parcels: Iterable[pa.RecordBatch]) -> Iterable["Shard"]:
+        shards: dict[int, Shard] = {}
+        for batch in parcels:
+            for label, payload in zip(batch.drop_columns("rows").to_pylist(), batch["rows"], strict=True):
+                shard = shards.setdefault(label["shard"], cls(label["shard"], defaultdict(int), defaultdict(list)))
+                shard.counts[label["fate"]] += label["count"]
+                if (content := payload.as_buffer()).size:
+                    split = "train" if label["fate"] == CARRIED_OVER else label["fate"]
+                    shard.arrived[split].append(pa.ipc.open_stream(content).read_next_batch())
+        return shards.values()
+
+    def rows(self, split: str, job: Job, label: str) -> Iterator[pa.RecordBatch]:
+        """In their final order, and for training sampled. Copies of a row are drawn and placed independently."""
+        if not self.arrived[split]:
+            return
+        rows = pa.concat_batches(self.arrived.pop(split))
+        order = np.argsort(rows[ORDER].to_numpy())
+        ends = np.cumsum(rows[_COPIES].to_numpy()[order], dtype=np.int64)
+        random = np.random.default_rng([job.seed, self.number, SPLITS.index(split)])
+        rounds = -(-int(ends[-1]) // (2 * max(len(rows), _ROWS_A_SHARD)))  # one, unless many copies are unfolded
+        for first in range(rounds):
+            taken = random.permutation(order[ends.searchsorted(np.arange(first, ends[-1], rounds), "right")])
+            if split == "train" and job.sample.given("train", "negatives"):
+                kept = np.where(rows[label].to_numpy(zero_copy_only=False)[taken] == 0, job.sample.negatives, 1)
+                taken = taken[random.random(len(taken)) < job.sample.train * kept]
+            if len(taken):
+                yield rows.drop_columns(_COPIES).take(taken)

@@ -1,0 +1,66 @@
+"""A number by the range that it falls in."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.config import Feature
+from sparkwide.encodings.numeric import Numerical
+from sparkwide.encodings.spec import Evidence, Meaning, Need
+from sparkwide.encodings.vocabulary import Vocabularies
+
+DEFAULT_BUCKETS = 32
+
+
+class Bucketize(Numerical):
+    """id = how many `edges` are at or below the value. They are the training rows' quantiles, unless given."""
+
+    FITTED = ("buckets", "edges", "exact")
+
+    edges: tuple[float, ...] = ()
+    exact: bool = False
+    """Whether fractions are compared as float64. As float32, 0.7 has one bucket whichever type it arrives in."""
+
+    @classmethod
+    def of(cls, block: Feature, **identity: Any) -> list[Self]:
+        return super().of(block, **identity, buckets=len(block.edges) + 1 if block.edges else 0)
+
+    def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
+        return np.searchsorted(self._compared(np.array(self.edges)), self._compared(tokens), side="right")
+
+    @property
+    def needs(self) -> Need | None:
+        return None if self.buckets else "sample"
+
+    def fit(self, evidence: Evidence) -> Self:
+        edges = fit_edges(evidence.sample(self), self.given.get("buckets", DEFAULT_BUCKETS))
+        return self.changed(edges=edges, buckets=len(edges) + 1)
+
+    def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
+        ends = (-math.inf, *self.edges, math.inf)
+        return {id_: (ends[id_], ends[id_ + 1]) for id_ in ids if id_ < self.buckets}
+
+    def _compared(self, numbers: np.ndarray | pa.Array) -> np.ndarray:
+        numbers = np.asarray(numbers, np.float64)
+        small = np.abs(numbers) < 2**24  # beyond, a float32 would merge whole numbers
+        return numbers if self.exact else np.where(small, np.where(small, numbers, 0).astype(np.float32), numbers)
+
+
+def fit_edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
+    """Each edge is a value that starts a bucket. A value that fills several quantiles gets one to itself."""
+    present = np.sort(values[np.isfinite(values)])
+    if not len(present):
+        return ()
+    distinct = np.unique(present)
+    if len(distinct) <= buckets:
+        return tuple(distinct[1:].tolist())
+    quantiles = present[np.arange(buckets) * len(present) // buckets]
+    edges, repeats = np.unique(quantiles, return_counts=True)
+    after_crowds = np.searchsorted(distinct, edges[repeats > 1]) + 1
+    edges = np.union1d(edges, distinct[after_crowds[after_crowds < len(distinct)]])
+    if (remaining := buckets - len(edges)) > buckets // 2 and len(rest := present[~np.isin(present, edges)]):
+        edges = np.union1d(edges, rest[np.arange(remaining) * len(rest) // remaining])
+    return tuple(edges[1:].tolist())

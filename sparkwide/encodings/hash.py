@@ -1,0 +1,48 @@
+"""The hashing trick."""
+
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.spec import Evidence, Need
+from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.errors import JobError
+from sparkwide.values.column import Columns
+
+_MOST_BUCKETS = 50_000_000
+
+
+class Hash(Categorical):
+    """id = XXH64(text) mod `buckets`, unsigned. A missing value has the id after those.
+
+    Weinberger et al., "Feature Hashing for Large Scale Multitask Learning", 2009.
+    """
+
+    TAKES_BAGS, is_hashed = True, True
+
+    def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
+        hashes, buckets = super().ids(tokens, vocabularies).view(np.uint64), np.uint64(self.buckets)
+        return hashes - hashes // buckets * buckets  # NumPy divides by a constant far faster than it takes a remainder
+
+    @property
+    def needs(self) -> Need | None:
+        return None if self.buckets else "distinct"
+
+    def fit(self, evidence: Evidence) -> Self:
+        """Few values get much room, since one collision among them costs the most."""
+        distinct = evidence.distinct(self)
+        return self.changed(buckets=min(max(1024, min(16 * distinct, 32_768), 4 * distinct), _MOST_BUCKETS))
+
+    def tokens(self, columns: Columns) -> dict[str, pa.Array]:
+        values = columns[self.columns[0]].values
+        if columns.fitting and pa.types.is_list(values.type) and pa.types.is_floating(values.type.value_type):
+            items = values.flatten()
+            if pc.any(pc.less(pc.floor(items), items)).as_py():
+                raise JobError(
+                    f"Column {self.columns[0]!r} holds lists of fractions, and no encoding takes a vector. Bring out "
+                    'its places with [derive] for encoding = "numeric", or if each is a category use "onehot".'
+                )
+        return super().tokens(columns)

@@ -1,0 +1,49 @@
+"""An id for each value that training has seen."""
+
+from collections.abc import Collection, Mapping
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.spec import Evidence, Meaning, Need
+from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, Vocabularies
+from sparkwide.values.column import Column
+from sparkwide.values.text import hashes
+
+
+class OneHot(Categorical):
+    """Missing is 0, unknown is 1, and the values of the vocabulary follow, the most frequent first."""
+
+    TAKES_BAGS, has_vocabulary, unknown_id = True, True, UNKNOWN_ID
+
+    min_count: int = 1
+    max_size: int | None = None
+    vocabulary: tuple[str, ...] = ()
+    forget_after: int | None = None
+
+    def token(self, column: Column) -> pa.Array:
+        return column.texts(normalize=self.normalize)
+
+    def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
+        distinct = tokens.fill_null("").dictionary_encode()
+        return vocabularies.look_up(self.owner, hashes(distinct.dictionary).to_numpy())[distinct.indices.to_numpy()]
+
+    @property
+    def needs(self) -> Need | None:
+        return "vocabulary"
+
+    def fit(self, evidence: Evidence) -> Self:
+        return self.changed(buckets=max(self.buckets, evidence.vocabulary(self)))
+
+    def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
+        return vocabularies.values_of(self.owner, ids)
+
+    @property
+    def missing_id(self) -> int:
+        return MISSING_ID
+
+    @property
+    def size(self) -> int:
+        return self.buckets + FIRST_KNOWN_ID

@@ -1,0 +1,32 @@
+"""The encodings, by the names that job files and manifests know them by."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from sparkwide.encodings.bucketize import Bucketize
+from sparkwide.encodings.hash import Hash
+from sparkwide.encodings.ids import Ids
+from sparkwide.encodings.numeric import Numeric
+from sparkwide.encodings.onehot import OneHot
+from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.encodings.split_hash import SplitHash
+from sparkwide.encodings.time import Time
+
+ENCODINGS: dict[str, type[FeatureSpec]] = {
+    "onehot": OneHot,
+    "hash": Hash,
+    "split_hash": SplitHash,
+    "ids": Ids,
+    "bucketize": Bucketize,
+    "numeric": Numeric,
+    "time": Time,
+}
+
+
+def _of_its_encoding(stored: Any) -> Any:
+    return ENCODINGS[stored["encoding"]].model_validate(stored) if isinstance(stored, dict) else stored
+
+
+AnyFeature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(_of_its_encoding)]
+"""For a field of a stored record."""

@@ -1,0 +1,64 @@
+"""Four short hashes in place of one long one."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.config import Feature
+from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.spec import Arrays, Evidence, Kind, Need
+from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.errors import JobError
+from sparkwide.values.lists import lists_of
+
+_PARTS = 4
+_MOST_BUCKETS = _PARTS << 16
+
+
+class SplitHash(Categorical):
+    """With W = `buckets` / 4, the k-th 16 bits of XXH64(text) give the id k·W + (bits mod W).
+
+    Two values collide only if all four ids agree, so n values need only about 4·√n ids. A missing value has none.
+    """
+
+    is_hashed = True
+
+    width: int = _PARTS
+
+    @classmethod
+    def of(cls, block: Feature, **identity: Any) -> list[Self]:
+        (feature,) = super().of(block, **identity)
+        return [feature._with_buckets(block.buckets or (buckets_for(block.distinct) if block.distinct else 0))]
+
+    def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
+        hashes, each = tokens[self.stored], self.buckets // _PARTS
+        bits = hashes.drop_null().to_numpy().astype(">i8").view(">u2").reshape(-1, _PARTS).astype(np.int32)
+        ids = np.arange(_PARTS, dtype=np.int32) * each + bits % each
+        return lists_of(_PARTS * hashes.is_valid().to_numpy(zero_copy_only=False), pa.array(ids.ravel()))
+
+    @property
+    def needs(self) -> Need | None:
+        return None if self.buckets else "exact distinct"
+
+    def fit(self, evidence: Evidence) -> Self:
+        return self._with_buckets(buckets_for(evidence.distinct(self)))
+
+    @property
+    def kind(self) -> Kind:
+        return "bag"
+
+    @property
+    def size(self) -> int:
+        return self.buckets
+
+    def _with_buckets(self, buckets: int) -> Self:
+        if buckets > _MOST_BUCKETS:
+            raise JobError(f"{self.name}: split_hash reaches {_MOST_BUCKETS:,} inputs, not {buckets:,}. Use hash.")
+        return self.changed(buckets=buckets)
+
+
+def buckets_for(distinct: int) -> int:
+    """max(32, 4·ceil(√n))"""
+    return max(32, _PARTS * (math.isqrt(max(distinct, 1) - 1) + 1))

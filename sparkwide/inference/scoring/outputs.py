@@ -1,0 +1,90 @@
+"""The model in Spark's tasks: batches of raw or of encoded rows to its outputs."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark import Accumulator, AccumulatorParam
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from sparkwide.dataset.bad_rows import stop_at_the_first
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.profile import tally
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.inference.predictor import Predictor, shared_predictor
+from sparkwide.models.bundle import Bundle
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.rows import columns_of
+from sparkwide.values.lists import lists_of
+
+OUTPUTS = "_sparkwide_outputs"
+"""A double, or an array of each class's probability. Null for a bad row."""
+Tallies = Accumulator[np.ndarray]
+"""Adds up `profile.tally` over all that is scored."""
+
+
+class Sum(AccumulatorParam[np.ndarray]):
+    def zero(self, value: np.ndarray) -> np.ndarray:
+        return np.zeros_like(value)
+
+    def addInPlace(self, value1: np.ndarray, value2: np.ndarray) -> np.ndarray:
+        return value1 + value2
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Travels to the tasks in place of the model, which each Python process then loads once."""
+
+    root: str
+    model_id: str
+    schema: pa.Schema
+    """Of what its methods give."""
+    strict: bool
+    tallies: Tallies | None
+
+    @classmethod
+    def of(cls, bundle: Bundle, *, strict: bool = True, tallies: Tallies | None = None) -> "Scorer":
+        """If `strict`, a bad row fails its task."""
+        outputs = pa.list_(pa.float64()) if bundle.encoder.target.classes else pa.float64()
+        return cls(str(bundle.root), bundle.model_id, pa.schema({OUTPUTS: outputs, PROBLEM: "string"}), strict, tallies)
+
+    @property
+    def predictor(self) -> Predictor:
+        """Spark already runs a task on every core, and a GPU may belong to a training task."""
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return shared_predictor(self.root, self.model_id)
+
+    def of_raw(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        columns = columns_of(batch, self.predictor.encoder.version)
+        stored = self.predictor.encode(columns)
+        if self.strict:
+            stop_at_the_first(columns.checks)
+        if not columns.checks.problems:
+            return self.of_stored(stored)
+        sound = columns.checks.sound
+        outputs = self.of_stored(stored.filter(sound))[OUTPUTS].take(pa.array(np.cumsum(sound) - 1, mask=~sound))
+        return {OUTPUTS: outputs, PROBLEM: columns.checks.as_array()}
+
+    def of_stored(self, stored: pa.RecordBatch) -> Mapping[str, pa.Array]:
+        encoder = self.predictor.encoder
+        block = Block.of(encoder, stored)
+        if self.tallies is not None:
+            self.tallies.add(tally(encoder, block))
+        outputs = pa.array(self.predictor.predict(block).astype(np.float64).ravel())
+        if classes := len(encoder.target.classes):
+            outputs = lists_of(np.full(len(stored), classes), outputs)
+        return {OUTPUTS: outputs, PROBLEM: pa.nulls(len(stored), pa.string())}
+
+
+def prediction_of(encoder: Encoder) -> Column:
+    """From OUTPUTS: a probability, a value or the likeliest class."""
+    target, outputs = encoder.target, F.col(OUTPUTS)
+    if not target.classes:
+        return outputs
+    classes = F.array(*(F.lit(name).cast("bigint" if target.whole_classes else "string") for name in target.classes))
+    return F.element_at(classes, F.array_position(outputs, F.array_max(outputs)).cast("int"))

@@ -1,0 +1,58 @@
+"""Rows of any origin, as Spark's SQL and as Python's tasks see them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from sparkwide.sources.formats import FILE, PROBLEM
+from sparkwide.spark.arrow import BatchFunction, map_batches, schema_of
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Columns
+
+HIDDEN = "_sparkwide_"
+
+
+class Rows(Protocol):
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the data's columns."""
+
+    @property
+    def frame(self) -> DataFrame:
+        """The data's columns, FILE and PROBLEM."""
+
+    def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
+        """Runs `function` in each task, on batches of `columns`, FILE and PROBLEM."""
+
+
+@dataclass(frozen=True)
+class FrameRows:
+    """Rows that are in Spark already: those of a table, or any after SQL."""
+
+    frame: DataFrame
+
+    @classmethod
+    def of(cls, frame: DataFrame) -> "FrameRows":
+        """`frame` has only the data's columns."""
+        return cls(frame.selectExpr("*", f"CAST(NULL AS STRING) AS {FILE}", f"CAST(NULL AS STRING) AS {PROBLEM}"))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return schema_of(self.frame.drop(FILE, PROBLEM))
+
+    def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
+        return map_batches(self.frame, function, [*columns, FILE, PROBLEM], output)
+
+
+def visible(columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if not column.startswith(HIDDEN)]
+
+
+def columns_of(batch: pa.RecordBatch, version: int, *, fitting: bool = False) -> Columns:
+    """Their checks start with what the reader found."""
+    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)), version, fitting)

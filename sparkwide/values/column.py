@@ -1,0 +1,198 @@
+"""The columns of a batch, each read in whichever way is asked for: as categories, numbers, times or bags."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.errors import DataError
+from sparkwide.values import lists, mixing, text, times
+from sparkwide.values.checks import Checks
+from sparkwide.values.numbers import parse_numbers, parse_whole_numbers, without_missing_marks
+from sparkwide.values.types import plain
+
+_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A value that cannot be read as asked is flagged in `checks`, and comes back as null.
+
+    Text is dictionary-encoded once, so that each distinct value is parsed or hashed once.
+    """
+
+    name: str
+    values: pa.Array
+    checks: Checks
+    version: int = text.VERSION
+    rows: np.ndarray | None = None
+    """For the items of bags: the row of each."""
+
+    def holding(self, values: pa.Array) -> "Column":
+        return replace(self, values=values)
+
+    def under_version(self, version: int) -> "Column":
+        return self if version == self.version else replace(self, version=version)
+
+    def flag(self, wrong: pa.Array | np.ndarray, rule: str, shown: pa.Array | None = None) -> None:
+        """`rule` reads on from the column's name. `shown` stands for the values in the message."""
+        mask = wrong if isinstance(wrong, np.ndarray) else wrong.fill_null(False).to_numpy(zero_copy_only=False)
+        if len(places := np.flatnonzero(mask)):
+            values = (self.values if shown is None else shown).take(places)
+            self.checks.flag(places if self.rows is None else self.rows[places], values, self.name, rule)
+
+    def texts(self, *, normalize: bool = False) -> pa.Array:
+        """Canonical."""
+        return (self._normalized if normalize else self._texts).take(self._distinct.indices)
+
+    def keys(self, *, normalize: bool = False) -> pa.Array:
+        """The hashes of `texts`."""
+        texts = self._normalized if normalize else self._texts
+        return (self._hashes if texts is self._written else text.hashes(texts)).take(self._distinct.indices)
+
+    def label_texts(self) -> pa.Array:
+        """Flags a row that has none. These texts come back to the user as classes, so true stays true."""
+        texts = pc.utf8_trim(text.text(self._written), " ").take(self._distinct.indices)
+        self.flag(pc.equal(texts, "").fill_null(True), "the label")
+        return texts
+
+    def numbers(self, symbols: Sequence[str] = (), decimal: str = ".") -> pa.Array:
+        """Doubles, with null for NaN."""
+        kind = self.values.type
+        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            return self.values.cast(pa.float64(), safe=False)
+        if pa.types.is_floating(kind):
+            return pc.if_else(pc.is_nan(self.values), None, self.values.cast(pa.float64()))
+        texts = self._written if pa.types.is_string(kind) else self._texts
+        return self._parsed(texts, lambda texts: parse_numbers(texts, symbols, decimal), "which must hold numbers")
+
+    def whole_numbers(self) -> pa.Array:
+        if pa.types.is_integer(self.values.type):
+            return self.values.cast(pa.int64())
+        return self._parsed(self._texts, parse_whole_numbers, "which must hold whole numbers")
+
+    def times(self, time_format: str | None = None, unit: str | None = None, zone: str = "UTC") -> pa.Array:
+        """As clocks in `zone` show them."""
+        kind = self.values.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return times.in_zone(self.values, zone) if getattr(kind, "tz", None) else self.values.cast(times.WALL_CLOCK)
+        if unit:
+            found = times.counted_times(counts := self.numbers(), unit, zone)
+            self.flag(pc.and_(counts.is_valid(), found.is_null()), f"which must hold times, counted in {unit!r}")
+            return found
+        layout = time_format or "ISO 8601; for another form set time_format or unit"
+        return self._parsed(
+            text.text(self._written.cast(pa.string()) if pa.types.is_binary(kind) else self._written),
+            lambda texts: times.parse_times(pc.utf8_trim_whitespace(texts), time_format, zone),
+            f"which must hold times ({layout})",
+        )
+
+    def moments(self, *, numeric: bool, time_format: str | None = None) -> pa.Array:
+        """Doubles that order rows in time: the column's own numbers, or its seconds since 1970 in UTC."""
+        found = self.numbers() if numeric and not time_format else times.seconds_since_1970(self.times(time_format))
+        self.flag(found.is_null(), "which must say when the row happened")
+        return found
+
+    def bags(self, separator: str | None = None) -> pa.Array:
+        """A list for each row."""
+        if pa.types.is_list(self.values.type):
+            return self.values
+        if separator is None and not pa.types.is_null(self.values.type):
+            raise DataError(
+                f"Column {self.name!r} must hold lists, but is {self.values.type}. For text, set separator."
+            )
+        texts = self._written if pa.types.is_string(self.values.type) else self._texts
+        return lists.split(texts, separator or ",", literals=self.version > 1).take(self._distinct.indices)
+
+    def items(self, bags: pa.Array) -> "Column":
+        return replace(self, values=bags.flatten(), rows=np.repeat(np.arange(len(bags)), lists.lengths_of(bags)))
+
+    def digest(self) -> np.ndarray:
+        """A uint64 for each value as it is written, of whatever type."""
+        values, kind = self.values, self.values.type
+        if pa.types.is_map(kind):
+            values = values.cast(kind := pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        if pa.types.is_list(kind):
+            bits = pa.array(mixing.summed(self.holding(plain(values.flatten())).digest(), lists.lengths_of(values)))
+        elif pa.types.is_struct(kind):
+            bits = pa.array(mixing.mixed((self.holding(plain(x)).digest() for x in values.flatten()), len(values)))
+        elif pa.types.is_floating(kind):
+            bits = self.numbers()
+        elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+            bits = (values.view(pa.int32()) if pa.types.is_date(kind) else values).cast(pa.int64())
+        else:
+            bits = self._hashes.take(self._distinct.indices)
+        bits = bits.view(pa.uint64())
+        return (bits.fill_null(mixing.MISSING) if bits.null_count else bits).to_numpy()
+
+    @cached_property
+    def _distinct(self) -> pa.DictionaryArray:
+        kind = self.values.type
+        if pa.types.is_struct(kind) and kind.names == _VECTOR_FIELDS:
+            raise DataError(
+                f"Column {self.name!r} holds MLlib vectors, which only sparkwide.ml takes. "
+                "Use the columns that they were made from."
+            )
+        if pa.types.is_nested(kind):
+            raise DataError(f"Column {self.name!r} must hold single values here, but is {kind}.")
+        return (self.values.cast(pa.string()) if pa.types.is_null(kind) else self.values).dictionary_encode()
+
+    @cached_property
+    def _written(self) -> pa.Array:
+        """The distinct values, as they are."""
+        values = self._distinct.dictionary
+        return values.cast(pa.string()) if pa.types.is_integer(values.type) else values
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        return text.text(self._written, self.version)
+
+    @cached_property
+    def _normalized(self) -> pa.Array:
+        return text.text(text.normalized(self._texts), self.version)
+
+    @cached_property
+    def _hashes(self) -> pa.Array:
+        written = self._written
+        return text.hashes(written if pa.types.is_binary(written.type) else written.cast(pa.string()))
+
+    def _parsed(self, texts: pa.Array, parse: Callable[[pa.Array], pa.Array], rule: str) -> pa.Array:
+        parsed, indices = parse(texts), self._distinct.indices
+        if parsed.null_count:
+            self.flag(pc.and_(parsed.is_null(), without_missing_marks(texts).is_valid()).take(indices), rule)
+        return parsed.take(indices)
+
+
+@dataclass
+class Columns:
+    """A batch's columns, found by name in any letter case."""
+
+    arrays: Mapping[str, pa.Array]
+    checks: Checks
+    version: int = text.VERSION
+    fitting: bool = False
+    """Whether these rows are being encoded for training, so that what is fitted to them may still grow."""
+    _read: dict[str, Column] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._read:
+            spelled = name if name in self.arrays else next(x for x in self.arrays if x.lower() == name.lower())
+            if spelled not in self._read:
+                self[spelled] = self.arrays[spelled]
+            self._read[name] = self._read[spelled]
+        return self._read[name]
+
+    def __setitem__(self, name: str, values: pa.Array) -> None:
+        # A column with nothing in it has whatever type its library chose, such as pandas' float for a lone NaN.
+        values = pa.nulls(len(values)) if 0 < values.null_count == len(values) else plain(values)
+        self._read[name] = Column(name, values, self.checks, self.version)
+
+    def __len__(self) -> int:
+        return self.checks.rows
+
+    def digest(self, names: Sequence[str]) -> np.ndarray:
+        """Of each row's values in these columns, in whatever order they are named."""
+        return mixing.mixed((self[name].digest() for name in sorted(names, key=str.lower)), len(self))
