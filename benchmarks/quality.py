@@ -9,7 +9,7 @@ from sparkwide.spark import session
 
 JOBS = (
     "criteo", "criteo-wide", "criteo-paddle", "bike-split-hash", "a9a-mlp", "beauty-din", "movielens-din",
-    "frappe-wide-deep", "frappe-deepfm", "frappe-dcn",
+    "frappe-wide-deep", "frappe-deepfm", "frappe-dcn", "frappe-finalnet",
 )  # fmt: skip
 
 

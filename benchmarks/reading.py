@@ -11,7 +11,7 @@ from sparkwide import host
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.groups import RowGroups
-from sparkwide.dataset.stream.order import Share
+from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.storage.location import Location
 
 PASSES = 4
@@ -38,7 +38,7 @@ def batches(stream: Stream) -> Iterator[object]:
 
 def main(way: str, folder: str) -> None:
     read = {function.__name__: function for function in (bare, row_groups, batches)}[way]
-    stream = Stream(Encoded.open(Location.of(folder)), "train", Share.of(4096), threads=host.cores())
+    stream = Stream(Encoded.open(Location.of(folder)), "train", BatchShard.of(4096), threads=host.cores())
     for passes in (1, PASSES):  # the first warms up
         began = time.perf_counter()
         for _ in (item for _ in range(passes) for item in read(stream)):

@@ -4,30 +4,35 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from sparkwide import Job
 from sparkwide.config import Optimizer
-from sparkwide.models import rules
-from sparkwide.models.layout import SLOTS, TableSpec
-from sparkwide.models.table import Table
+from sparkwide.models.layout import TableSpec
+from sparkwide.models.optimizers import StepContext, optimizer_of
+from sparkwide.models.table import EmbeddingTable
 
 
-def clock(step=0, rate_scale=1.0):
-    return rules.Clock(tf.constant(step), tf.constant(0), tf.constant(rate_scale))
+def context(step=0, rate_scale=1.0):
+    return StepContext(tf.constant(step), tf.constant(0), tf.constant(rate_scale))
 
 
 def spec_of(dim, optimizer):
-    return TableSpec(name="t", space=0, dim=dim, optimizer=optimizer.model_dump(), slots=SLOTS[optimizer.type])
+    return TableSpec(
+        name="t", space=0, dim=dim, optimizer=optimizer.model_dump(), slots=tuple(optimizer_of(optimizer).slots)
+    )
 
 
 def compiled_update(table):
     return tf.function(
-        lambda places, *rest: table.update(places, table.read(places), *rest), jit_compile=True, autograph=False
+        lambda indices, *rest: table.update(indices, table.read(indices), *rest), jit_compile=True, autograph=False
     )
 
 
 def updated(state, gradient, step=0, by_row=False, **settings):
     state = [tf.constant(part, tf.float32) for part in state]
     return np.array(
-        rules.update(Optimizer(**settings), state, tf.constant(gradient, tf.float32), clock(step), by_row=by_row)
+        optimizer_of(Optimizer(**settings)).update(
+            state, tf.constant(gradient, tf.float32), context(step), by_row=by_row
+        )
     )
 
 
@@ -77,6 +82,19 @@ def test_adam_and_adagrad_equal_tensorflows_ops():
     np.testing.assert_allclose(updated([w, v * v], g, type="adagrad", learning_rate=0.1), theirs, atol=1e-6)
 
 
+def test_embeddings_follow_the_layers_through_settings_unless_they_have_their_own():
+    def rates(**optimizer):
+        job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": "x"}], optimizer=optimizer)
+        settings = job.settings()
+        assert Job.of(**settings) == job
+        settings["optimizer"]["layers"]["learning_rate"] = 0.5
+        changed = Job.of(**settings).optimizer
+        return changed.layers.learning_rate, changed.embeddings.learning_rate
+
+    assert rates(layers={"learning_rate": 0.1}) == rates(wide={"l1": 1}) == (0.5, 0.5)
+    assert rates(embeddings={"learning_rate": 0.1}) == (0.5, 0.1)
+
+
 def test_clipping():
     gradient, plain = [[3, 4], [0.3, 0.4]], {"type": "sgd", "learning_rate": 1}
     zeros = [np.zeros((2, 2))]
@@ -98,9 +116,9 @@ def test_clipping():
     ],
 )
 def test_schedules(settings, step, rate):
-    assert float(rules.learning_rate(Optimizer(learning_rate=2, **settings), clock(step, 0.5))) == pytest.approx(
-        rate, 1e-4
-    )
+    assert float(
+        optimizer_of(Optimizer(learning_rate=2, **settings)).learning_rate(context(step, 0.5))
+    ) == pytest.approx(rate, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -110,17 +128,17 @@ def test_schedules(settings, step, rate):
 )
 def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
     optimizer = Optimizer(learning_rate=0.1, weight_decay=0.1, **settings)
-    table = Table(spec_of(3, optimizer), 8, ("normal", 1.0), seed=0)
+    table = EmbeddingTable(spec_of(3, optimizer), 8, ("normal", 1.0), seed=0)
     update, random = compiled_update(table), np.random.default_rng(0)
     for step, ids in enumerate([[1, 5, 1, 1, 2], [5, 7, 7, 0, 5]]):
         before, gradients = table.state.numpy(), random.normal(size=(5, 3)).astype(np.float32)
         dense = np.zeros((len(before), 3), np.float32)
         np.add.at(dense, ids, gradients)
         distinct, index = tf.unique(ids)
-        update(distinct, tf.math.unsorted_segment_sum(gradients, index, 3), clock(step))
+        update(distinct, tf.math.unsorted_segment_sum(gradients, index, 3), context(step))
         expected = np.hstack(
-            rules.update(
-                optimizer, tf.split(before, len(table.spec.parts), 1), tf.constant(dense), clock(step), by_row=True
+            optimizer_of(optimizer).update(
+                tf.split(before, len(table.spec.parts), 1), tf.constant(dense), context(step), by_row=True
             )
         )
         moved = np.isin(np.arange(len(before)), ids) | (optimizer.update == "global")
@@ -130,18 +148,18 @@ def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
 
 def test_first_values_depend_on_the_row_and_not_on_the_shard():
     spec = spec_of(8, Optimizer(type="sgd"))
-    whole = Table(spec, 3000, ("normal", 2.0), seed=0).state.numpy()[:3000]
+    whole = EmbeddingTable(spec, 3000, ("normal", 2.0), seed=0).state.numpy()[:3000]
     np.testing.assert_allclose(
-        Table(spec, 3000, ("normal", 2.0), 0, shard=1, shards=3).state[:1000], whole[1::3], atol=1e-6
+        EmbeddingTable(spec, 3000, ("normal", 2.0), 0, shard=1, shards=3).state[:1000], whole[1::3], atol=1e-6
     )
     assert (whole.mean(), whole.std()) == pytest.approx((0, 2), abs=0.05)
     assert np.abs(np.corrcoef(whole.T) - np.eye(8)).max() < 0.08
 
 
 def test_an_update_is_one_scatter_into_the_table_where_it_lies():
-    table = Table(spec_of(3, Optimizer()), 100_000, ("constant", 0.0), seed=0)
+    table = EmbeddingTable(spec_of(3, Optimizer()), 100_000, ("constant", 0.0), seed=0)
     update = compiled_update(table)
-    program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), clock(0))("optimized_hlo")
+    program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), context(0))("optimized_hlo")
     as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))
     assert as_large - {"parameter", "fusion"} == {"scatter"}
     assert "input_output_alias" in program

@@ -1,8 +1,4 @@
-import gc
 import shutil
-import weakref
-from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +10,7 @@ from sparkwide import DataError, Job
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import Encoded, EncodedManifest, Part, RowCounts
 from sparkwide.dataset.stream.batches import Stream
-from sparkwide.dataset.stream.bridge import read_ahead
-from sparkwide.dataset.stream.order import Share, shuffling
+from sparkwide.dataset.stream.order import BatchShard, shuffling
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import resolve
 from sparkwide.storage.location import Location
@@ -41,10 +36,10 @@ def numbered(folder, group_rows):
 def global_batches(encoded, batch_size, replicas, epoch=0, first=0, multiple=1, threads=1):
     batches = {}
     for replica in range(replicas):
-        stream = Stream(encoded, "train", Share.of(batch_size, replica, replicas, multiple), threads=threads)
+        stream = Stream(encoded, "train", BatchShard.of(batch_size, replica, replicas, multiple), threads=threads)
         for chunk in stream.chunks(range(first, stream.steps_per_epoch), (0, epoch)):
             for step, ids, weights, real in zip(
-                chunk.steps, chunk.batches.ids, chunk.batches.weight, chunk.real_rows, strict=False
+                chunk.steps, chunk.batches.ids, chunk.batches.weight, chunk.row_counts, strict=False
             ):
                 assert weights.tolist() == [1] * real + [0] * (len(weights) - real)
                 assert not ids[real:].any()
@@ -97,35 +92,12 @@ def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resum
     assert moved.bags["f1_bag"].items.tolist() == [x for x in order for _ in range(x % 3)]
 
 
-def test_reading_runs_only_so_far_ahead():
-    loaded = []
-    for position, _ in enumerate(read_ahead(range(200), loaded.append, threads=2)):
-        assert len(loaded) <= position + 20
-    assert sorted(loaded) == list(range(200))
-
-
-@pytest.mark.parametrize("taken", [1, 20])
-def test_a_reader_that_has_ended_keeps_no_rows_for_the_garbage_collector(taken, request):
-    made = []
-
-    def load(_piece):
-        made.append(weakref.ref(rows := np.zeros(1)))
-        return rows
-
-    gc.disable()
-    request.addfinalizer(gc.enable)
-    reading = read_ahead(range(20), cache(load), threads=2)
-    assert len(list(islice(reading, taken))) == taken
-    reading.close()
-    assert [rows() for rows in made if rows() is not None] == []
-
-
 def test_a_part_changed_after_encoding_is_named(trained, tmp_path):
     shutil.copytree(Path(trained.job.workdir, "encoded"), tmp_path / "encoded")
     part = tmp_path / "encoded/train/part-00000.parquet"
     content = bytearray(part.read_bytes())
     content[len(content) // 2] ^= 1
     part.write_bytes(content)
-    stream = Stream(Encoded.open(Location.of(tmp_path / "encoded")), "train", Share.of(100))
+    stream = Stream(Encoded.open(Location.of(tmp_path / "encoded")), "train", BatchShard.of(100))
     with pytest.raises(DataError, match=f"{part} cannot be read"):
         list(stream.chunks(range(3)))

@@ -16,14 +16,13 @@ from sparkwide import Job, JobError, TrainingError
 from sparkwide.config import Train
 from sparkwide.dataset.stage import encode
 from sparkwide.dataset.stream.batches import Stream
-from sparkwide.dataset.stream.order import Share
+from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.errors import Interrupted
-from sparkwide.training.checkpoints import TrainState, Validation
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.group import Group
-from sparkwide.training.journal import Journal
 from sparkwide.training.plan import Assignment, Training
 from sparkwide.training.replica import Replica
+from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Step
 from tests import generated
 from tests.running import changed, on_copy, report_of, tables_of, train_here
@@ -135,18 +134,19 @@ def test_a_step_is_the_gradient_worked_out_by_hand_and_touches_only_its_rows(spa
 def test_the_compiled_step_neither_copies_nor_sweeps_a_table(trained):
     """XLA decides for itself what it updates in place, so we read what it has made of the step."""
     replica = Replica(Training.of(trained.job), Group())
-    stream = Stream(replica.training.encoded, "train", Share.of(8))
-    step = Step(replica, stream.share, learns=True)
-    (prepared,) = step.prepare(stream.chunks(range(2)))
-    step.make_room(prepared)
+    stream = Stream(replica.training.encoded, "train", BatchShard.of(8))
+    step = Step(replica, stream, learns=True)
+    (prepared,) = step.feeder.prepare(stream.chunks(range(2)))
+    (span,) = step.feeder.spans(prepared)
     compiled, calls = step._run, []
     step._run = lambda *arguments: calls.append(arguments) or compiled(*arguments)
-    step.run(prepared, range(2))
+    step.run(span, range(2))
 
     program = compiled.experimental_get_compiler_ir(*calls[0])(stage="optimized_hlo")
     heights = "|".join(str(table.state.shape[0]) for table in replica.tables)
     table_sized = set(re.findall(rf"= f32\[(?:{heights})\b\S* ([\w-]+)\(", program))
     assert table_sized - {"parameter", "get-tuple-element", "fusion"} == {"scatter"}
+    assert re.search(r"s32\[4\]\S* parameter\(", program.partition("ENTRY")[2]), "the counters were compiled in"
 
 
 def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_last_checkpoint(trained, tmp_path):
@@ -157,24 +157,28 @@ def test_a_loss_that_turns_nan_names_its_step_and_keeps_the_last_checkpoint(trai
     with pytest.raises(TrainingError, match=r"NaN or infinite at step \d") as error:
         train_here(job)
     checkpoint = Training.of(job).checkpoints.latest()
-    assert f"step {checkpoint.manifest.position.step + 1}." in str(error.value)
+    assert f"step {checkpoint.state.step + 1}." in str(error.value)
     assert all(np.isfinite(np.load(file)).all() for file in checkpoint.root.as_path().glob("*.npy"))
     assert not (tmp_path / "model").exists()
 
 
 def test_validation_slows_down_stops_early_and_keeps_the_best():
-    journal = Journal(Train(patience=3, plateau_factor=0.5, plateau_patience=2), TrainState())
-    finished = []
+    settings, state, stops = Train(patience=3, plateau_factor=0.5, plateau_patience=2), TrainState(), []
     for step, loss in enumerate([0.5, 0.6, 0.4, 0.45, 0.41, 0.5], start=1):
-        journal.add_validation(Validation(step=step, loss=loss))
-        finished.append(journal.position.finished)
-    assert (finished, journal.kept_step, journal.position.rate_scale) == ([False] * 5 + [True], 3, 0.5)
+        state = state.after_validation(Validation(step=step, loss=loss), settings)
+        stops.append(state.stops_early(settings))
+    assert (stops, state.kept_step(settings), state.rate_scale) == ([False] * 5 + [True], 3, 0.5)
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model": {"type": "deepfm", "hidden": [], "embedding_dim": 4}, "train__tensorboard": True},
+        {
+            "model": {"type": "deepfm", "hidden": [], "embedding_dim": 4},
+            "optimizer__wide": {"type": "sgd", "learning_rate": 1e-20},  # so that only the pairs can learn
+            "train__tensorboard": True,
+        },
+        {"model": {"type": "finalnet", "hidden": [8], "embedding_dim": 4}},
         {"model": {"type": "dcn", "cross_rank": 4, "hidden": [8], "embedding_dim": 4}, "train__precision": "bfloat16"},
         {
             "model": {"type": "wide", "depth": 1, "towers": 2},

@@ -17,6 +17,7 @@ _OWN_KEYS = {
     "deepfm": (*_DEEP, *_DICE),
     "dcn": (*_DEEP, *_DICE, "cross_layers", "cross_rank", "stacked"),
     "din": (*_DEEP, *_DICE, "attention_hidden", "attention_activation"),
+    "finalnet": (*_DEEP, *_DICE, "second_hidden"),
     "custom": ("embedding_dim", "network", "arguments"),
 }
 
@@ -24,7 +25,7 @@ _OWN_KEYS = {
 class Model(Section):
     """The network."""
 
-    type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "custom"] = "wide_deep"
+    type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "custom"] = "wide_deep"
     """`deepfm` with no hidden layers is plain FM; `dcn` is DCNv2; `custom` is your own Keras network."""
     embedding_dim: Count = 16
     """The width of embeddings."""
@@ -35,7 +36,7 @@ class Model(Section):
     dropout: BelowOne | tuple[BelowOne, ...] = 0.0
     """After every hidden layer, or a rate for each."""
     batch_norm: bool = False
-    """Normalize each hidden layer before its activation."""
+    """Normalize each hidden layer before its activation. `finalnet` always does."""
     norm_group: Annotated[int, Field(ge=2)] = 256
     """Batch norm and Dice take their statistics over groups of this many rows, whatever the workers."""
     output: Literal["sigmoid", "softmax"] = "sigmoid"
@@ -64,6 +65,8 @@ class Model(Section):
     """`din`: the units of the attention's hidden layers."""
     attention_activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "linear"] = "sigmoid"
     """`din`: of the attention's hidden layers."""
+    second_hidden: Many[Count] = ()
+    """`finalnet`: the units of the second block's layers. As `hidden`, the first block's, if empty."""
     dice_alpha: float = 0.2
     """Dice's slope below the mean."""
     dice_learned: bool = True
@@ -85,17 +88,12 @@ class Model(Section):
             raise ValueError(f"dropout has {len(self.dropout)} rates for {len(self.hidden)} hidden layers")
         return self
 
-    @property
-    def normalizes(self) -> bool:
-        """Whether any layer takes statistics over the batch."""
-        return self.type not in ("wide", "custom") and (self.batch_norm or self.activation == "dice")
-
 
 class Train(Section):
     """The training run."""
 
     epochs: Count | None = None
-    """Passes over the training rows. If this and `steps` are absent, up to 20; with no validation rows, 3."""
+    """Passes over the training rows; raise it to train on. Without this or `steps`, up to 20, or 3 unvalidated."""
     steps: Count | None = None
     """Stop after this many steps."""
     batch_size: Count | None = None

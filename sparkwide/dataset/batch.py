@@ -27,8 +27,21 @@ class Batch(NamedTuple):
     """int32 [rows, width] by stored name, filled up with PADDING."""
     values: dict[str, Any]
     """float32 [rows, width], for the bags whose items have weights."""
-    label: Any = None
+    vectors: dict[str, Any] = {}  # noqa: RUF012 (the defaults are never changed)
+    """float32 [rows, width] by stored name."""
+    labels: dict[str, Any] = {}  # noqa: RUF012
+    """float32 [rows] by `Target.stored`."""
     weight: Any = None
+    group: Any = None
+    """[rows]: which rows are ranked against each other."""
+    row_ids: dict[str, Any] = {}  # noqa: RUF012
+    """A bag named here is packed: its ids and values are [items], and this says whose each one is."""
+
+    @property
+    def label(self) -> Any:
+        """The only label, if there is one."""
+        (label,) = self.labels.values() or [None]
+        return label
 
     def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
         """Applies `function` to each array, together with its counterparts in `others`."""
@@ -59,6 +72,17 @@ class Ragged(NamedTuple):
         result[np.arange(width) < np.diff(offsets)[:, None]] = self.items[offsets[0] : offsets[-1]]
         return result
 
+    def lengthened(self, lengths: np.ndarray, filler: int) -> np.ndarray:
+        """The items end to end, with each row filled up to its one of `lengths`."""
+        return np.insert(self.items, np.repeat(self.offsets[1:], lengths - self.lengths), filler)
+
+    @classmethod
+    def gather(cls, parts: Sequence["Ragged"], rows: np.ndarray, kind: type) -> "Ragged":
+        """These of the rows of all `parts` together. Row -1 is empty."""
+        none = cls(np.zeros(2, np.int32), np.empty(0, kind))
+        lists = pa.concat_arrays([pa.ListArray.from_arrays(*part) for part in (none, *parts)])
+        return cls.of(lists.take(rows + 1))
+
 
 @dataclass(frozen=True)
 class Block:
@@ -79,37 +103,41 @@ class Block:
                 copy(target, stored[column].to_numpy(zero_copy_only=False))
             return result.T
 
-        def optional(column: str) -> np.ndarray | None:
-            return matrix([column], np.float32)[:, 0] if column in stored.schema.names else None
+        def vector(column: str) -> np.ndarray:
+            return matrix([column], np.float32)[:, 0]
 
         def ragged(column: str) -> Ragged:
             copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
             return Ragged.of(stored[column].take(order))
 
-        lists = encoder.lists
+        lists, names = encoder.lists, stored.schema.names
         return cls(
             Batch(
                 ids=matrix([feature.stored for feature in encoder.scalars], np.int32),
                 numbers=matrix([feature.stored for feature in encoder.numbers], np.float32),
                 bags={f.stored: ragged(f.stored) for f in lists},
                 values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
-                label=optional(LABEL),
-                weight=optional(WEIGHT),
+                labels={t.stored: vector(t.stored) for t in encoder.targets if t.stored in names},
+                weight=vector(WEIGHT) if WEIGHT in names else np.ones(len(stored), np.float32),
             )
         )
 
     def __len__(self) -> int:
         return len(self.rows.ids)
 
+    def part(self, rows: range) -> "Block":
+        def cut(x: Any) -> Any:
+            if isinstance(x, Ragged):
+                return Ragged(x.offsets[rows.start : rows.stop + 1], x.items)
+            return x[rows.start : rows.stop]
+
+        return Block(self.rows.map(cut))
+
     def take(self, rows: range, widths: Mapping[str, int]) -> Batch:
-        stored, part = self.rows, slice(rows.start, rows.stop)
-        return Batch(
-            ids=stored.ids[part],
-            numbers=stored.numbers[part],
-            bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in stored.bags.items()},
-            values={name: bag.padded(rows, widths[name], 0) for name, bag in stored.values.items()},
-            label=None if stored.label is None else stored.label[part],
-            weight=np.ones(len(rows), np.float32) if stored.weight is None else stored.weight[part],
+        """With bags padded to `widths`."""
+        return self.part(rows).rows._replace(
+            bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in self.rows.bags.items()},
+            values={name: bag.padded(rows, widths[name], 0) for name, bag in self.rows.values.items()},
         )
 
     def widths(self, rows: range, least: Mapping[str, int]) -> dict[str, int]:
@@ -117,10 +145,20 @@ class Block:
         lengths = {name: np.diff(bag.offsets[rows.start : rows.stop + 1]) for name, bag in self.rows.bags.items()}
         return {name: int(x.max(initial=least.get(name, 1))) for name, x in lengths.items()}
 
-    def in_order(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[Batch]:
-        """All rows, in batches of about `slots` values."""
-        everything = range(len(self))
-        step = max(1, slots // max(self.rows.ids.shape[1] + sum(self.widths(everything, least_widths).values()), 32))
-        for start in everything[::step]:
-            rows = everything[start : start + step]
-            yield self.take(rows, self.widths(rows, least_widths))
+    def batches(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[tuple[np.ndarray, Batch]]:
+        """All rows, as their numbers and a batch of about `slots` values. Rows with long bags are batched apart."""
+        items = sum((bag.lengths for bag in self.rows.bags.values()), np.zeros(len(self)))
+        ordinary = max(4 * items.sum() / max(len(self), 1), 16)
+        tiers = np.ceil(np.log2(np.maximum(items / ordinary, 1)))
+        for tier in np.unique(tiers):
+            numbers = np.flatnonzero(tiers == tier)
+            block, everything = self._selection(numbers), range(len(numbers))
+            step = slots // max(self.rows.ids.shape[1] + sum(block.widths(everything, least_widths).values()), 32) or 1
+            for rows in (everything[start : start + step] for start in everything[::step]):
+                yield numbers[rows.start : rows.stop], block.take(rows, block.widths(rows, least_widths))
+
+    def _selection(self, rows: np.ndarray) -> "Block":
+        def select(x: Any) -> Any:
+            return Ragged.gather([x], rows, x.items.dtype) if isinstance(x, Ragged) else x[rows]
+
+        return self if len(rows) == len(self) else Block(self.rows.map(select))

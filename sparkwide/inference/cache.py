@@ -1,24 +1,63 @@
 """TensorFlow and memory maps need local files, so a remote bundle is copied once for each host."""
 
+import fcntl
 import os
-import tempfile
+import weakref
+from contextlib import suppress
 
-from sparkwide.models.bundle import Bundle, BundleManifest
+from sparkwide.errors import DataError
+from sparkwide.models.bundle import STATE, Bundle, BundleManifest
+from sparkwide.storage.checksums import host_cache
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import locked
 
+KEPT_COPIES = 4
+
 
 def on_this_host(bundle: Bundle) -> Bundle:
-    """Checks that the files are all there. The optimizer's state is not copied."""
-    if not bundle.root.is_local:
-        default = os.path.join(tempfile.gettempdir(), f"sparkwide-models-{os.getuid()}")
-        root = Location.of(os.environ.get("SPARKWIDE_CACHE", default)) / bundle.model_id
-        with locked(root):
-            if BundleManifest.find(root) is None:
-                bundle.verify()
-                for name in bundle.manifest.sizes:
-                    (bundle.root / name).copy_to(root / name)
-                bundle.manifest.write(root)
-        bundle = Bundle(root, bundle.manifest)
+    """A verified local bundle. A copy lacks the optimizer's state, and stays at least as long as the result lives."""
+    if bundle.root.is_local:
+        bundle.verify()
+        return bundle
+    with locked(cache := host_cache()):
+        copy = Bundle(cache / bundle.model_id, bundle.manifest)
+        try:
+            copy.verify()
+        except DataError:  # not here yet, or damaged since
+            _fetch(bundle, copy)
+        in_use = os.open(copy.root.path, os.O_RDONLY)
+        weakref.finalize(copy, os.close, in_use)
+        fcntl.flock(in_use, fcntl.LOCK_SH)
+        os.utime(in_use)
+        _evict(cache)
+    return copy
+
+
+def _fetch(bundle: Bundle, copy: Bundle) -> None:
     bundle.verify()
-    return bundle
+    for name in (BundleManifest.FILE, *bundle.manifest.scoring_files):
+        (bundle.root / name).copy_to(copy.root / name)
+    try:
+        copy.verify()
+    except DataError:
+        bundle.verify(whole=True)  # names the file at its source, if that is where the damage is
+        raise
+
+
+def _evict(cache: Location) -> None:
+    """Removes the least recently used copies, unless a process is using them."""
+    copies = sorted(filter(_is_copy, cache.children()), key=lambda folder: os.stat(folder.path).st_mtime_ns)
+    for folder in copies[:-KEPT_COPIES]:
+        descriptor = os.open(folder.path, os.O_RDONLY)
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folder.delete()
+        os.close(descriptor)
+
+
+def _is_copy(folder: Location) -> bool:
+    """A bundle that a user keeps here has its optimizer's state, or another name than its id."""
+    with suppress(DataError, OSError):
+        manifest = BundleManifest.find(folder)
+        return bool(manifest and manifest.model_id == folder.name and not (folder / STATE).exists())
+    return False

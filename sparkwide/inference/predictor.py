@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparkwide import host
+from sparkwide import forking, host
 from sparkwide.dataset.batch import Batch, Block
 from sparkwide.encodings.spec import counted
 from sparkwide.encodings.vocabulary import Vocabularies
@@ -41,9 +41,11 @@ class Predictor:
 
     def predict(self, block: Block) -> np.ndarray:
         """[rows, outputs]"""
-        batches = block.in_order(self.least_widths)
-        empty = np.empty((0, self.encoder.target.outputs), np.float32)
-        return np.concatenate([empty, *map(self._network, batches)])
+        forking.refuse_if_forked()
+        predictions = np.empty((len(block), self.encoder.target.outputs), np.float32)
+        for rows, batch in block.batches(self.least_widths):
+            predictions[rows] = self._network(batch)
+        return predictions
 
     def _root(self) -> Location:
         if Bundle.open(self.bundle.root).model_id != self.bundle.model_id:

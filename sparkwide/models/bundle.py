@@ -16,12 +16,13 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, JobError
 from sparkwide.models.layout import Layout, TableSpec
 from sparkwide.storage.arrays import StoredArray
+from sparkwide.storage.checksums import damage_once
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
 from sparkwide.storage.migrations.model import bundle_from_1
 from sparkwide.storage.pointer import Pointer
 
-SAVED_MODEL, LAYERS = "saved_model", "layers.npz"
+SAVED_MODEL, STATE, LAYERS = "saved_model", "state", "layers.npz"
 
 
 class ModelRecord(Record):
@@ -54,6 +55,12 @@ class BundleManifest(Manifest):
     data: Summary
     sizes: dict[str, int]
     """Of each file, in bytes."""
+    checksums: dict[str, str]
+    """Of each file. Version 1 had none."""
+
+    @property
+    def scoring_files(self) -> list[str]:
+        return [name for name in self.sizes if not name.startswith(f"{STATE}/")]
 
 
 @dataclass(frozen=True)
@@ -89,24 +96,31 @@ class Bundle:
     def layers(self) -> Location:
         return layers_file(self.root)
 
-    def verify(self) -> None:
-        found = file_sizes(self.root)
-        for name, size in self.manifest.sizes.items():
-            if found.get(name) != size:
-                how = "has changed" if name in found else "is missing"
-                raise DataError(f"The model's file {self.root / name} {how}. Restore it, or train with --force.")
+    def verify(self, whole: bool = False) -> None:
+        """Names a damaged file among those that scoring needs or, with `whole`, among all.
+
+        Without `whole`, a remote bundle's files are only measured: each host reads its own copy of them.
+        """
+        manifest, sizes = self.manifest, file_sizes(self.root)
+        names = list(manifest.sizes) if whole else manifest.scoring_files
+        if name := next((name for name in names if sizes.get(name) != manifest.sizes[name]), None):
+            how: str | None = f"{self.root / name} {'has changed' if name in sizes else 'is missing'}"
+        else:
+            read = names if manifest.checksums and (whole or self.root.is_local) else []
+            how = damage_once(self.root, {name: manifest.checksums[name] for name in read})
+        if how:
+            raise DataError(f"The model's file {how}. Restore it, or train again.")
 
 
 def table_file(root: Location, table: TableSpec, part: str) -> Location:
-    folder = root / SAVED_MODEL / "assets" if part == "weights" else root / "state"
+    folder = root / SAVED_MODEL / "assets" if part == "weights" else root / STATE
     return folder / f"{table.name}.{part}.npy"
 
 
 def layers_file(root: Location) -> Location:
-    return root / "state" / LAYERS
+    return root / STATE / LAYERS
 
 
 def file_sizes(root: Location) -> dict[str, int]:
-    """Of the files that scoring needs."""
-    sizes = {file.location.relative_to(root): file.size for file in root.files()}
-    return {name: size for name, size in sizes.items() if not name.startswith("state/") and "/." not in name}
+    files = [file for file in root.files() if not file.location.name.startswith(".")]
+    return {file.location.relative_to(root): file.size for file in files}

@@ -1,93 +1,50 @@
-"""What a network is given: a batch's table rows and numbers, by feature."""
+"""What a network is given: a batch's embeddings and numbers, in the forms that networks ask for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
-from sparkwide.config.features import Pooling
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
-from sparkwide.encodings.spec import FeatureSpec
-from sparkwide.models.fusion import settled
-from sparkwide.models.layout import WIDE, Layout, TableSpec
+from sparkwide.models.backend import optimization_barrier, tf
+from sparkwide.models.bags import Bags, Packed, Padded
 
+if TYPE_CHECKING:
+    from sparkwide.models.layout import Layout, TableSpec
 
-class Gathered(NamedTuple):
-    """One segment of a table: the single-valued features together, or one bag."""
-
-    features: Sequence[FeatureSpec]
-    rows: tf.Tensor
-    """[rows, places, width], times the items' weights; zero at padding."""
-    present: tf.Tensor | None = None
-    """[rows, places], for a bag."""
-
-    pooling: Pooling = "sum"
-    fields: int = 0
-
-    def pooled(self) -> tf.Tensor:
-        """[rows, fields, width]"""
-        if self.present is None:
-            return self.rows
-        if self.pooling == "concat":
-            return widened(self.rows, self.fields)
-        total = tf.reduce_sum(self.rows, axis=1, keepdims=True)
-        if self.pooling == "sum":
-            return total
-        return total / tf.maximum(tf.reduce_sum(tf.cast(self.present, total.dtype), axis=1), 1)[:, None, None]
-
-
-def widened(x: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
-    """[rows, some, ...] → [rows, length, ...], filled up with zeros."""
-    known = length if isinstance(length, int) else None
-    if known and x.shape[1] == known:
-        return x
-    padded = tf.pad(x, [[0, 0], [0, length - (x.shape[1] or tf.shape(x)[1])], [0, 0]][: x.shape.rank])
-    return tf.ensure_shape(padded, [x.shape[0], known, *x.shape[2:]])
+Names = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`segments[space][i]` indexes `rows[table]`, which is the whole table or just the batch's distinct rows."""
+    """One tower's view of a batch."""
 
     encoder: Encoder
     layout: Layout
     batch: Batch
-    rows: Mapping[str, tf.Tensor]
-    segments: Sequence[Sequence[tf.Tensor]]
+    tables: Mapping[str, tf.Tensor]
+    """By name: the whole table, or just the batch's distinct rows of it."""
+    indices: Sequence[Sequence[tf.Tensor]]
+    """Into `tables`, for each space: as `Space.indices` gives them."""
     dtype: tf.DType
     tower: int = 0
     towers: int = 1
 
     @cached_property
     def wide_sum(self) -> tf.Tensor | None:
-        """[rows, units], always in float32."""
-        tables = [table for table in self.layout.tables if table.name == WIDE]
-        sums = [tf.reduce_sum(part.rows, axis=1) for table in tables for part in self._gather(table, tf.float32)]
+        """[rows, units]: the sum of the ids' wide weights, always in float32."""
+        found = [part for table in self.layout.tables if table.is_wide for part in self._look_up(table).items()]
+        sums = [
+            self._bags(name).sum(x) if self.encoder.by_name[name].is_list else tf.reduce_sum(x, axis=1)
+            for (name, *_), x in found
+        ]
         return tf.add_n(sums) if sums else None
-
-    @cached_property
-    def embeddings(self) -> list[Gathered]:
-        tables = [table for table in self.layout.tables if table.name != WIDE]
-        parts = [part for table in tables for part in self._gather(table, self.dtype)]
-        whole = {tuple(f.name for f in part.features): part for part in parts}
-        single = {f: (part, i) for part in parts for i, f in enumerate(f.name for f in part.features)}
-
-        def regrouped(names: Sequence[str]) -> Gathered:
-            """After a warm start, features that the layers take together may lie in different tables."""
-            rows = tf.stack([part.rows[:, column] for part, column in map(single.__getitem__, names)], axis=1)
-            return Gathered([self.encoder.by_name[name] for name in names], rows)
-
-        return [whole.get(names) or regrouped(names) for names in self.layout.embeddings]
-
-    def embedding(self, name: str) -> tf.Tensor:
-        """[rows, width] of a single-valued feature."""
-        part = next(part for part in self.embeddings if self.encoder.by_name[name] in part.features)
-        return part.rows[:, part.features.index(self.encoder.by_name[name])]
 
     @cached_property
     def wide_numbers(self) -> list[tf.Tensor]:
@@ -98,27 +55,97 @@ class Inputs:
         """[rows, numbers] if there are any, then [rows, flags] if any of them flag a missing value."""
         return self._scaled(self.layout.deep_numbers, self.dtype)
 
-    def _gather(self, table: TableSpec, dtype: tf.DType) -> Iterator[Gathered]:
-        space, width = self.layout.spaces[table.space], table.dim // self.towers
-        rows = self.rows[table.name]
+    @property
+    def embeddings(self) -> list[tf.Tensor]:
+        """Some [rows, fields × width], with bags pooled."""
+        return [_flat(fields) for fields in self._pooled.values()]
 
-        def look_up(index: tf.Tensor) -> tf.Tensor:
+    @property
+    def side_by_side(self) -> list[tf.Tensor]:
+        """The embeddings, and then the numbers."""
+        return [*self.embeddings, *self.deep_numbers]
+
+    @property
+    def fields(self) -> tf.Tensor:
+        """[rows, fields, width], for embeddings that are all of one width."""
+        return tf.concat(list(self._pooled.values()), axis=1)
+
+    def embedding(self, name: str) -> tf.Tensor:
+        """[rows, width] of one feature."""
+        if self.encoder.by_name[name].is_list:
+            return _flat(self._pooled[name,])
+        return next(x[:, names.index(name)] for names, x in self._embedded.items() if name in names)
+
+    def sequence(self, name: str) -> tuple[tf.Tensor, tf.Tensor]:
+        """A bag's embeddings as [rows, length, width], and their mask as [rows, length]."""
+        bags, vectors, length = self._bags(name), self._embedded[name,], self.encoder.by_name[name].width
+        if isinstance(bags, Padded):
+            return vectors, bags.mask
+        return bags.padded(vectors, length), bags.padded(tf.cast(bags.mask, tf.int32), length) > 0
+
+    def history(self, names: Names) -> tuple[tf.Tensor, Bags]:
+        """The embeddings of bags that describe the same events, joined event by event, and how those lie."""
+        bags = self._bags(names[0])
+        masks, vectors = [self._bags(name).mask for name in names], [self._embedded[name,] for name in names]
+        if isinstance(bags, Padded):  # each is as long as it needs to be, whereas packed ones come aligned
+            known = [mask.shape[1] for mask in masks]
+            longest = tf.reduce_max([tf.shape(mask)[1] for mask in masks]) if None in known else max(known)
+            masks, vectors = ([bags.padded(x, longest) for x in xs] for xs in (masks, vectors))
+        return tf.concat(vectors, axis=-1), bags._replace(mask=tf.reduce_any(masks, axis=0))
+
+    @cached_property
+    def _embedded(self) -> dict[Names, tf.Tensor]:
+        tables = [table for table in self.layout.tables if not table.is_wide]
+        return {names: x for table in tables for names, x in self._look_up(table).items()}
+
+    @cached_property
+    def _pooled(self) -> dict[Names, tf.Tensor]:
+        """[rows, fields, width] for each of `Layout.embeddings`."""
+        pooled = {}
+        for names in self.layout.embeddings:
+            if self.encoder.by_name[names[0]].is_list:
+                pooled[names] = self._pool(*names)
+            elif names in self._embedded:
+                pooled[names] = self._embedded[names]
+            else:  # a warm start gave some of them another optimizer, and so another table
+                pooled[names] = tf.stack(list(map(self.embedding, names)), axis=1)
+        return pooled
+
+    def _pool(self, name: str) -> tf.Tensor:
+        bags, vectors, pooling = self._bags(name), self._embedded[name,], self.layout.pooling[name]
+        if pooling == "concat":
+            return bags.padded(vectors, self.layout.fields[name])
+        total = bags.sum(vectors)
+        if pooling == "mean":
+            total /= tf.maximum(bags.sum(tf.cast(bags.mask, total.dtype)), 1)[:, None]
+        return total[:, None]
+
+    def _bags(self, name: str) -> Bags:
+        batch, stored = self.batch, self.encoder.by_name[name].stored
+        mask = batch.bags[stored] >= 0
+        return Packed(mask, batch.row_ids[stored], batch.ids.shape[0]) if stored in batch.row_ids else Padded(mask)
+
+    def _look_up(self, table: TableSpec) -> dict[Names, tf.Tensor]:
+        """[rows, features, width] of the single-valued features, then each bag's items: weighted, and 0 at padding."""
+        space, width, rows = self.layout.spaces[table.space], table.dim // self.towers, self.tables[table.name]
+        dtype = tf.float32 if table.is_wide else self.dtype
+
+        def gather(index: tf.Tensor) -> tf.Tensor:
             # A step's index lies a feature at a time. Rows that are only summed may too, and XLA drops the transposes.
             found = (
                 tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
-                if table.name == WIDE
-                else settled(tf.gather(rows, settled(index)))
+                if table.is_wide and index.shape.rank == 2
+                else optimization_barrier(tf.gather(rows, optimization_barrier(index)))
             )
             return tf.cast(found[..., self.tower * width : (self.tower + 1) * width], dtype)
 
-        singles, *bags = self.segments[table.space]
-        if features := space.members(self.encoder.scalars):
-            yield Gathered(features, look_up(singles))
+        singles, *bags = self.indices[table.space]
+        names = tuple(feature.name for feature in space.members(self.encoder.scalars))
+        found = {names: gather(singles)} if names else {}
         for feature, index in zip(space.members(self.encoder.lists), bags, strict=True):
-            present = self.batch.bags[feature.stored] >= 0
-            weights = tf.cast(present, tf.float32) * self.batch.values.get(feature.stored, 1.0)
-            pooling, fields = self.layout.pooling.get(feature.name, "sum"), self.layout.fields.get(feature.name, 0)
-            yield Gathered([feature], look_up(index) * tf.cast(weights, dtype)[..., None], present, pooling, fields)
+            weights = tf.cast(self._bags(feature.name).mask, tf.float32) * self.batch.values.get(feature.stored, 1.0)
+            found[feature.name,] = gather(index) * tf.cast(weights, dtype)[..., None]
+        return found
 
     def _scaled(self, names: Sequence[str], dtype: tf.DType) -> list[tf.Tensor]:
         if not names:
@@ -142,9 +169,9 @@ def _log1p(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < 0.01, x * (1 - x * (1 / 2 - x / 3)), tf.math.log(1 + x))
 
 
-def _columns(x: tf.Tensor, wanted: list[int]) -> tf.Tensor:
-    return x if wanted == list(range(x.shape[1])) else tf.gather(x, tf.constant(wanted, tf.int32), axis=1)
+def _columns(x: tf.Tensor, columns: list[int]) -> tf.Tensor:
+    return x if columns == list(range(x.shape[1])) else tf.gather(x, tf.constant(columns, tf.int32), axis=1)
 
 
-def flat(fields: tf.Tensor) -> tf.Tensor:
+def _flat(fields: tf.Tensor) -> tf.Tensor:
     return tf.reshape(fields, [-1, fields.shape[1] * fields.shape[2]])

@@ -12,10 +12,11 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
+from sparkwide.models.networks import network_of
+from sparkwide.models.optimizers import optimizer_of
 from sparkwide.storage.manifests import Record
 
 WIDE = "wide"
-SLOTS = {"ftrl": ("n", "z"), "adam": ("m", "v"), "adagrad": ("n",), "sgd": ()}  # each rule's state
 
 
 class Space(Record):
@@ -27,7 +28,7 @@ class Space(Record):
     def members(self, features: Sequence[FeatureSpec]) -> list[FeatureSpec]:
         return [feature for feature in features if feature.name in self.offsets]
 
-    def segments(self, encoder: Encoder, batch: Batch, xp: ModuleType, padding: int) -> list[Any]:
+    def indices(self, encoder: Encoder, batch: Batch, xp: ModuleType, padding: int) -> list[Any]:
         """The batch's table rows: one array for the single-valued features, then one for each bag.
 
         `xp` is NumPy or TensorFlow's copy of it.
@@ -41,10 +42,6 @@ class Space(Record):
         filler = xp.asarray(padding, "int32")
         return [ids + offsets, *(xp.where(bag < 0, filler, bag + offset) for bag, offset in bags)]
 
-    def widths(self, encoder: Encoder) -> list[int]:
-        """Of `segments`, in a training step."""
-        return [len(self.members(encoder.scalars)), *(max(bag.width, 1) for bag in self.members(encoder.lists))]
-
 
 class TableSpec(Record):
     name: str
@@ -55,6 +52,10 @@ class TableSpec(Record):
     """The keys of its optimizer."""
     slots: tuple[str, ...]
     """The names of that optimizer's state, each as wide as the weights."""
+
+    @property
+    def is_wide(self) -> bool:
+        return self.name == WIDE
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -84,7 +85,7 @@ class Layout(Record):
 
     def table_of(self, feature: str, wide: bool = False) -> TableSpec | None:
         """The table that holds a feature's embeddings, or its wide weights."""
-        tables = (table for table in self.tables if (table.name == WIDE) == wide)
+        tables = (table for table in self.tables if table.is_wide == wide)
         return next((table for table in tables if feature in self.spaces[table.space].offsets), None)
 
     def keys_of(self, feature: str) -> dict[str, Any]:
@@ -109,11 +110,10 @@ class Layout(Record):
 
 def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout:
     """Refuses a model that these features cannot feed. What shapes the layers stays as it was in `earlier`."""
-    model, blocks = job.model, blocks_of(job, encoder)
-    wide_uses = ("wide", "both") if model.type in ("wide", "wide_deep", "deepfm") else ("wide",)
-    wide = [f for f in encoder.features if blocks[f.name].use in wide_uses]
-    deep = [f for f in encoder.features if blocks[f.name].use != "wide" and model.type != "wide"]
-    if not (wide if model.type == "wide" else deep):
+    model, network, blocks = job.model, network_of(job.model), blocks_of(job, encoder)
+    wide = [f for f in encoder.features if blocks[f.name].use in (("wide", "both") if network.WIDE else ("wide",))]
+    deep = [f for f in encoder.features if blocks[f.name].use != "wide" and network.DEEP]
+    if not (deep if network.DEEP else wide):
         raise JobError(f'No feature reaches the model of type "{model.type}". Change `use` or model.type.')
     wide_units = (earlier and earlier.wide_units) or _wide_units(job, encoder, wide)
 
@@ -135,23 +135,24 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
             spaces.append(space)
         tables.append(
             TableSpec(
-                name=WIDE if kind == WIDE else f"{kind}{sum(table.name != WIDE for table in tables)}",
+                name=WIDE if kind == WIDE else f"{kind}{sum(not table.is_wide for table in tables)}",
                 space=spaces.index(space),
                 dim=dim * model.towers,
                 optimizer=optimizer.model_dump(mode="json"),
-                slots=SLOTS[optimizer.type],
+                slots=tuple(optimizer_of(optimizer).slots),
             )
         )
         if kind != WIDE:
             embeddings += filter(None, [tuple(f.name for f in space.members(encoder.scalars))])
             embeddings += [(f.name,) for f in space.members(encoder.lists)]
 
-    bags = [bag for name, *_ in embeddings if (bag := encoder.by_name[name]).is_list]
-    histories = _histories(bags, deep) if model.type == "din" else ()
+    network.check({table.dim for table in tables if not table.is_wide})
+    embedded = [encoder.by_name[name] for names in embeddings for name in names]
+    bags, histories = [f for f in embedded if f.is_list], network.histories(embedded)
     attended = {name for names in histories for name in names}
     pooling = {f.name: blocks[f.name].pooling or ("mean" if f.name in attended else "sum") for f in bags}
+    concatenated = [f for f in bags if pooling[f.name] == "concat"]
     kept_fields = earlier.fields if earlier else {}
-    _check_shapes(job, histories, {table.dim for table in tables if table.name != WIDE})
     return Layout(
         spaces=tuple(spaces),
         tables=tuple(tables),
@@ -160,22 +161,9 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
         wide_units=wide_units,
         embeddings=earlier.embeddings if earlier else tuple(embeddings),
         pooling=pooling,
-        fields={f.name: max(_room(f), kept_fields.get(f.name, 1)) for f in bags if pooling[f.name] == "concat"},
+        fields={f.name: f.max_length or max(f.width, kept_fields.get(f.name, 1)) for f in concatenated},
         histories=earlier.histories if earlier else histories,
     )
-
-
-def _room(bag: FeatureSpec) -> int:
-    return bag.max_length or max(bag.width, 1)
-
-
-def _histories(bags: Sequence[FeatureSpec], deep: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
-    """Bags that share the embeddings of a single-valued feature. Those of one length describe the same events."""
-    targets = {f.name for f in deep if not f.is_list}
-    by_length: dict[int, list[str]] = {}
-    for bag in (bag for bag in bags if bag.share in targets):
-        by_length.setdefault(_room(bag), []).append(bag.name)
-    return tuple(map(tuple, by_length.values()))
 
 
 def _wide_units(job: Job, encoder: Encoder, wide: Sequence[FeatureSpec]) -> tuple[int, ...]:
@@ -200,10 +188,3 @@ def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
     if rows > MAX_TABLE_ROWS:
         raise JobError(f"A table would have {rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. Lower buckets.")
     return Space(offsets=offsets, rows=rows)
-
-
-def _check_shapes(job: Job, histories: Sequence[Sequence[str]], dims: set[int]) -> None:
-    if (job.model.type == "deepfm" or job.model.combine == "sum") and len(dims) != 1:
-        raise JobError('deepfm and combine = "sum" need embeddings, all of one embedding_dim.')
-    if job.model.type == "din" and not histories:
-        raise JobError('din needs a history: a bag with share = "<the target feature>".')

@@ -1,25 +1,26 @@
-"""A model without its tables: gathered rows in, outputs out."""
+"""The dense part of a model: all but its tables. Their rows go in, and the outputs come out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import tensorflow as tf
 
-from sparkwide import config
+from sparkwide.config import Model
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.models.inputs import Inputs
-from sparkwide.models.layout import WIDE, Layout, TableSpec
-from sparkwide.models.networks import network
-from sparkwide.models.scope import Parameter, Pass, Scope
+from sparkwide.models.layout import Layout, TableSpec
+from sparkwide.models.networks import network_of
+from sparkwide.models.scope import ForwardContext, Parameter, Scope
 
 
-class Model:
+class DenseModel:
     def __init__(
-        self, settings: config.Model, encoder: Encoder, layout: Layout, seed: int, precision: str = "float32"
+        self, settings: Model, encoder: Encoder, layout: Layout, seed: int, precision: str = "float32"
     ) -> None:
         self.settings, self.encoder, self.layout = settings, encoder, layout
-        self._scope = Scope(settings, seed, tf.as_dtype(precision))
+        self.network = network_of(settings)
+        self._scope = Scope(seed, tf.as_dtype(precision), settings.initializer, settings.init_scale)
         tf.function(self.from_tables, autograph=False).get_concrete_function(*self.signature)  # makes the weights
 
     @property
@@ -45,28 +46,29 @@ class Model:
     def from_rows(
         self,
         rows: Mapping[str, tf.Tensor],
-        segments: Sequence[Sequence[tf.Tensor]],
+        indices: Sequence[Sequence[tf.Tensor]],
         batch: Batch,
-        training: Pass | None = None,
+        training: ForwardContext | None = None,
     ) -> tf.Tensor:
+        """[rows, outputs], averaged over the towers. `rows` and `indices` are as `Inputs` takes them."""
         scope, towers = replace(self._scope, training=training), self.settings.towers
         outputs = [
-            network(
+            self.network.outputs(
                 scope / f"tower{tower}",
-                Inputs(self.encoder, self.layout, batch, rows, segments, scope.dtype, tower, towers),
+                Inputs(self.encoder, self.layout, batch, rows, indices, scope.dtype, tower, towers),
             )
             for tower in range(towers)
         ]
         return tf.add_n(outputs) / towers
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
-        segments = [space.segments(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
-        return self.from_rows(tables, segments, batch)
+        indices = [space.indices(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
+        return self.from_rows(tables, indices, batch)
 
     def initial_values(self, table: TableSpec) -> tuple[str, float]:
         """A purely linear part starts at zero; anything else needs differences to learn from."""
         settings = self.settings
         if settings.initializer != "auto":
             return settings.initializer, settings.init_scale
-        linear = table.name == WIDE and not settings.depth and settings.towers == 1
+        linear = table.is_wide and not settings.depth and settings.towers == 1
         return ("constant", 0.0) if linear else ("normal", settings.init_scale)

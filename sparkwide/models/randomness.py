@@ -1,8 +1,10 @@
 """Randomness keyed by position, so that it does not depend on how rows are divided among replicas."""
 
+from __future__ import annotations
+
 import zlib
 
-import tensorflow as tf
+from sparkwide.models.backend import tf
 
 
 def key_of(seed: int, name: str) -> int:

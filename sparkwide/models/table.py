@@ -4,17 +4,18 @@ import numpy as np
 import tensorflow as tf
 
 from sparkwide.config import Optimizer
-from sparkwide.models import randomness, rules
-from sparkwide.models.fusion import settled
+from sparkwide.models import randomness
+from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.layout import TableSpec
+from sparkwide.models.optimizers import StepContext, optimizer_of
 
 
 def shard_height(rows: int, shards: int) -> int:
-    """Row r lies in shard r mod n at place r div n. Beyond the real rows there is room for padding."""
+    """Row r lies in shard r mod n at index r div n. Beyond the real rows there is room for padding."""
     return rows // shards + 2
 
 
-class Table:
+class EmbeddingTable:
     """Each row holds its weights and its optimizer's slots side by side, so an update touches it once.
 
     The methods that take tensors are meant to run under XLA, which updates the table in place.
@@ -30,8 +31,8 @@ class Table:
         shards: int = 1,
     ) -> None:
         self.spec, self.rows, self.shard, self.shards = spec, rows, shard, shards
-        self.optimizer = Optimizer(**spec.optimizer)
-        slots = np.repeat(np.array(rules.initial_slots(self.optimizer), np.float32), spec.dim)
+        self.optimizer = optimizer_of(Optimizer(**spec.optimizer))
+        slots = np.repeat(np.array(list(self.optimizer.slots.values()), np.float32), spec.dim)
 
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:
@@ -46,24 +47,24 @@ class Table:
     def bytes(self) -> int:
         return 4 * int(self.state.shape.num_elements())
 
-    def weights(self, packed: tf.Tensor) -> tf.Tensor:
-        return settled(packed[..., : self.spec.dim])
+    def weights(self, stored: tf.Tensor) -> tf.Tensor:
+        return optimization_barrier(stored[..., : self.spec.dim])
 
-    def update(self, places: tf.Tensor, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> None:
-        """`places` are distinct, apart from padding, and `packed` is what `read` gave for them."""
-        if self.optimizer.update == "global":
-            everywhere = tf.math.unsorted_segment_sum(gradients, places, self.state.shape[0])
-            self.state.assign(self._updated(self.state.read_value(), everywhere, clock))
+    def update(self, indices: tf.Tensor, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> None:
+        """`indices` are distinct, apart from padding, and `stored` is what `read` gave for them."""
+        if self.optimizer.settings.update == "global":
+            everywhere = tf.math.unsorted_segment_sum(gradients, indices, self.state.shape[0])
+            self.state.assign(self._updated(self.state.read_value(), everywhere, context))
         else:
-            self.write(places, self._updated(packed, gradients, clock))
+            self.write(indices, self._updated(stored, gradients, context))
 
-    def read(self, places: tf.Tensor) -> tf.Tensor:
-        return settled(tf.gather(self.state, places))
+    def read(self, indices: tf.Tensor) -> tf.Tensor:
+        return optimization_barrier(tf.gather(self.state, indices))
 
-    def write(self, places: tf.Tensor, packed: tf.Tensor) -> None:
-        self.state.scatter_nd_update(places[:, None], packed)
+    def write(self, indices: tf.Tensor, stored: tf.Tensor) -> None:
+        self.state.scatter_nd_update(indices[:, None], stored)
 
-    def _updated(self, packed: tf.Tensor, gradients: tf.Tensor, clock: rules.Clock) -> tf.Tensor:
-        state = tf.split(packed, len(self.spec.parts), axis=1)
-        after = rules.update(self.optimizer, state, gradients, clock, by_row=True)
-        return tf.concat([settled(part) for part in after], axis=1)
+    def _updated(self, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> tf.Tensor:
+        state = tf.split(stored, len(self.spec.parts), axis=1)
+        after = self.optimizer.update(state, gradients, context, by_row=True)
+        return tf.concat([optimization_barrier(part) for part in after], axis=1)

@@ -44,7 +44,7 @@ def read_named(file: Location) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Row r lies in shard r mod n, at place r div n."""
+    """Row r lies in shard r mod n, at index r div n."""
 
     shards: Sequence[Location]
     width: int
@@ -55,11 +55,11 @@ class StoredArray:
         count, row_bytes = len(self.shards), 4 * self.width
         for index, shard in enumerate(self.shards):
             here = rows % count == index
-            if len(places := rows[here] // count):
-                first, size = int(places[0]), int(places[-1] - places[0] + 1) * row_bytes
+            if len(indices := rows[here] // count):
+                first, size = int(indices[0]), int(indices[-1] - indices[0] + 1) * row_bytes
                 with shard.open() as file:
                     content = file.read_at(size, min(HEADER_BYTES + first * row_bytes, file.size()))
                 if len(content) != size:
                     raise DataError(f"{shard} is cut short. Restore it, or train again with --force.")
-                result[here] = np.frombuffer(content, "<f4").reshape(-1, self.width)[places - first]
+                result[here] = np.frombuffer(content, "<f4").reshape(-1, self.width)[indices - first]
         return result

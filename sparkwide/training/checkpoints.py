@@ -1,48 +1,34 @@
-"""Checkpoints: a file for each part of each table's shard, the layers, and where training stood."""
+"""Checkpoints: a file for each part of each table's shard, the layers, and the train state."""
 
+import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
+from sparkwide.config import Train
+from sparkwide.errors import DataError
 from sparkwide.models.bundle import LAYERS
 from sparkwide.models.layout import TableSpec
+from sparkwide.progress import Listener
+from sparkwide.storage import ownership
 from sparkwide.storage.arrays import StoredArray
+from sparkwide.storage.checksums import damage
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import Manifest, Record
+from sparkwide.storage.manifests import Manifest
+from sparkwide.storage.migrations.model import checkpoint_from_1
+from sparkwide.training.state import TrainState
 
-
-class Validation(Record):
-    step: int
-    loss: float
-    auc: float | None = None
-
-
-class Epoch(Record):
-    rows: int
-    loss: float
-    valid_loss: float | None = None
-    valid_auc: float | None = None
-
-
-class TrainState(Record):
-    """Where training stands. Rows and randomness follow from the seed and the step, so this is all of it."""
-
-    step: int = 0
-    epoch_rows: int = 0
-    epoch_loss: float = 0.0
-    epoch_weight: float = 0.0
-    rate_scale: float = 1.0
-    best: Validation | None = None
-    validations_without_gain: int = 0
-    finished: bool = False
-    epochs: tuple[Epoch, ...] = ()
-    validations: tuple[Validation, ...] = ()
-    losses: tuple[tuple[int, float], ...] = ()
-    """(step, mean loss since the point before), thinned as it grows."""
+_FOLDER = re.compile(r"step-(\d{9,})")
 
 
 class CheckpointManifest(Manifest):
+    MIGRATIONS = (checkpoint_from_1,)
+
     fingerprint: str
     shards: int
-    position: TrainState
+    state: TrainState
+    checksums: dict[str, str]
+    """By file. Version 1 had none."""
 
 
 @dataclass(frozen=True)
@@ -50,51 +36,83 @@ class Checkpoint:
     root: Location
     manifest: CheckpointManifest
 
+    @property
+    def state(self) -> TrainState:
+        return self.manifest.state
+
     def array(self, table: TableSpec, part: str) -> StoredArray:
-        count = self.manifest.shards
-        return StoredArray([shard_file(self.root, table, part, shard) for shard in range(count)], table.dim)
+        return StoredArray([self.root / shard_name(table, part, i) for i in range(self.manifest.shards)], table.dim)
 
     @property
     def layers(self) -> Location:
         return self.root / LAYERS
 
 
-def shard_file(root: Location, table: TableSpec, part: str, shard: int) -> Location:
-    return root / f"{table.name}.{part}.{shard}.npy"
+def shard_name(table: TableSpec, part: str, shard: int) -> str:
+    return f"{table.name}.{part}.{shard}.npy"
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Those of one training, told from any other's by its fingerprint."""
+    """Those of one training, told from any other's by their fingerprint."""
 
     root: Location
-    fingerprint: str
-    also: frozenset[str] = frozenset()
-    """What version 1 would have called this training."""
+    fingerprints: Collection[str]
+    settings: Train
 
     def folder(self, step: int) -> Location:
         return self.root / f"step-{step:09d}"
 
-    def _folders(self) -> list[Location]:
-        return [folder for folder in self.root.children() if folder.name.startswith("step-")]
-
     def whole(self) -> dict[int, Checkpoint]:
-        manifests = {folder: CheckpointManifest.find(folder) for folder in self._folders()}
-        return {
-            manifest.position.step: Checkpoint(folder, manifest)
-            for folder, manifest in manifests.items()
-            if manifest and manifest.fingerprint in {self.fingerprint, *self.also}
-        }
+        """By step, oldest first."""
+        found = {}
+        for step in self._steps():
+            with suppress(DataError):  # `recover` has named it
+                found[step] = self._open(step)
+        return {step: checkpoint for step, checkpoint in found.items() if checkpoint}
 
     def latest(self) -> Checkpoint | None:
-        whole = self.whole()
-        return whole[max(whole)] if whole else None
+        return next(reversed(self.whole().values()), None)
 
-    def keep_only(self, steps: set[int]) -> int:
-        """Returns how many whole checkpoints went."""
-        removed = 0
-        for folder in set(self._folders()) - set(map(self.folder, steps)):
-            removed += (folder / CheckpointManifest.FILE).exists()
-            (folder / CheckpointManifest.FILE).delete()  # first, so that what a kill leaves does not count
-            folder.delete()
-        return removed
+    def recover(self, last_step: int, listener: Listener) -> None:
+        """Leaves as the latest one that can be resumed: it is sound, and so is that of the best model before it."""
+        steps, damaged = self._steps(), set()
+
+        def sound(step: int) -> Checkpoint | None:
+            try:
+                checkpoint = None if step in damaged else self._open(step)
+                if checkpoint and (how := damage(checkpoint.root, checkpoint.manifest.checksums, listener.heartbeat)):
+                    raise DataError(f"{how}.")
+                return checkpoint
+            except DataError as error:
+                listener.say(f"The checkpoint of step {step:,} is damaged, and is passed over: {error}")
+                damaged.add(step)
+                return None
+
+        for step in reversed([step for step in steps if step <= last_step]):
+            if (found := sound(step)) and ((kept := found.state.kept_step(self.settings)) == step or sound(kept)):
+                self.keep_only({earlier for earlier in self.whole() if earlier <= step} - damaged)
+                return
+        if self.keep_only(set()) and not damaged:
+            listener.say("The data or the settings have changed, so the earlier checkpoints are discarded.")
+
+    def prune(self) -> None:
+        """Keeps the latest, the one before it to fall back on, and the best model of each: three at most."""
+        states = [checkpoint.state for checkpoint in self.whole().values()][-2:]
+        self.keep_only({step for state in states for step in (state.step, state.kept_step(self.settings))})
+
+    def keep_only(self, steps: Collection[int]) -> bool:
+        """Returns whether any whole checkpoint was among the others."""
+        others = [self.folder(step) for step in self._steps() if step not in steps]
+        any_whole = any((folder / CheckpointManifest.FILE).exists() for folder in others)
+        for folder in others:
+            ownership.remove(folder)
+        return any_whole
+
+    def _steps(self) -> list[int]:
+        names = (_FOLDER.fullmatch(child.name) for child in self.root.children())
+        return sorted(int(name[1]) for name in names if name and self.folder(int(name[1])).is_folder())
+
+    def _open(self, step: int) -> Checkpoint | None:
+        manifest = CheckpointManifest.find(folder := self.folder(step))
+        return Checkpoint(folder, manifest) if manifest and manifest.fingerprint in self.fingerprints else None

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from sparkwide.progress import Listener, Progress
 from sparkwide.storage.location import Location
-from sparkwide.training import ranking
-from sparkwide.training.checkpoints import Epoch, Validation
+from sparkwide.training import streaming_auc
 from sparkwide.training.plan import Training
+from sparkwide.training.state import Epoch, Validation
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -41,11 +41,11 @@ class Board:
 
 
 class Display:
-    """The loss is the global batch's. Training AUC and accuracy are of this replica's share."""
+    """The loss is the global batch's. Training AUC and accuracy are of this replica's shard."""
 
     def __init__(self, training: Training, listener: Listener, board: Board | None) -> None:
         self._training, self._listener, self.board = training, listener, board
-        self._so_far, self._latest = ranking.empty(), ranking.empty()
+        self._so_far, self._latest = streaming_auc.empty(), streaming_auc.empty()
         self._last_line = time.monotonic()
 
     def add(self, counts: np.ndarray) -> None:
@@ -61,13 +61,13 @@ class Display:
         every = training.job.train.display_steps
         if step % every == 0 if every else time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             figures = {
-                "accuracy": ranking.accuracy(self._latest),
-                "auc": ranking.auc(self._latest),
-                "auc so far": ranking.auc(self._so_far),
+                "accuracy": streaming_auc.accuracy(self._latest),
+                "auc": streaming_auc.auc(self._latest),
+                "auc so far": streaming_auc.auc(self._so_far),
             }
             self._listener.say(f"{progress}{_listed(figures)}")
             self._record(step, "train", loss=loss, rows_per_second=rows_per_second, auc=figures["auc"])
-            self._latest, self._last_line = ranking.empty(), time.monotonic()
+            self._latest, self._last_line = streaming_auc.empty(), time.monotonic()
 
     def validated(self, result: Validation, announce: bool) -> None:
         if announce:
@@ -78,7 +78,7 @@ class Display:
         figures = {"loss": epoch.loss, "valid loss": epoch.valid_loss, "valid auc": epoch.valid_auc}
         self._listener.say(f"epoch {number}  {epoch.rows:,} rows  {rows_per_second:,.0f} rows/s{_listed(figures)}")
         self._record(step, "epoch", loss=epoch.loss)
-        self._so_far = ranking.empty()
+        self._so_far = streaming_auc.empty()
         if self.board:
             self.board.flush()
 

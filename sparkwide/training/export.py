@@ -9,13 +9,15 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import json_format
 
-from sparkwide.dataset.encoded import Summary
+from sparkwide.dataset.encoded import Summary, damaged
 from sparkwide.encodings import vocabulary
+from sparkwide.errors import DataError
 from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
-from sparkwide.models.model import Model
+from sparkwide.models.model import DenseModel
 from sparkwide.storage import arrays
+from sparkwide.storage.checksums import checksums, damage
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.checkpoints import Checkpoint
@@ -31,13 +33,16 @@ def export(
     """Returns the new model's id."""
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
 
+    if how := damage(checkpoint.root, checkpoint.manifest.checksums, heartbeat):
+        raise DataError(f"The checkpoint's file {how}, so no model is published. Run again to use an earlier one.")
+
     def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
         for piece in arrays.pieces(layout.rows(table), table.dim):
             heartbeat()
             yield checkpoint.array(table, part).read(np.arange(piece.start, piece.stop))
 
     with publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
-        model = Model(job.model, data.encoder, layout, job.seed)
+        model = DenseModel(job.model, data.encoder, layout, job.seed)
         layers = arrays.read_named(checkpoint.layers)
         for name, parameter in model.parameters.items():
             parameter.variable.assign(layers[f"{name}:0"])
@@ -53,24 +58,29 @@ def export(
                 )
         checkpoint.layers.copy_to(bundle.layers_file(draft))
         (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
+        found = checksums(draft, heartbeat=heartbeat)
+        for name, wanted in getattr(data, "checksums", {}).items():
+            if name.startswith(f"{vocabulary.FOLDER}/") and found.get(name) != wanted:
+                raise damaged(training.encoded.root / name, "has changed" if name in found else "is missing")
         manifest = BundleManifest(
             model_id=training.fingerprint[:6] + uuid.uuid4().hex[:6],
             fingerprint=training.fingerprint,
             encoded=data.fingerprint,
             parent=data.parent,
-            steps=checkpoint.manifest.position.step + (parent.manifest.steps if parent else 0),
+            steps=checkpoint.state.step + (parent.manifest.steps if parent else 0),
             encoder=data.encoder,
             layout=layout,
             model=job.model.model_dump(mode="json"),
             optimizer=job.optimizer.model_dump(mode="json"),
             data=Summary(**{key: getattr(data, key) for key in Summary.model_fields}),
             sizes=bundle.file_sizes(draft),
+            checksums=found,
         )
         manifest.write(draft)
     return manifest.model_id
 
 
-def shapes(model: Model) -> dict[str, list[int]]:
+def shapes(model: DenseModel) -> dict[str, list[int]]:
     tables = {table.name: [model.layout.rows(table), table.dim] for table in model.layout.tables}
     return tables | {name: parameter.variable.shape.as_list() for name, parameter in model.parameters.items()}
 
@@ -81,7 +91,7 @@ def _summary(shapes: dict[str, list[int]]) -> str:
     return "".join(f"{name:<44}{shape:>20}{count:>18,}\n" for name, shape, count in lines)
 
 
-def _save_model(model: Model, root: Location) -> tf.Graph:
+def _save_model(model: DenseModel, root: Location) -> tf.Graph:
     """Two signatures over one copy of the weights, which are assets and so have no size limit.
 
     `with_tables` is handed the tables, so that scorers can share a memory map of them.

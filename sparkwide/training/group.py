@@ -25,25 +25,25 @@ class Group:
 
     @property
     def rank(self) -> int:
-        """This replica's place in what collectives return. TensorFlow chooses the order, so we ask."""
+        """This replica's index in what collectives return. TensorFlow chooses the order, so we ask."""
         if self._rank is None:  # not a cached_property, whose lock in Python 3.11 would hold up the other replicas
-            gather = tf.function(lambda number: self.gather("rank", [number])[0], autograph=False)
+            gather = tf.function(lambda number: self.all_gather("rank", [number])[0], autograph=False)
             with tf.device(self.device):
                 self._rank = gather(tf.constant([[self._number]])).numpy().ravel().tolist().index(self._number)
         return self._rank
 
-    def sum(self, name: str, tensors: Tensors) -> Tensors:
+    def all_reduce(self, name: str, tensors: Tensors) -> Tensors:
         if self.size == 1:
             return tensors
         total = self._reduce(name, tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0), "Add")
         parts = tf.split(total, [tensor.shape.num_elements() for tensor in tensors])
         return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
-    def gather(self, name: str, tensors: Tensors) -> Tensors:
+    def all_gather(self, name: str, tensors: Tensors) -> Tensors:
         """[1, ...] from each replica → [replicas, ...] on all."""
         return self._exchange(tf.raw_ops.CollectiveGatherV2, name, tensors)
 
-    def scatter(self, name: str, tensors: Tensors) -> Tensors:
+    def all_to_all(self, name: str, tensors: Tensors) -> Tensors:
         """[replicas, ...], a part for each replica → [replicas, ...], a part from each."""
         return self._exchange(tf.raw_ops.CollectiveAllToAllV2, name, tensors)
 
@@ -52,6 +52,12 @@ class Group:
 
     def host_max(self, name: str, values: Any) -> np.ndarray:
         return self._host(name, values, "Max")
+
+    def host_gather(self, name: str, content: bytes) -> list[bytes]:
+        """Each replica's few bytes, of one length, by rank."""
+        rows = np.zeros((self.size, len(content) + 1))  # a collective cannot be empty
+        rows[self.rank, 1:] = list(content)
+        return [row[1:].tobytes() for row in self.host_sum(name, rows).astype(np.uint8)]
 
     def wait_for_all(self) -> None:
         self.host_sum("barrier", [0])

@@ -18,7 +18,8 @@ from sparkwide.models.layout import Layout, lay_out
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record, fingerprint
 from sparkwide.storage.workdir import Workdir
-from sparkwide.training.checkpoints import Checkpoints, Epoch, Validation
+from sparkwide.training.checkpoints import Checkpoints
+from sparkwide.training.state import Epoch, Validation
 
 Gpu = TypeVar("Gpu")
 
@@ -65,8 +66,11 @@ class Training:
 
     def trained(self) -> Bundle | None:
         """The workdir's model, if this very training made it."""
-        bundle = Bundle.find(self.workdir.model)
-        return bundle if bundle and bundle.manifest.fingerprint in {self.fingerprint, *self._in_version_1} else None
+        bundle, fingerprints = (
+            Bundle.find(self.workdir.model),
+            {self.fingerprint, *self._in_version_1([self.job.train.epochs])},
+        )
+        return bundle if bundle and bundle.manifest.fingerprint in fingerprints else None
 
     def model(self) -> Bundle:
         Bundle.open(self.workdir.model)
@@ -85,25 +89,32 @@ class Training:
         return lay_out(self.job, self.encoded.encoder, self.parent.manifest.layout if self.parent else None)
 
     @cached_property
+    def lineage(self) -> str:
+        """A fingerprint of all that shapes the model, except for how long it trains."""
+        learning = {key: value for key, value in self.job.train.learning().items() if key not in ("epochs", "steps")}
+        return fingerprint(*self._settings, learning, _feature_keys(self.job, self.encoded.encoder))
+
+    @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(*self._settings, _feature_keys(self.job, self.encoded.encoder))
+        return fingerprint(self.lineage, self.total_steps)
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        earlier = self._in_version_1([None, *range(1, (self.job.train.epochs or _MAX_EPOCHS) + 1)])
+        return Checkpoints(self.workdir.checkpoints, {self.lineage, *earlier}, self.job.train)
 
     @property
     def _settings(self) -> tuple[Any, ...]:
-        return self.encoded.manifest.fingerprint, self.job.model, self.job.optimizer, self.job.train.learning()
+        return self.encoded.manifest.fingerprint, self.job.model, self.job.optimizer
 
-    @cached_property
-    def _in_version_1(self) -> frozenset[str]:
-        """Version 1 counted the features' keys as part of the data, which remembers what they were."""
-        data = self.encoded.manifest
-        same = data.format_version == 1 and (
-            _feature_keys(data.recipe.job, data.encoder) == _feature_keys(self.job, data.encoder)
-        )
-        return frozenset([fingerprint(*self._settings)] if same else [])
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.workdir.checkpoints, self.fingerprint, self._in_version_1)
+    def _in_version_1(self, epochs: Sequence[int | None]) -> set[str]:
+        """This training's fingerprints then, for each of `epochs`. The features' keys counted as part of the data."""
+        data, train = self.encoded.manifest, self.job.train
+        if data.format_version > 1 or _feature_keys(data.recipe.job, data.encoder) != _feature_keys(
+            self.job, data.encoder
+        ):
+            return set()
+        return {fingerprint(*self._settings, train.model_copy(update={"epochs": count}).learning()) for count in epochs}
 
     @property
     def batch_size(self) -> int:
@@ -140,8 +151,8 @@ class Assignment(Record):
 
     @classmethod
     def of(cls, training: Training, fresh: bool = False) -> "Assignment":
-        places = {"workdir": str(training.workdir.root), "encoded": str(training.encoded.root)}
-        job = training.job.model_copy(update=places | {"spark": {}})
+        paths = {"workdir": str(training.workdir.root), "encoded": str(training.encoded.root)}
+        job = training.job.model_copy(update=paths | {"spark": {}})
         parent = str(training.parent.root) if training.parent else None
         return cls(job=job, parent=parent, fingerprint=training.fingerprint, fresh=fresh, started=time.time())
 

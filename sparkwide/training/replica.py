@@ -3,10 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from sparkwide.config import Optimizer
-from sparkwide.models import rules
-from sparkwide.models.model import Model
-from sparkwide.models.table import Table
+from sparkwide.models.model import DenseModel
+from sparkwide.models.optimizers import BaseOptimizer, optimizer_of
+from sparkwide.models.table import EmbeddingTable
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Training
 
@@ -17,9 +16,9 @@ class Replica:
         self.training, self.group = training, group
         self.shards = group.size if job.train.shard_tables else 1
         with tf.device(group.device):
-            self.model = Model(job.model, training.encoded.encoder, layout, job.seed, job.train.precision)
+            self.model = DenseModel(job.model, training.encoded.encoder, layout, job.seed, job.train.precision)
             self.tables = [
-                Table(
+                EmbeddingTable(
                     spec,
                     layout.rows(spec),
                     self.model.initial_values(spec),
@@ -29,14 +28,14 @@ class Replica:
                 )
                 for spec in layout.tables
             ]
-            self.optimizers: dict[str, Optimizer] = {}
+            self.optimizers: dict[str, BaseOptimizer] = {}
             self.layers: dict[str, list[tf.Variable]] = {}
             """By name: the variable, then its optimizer's slots."""
             for name, (variable, part) in self.model.parameters.items():
                 self.layers[name] = [variable]
                 if part:
-                    self.optimizers[name] = optimizer = getattr(job.optimizer, part)
-                    for start in rules.initial_slots(optimizer):
+                    self.optimizers[name] = optimizer = optimizer_of(getattr(job.optimizer, part))
+                    for start in optimizer.slots.values():
                         self.layers[name].append(tf.Variable(np.full(variable.shape, start, np.float32)))
 
     def layer_arrays(self) -> dict[str, np.ndarray]:

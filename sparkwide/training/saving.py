@@ -1,6 +1,5 @@
 """A replica's state to a checkpoint, and back from a checkpoint or from an earlier model."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
@@ -9,42 +8,52 @@ import tensorflow as tf
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.errors import JobError, TrainingError
 from sparkwide.models.bundle import LAYERS, Bundle
-from sparkwide.models.layout import WIDE, TableSpec
-from sparkwide.models.table import Table
+from sparkwide.models.layout import TableSpec
+from sparkwide.models.table import EmbeddingTable
 from sparkwide.storage import arrays
-from sparkwide.training.checkpoints import Checkpoint, CheckpointManifest, TrainState, shard_file
+from sparkwide.storage.checksums import Digest, Heartbeat, checksum
+from sparkwide.training.checkpoints import Checkpoint, CheckpointManifest, shard_name
 from sparkwide.training.replica import Replica
+from sparkwide.training.state import TrainState
 
-Heartbeat = Callable[[], None]
 
-
-def save(replica: Replica, position: TrainState, heartbeat: Heartbeat) -> None:
+def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
     """Every replica writes one shard, also of a table that it holds whole. The manifest comes last."""
-    group, checkpoints = replica.group, replica.training.checkpoints
-    folder, layers = checkpoints.folder(position.step), replica.layer_arrays()
+    group, training = replica.group, replica.training
+    folder, layers = training.checkpoints.folder(state.step), replica.layer_arrays()
     finite = all(np.isfinite(array).all() for array in layers.values())
+    digests = {}
     for table in replica.tables:
-        own = range(group.rank, table.rows, group.size)
+        own, names = range(group.rank, table.rows, group.size), _names([table], group.rank)
+        header = arrays.header(len(own), table.spec.dim)
+        digests |= {name: Digest(header) for name in names}
         with ExitStack() as files:
-            sinks = [
-                files.enter_context(shard_file(folder, table.spec, part, group.rank).create())
-                for part in table.spec.parts
-            ]
+            sinks = [files.enter_context((folder / name).create()) for name in names]
             for sink in sinks:
-                sink.write(arrays.header(len(own), table.spec.dim))
+                sink.write(header)
             for piece in arrays.pieces(len(own), table.state.shape[1]):
-                packed = table.read(_array(own[piece.start : piece.stop]) // table.shards).numpy()
-                finite &= bool(np.isfinite(packed).all())
-                for sink, part in zip(sinks, np.split(packed, len(sinks), axis=1), strict=True):
-                    sink.write(np.ascontiguousarray(part).data.cast("B"))
+                rows = table.read(_array(own[piece.start : piece.stop]) // table.shards).numpy()
+                finite &= bool(np.isfinite(rows).all())
+                for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
+                    sink.write(content := np.ascontiguousarray(part).data.cast("B"))
+                    digests[name].update(content)
                 heartbeat()
     if group.host_sum("not finite", [not finite]).any():
-        raise diverged(position.step, "The weights")
+        raise diverged(state.step, "The weights")
+    shards = group.host_gather("checksums", b"".join(digest.digest() for digest in digests.values()))
     if group.rank == 0:
         arrays.write_named(folder / LAYERS, layers)
-        CheckpointManifest(fingerprint=checkpoints.fingerprint, shards=group.size, position=position).write(folder)
-        checkpoints.keep_only({position.step, position.best.step if position.best else position.step})
+        checksums = {LAYERS: checksum(folder / LAYERS)}
+        for shard, joined in enumerate(shards):
+            checksums |= zip(_names(replica.tables, shard), joined.hex(" ", 8).split(), strict=True)
+        manifest = CheckpointManifest(fingerprint=training.lineage, shards=group.size, state=state, checksums=checksums)
+        manifest.write(folder)
+        training.checkpoints.prune()
     group.wait_for_all()
+
+
+def _names(tables: list[EmbeddingTable], shard: int) -> list[str]:
+    return [shard_name(table.spec, part, shard) for table in tables for part in table.spec.parts]
 
 
 def diverged(step: int, what: str) -> TrainingError:
@@ -73,7 +82,7 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
     for table in replica.tables:
         offsets = training.layout.spaces[table.spec.space].offsets
         for offset, name in {offset: name for name, offset in offsets.items()}.items():
-            before = earlier.layout.table_of(name, wide=table.spec.name == WIDE)
+            before = earlier.layout.table_of(name, wide=table.spec.is_wide)
             assert before, "check_continuation has compared the layouts"
             shift = earlier.layout.spaces[before.space].offsets[name] - offset
             rows = range(offset, offset + earlier.encoder.by_name[name].size)
@@ -90,7 +99,7 @@ def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
 
 
 def _copy_rows(
-    table: Table,
+    table: EmbeddingTable,
     source: Checkpoint | Bundle,
     stored: TableSpec,
     rows: range,
@@ -100,11 +109,11 @@ def _copy_rows(
 ) -> None:
     own = rows[(table.shard - rows.start) % table.shards :: table.shards]
     for piece in arrays.pieces(len(own), table.state.shape[1] * table.shards):
-        wanted = _array(own[piece.start : piece.stop])
+        indices = _array(own[piece.start : piece.stop])
         if skip is not None:
-            wanted = wanted[~np.isin(wanted, skip)]
-        packed = np.hstack([source.array(stored, part).read(wanted + shift) for part in table.spec.parts])
-        table.write(tf.constant(wanted // table.shards), tf.constant(packed))
+            indices = indices[~np.isin(indices, skip)]
+        values = np.hstack([source.array(stored, part).read(indices + shift) for part in table.spec.parts])
+        table.write(tf.constant(indices // table.shards), tf.constant(values))
         heartbeat()
 
 

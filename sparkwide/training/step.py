@@ -5,46 +5,30 @@ phases; on a lone replica, where there is nothing to exchange, the loop over ste
 """
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from sparkwide.config import Optimizer
 from sparkwide.dataset.batch import Batch
-from sparkwide.dataset.stream.batches import Chunk
-from sparkwide.dataset.stream.order import Share
-from sparkwide.models import rules
-from sparkwide.models.fusion import settled
-from sparkwide.models.scope import Pass
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.models.backend import optimization_barrier
+from sparkwide.models.optimizers import BaseOptimizer, StepContext
+from sparkwide.models.scope import ForwardContext
+from sparkwide.training.feeding import Feed, Feeder, Items, Span
 from sparkwide.training.group import Tensors
-from sparkwide.training.lookups import Finder, Lookups, grown
 from sparkwide.training.replica import Replica
 
 _MOVING_STATISTICS_RATE = 0.1
 _TOTALS = "totals"  # travels with the layers' gradients
 
 
-class Prepared(NamedTuple):
-    """A chunk with its lookups found, and its arrays on the device."""
-
-    chunk: Chunk
-    lookups: list[Lookups]
-    feed: "Feed"
-
-
-class Feed(NamedTuple):
-    batch: Batch
-    real_rows: tf.Tensor
-    positions: list[tf.Tensor]
-
-
 class Merge(NamedTuple):
-    """The distinct places among all that the replicas asked for."""
+    """The unique table rows among all that the replicas asked for."""
 
-    places: tf.Tensor
-    positions: tf.Tensor | None
+    indices: tf.Tensor
+    inverse: tf.Tensor | None
     """[replicas, capacity]: where each one's are among them. None if they are this replica's alone."""
 
 
@@ -58,9 +42,9 @@ class Outcome(NamedTuple):
 
 
 class Step:
-    def __init__(self, replica: Replica, share: Share, *, learns: bool) -> None:
+    def __init__(self, replica: Replica, stream: Stream, *, learns: bool) -> None:
         training = replica.training
-        self._replica, self._share, self._learns = replica, share, learns
+        self._replica, self._shard, self._learns = replica, stream.shard, learns
         self._group, self._encoder, self._spaces = (
             replica.group,
             training.encoded.encoder,
@@ -68,108 +52,96 @@ class Step:
         )
         self._data = training.encoded.manifest
         self._earlier_steps = training.parent.manifest.steps if training.parent else 0
-        self._finders = [Finder(self._encoder, space, replica.shards) for space in self._spaces]
-        self._capacities = [0] * len(self._spaces)
-        self._deliver = self._group.scatter if replica.shards > 1 else self._group.gather
+        self.feeder = Feeder(replica, stream)
+        self._deliver = self._group.all_to_all if replica.shards > 1 else self._group.all_gather
         self._run = tf.function(self._several_steps, jit_compile=self._group.size == 1, autograph=False)
         self._compiled = {
             phase: tf.function(phase, jit_compile=True, autograph=False)
             for phase in (self._serve, self._compute, self._apply)
         }
 
-    def prepare(self, chunks: Iterator[Chunk]) -> Generator[Prepared, None, None]:
-        """The host's part of the work, which can run ahead."""
-        for chunk in chunks:
-            lookups = [find(chunk) for find in self._finders]
-            batch = chunk.batches._replace(ids=chunk.batches.ids[..., :0])  # the lookups stand in for the ids
-            with tf.device(self._group.device):
-                feed = Feed(
-                    batch.map(tf.constant),
-                    tf.constant(chunk.real_rows),
-                    [tf.constant(x.positions) for x in lookups],
-                )
-            yield Prepared(chunk, lookups, feed)
-
-    def make_room(self, prepared: Prepared) -> bool:
-        """Agrees on shapes with the other replicas. True if the next run will have to compile."""
-        counts = self._group.host_max("capacity", [0, *(lookups.most for lookups in prepared.lookups)])[1:]
-        before, self._capacities = self._capacities, grown(self._capacities, counts.tolist())
-        return before != self._capacities
-
-    def run(self, prepared: Prepared, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
+    def run(self, span: Span, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
         """`steps` count within the chunk, and `first_step` is the run's count at the first of them."""
-        wanted = [lookups.padded(size) for lookups, size in zip(prepared.lookups, self._capacities, strict=True)]
         with tf.device(self._group.device):
-            counters = tf.constant([steps.start, steps.stop, first_step - steps.start])
-            result = self._run(prepared.feed, list(map(tf.constant, wanted)), counters, tf.constant(rate_scale))
+            counters = tf.constant([steps.start, steps.stop, first_step - steps.start, steps.start - span.first])
+            result = self._run(span.feed, span.unique, span.items, counters, tf.constant(rate_scale))
         return Outcome(*(array.numpy()[steps.start : steps.stop] for array in result))
 
     @property
     def exchanged_bytes(self) -> int:
         """What this replica hands to collectives in a training step; for a lone one, what it would."""
-        replica = self._replica
+        replica, spaces = self._replica, len(self._spaces)
+        capacities = self.feeder.capacities.by_tier.get(0, [0] * spaces)[:spaces]
         trips = 2 if replica.shards > 1 else 1  # rows come, and their gradients go
-        rows = sum(self._capacities[table.spec.space] * table.spec.dim * trips for table in replica.tables)
+        rows = sum(capacities[table.spec.space] * table.spec.dim * trips for table in replica.tables)
         layers = sum(parts[0].shape.num_elements() for parts in replica.layers.values())
-        return 4 * (replica.shards * (rows + sum(self._capacities)) + layers)
+        return 4 * (replica.shards * (rows + sum(capacities)) + layers)
 
-    def _several_steps(self, feed: Feed, wanted: Tensors, counters: tf.Tensor, rate_scale: tf.Tensor) -> Tensors:
-        start, stop, origin = tf.unstack(counters)
-        asked = self._deliver("ids", wanted)  # [replicas, steps, capacity]: what each wants of this one's tables
+    def _several_steps(
+        self, feed: Feed, unique: Tensors, items: dict[str, Items], counters: tf.Tensor, rate_scale: tf.Tensor
+    ) -> Tensors:
+        start, stop, origin, first = tf.unstack(counters)
+        asked = self._deliver("ids", unique)  # [replicas, steps, capacity]: what each wants of this one's tables
 
-        def body(at: tf.Tensor, *results: tf.TensorArray) -> list[Any]:
-            this = tf.nest.map_structure(lambda tensor: tensor[at], feed)
-            clock = rules.Clock(origin + at, tf.constant(self._earlier_steps), rate_scale)
-            outcome = self._one_step(this, [x[:, at] for x in wanted], [x[:, at] for x in asked], clock)
-            return [at + 1, *(array.write(at, x) for array, x in zip(results, outcome, strict=True))]
+        # `in_span` is counted by the loop: worked out from `counters`, it would have XLA compile for each value.
+        def body(at: tf.Tensor, in_span: tf.Tensor, *results: tf.TensorArray) -> list[Any]:
+            own, others = ([x[:, in_span] for x in by_space] for by_space in (unique, asked))
+            outcome = self._one_step(
+                Feed(feed.batch.map(lambda x: x[at]), feed.row_counts[at], [x[at] for x in feed.inverses]),
+                tf.nest.map_structure(lambda x: x[in_span], items),
+                own,
+                others,
+                StepContext(origin + at, tf.constant(self._earlier_steps), rate_scale),
+            )
+            return [at + 1, in_span + 1, *(array.write(at, x) for array, x in zip(results, outcome, strict=True))]
 
         # As long as the chunk, whichever of its steps run, or XLA would compile again for each count.
-        empty = [tf.TensorArray(tf.float32, feed.real_rows.shape[0], element_shape=[n]) for n in (3, self._share.size)]
-        _, *results = tf.while_loop(lambda at, *_: at < stop, body, [start, *empty], parallel_iterations=1)
+        empty = [tf.TensorArray(tf.float32, feed.row_counts.shape[0], element_shape=[n]) for n in (3, self._shard.size)]
+        _, _, *results = tf.while_loop(lambda at, *_: at < stop, body, [start, first, *empty], parallel_iterations=1)
         return [array.stack() for array in results]
 
     def _phase(self, phase: Callable[..., Any]) -> Callable[..., Any]:
         return phase if self._group.size == 1 else self._compiled[phase]
 
-    def _one_step(self, feed: Feed, wanted: Tensors, asked: Tensors, clock: rules.Clock) -> Tensors:
+    def _one_step(
+        self, feed: Feed, items: dict[str, Items], unique: Tensors, asked: Tensors, context: StepContext
+    ) -> Tensors:
         """Rows are read once, with their optimizer's slots, and held until they are updated."""
         shared = (self._learns and self._group.size > 1) or self._replica.shards > 1
         merges = [
-            _merge(places, finder.filler) if shared else Merge(own[0], None)
-            for own, places, finder in zip(wanted, asked, self._finders, strict=True)
+            _merge(indices, find.filler) if shared else Merge(own[0], None)
+            for own, indices, find in zip(unique, asked, self.feeder.deduplicators, strict=True)
         ]
         held, rows = self._phase(self._serve)(merges)
         if self._replica.shards > 1:
-            rows = self._group.scatter("rows", rows)
-        row_gradients, sums, predictions = self._phase(self._compute)(feed, rows, clock.step)
+            rows = self._group.all_to_all("rows", rows)
+        row_gradients, sums, predictions = self._phase(self._compute)(feed, items, rows, context.step)
         if self._learns:
             row_gradients = self._deliver("gradients", row_gradients)
-            sums = dict(zip(sums, self._group.sum("layers", list(sums.values())), strict=True))
-            self._phase(self._apply)(merges, held, row_gradients, sums, clock)
+            sums = dict(zip(sums, self._group.all_reduce("layers", list(sums.values())), strict=True))
+            self._phase(self._apply)(merges, held, row_gradients, sums, context)
         return [sums[_TOTALS], predictions]
 
     def _serve(self, merges: Sequence[Merge]) -> tuple[Tensors, Tensors]:
-        """The merged rows, and the weights that are wanted of them, as [replicas served, capacity, width]."""
+        """The merged rows, and the weights that each replica asked for, as [replicas served, capacity, width]."""
         held, served = [], []
         for table in self._replica.tables:
-            places, positions = merges[table.spec.space]
-            held.append(table.read(places))
+            indices, inverse = merges[table.spec.space]
+            held.append(table.read(indices))
             weights = table.weights(held[-1])
-            if positions is not None and self._replica.shards == 1:  # the others have copies of their own
-                positions = positions[self._group.rank][None]
-            served.append(weights[None] if positions is None else settled(tf.gather(weights, positions)))
+            if inverse is not None and self._replica.shards == 1:  # the others have copies of their own
+                inverse = inverse[self._group.rank][None]
+            served.append(weights[None] if inverse is None else optimization_barrier(tf.gather(weights, inverse)))
         return held, served
 
-    def _compute(self, feed: Feed, served: Tensors, step: tf.Tensor) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
+    def _compute(
+        self, feed: Feed, items: dict[str, Items], served: Tensors, step: tf.Tensor
+    ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
         """Returns the gradients of the served rows, what adds up over replicas, and the predictions."""
-        replica, batch, target = self._replica, feed.batch, self._encoder.target
-        real = tf.sequence_mask(feed.real_rows, self._share.size, tf.float32)
-        group_rows = min(replica.model.settings.norm_group, self._share.batch_size)
-        training = Pass(step, self._share.start, real, group_rows) if self._learns else None
-        segments = [
-            tf.split(tf.transpose(index), space.widths(self._encoder), axis=1)
-            for index, space in zip(feed.positions, self._spaces, strict=True)
-        ]
+        replica, (batch, indices), target = self._replica, self._joined(feed, items), self._encoder.target
+        mask = tf.sequence_mask(feed.row_counts, self._shard.size, tf.float32)
+        group_rows = min(replica.model.settings.norm_group, self._shard.batch_size)
+        training = ForwardContext(step, self._shard.start, mask, group_rows) if self._learns else None
         layers = {name: replica.layers[name][0] for name in replica.optimizers}
         with tf.GradientTape() as tape:
             tape.watch(served)
@@ -177,15 +149,15 @@ class Step:
                 table.spec.name: tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, table.spec.dim])
                 for table, x in zip(replica.tables, served, strict=True)
             }
-            outputs = replica.model.from_rows(rows, segments, batch, training)
+            outputs = replica.model.from_rows(rows, indices, batch, training)
             if training:  # the network learns true odds, and sampling's share of the odds is added here
                 outputs -= math.log(self._data.negatives_kept)
-            loss = tf.reduce_sum(target.loss(outputs, batch.label) * batch.weight)
+            loss = tf.reduce_sum(target.loss(outputs, batch.labels[target.stored]) * batch.weight)
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.
             objective = loss / self._data.weight_mean
             if training and training.penalties:
-                objective += tf.add_n(training.penalties) * tf.reduce_sum(real)
-        sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(batch.weight), tf.reduce_sum(real)])}
+                objective += tf.add_n(training.penalties) * tf.reduce_sum(mask)
+        sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(batch.weight), tf.reduce_sum(mask)])}
         predictions = target.predict(outputs)[:, 0]
         if not training:
             return [], sums, predictions
@@ -193,45 +165,63 @@ class Step:
         sums |= {name: tf.convert_to_tensor(x) for name, x in layer_gradients.items()} | training.statistics
         return row_gradients, sums, predictions
 
+    def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:
+        """The batch with its packed bags, and each space's indices into the served rows, as `Inputs` takes them."""
+        batch = feed.batch._replace(
+            bags=feed.batch.bags | {name: bag.ids for name, bag in items.items()},
+            values=feed.batch.values | {name: x for bag in items.values() for name, x in bag.values.items()},
+            row_ids={name: bag.row_ids for name, bag in items.items()},
+        )
+        indices: list[Tensors] = []
+        for number, (space, inverse) in enumerate(zip(self._spaces, feed.inverses, strict=True)):
+            bags = [feature.stored for feature in space.members(self._encoder.lists)]
+            widths = [
+                len(space.members(self._encoder.scalars)),
+                *(batch.bags[x].shape[1] for x in bags if x not in items),
+            ]
+            grids = iter(tf.split(tf.transpose(inverse), widths, axis=1))
+            indices.append([next(grids), *(items[x].inverses[number] if x in items else next(grids) for x in bags)])
+        return batch, indices
+
     def _apply(
         self,
         merges: Sequence[Merge],
         held: Tensors,
         row_gradients: Tensors,
         sums: dict[str, tf.Tensor],
-        clock: rules.Clock,
+        context: StepContext,
     ) -> None:
         replica = self._replica
-        for table, packed, gradients in zip(replica.tables, held, row_gradients, strict=True):
-            places, positions = merges[table.spec.space]
-            table.update(places, packed, self._scaled(_summed(gradients, positions), table.optimizer), clock)
+        for table, stored, gradients in zip(replica.tables, held, row_gradients, strict=True):
+            indices, inverse = merges[table.spec.space]
+            table.update(indices, stored, self._scaled(_summed(gradients, inverse), table.optimizer), context)
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]
-                state = rules.update(optimizer, before, self._scaled(sums[name], optimizer), clock, by_row=False)
+                state = optimizer.update(before, self._scaled(sums[name], optimizer), context, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
             elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less
-                rows, steps = sums[_TOTALS][2], tf.cast(clock.earlier_steps + clock.step + 1, tf.float32)
-                rate = tf.maximum(1 / steps, _MOVING_STATISTICS_RATE) * rows / self._share.batch_size
+                rows, steps = sums[_TOTALS][2], tf.cast(context.earlier_steps + context.step + 1, tf.float32)
+                rate = tf.maximum(1 / steps, _MOVING_STATISTICS_RATE) * rows / self._shard.batch_size
                 parts[0].assign_add(rate * (sums[name] / rows - parts[0]))
 
-    def _scaled(self, summed: tf.Tensor, optimizer: Optimizer) -> tf.Tensor:
-        return summed if optimizer.gradient == "sum" else summed / self._share.batch_size
+    def _scaled(self, summed: tf.Tensor, optimizer: BaseOptimizer) -> tf.Tensor:
+        return summed if optimizer.settings.gradient == "sum" else summed / self._shard.batch_size
 
 
 def _merge(asked: tf.Tensor, filler: int) -> Merge:
     size = asked.shape.num_elements()
-    places, positions = tf.unique(tf.reshape(asked, [size]))
-    places = tf.pad(places, [[0, size - tf.size(places)]], constant_values=filler)
-    return Merge(tf.ensure_shape(places, [size]), tf.reshape(positions, asked.shape))
+    indices, inverse = tf.unique(tf.reshape(asked, [size]))
+    indices = tf.pad(indices, [[0, size - tf.size(indices)]], constant_values=filler)
+    return Merge(tf.ensure_shape(indices, [size]), tf.reshape(inverse, asked.shape))
 
 
-def _summed(gradients: tf.Tensor, positions: tf.Tensor | None) -> tf.Tensor:
+def _summed(gradients: tf.Tensor, inverse: tf.Tensor | None) -> tf.Tensor:
     """Adds one replica's at a time. A GPU would add them in any order, and copies of a table would drift."""
-    if positions is None:
+    if inverse is None:
         return gradients[0]
-    total = tf.zeros([positions.shape.num_elements(), gradients.shape[-1]])
-    for places, rows in zip(tf.unstack(positions), tf.unstack(gradients), strict=True):
-        total = tf.tensor_scatter_nd_add(total, places[:, None], rows)
+    total = tf.zeros([inverse.shape.num_elements(), gradients.shape[-1]])
+    for indices, rows in zip(tf.unstack(inverse), tf.unstack(gradients), strict=True):
+        total = tf.tensor_scatter_nd_add(total, indices[:, None], rows)
     return total

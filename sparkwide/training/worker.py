@@ -34,8 +34,14 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
     leads = group.rank == 0
     with _BUILDING:
         replica = Replica(training, group)
+    if leads and assignment.fresh:
+        training.checkpoints.keep_only(())
+    elif leads:
+        training.checkpoints.recover(training.total_steps, listener)
+    with listener.waiting():
+        group.wait_for_all()
     with tf.device(group.device):
-        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop, assignment.fresh)
+        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop)
     startup_seconds = time.time() - assignment.started
     loop.run()
 
@@ -45,8 +51,8 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peaks = group.host_max("peak bytes", here * peak)
     if leads:
-        position, board = loop.journal.position, loop.display.board
-        checkpoint = training.checkpoints.whole()[loop.journal.kept_step]
+        state, board = loop.state, loop.display.board
+        checkpoint = training.checkpoints.whole()[state.kept_step(training.job.train)]
         report = TrainingReport(
             model_id=export(training, checkpoint, listener.heartbeat, board.graph if board else None),
             workers=workers,
@@ -58,16 +64,16 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
             compile_seconds=loop.stopwatch.compile_seconds,
             resumed_from_step=loop.resumed_from_step,
             init_from=training.encoded.manifest.parent,
-            steps=position.step,
-            kept_step=loop.journal.kept_step,
-            stopped_early=position.step < training.total_steps,
+            steps=state.step,
+            kept_step=checkpoint.state.step,
+            stopped_early=state.step < training.total_steps,
             batch_size=training.batch_size,
             table_bytes=table_bytes.tolist(),
             peak_memory_bytes=peaks.tolist(),
             exchanged_bytes_per_step=loop.exchanged_bytes,
-            epochs=position.epochs,
-            validations=position.validations,
-            losses=position.losses,
+            epochs=state.epochs,
+            validations=state.validations,
+            losses=state.losses,
             parameters=shapes(replica.model),
         )
         training.workdir.train_json.write_json(report.model_dump(mode="json"))

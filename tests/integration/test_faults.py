@@ -80,7 +80,7 @@ def test_after_a_signal_to_the_whole_group_a_rerun_resumes(unbroken, tmp_path, b
         wait_for(lambda: not survivors(family), 60)
     assert survivors(family) == []
     if number == signal.SIGTERM:
-        saved = Training.of(job).checkpoints.latest().manifest.position.step
+        saved = Training.of(job).checkpoints.latest().state.step
         assert f"Stopped after saving step {saved}." in driver.output.read_text()
     succeed(*COMMAND, *arguments, "--set", "train.checkpoint_steps=1000")
     ends_like(job, expected)

@@ -1,4 +1,4 @@
-"""A replica's share of an epoch's batches, several steps at a time."""
+"""A replica's shard of an epoch's batches, several steps at a time."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -10,52 +10,67 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.dataset.batch import Batch, Block
+from sparkwide.dataset.batch import Batch, Block, Copy, Ragged
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.stream.groups import RowGroups
-from sparkwide.dataset.stream.order import Share, pieces_of, shuffling
+from sparkwide.dataset.stream.order import BatchShard, pieces_of, shuffling
 
 _CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
+_PACKING_COST, _ALWAYS_PADDED = 2, 8  # a packed item costs as much as two padded ones; a bag this short is never packed
 
 _Waiting = dict[range, deque[tuple[Block, range]]]
-"""For each stream, by its places in the batch: the rows that are read and not yet placed."""
+"""For each stream, by its positions in the batch: the rows that are read and not yet placed."""
 
 
 class Chunk(NamedTuple):
-    """Consecutive batches, stacked: every array starts with [steps, share.size]. Padding has weight 0."""
+    """Consecutive batches, stacked: every array starts with [steps, shard.size]. Padding has weight 0.
+
+    Bags are `Ragged`, with the steps' rows end to end.
+    """
 
     steps: range
     batches: Batch
-    real_rows: np.ndarray
+    row_counts: np.ndarray
 
 
 @dataclass(frozen=True)
 class Stream:
     encoded: Encoded
     split: str
-    share: Share
+    shard: BatchShard
     streams: int = 8
     threads: int = 1
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self.encoded.rows(self.split) // self.share.batch_size)
+        return -(-self.encoded.rows(self.split) // self.shard.batch_size)
 
-    @property
+    @cached_property
+    def uneven_bags(self) -> dict[str, float]:
+        """Those that are cheaper packed than padded to the longest, with what a row then costs, by one row group."""
+        encoder = self.encoded.encoder
+        if not (long := [f for f in encoder.lists if f.width > _ALWAYS_PADDED]):
+            return {}
+        (sample,) = self._groups.read([0], lambda _, rows: Block.of(encoder, rows), 1)
+        costs = [(f, _PACKING_COST * sample.rows.bags[f.stored].lengths.mean()) for f in long]
+        return {f.stored: cost for f, cost in costs if cost < f.width}
+
+    @cached_property
     def chunk_steps(self) -> int:
         """All chunks have this many, so that one compiled step serves them all."""
-        fitting = _CHUNK_VALUES // (self.share.size * max(sum(f.width for f in self.encoded.encoder.features), 16))
+        slots = sum(self.uneven_bags.get(f.stored, f.width) for f in self.encoded.encoder.features)
+        fitting = int(_CHUNK_VALUES / (self.shard.size * max(slots, 16)))
         return max(1, min(fitting, _CHUNK_STEPS, self.steps_per_epoch))
 
     def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:
-            copy = shuffling(len(rows), number, self.share.batch_size, shuffle) if shuffle else np.copyto
+            copy = shuffling(len(rows), number, self.shard.batch_size, shuffle) if shuffle else np.copyto
             return Block.of(self.encoded.encoder, rows, copy)
 
         sizes = self._groups.sizes
-        pieces = pieces_of(sizes, self.share, self.streams, shuffle, steps)
+        pieces = pieces_of(sizes, self.shard, self.streams, shuffle, steps)
         shared = self.streams if len(sizes) < 16 * self.streams else 0  # of few row groups, streams cut the same one
         with closing(self._groups.read([piece.group for piece in pieces], block_of, self.threads, shared)) as blocks:
             upcoming = deque(pieces)
@@ -64,60 +79,63 @@ class Stream:
                 taken = range(first, min(first + self.chunk_steps, steps.stop))
                 while upcoming and upcoming[0].first_step < taken.stop:
                     piece = upcoming.popleft()
-                    waiting[piece.places].append((next(blocks), range(piece.start, piece.stop)))
+                    waiting[piece.positions].append((next(blocks), range(piece.start, piece.stop)))
                 yield self._assemble(taken, waiting)
 
     @cached_property
     def _groups(self) -> RowGroups:
         return RowGroups(self.encoded, self.split)
 
-    @cached_property
-    def _widths(self) -> dict[str, int]:
-        return {feature.stored: max(feature.width, 1) for feature in self.encoded.encoder.lists}
-
     def _assemble(self, steps: range, waiting: _Waiting) -> Chunk:
-        share, encoder = self.share, self.encoded.encoder
-        shape = (self.chunk_steps, share.size)
+        shard, encoder = self.shard, self.encoded.encoder
+        shape = (self.chunk_steps, shard.size)
         batches = Batch(
             ids=np.empty((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
             numbers=np.empty((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
-            bags={f.stored: np.empty((*shape, self._widths[f.stored]), np.int32) for f in encoder.lists},
-            values={
-                f.stored: np.empty((*shape, self._widths[f.stored]), np.float32)
-                for f in encoder.lists
-                if f.stored_values
-            },
-            label=np.empty(shape, np.float32),
+            bags={},
+            values={},
+            labels={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
             weight=np.empty(shape, np.float32),
         )
-        for places, queue in waiting.items():
-            wanted, filled = len(steps) * len(places), 0
+        taken: list[Batch] = []
+        origins = np.empty(shape, np.intp)  # which of the taken rows each is
+        for positions, queue in waiting.items():
+            wanted, filled = len(steps) * len(positions), 0
             while queue and filled < wanted:
                 block, rows = queue.popleft()
                 if len(rows) > wanted - filled:
                     queue.appendleft((block, rows[wanted - filled :]))
                     rows = rows[: wanted - filled]
-                self._place(batches, block, rows, places, filled)
+                origin = sum(len(batch.ids) for batch in taken)
+                taken.append(block.part(rows).rows)
+                for copy in self._rectangles(len(rows), positions, filled):
+                    batches.map(copy, taken[-1])
+                    copy(origins, np.arange(origin, origin + len(rows)))
                 filled += len(rows)
-        real_rows = np.zeros(self.chunk_steps, np.int32)
-        real_rows[: len(steps)] = share.real_rows(self.encoded.rows(self.split), np.array(steps))
-        for step in np.flatnonzero(real_rows < share.size).tolist():
-            batches.map(partial(_clear, np.s_[step, real_rows[step] :]))
-        return Chunk(steps, batches, real_rows)
+        row_counts = np.zeros(self.chunk_steps, np.int32)
+        row_counts[: len(steps)] = shard.row_counts(self.encoded.rows(self.split), np.array(steps))
+        for step in np.flatnonzero(row_counts < shard.size).tolist():
+            batches.map(partial(_clear, np.s_[step, row_counts[step] :]))
+            origins[step, row_counts[step] :] = -1
+        for feature in encoder.lists:
+            name = feature.stored
+            batches.bags[name] = Ragged.gather([x.bags[name] for x in taken], origins.ravel(), np.int32)
+            if feature.stored_values:
+                batches.values[name] = Ragged.gather([x.values[name] for x in taken], origins.ravel(), np.float32)
+        return Chunk(steps, batches, row_counts)
 
-    def _place(self, batches: Batch, block: Block, rows: range, places: range, filled: int) -> None:
-        """Copies a stream's next rows to their places, as at most three rectangles of steps by places."""
-        share, width = self.share, len(places)
+    def _rectangles(self, total: int, positions: range, filled: int) -> Iterator[Copy]:
+        """A stream's next rows go to at most three rectangles of steps by positions. Yields how to copy each."""
+        shard, width, rows = self.shard, len(positions), range(total)
         while len(rows):
             step, offset = divmod(filled, width)
             count = min(len(rows), width - offset)
             height = len(rows) // width if count == width else 1
-            left = places.start + offset
-            start, stop = max(left, share.start), min(left + count, share.stop)
+            left = positions.start + offset
+            start, stop = max(left, shard.start), min(left + count, shard.stop)
             if start < stop:
-                area = np.s_[step : step + height, start - share.start : stop - share.start]
-                copy = partial(_copy, (height, count), slice(start - left, stop - left), area)
-                batches.map(copy, block.take(rows[: height * count], self._widths))
+                area = np.s_[step : step + height, start - shard.start : stop - shard.start]
+                yield partial(_copy, rows[: height * count], count, slice(start - left, stop - left), area)
             rows, filled = rows[height * count :], filled + height * count
 
 
@@ -126,6 +144,6 @@ def _clear(area: tuple[int, slice], target: np.ndarray) -> None:
 
 
 def _copy(
-    rectangle: tuple[int, int], ours: slice, area: tuple[slice, slice], target: np.ndarray, source: np.ndarray
+    rows: range, width: int, ours: slice, area: tuple[slice, slice], target: np.ndarray, source: np.ndarray
 ) -> None:
-    target[area] = source.reshape(rectangle + source.shape[1:])[:, ours]
+    target[area] = source[rows.start : rows.stop].reshape(len(rows) // width, width, *source.shape[1:])[:, ours]

@@ -1,7 +1,7 @@
-"""Which row stands at each place of each global batch: a function of the seed and the epoch alone.
+"""Which row stands at each position of each global batch: a function of the seed and the epoch alone.
 
 An epoch lays the row groups end to end in a random order, each with its rows shuffled, and cuts that
-line into streams. Every stream fills the same places of each batch. A replica takes a range of places,
+line into streams. Every stream fills the same positions of each batch. A replica takes a range of positions,
 and so reads only the streams that overlap it, whatever the number of replicas.
 """
 
@@ -18,15 +18,15 @@ _RUNS_A_BATCH, _LONGEST_RUN = 256, 16
 
 
 @dataclass(frozen=True)
-class Share:
-    """A replica's places in the global batch. All shares have `size` rows, the last ones with padding."""
+class BatchShard:
+    """A replica's positions in the global batch. All shards have `size` rows, the last ones with padding."""
 
     batch_size: int
     start: int
     size: int
 
     @classmethod
-    def of(cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1) -> "Share":
+    def of(cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1) -> "BatchShard":
         size = -(-batch_size // (replicas * multiple)) * multiple
         return cls(batch_size, replica * size, size)
 
@@ -34,8 +34,8 @@ class Share:
     def stop(self) -> int:
         return min(self.start + self.size, self.batch_size)
 
-    def real_rows(self, total_rows: int, steps: np.ndarray) -> np.ndarray:
-        """They come first in the share. Only an epoch's last batch is short."""
+    def row_counts(self, total_rows: int, steps: np.ndarray) -> np.ndarray:
+        """How many rows are not padding, which comes last. Only an epoch's last batch is short."""
         in_batch = np.minimum(total_rows - steps * self.batch_size, self.stop)
         return np.maximum(in_batch - self.start, 0)
 
@@ -44,37 +44,37 @@ class Piece(NamedTuple):
     """Rows `start` to `stop` of a shuffled row group, for one stream."""
 
     first_step: int
-    places: range
+    positions: range
     group: int
     start: int
     stop: int
 
 
 def pieces_of(
-    group_rows: Sequence[int], share: Share, streams: int, shuffle: tuple[int, int] | None, steps: range
+    group_rows: Sequence[int], shard: BatchShard, streams: int, shuffle: tuple[int, int] | None, steps: range
 ) -> list[Piece]:
-    """What `share` reads for `steps` of an epoch, in the order of need. `shuffle` is (seed, epoch)."""
+    """What `shard` reads for `steps` of an epoch, in the order of need. `shuffle` is (seed, epoch)."""
     groups = np.random.default_rng(shuffle).permutation(len(group_rows)) if shuffle else np.arange(len(group_rows))
     bounds = np.concatenate([[0], np.cumsum(np.asarray(group_rows, np.int64)[groups])]).tolist()
-    full_steps, remainder = divmod(bounds[-1], share.batch_size)
-    count = min(streams, share.batch_size)
-    cuts = [stream * share.batch_size // count for stream in range(count + 1)]
+    full_steps, remainder = divmod(bounds[-1], shard.batch_size)
+    count = min(streams, shard.batch_size)
+    cuts = [stream * shard.batch_size // count for stream in range(count + 1)]
 
-    def line_position(place: int) -> int:
-        return full_steps * place + min(place, remainder)
+    def on_line(position: int) -> int:
+        return full_steps * position + min(position, remainder)
 
     pieces = []
     for first, last in pairwise(cuts):
-        if first >= share.stop or last <= share.start:
+        if first >= shard.stop or last <= shard.start:
             continue
-        origin, width = line_position(first), last - first
-        position, end = origin + steps.start * width, min(origin + steps.stop * width, line_position(last))
-        while position < end:
-            index = int(np.searchsorted(bounds, position, side="right")) - 1
+        origin, width = on_line(first), last - first
+        at, end = origin + steps.start * width, min(origin + steps.stop * width, on_line(last))
+        while at < end:
+            index = int(np.searchsorted(bounds, at, side="right")) - 1
             stop = min(end, bounds[index + 1])
-            rows = (position - bounds[index], stop - bounds[index])
-            pieces.append(Piece((position - origin) // width, range(first, last), int(groups[index]), *rows))
-            position = stop
+            rows = (at - bounds[index], stop - bounds[index])
+            pieces.append(Piece((at - origin) // width, range(first, last), int(groups[index]), *rows))
+            at = stop
     return sorted(pieces, key=lambda piece: piece.first_step)
 
 

@@ -1,4 +1,4 @@
-"""Version 1's bundle, in which the encoder held what the model does with each feature."""
+"""Version 1's bundle and checkpoint. Neither had checksums, and the encoder held what the model does with a feature."""
 
 from sparkwide.storage.migrations.data import Document, data_from_1
 
@@ -7,7 +7,11 @@ _SLOTS = {"ftrl": ["n", "z"], "adam": ["m", "v"], "adagrad": ["n"], "sgd": []}
 
 def bundle_from_1(manifest: Document) -> Document:
     layout = _layout_from_1(manifest["layout"], manifest["encoder"]["features"], manifest["model"]["type"] == "din")
-    return data_from_1(manifest) | {"layout": layout}
+    return data_from_1(manifest) | {"layout": layout, "checksums": {}}
+
+
+def checkpoint_from_1(manifest: Document) -> Document:
+    return manifest | {"state": manifest["position"], "checksums": {}}
 
 
 def _layout_from_1(layout: Document, features: list[Document], attends: bool) -> Document:

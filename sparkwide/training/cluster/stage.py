@@ -11,10 +11,11 @@ from pyspark.sql import SparkSession
 
 from sparkwide import host
 from sparkwide.config import Job
-from sparkwide.errors import Interrupted, JobError
+from sparkwide.errors import DataError, Interrupted, JobError
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import Failure, Listener, log
 from sparkwide.spark import session
+from sparkwide.storage.claims import claiming
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import barrier, preflight
 from sparkwide.training.cluster.supervisor import supervise
@@ -27,12 +28,15 @@ def needs_spark(job: Job) -> bool:
     return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or on_cluster)
 
 
+@claiming("train")
 def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundle:
     training = Training.of(job)
     if not force and (bundle := _finished(training)):
         log.info("train: up to date")
         return bundle
     training.encoded.verify("train", "valid")
+    if training.parent:
+        training.parent.verify(whole=True)
     assignment = _placed(Assignment.of(training, fresh=force), spark)
     settings = assignment.job.train
     here = spark is None or bool(assignment.addresses) or (session.is_local(spark) and settings.workers == 1)
@@ -70,7 +74,14 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
 
 def _finished(training: Training) -> Bundle | None:
     bundle, report = training.trained(), training.workdir.train_json
-    return bundle if bundle and report.exists() and report.read_json()["model_id"] == bundle.model_id else None
+    if not (bundle and report.exists() and report.read_json()["model_id"] == bundle.model_id):
+        return None
+    try:
+        bundle.verify()
+    except DataError as error:
+        log.warning("%s", str(error).replace("Restore it, or train again.", "Making the model again."))
+        return None
+    return bundle
 
 
 def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:

@@ -1,0 +1,73 @@
+"""The two ways in which a batch holds a bag's items. Pooling and attention work on either."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sparkwide.models.backend import optimization_barrier, tf
+
+_NEVER = -1e30  # a score that gets no weight from a softmax
+
+
+class Padded(NamedTuple):
+    """Items lie in arrays of [rows, length, ...]. It is the faster way where bags are about equally long."""
+
+    mask: tf.Tensor
+    """[rows, length]: false at padding."""
+
+    def sum(self, items: tf.Tensor) -> tf.Tensor:
+        """[rows, length, width] → [rows, width]"""
+        return tf.reduce_sum(items, axis=1)
+
+    def spread(self, rows: tf.Tensor) -> tf.Tensor:
+        """[rows, width], so that it meets each of the row's items."""
+        return rows[:, None]
+
+    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
+        """Within each row, and zero at padding."""
+        return tf.nn.softmax(tf.where(self.mask, scores, _NEVER)) * tf.cast(self.mask, scores.dtype)
+
+    def padded(self, items: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
+        """[rows, length, ...], for a length that is at least the longest bag's."""
+        known = length if isinstance(length, int) else None
+        if known and items.shape[1] == known:
+            return items
+        more = length - (items.shape[1] or tf.shape(items)[1])
+        result = tf.pad(items, [[0, 0], [0, more], [0, 0]][: items.shape.rank])
+        return tf.ensure_shape(result, [items.shape[0], known, *items.shape[2:]])
+
+
+class Packed(NamedTuple):
+    """All rows' items lie end to end in arrays of [items, ...], so a long bag costs the others nothing.
+
+    It has the methods of `Padded`. Sums are taken in float32, since they may be long.
+    """
+
+    mask: tf.Tensor
+    """[items]: false at padding."""
+    row_ids: tf.Tensor
+    """[items]: whose each one is."""
+    rows: int
+
+    def sum(self, items: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.math.unsorted_segment_sum(tf.cast(items, tf.float32), self.row_ids, self.rows), items.dtype)
+
+    def spread(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.cast(optimization_barrier(tf.gather(tf.cast(rows, tf.float32), self.row_ids)), rows.dtype)
+
+    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
+        scores = tf.where(self.mask, scores, _NEVER)
+        largest = tf.math.unsorted_segment_max(tf.stop_gradient(scores), self.row_ids, self.rows)
+        odds = tf.exp(scores - self.spread(largest)) * tf.cast(self.mask, scores.dtype)
+        return odds / self.spread(self.sum(odds) + 1e-12)  # a row with any item has a sum of 1 or more
+
+    def padded(self, items: tf.Tensor, length: int) -> tf.Tensor:
+        """Padding adds to a row's first item, so `items` must be zero there."""
+        order = tf.range(self.mask.shape[0])
+        columns = order - tf.gather(tf.math.unsorted_segment_min(order, self.row_ids, self.rows), self.row_ids)
+        cells = self.row_ids * length + tf.where(self.mask, columns, 0)
+        result = tf.math.unsorted_segment_sum(items, cells, self.rows * length)
+        return tf.reshape(result, [self.rows, length, *items.shape[1:]])
+
+
+Bags = Padded | Packed

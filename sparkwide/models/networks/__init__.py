@@ -1,0 +1,27 @@
+"""The networks, one in each file. To add one, list it here, and give `config.Model` its type and its keys."""
+
+from sparkwide.config import Model
+from sparkwide.models.networks.custom import Custom
+from sparkwide.models.networks.dcn import Dcn
+from sparkwide.models.networks.deepfm import DeepFm
+from sparkwide.models.networks.din import Din
+from sparkwide.models.networks.finalnet import FinalNet
+from sparkwide.models.networks.mlp import Mlp
+from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.wide import Wide
+from sparkwide.models.networks.wide_deep import WideDeep
+
+NETWORKS: dict[str, type[Network]] = {
+    "wide": Wide,
+    "mlp": Mlp,
+    "wide_deep": WideDeep,
+    "deepfm": DeepFm,
+    "dcn": Dcn,
+    "din": Din,
+    "finalnet": FinalNet,
+    "custom": Custom,
+}
+
+
+def network_of(settings: Model) -> Network:
+    return NETWORKS[settings.type](settings)

@@ -1,0 +1,66 @@
+"""Runs a user's Keras network in place of one of ours."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from sparkwide.config import Model
+from sparkwide.errors import JobError
+from sparkwide.models.backend import keras, tf
+from sparkwide.models.inputs import Inputs
+from sparkwide.models.networks.network import Network
+from sparkwide.models.randomness import key_of
+from sparkwide.models.scope import Parameter, Scope
+
+
+class Custom(Network):
+    """The Keras layer that `model.network` names. It is called with a dict of tensors, which the manual describes."""
+
+    normalizes = False
+
+    def __init__(self, settings: Model) -> None:
+        super().__init__(settings)
+        self._layers: dict[str, keras.Layer] = {}  # by tower
+
+    def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
+        given, outputs = _as_dict(inputs), inputs.encoder.target.outputs
+        if scope.path not in self._layers:
+            self._layers[scope.path] = self._build(scope, given, outputs)
+        layer = self._layers[scope.path]
+        result = layer(given, training=scope.training is not None)
+        if scope.training:
+            scope.training.penalties.extend(layer.losses)
+        if tuple(result.shape[1:]) != (outputs,):
+            raise JobError(f"{self.settings.network} must return [rows, {outputs}], not {result.shape.as_list()}.")
+        return result
+
+    def _build(self, scope: Scope, example: dict[str, Any], outputs: int) -> keras.Layer:
+        module, _, name = (self.settings.network or "").partition(":")
+        try:
+            make = getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError) as error:
+            advice = "Put its folder on PYTHONPATH, or ship it with --py-files."
+            raise JobError(f"model.network: {error}. {advice}") from None
+        keras.utils.set_random_seed(key_of(scope.seed, scope.path))
+        keras.config.set_dtype_policy("float32" if scope.dtype == tf.float32 else f"mixed_{scope.dtype.name}")
+        with tf.init_scope():
+            layer = make(outputs=outputs, **self.settings.arguments or {})
+            layer(tf.nest.map_structure(lambda x: tf.zeros([size or 1 for size in x.shape], x.dtype), example))
+        for index, variable in enumerate(layer.variables):
+            part = "layers" if variable.trainable else None
+            scope.parameters[f"{scope.path}keras/{index}_{variable.name}"] = Parameter(variable.value, part)
+        return layer
+
+
+def _as_dict(inputs: Inputs) -> dict[str, Any]:
+    """XLA drops what the layer does not use, so only one that reads `sequences` pays for their padding."""
+    names = [name for names in inputs.layout.embeddings for name in names]
+    sequences = {name: inputs.sequence(name) for name in names if inputs.encoder.by_name[name].is_list}
+    no_numbers = tf.zeros([tf.shape(inputs.batch.ids)[0], 0], inputs.dtype)
+    return {
+        "embeddings": {name: inputs.embedding(name) for name in names},
+        "sequences": {name: vectors for name, (vectors, _) in sequences.items()},
+        "present": {name: mask for name, (_, mask) in sequences.items()},
+        "numbers": tf.concat([no_numbers, *inputs.deep_numbers], 1),
+    }

@@ -1,0 +1,40 @@
+"""DeepFM."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from sparkwide.errors import JobError
+from sparkwide.models.backend import tf
+from sparkwide.models.inputs import Inputs
+from sparkwide.models.layers.dense import dense
+from sparkwide.models.networks.network import Network
+from sparkwide.models.scope import Scope
+
+
+class DeepFm(Network):
+    """A linear model, plus the dot products of all pairs of embeddings, plus an MLP on the same embeddings.
+
+    Guo et al., "DeepFM", 2017. Without hidden layers it is that of Rendle, "Factorization Machines", 2010.
+    """
+
+    WIDE = True
+
+    def check(self, widths: Collection[int]) -> None:
+        if len(widths) != 1:
+            raise JobError("deepfm needs embeddings, all of one embedding_dim.")
+
+    def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
+        by_dimension, outputs = factorization(inputs.fields), inputs.encoder.target.outputs
+        if outputs == 1:
+            pairs = tf.reduce_sum(by_dimension, axis=1, keepdims=True)
+        else:  # one number added to every class would change nothing, so each class weighs the dimensions itself
+            pairs = dense(scope / "pairs", [by_dimension], outputs, bias=False)
+        if not self.settings.hidden:
+            return pairs
+        return pairs + self.head(scope, self.hidden(scope, inputs.side_by_side), inputs)
+
+
+def factorization(fields: tf.Tensor) -> tf.Tensor:
+    """Σ vᵢ ⊙ vⱼ over pairs of fields i < j, as ((Σ v)² - Σ v²) / 2:  [rows, fields, width] → [rows, width]."""
+    return (tf.square(tf.reduce_sum(fields, axis=1)) - tf.reduce_sum(tf.square(fields), axis=1)) / 2

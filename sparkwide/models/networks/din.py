@@ -1,0 +1,39 @@
+"""The deep interest network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.errors import JobError
+from sparkwide.models.backend import tf
+from sparkwide.models.inputs import Inputs
+from sparkwide.models.layers.activations import elementwise
+from sparkwide.models.layers.attention import attention
+from sparkwide.models.networks.network import Network
+from sparkwide.models.scope import Scope
+
+
+class Din(Network):
+    """An MLP that also sees each history, weighed by how much each of its items has to do with the candidate.
+
+    Zhou et al., "Deep Interest Network for Click-Through Rate Prediction", 2018.
+    """
+
+    def histories(self, embedded: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
+        """Bags that share the embeddings of a single-valued feature. Those of one length describe the same events."""
+        targets = {f.name for f in embedded if not f.is_list}
+        by_length: dict[int, list[str]] = {}
+        for bag in (f for f in embedded if f.is_bag and f.share in targets):
+            by_length.setdefault(bag.max_length or bag.width, []).append(bag.name)
+        if not by_length:
+            raise JobError('din needs a history: a bag with share = "<the target feature>".')
+        return tuple(map(tuple, by_length.values()))
+
+    def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
+        xs = [*inputs.deep_numbers, *inputs.embeddings]
+        hidden, activation = self.settings.attention_hidden, elementwise(self.settings.attention_activation)
+        for index, names in enumerate(inputs.layout.histories):
+            target = tf.concat([inputs.embedding(inputs.encoder.by_name[name].owner) for name in names], axis=1)
+            xs.append(attention(scope / f"attention{index}", target, *inputs.history(names), hidden, activation))
+        return self.head(scope, self.hidden(scope, xs), inputs)

@@ -1,0 +1,51 @@
+"""FinalNet."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from sparkwide.errors import JobError
+from sparkwide.models.backend import tf
+from sparkwide.models.inputs import Inputs
+from sparkwide.models.layers.dense import dense
+from sparkwide.models.layers.feed_forward import feed_forward
+from sparkwide.models.networks.network import Network
+from sparkwide.models.scope import Scope
+
+
+class FinalNet(Network):
+    """Two blocks of factorized interaction layers with batch norm, on the same inputs. Their logits are averaged.
+
+    Zhu et al., "FINAL: Factorized Interaction Layer for CTR Prediction", 2023.
+    """
+
+    normalizes = True
+
+    @property
+    def _blocks(self) -> tuple[tuple[int, ...], ...]:
+        return self.settings.hidden, self.settings.second_hidden or self.settings.hidden
+
+    def check(self, widths: Collection[int]) -> None:
+        first, second = self._blocks
+        if any(units % 2 for units in (*first, *second)):
+            raise JobError("finalnet halves each layer, so model.hidden and model.second_hidden need even numbers.")
+        if isinstance(self.settings.dropout, tuple) and len(first) != len(second):
+            raise JobError("finalnet's blocks differ in depth, so model.dropout must be one rate.")
+
+    def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
+        xs, rate, logits = inputs.side_by_side, self.settings.dropout, []
+        for index, units in enumerate(self._blocks):
+            block = scope / f"block{index}"
+            last = feed_forward(block, xs, units, self.activation, rate, normalize=True, layer=factorized_interaction)
+            logits.append(self.head(block, last, inputs))
+        return tf.add_n(logits) / len(logits)
+
+
+def factorized_interaction(scope: Scope, inputs: Sequence[tf.Tensor], units: int, bias: bool = True) -> tf.Tensor:
+    """[h₂, h₁ ⊙ h₂], where W·x + b = [h₁, h₂]:  some [rows, width] → [rows, units].
+
+    Each such layer doubles the degree of the products of inputs that a block can form.
+    It keeps its bias whatever `bias` says: inside the product, batch norm cannot stand in for it.
+    """
+    first, second = tf.split(dense(scope, inputs, units), 2, axis=1)
+    return tf.concat([second, first * second], axis=1)

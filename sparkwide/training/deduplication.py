@@ -1,0 +1,68 @@
+"""Finds each batch's unique ids on the host, ahead of the step, so that a table row is read and updated once."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sparkwide.dataset.batch import Batch
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.models.layout import Space
+from sparkwide.models.table import shard_height
+
+
+class Lookups(NamedTuple):
+    """For one space and one chunk. An inverse says where each id is in its step's `unique`, flattened."""
+
+    unique: list[np.ndarray]
+    """For each step, [count, owners]: the table rows, as indices into their owners' shards."""
+    inverse: np.ndarray
+    """[steps, ids in a row, rows], of the single-valued features and the padded bags."""
+    packed_inverse: dict[str, list[np.ndarray]]
+    """By packed bag, [items] for each step."""
+
+
+class Deduplicator:
+    """Works through an array with a cell for each table row. It costs a third of a hash table's time."""
+
+    def __init__(self, encoder: Encoder, space: Space, owners: int) -> None:
+        self._encoder, self._space, self._owners = encoder, space, owners
+        self.filler = shard_height(space.rows, owners) - 1
+        """A row that nothing uses."""
+        self._cells = np.empty(space.rows + 1, np.int32)  # always written before it is read
+
+    def __call__(self, batches: Batch, row_counts: np.ndarray, packed: Mapping[str, np.ndarray]) -> Lookups:
+        """`packed` has, for each packed bag, where each step's items end."""
+        padding, names = self._space.rows, [bag.stored for bag in self._space.members(self._encoder.lists)]
+        singles, *bags = self._space.indices(self._encoder, batches, np, padding)
+        items = {name: np.split(x, packed[name])[:-1] for name, x in zip(names, bags, strict=True) if name in packed}
+        # A feature at a time, whose cells then stay in the cache.
+        grids = [x.swapaxes(1, 2) for x in (singles, *bags) if x.ndim == 3]
+        index = np.ascontiguousarray(np.concatenate(grids, axis=1) if len(grids) > 1 else grids[0])
+        order = np.arange(index[0].size + sum(max(map(len, steps)) for steps in items.values()), dtype=np.int32)
+        unique = []
+        for step, count in enumerate(row_counts):
+            index[step, :, count:] = padding
+            parts = [index[step].ravel(), *(steps[step] for steps in items.values())]
+            ids = np.concatenate(parts, dtype=np.intp)
+            self._cells[ids] = order[: len(ids)]
+            distinct = ids[np.flatnonzero(self._cells.take(ids, mode="wrap") == order[: len(ids)])]
+            self._cells[distinct], by_owner = self._route(distinct, order[: len(distinct)])
+            for part in parts:  # in place, each becomes its inverse
+                self._cells.take(ids[: len(part)], out=part, mode="wrap")
+                ids = ids[len(part) :]
+            unique.append(by_owner)
+        return Lookups(unique, index, items)
+
+    def _route(self, distinct: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sorts rows by the shard that owns them. Returns where each one went, and [count, owners]."""
+        owners = self._owners
+        if owners == 1:
+            return order, distinct[:, None]
+        local, owner = np.divmod(distinct, owners)
+        counts = np.bincount(owner, minlength=owners)
+        turn = np.empty(len(distinct), np.int32)
+        turn[np.argsort(owner.astype(np.uint16), kind="stable")] = order - np.repeat(np.cumsum(counts) - counts, counts)
+        by_owner = np.full((counts.max(), owners), self.filler, np.int32)
+        by_owner[turn, owner] = local
+        return turn * owners + owner, by_owner
