@@ -216,3 +216,46 @@ def test_the_index_base_is_decided_once_for_all_files(spark, tmp_path):
             first,
             expected,
         )
+
+
+def test_no_setting_of_the_model_makes_the_rows_stale_and_another_key_is_named(spark, tmp_path):
+    job = job_over(tmp_path, "y,x\n" + "0,a\n1,b\n" * 20)
+    encoded = encode(spark, job)
+    block = job.settings()["features"][0] | {"embedding_dim": 3, "use": "deep", "optimizer": {"type": "sgd"}}
+    other = changed(
+        job,
+        workdir=str(tmp_path / "other"),
+        encoded=str(encoded.root),
+        features=[block],
+        model__type="dcn",
+        optimizer__layers__learning_rate=0.1,
+        train__epochs=7,
+    )
+    assert encode(spark, other) == Training.of(other).encoded == encoded
+    with pytest.raises(JobError, match=r"features\[x\]\.buckets changed"):
+        Training.of(changed(other, features=[block | {"buckets": 7}]))
+
+
+def test_a_row_that_recurs_often_is_written_as_often(spark, tmp_path):
+    rows = spark.range(30_000).selectExpr("if(id < 25000, 0, id) AS x", "id % 1000 = 0 AND id >= 25000 AS y")
+    written = stored(encode(spark, job_over(tmp_path, features=[{"columns": "x", "encoding": "ids"}]), rows), "train")
+    assert sorted(written["f0_x"].to_pylist()) == [0] * 25_000 + list(range(25_000, 30_000))
+    assert np.mean(written["f0_x"].to_numpy()[:3000] > 0) == pytest.approx(1 / 6, abs=0.03)
+
+
+def test_hundreds_of_columns_are_each_fitted_to_their_own_values(spark, tmp_path):
+    lines = [["y", *(f"{kind}{n}" for kind in "ab" for n in range(150))]]
+    lines += [[row % 2, *(row % (n + 1) for _ in "ab" for n in range(150))] for row in range(200)]
+    features = [{"columns": "a*", "encoding": "onehot"}, {"columns": "b*"}]
+    job = job_over(tmp_path, "\n".join(",".join(map(str, line)) for line in lines), features=features)
+    sizes = [feature.buckets for feature in encode(spark, job).encoder.features]
+    assert sizes[:150] == list(range(1, 151))
+    np.testing.assert_allclose(sizes[150:], np.maximum(1024, 16 * np.arange(1, 151)), rtol=0.1)
+
+
+def test_large_values_of_a_bag_are_warned_of_and_fractions_are_never_hashed(spark, tmp_path, caplog):
+    rows = spark.range(100).selectExpr("id % 2 AS y", "array(0, 1) AS x", "array(id * 1000.5D, 1D) AS v")
+    encode(spark, job_over(tmp_path, features=[{"columns": "x", "encoding": "ids", "values": "v"}]), rows)
+    assert "a bag's values are not scaled" in caplog.text
+    with pytest.raises(JobError, match="lists of fractions"):
+        encode(spark, job_over(tmp_path, features=[{"columns": "v", "buckets": 9}]), rows)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
-from sparkwide.models.layers.dropout import dropout
 
 from sparkwide import Job, JobError
 from sparkwide.config import Model, Optimizer
@@ -20,6 +19,7 @@ from sparkwide.models.bags import Packed, Padded
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.activations import dice, elementwise
 from sparkwide.models.layers.attention import attention
+from sparkwide.models.layers.dropout import dropout
 from sparkwide.models.layout import lay_out
 from sparkwide.models.model import DenseModel
 from sparkwide.models.networks import NETWORKS

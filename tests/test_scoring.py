@@ -1,18 +1,21 @@
 import logging
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
-from sparkwide import DataError, JobError
+from sparkwide import DataError, Job, JobError
+from sparkwide.dataset.stage import encode
 from sparkwide.inference.predictor import shared_predictor
 from sparkwide.inference.scoring.stage import score
 from tests import generated
-from tests.running import changed
+from tests.running import changed, train_here
 
 ROWS = generated.clicks(300, seed=2).drop_columns(["click", "slot"])
 
@@ -124,8 +127,16 @@ def test_the_model_loads_once_a_process_over_many_tiny_partitions(spark, trained
     assert {row.id: row.prediction for row in scored.collect()} == pytest.approx(
         dict(list(expected.items())[:30]), abs=1e-6
     )
-    arguments = f"{trained.job.workdir}/model", trained.result.model.model_id
-    assert shared_predictor(*arguments) is shared_predictor(*arguments)
+
+    def loads(batches):
+        list(batches)
+        yield pa.record_batch({"process": [os.getpid()], "loads": [shared_predictor.cache_info().misses]})
+
+    before = dict(spark.range(0, 40, 1, 40).mapInArrow(loads, "process long, loads long").collect())
+    scored.collect()
+    after = dict(spark.range(0, 40, 1, 40).mapInArrow(loads, "process long, loads long").collect())
+    assert sum(after.values()) > 0
+    assert all(count <= before.get(process, 0) + 1 for process, count in after.items())
 
 
 def test_transform_works_on_a_stream(spark, trained, expected, tmp_path):
@@ -153,3 +164,36 @@ def test_predict_needs_no_spark_and_maps_its_tables(trained, expected, tmp_path)
     arguments = [f"{trained.job.workdir}/model", generated.write(ROWS, tmp_path / "rows.parquet")]
     printed = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, check=True).stdout
     assert float(printed) == pytest.approx(next(iter(expected.values())), abs=1e-6)
+
+
+def test_json_that_leaves_out_a_key_all_day_is_scored(spark, trained, scoring, tmp_path):
+    rows = ROWS.drop_columns("price").slice(0, 20)
+    rows.to_pandas(integer_object_nulls=True).to_json(tmp_path / "day.jsonl", "records", "iso", lines=True)
+    score(spark, scoring(input={"path": str(tmp_path / "day.jsonl"), "keys": ["id"]}, path=str(tmp_path / "out")))
+    written = pq.read_table(tmp_path / "out").sort_by([("id", "descending")])
+    expected = trained.result.model.predict(rows.append_column("price", pa.nulls(20)))
+    np.testing.assert_allclose(written["prediction"], expected, atol=1e-6)
+
+
+def test_an_appended_batch_is_known_by_its_rows(spark, scoring, tmp_path):
+    def append(start):
+        spark.read.parquet(str(tmp_path / "new.parquet")).localCheckpoint().createOrReplaceTempView("unversioned")
+        query = f"SELECT * FROM unversioned WHERE id % 3 = {start}"
+        score(spark, scoring(input={"sql": query, "keys": ["id"]}, path=str(tmp_path / "out"), mode="append"))
+        return len(pq.read_table(tmp_path / "out"))
+
+    assert [append(start) for start in (0, 1, 0)] == [100, 200, 200]
+
+
+def test_transform_warns_of_a_window_and_takes_its_column_in_place_of_the_label(spark, tmp_path, caplog):
+    rows = spark.range(200).selectExpr("id", "id % 5 AS shop", "int(id % 3 = 0) AS y")
+    derive = {"rate": "avg(y) OVER (PARTITION BY shop)", "turn": "rank() OVER (ORDER BY id)"}
+    features = [{"columns": list(derive), "encoding": "numeric"}]
+    job = Job.of(workdir=str(tmp_path), label={"column": "y"}, derive=derive, features=features, model={"type": "wide"})
+    encode(spark, job, rows)
+    model = train_here(changed(job, train__steps=3))
+    with pytest.raises(JobError, match=r"no column 'y', which derive\.rate needs\. Supply either"):
+        model.transform(rows.drop("y"))
+    (row,) = model.transform(spark.sql("SELECT 7 AS id, 0.5D AS rate")).collect()
+    assert row.prediction == pytest.approx(model.predict({"rate": 0.5, "turn": 1})[0])
+    assert [message.split()[0] for message in caplog.messages if "is a window" in message] == ["derive.turn"]

@@ -8,7 +8,7 @@ import pytest
 
 from sparkwide import DataError, Job
 from sparkwide.dataset.batch import Block
-from sparkwide.dataset.encoded import Encoded, EncodedManifest, Part, RowCounts
+from sparkwide.dataset.encoded import Encoded, EncodedManifest, ParquetFile, RowCounts
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.order import BatchShard, shuffling
 from sparkwide.encodings.encoder import Encoder
@@ -28,7 +28,7 @@ def numbered(folder, group_rows):
     with pq.ParquetWriter(folder / "train/part", table.schema) as writer:
         for start, rows in zip(np.cumsum([0, *group_rows]), group_rows, strict=False):
             writer.write_table(table.slice(start, rows))
-    parts = {"train": (Part(name="part", size=0, row_groups=group_rows),)}
+    parts = {"train": (ParquetFile(name="part", size=0, row_groups=group_rows),)}
     counts = RowCounts(read=total, train=total, valid=0, test=0, dropped=0, rejected=0)
     return Encoded(Location.of(folder), EncodedManifest.model_construct(encoder=encoder, parts=parts, rows=counts))
 

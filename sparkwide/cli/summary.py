@@ -30,6 +30,7 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
         ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
         ("split", f"by time, on {shown(split['column'])}" if "column" in split else "by hash"),
         ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
+        *([("keys", proposal.keys_note)] if proposal.keys_note else []),
         *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
     ]
     for heading, line in lines:

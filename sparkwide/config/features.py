@@ -68,8 +68,8 @@ class Feature(Section):
     """`numeric`: standardize, after a signed logarithm or not. `auto` takes the logarithm of heavy tails."""
     symbols: Many[Annotated[str, Field(min_length=1)]] = ()
     """Numbers: what may stand before or after one that is written as text, such as `$`, `%` or `kg`."""
-    decimal: Literal[".", ","] = "."
-    """With `symbols`: the decimal mark of such amounts. The other mark may group their thousands."""
+    decimal: Literal[".", ","] | None = None
+    """Numbers: the decimal mark of such text. The other mark may group thousands. With `symbols`, "." if absent."""
     parts: Many[TimePart] = ("hour", "dayofweek")
     """`time`: each becomes a feature named `column.part`."""
     timezone: str = "UTC"
@@ -126,8 +126,6 @@ class Feature(Section):
         owned = ("buckets", "distinct", "min_count", "max_size", "vocabulary", "forget_after", "edges")
         if self.share and (keys := self.given(*owned, "first_id", "embedding_dim", "optimizer")):
             raise ValueError(f"{keys[0]} belongs on {self.share!r}, whose ids this feature shares")
-        if self.given("decimal") and not self.symbols:
-            raise ValueError("decimal needs symbols beside it. For plain numbers, set input.decimal")
         if self.encoding == "split_hash" and self.buckets and self.buckets % 4:
             raise ValueError(f"split_hash needs a multiple of 4 for buckets, not {self.buckets}")
         return self

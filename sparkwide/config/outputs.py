@@ -54,7 +54,9 @@ class Score(Section):
         if self._own_path is not None:
             return self
         path = f"{workdir.rstrip('/')}/predictions" if self.table is None else None
-        return self.model_construct(self.model_fields_set - {"path"}, **dict(self) | {"path": path})
+        filled = self.model_copy(update={"path": path})
+        filled.model_fields_set.discard("path")
+        return filled
 
 
 class Promote(Section):

@@ -1,9 +1,9 @@
 """What the rows mean and how they are divided."""
 
 from datetime import date
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparkwide.config.section import Many, Section, Share, Text
 from sparkwide.config.source import Source
@@ -26,6 +26,10 @@ class Label(Section):
     """A column of row weights, each finite and not negative."""
     standardize: bool = True
     """Regression: train on labels scaled to mean 0 and deviation 1. Predictions are scaled back."""
+    symbols: Many[Annotated[str, Field(min_length=1)]] = ()
+    """Regression: as for a feature, what may stand beside a number that is written as text, such as `$`."""
+    decimal: Literal[".", ","] | None = None
+    """Regression: as for a feature, the decimal mark of such text."""
 
     @model_validator(mode="after")
     def _classes_fit_the_task(self) -> Self:

@@ -77,7 +77,7 @@ class Ragged(NamedTuple):
         return np.insert(self.items, np.repeat(self.offsets[1:], lengths - self.lengths), filler)
 
     @classmethod
-    def gather(cls, parts: Sequence["Ragged"], rows: np.ndarray, kind: type) -> "Ragged":
+    def gather(cls, parts: Sequence["Ragged"], rows: np.ndarray, kind: type | np.dtype) -> "Ragged":
         """These of the rows of all `parts` together. Row -1 is empty."""
         none = cls(np.zeros(2, np.int32), np.empty(0, kind))
         lists = pa.concat_arrays([pa.ListArray.from_arrays(*part) for part in (none, *parts)])

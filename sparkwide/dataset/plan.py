@@ -27,6 +27,7 @@ from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
 from sparkwide.tasks import TASKS
+from sparkwide.values.text import VERSION
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,16 @@ class Part:
 
 class Plan:
     def __init__(
-        self, spark: SparkSession, job: Job, frame: DataFrame | None = None, starts: Mapping[str, float] | None = None
+        self,
+        spark: SparkSession,
+        job: Job,
+        frame: DataFrame | None = None,
+        starts: Mapping[str, float] | None = None,
+        earlier: Encoder | None = None,
     ) -> None:
+        """To repeat or continue a run, give its `starts` or its encoder: values then mean what they meant to it."""
         self.spark, self.job, self._starts = spark, job, starts
+        self._version = earlier.version if earlier else VERSION
         self.main = self._open(job.input) if frame is None else given(job.input, frame)
         self.sources = {"input": self.main}
         """By the split that has a source of its own, beside `[input]`."""
@@ -86,7 +94,7 @@ class Plan:
                 self.job, visible(schema.names), [x.name for x in schema if pa.types.is_list(x.type)]
             )
         ]
-        targets = (TASKS[self.job.label.task](),)
+        targets = (TASKS[self.job.label.task](task=self.job.label.task),)
         encoder = Encoder(features=features, targets=targets, derive=self.job.derive, types=self.types).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
@@ -109,7 +117,7 @@ class Plan:
         job = self.job
         named = [job.label.weight, job.label.column if TASKS[job.label.task].READS_NUMBERS else None]
         named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
-        return open_source(self.spark, source, list(filter(None, named)), job.derive)
+        return open_source(self.spark, source, list(filter(None, named)), job.derive, version=self._version)
 
     def _derived(self, source: OpenSource) -> Rows:
         if taken := [name for name in self.job.derive if name.lower() in map(str.lower, source.columns)]:
@@ -128,9 +136,9 @@ class Plan:
         """Finds each column that is missing or of the wrong kind, before any task does."""
         job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
         columns, content = visible(rows.schema.names), content_columns(job, source)
-        needed = {"label.column": [job.label.column], "label.weight": [job.label.weight]}
-        for key, wanted in (needed | {f"The {name} rows": list(encoder.input_columns)}).items():
-            for column in filter(None, wanted):
+        needed = [("label.column", job.label.column), ("label.weight", job.label.weight)]
+        for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):
+            if column:
                 find_column(column, columns, key)
         named = {"input.keys": job.input.keys, "evaluate": (*job.evaluate.slices, job.evaluate.group)}
         passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
@@ -147,7 +155,7 @@ class Plan:
         """As training rows: those that an earlier run held out, and that are not among this run's own."""
         recipe = parent.manifest.data.recipe
         changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
-        earlier = Plan(self.spark, self.job.model_copy(update=changes), starts=recipe.starts)
+        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe.starts, encoder)
         today = reduce(DataFrame.union, map(_contents, own))
         parts = []
         for part in earlier.parts(encoder):

@@ -54,7 +54,7 @@ def encode(
     """`vet` sees the encoder before any heavy work, and may refuse it."""
     root, parent = Encoded.folder(job), find_parent(job)
     with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, frame)
+        plan = Plan(spark, job, frame, earlier=parent.manifest.encoder if parent else None)
         encoder = plan.encoder(parent)
         vet(encoder)
         if not force and (current := _current(plan, parent, root)):
@@ -112,7 +112,7 @@ def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | Non
     if (manifest := EncodedManifest.find(root)) is None:
         return None
     encoded = Encoded(root, manifest)
-    changed = encoded.changes(plan.job, parent and parent.manifest.model_id)
+    changed = encoded.changes(plan.job, parent.manifest.model_id if parent else None)
     changed += [
         f"the {name} rows" for name, now in plan.versions.items() if not now or now != manifest.sources.get(name)
     ]

@@ -30,7 +30,7 @@ class Numerical(FeatureSpec):
     READS_NUMBERS = True
 
     symbols: tuple[str, ...] = ()
-    decimal: str = "."
+    decimal: str | None = None
 
     def token(self, column: Column) -> pa.Array:
         return column.numbers(self.symbols, self.decimal)

@@ -27,6 +27,7 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
     if isinstance(rows, pa.Table | pa.RecordBatch):
         arrays = {x: rows[_spelled(encoder, x, rows.schema.names)] for x in encoder.scoring_columns}
     elif hasattr(rows, "iloc"):
+        rows = rows.reset_index([x for x in rows.index.names if x is not None and x not in rows.columns])
         names, version = {str(name): name for name in rows.columns}, encoder.version
         arrays = {
             x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, version) for x in encoder.scoring_columns

@@ -150,7 +150,7 @@ class Inputs:
     def _scaled(self, names: Sequence[str], dtype: tf.DType) -> list[tf.Tensor]:
         if not names:
             return []
-        features = [self.encoder.by_name[name] for name in names]
+        features = [feature for feature in self.encoder.numbers if feature.name in names]
         scalings = [feature.scaling or Scaling() for feature in features]
         log, mean, deviation, limit = (
             np.array([getattr(scaling, key) for scaling in scalings], np.float32)

@@ -33,7 +33,7 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
     if not getattr(data.rows, split := judged_split(data.rows)):
         raise JobError("promote needs held-out rows. Set split.test.")
     with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, None, data.recipe.starts)
+        plan = Plan(spark, job, None, data.recipe.starts, candidate.encoder)
         rows, columns = plan.replay(candidate.encoder, split), {"label": LABEL_OF_ROW, "weight": WEIGHT_OF_ROW}
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:

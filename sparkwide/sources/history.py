@@ -72,9 +72,9 @@ def _negatives(rows: DataFrame, events: DataFrame, described: list[str], count: 
     )
     # Of very many moments at which items arrive only some are kept, so an item may be drawn late, but never early.
     arrivals = catalogue.groupBy(f"_drawn.{_MOMENT}").agg(F.expr("max(_number) + 1 AS items"))
-    arrivals = arrivals.selectExpr("*", f"ntile({_MOST_ARRIVALS}) OVER (ORDER BY items) AS tile").groupBy("tile")
-    kept = sql.collect_arrow(arrivals.agg(F.max(_MOMENT).alias("moment"), F.max("items").alias("items")))
-    moments, items = (np.sort(kept[name].to_numpy()) for name in ("moment", "items"))
+    arrivals = arrivals.selectExpr("*", f"ntile({_MOST_ARRIVALS}) OVER (ORDER BY items) AS tile")
+    kept = sql.collect_arrow(arrivals.groupBy("tile").max(_MOMENT, "items"))
+    _, moments, items = (np.sort(column.to_numpy()) for column in kept.columns)
 
     def known(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
         return {"_known": pa.array(np.append(0, items)[moments.searchsorted(batch[_MOMENT].to_numpy(), "right")])}

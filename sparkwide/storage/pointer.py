@@ -35,7 +35,7 @@ class Pointer(Manifest):
         if (pointer := cls.find(root)) is None:
             return root
         entry = pointer.newest(before)
-        return entry and cls.bundle_folder(root, entry.model_id)
+        return cls.bundle_folder(root, entry.model_id) if entry else None
 
     @property
     def live(self) -> Promotion:

@@ -27,7 +27,7 @@ class Regression(Target):
     task: str = "regression"
 
     def read(self, column: "Column", settings: Label) -> pa.Array:
-        values = column.numbers()
+        values = column.numbers(settings.symbols, settings.decimal)
         unsound = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
         column.flag(unsound, "the label, which must be a finite number")
         return values

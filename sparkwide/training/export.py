@@ -59,7 +59,7 @@ def export(
         checkpoint.layers.copy_to(bundle.layers_file(draft))
         (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
         found = checksums(draft, heartbeat=heartbeat)
-        for name, wanted in getattr(data, "checksums", {}).items():
+        for name, wanted in data.checksums.items():
             if name.startswith(f"{vocabulary.FOLDER}/") and found.get(name) != wanted:
                 raise damaged(training.encoded.root / name, "has changed" if name in found else "is missing")
         manifest = BundleManifest(

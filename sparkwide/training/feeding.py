@@ -97,7 +97,7 @@ class Feeder:
                 ends[name] = lengths.reshape(steps, rows).sum(axis=1).cumsum()[:count]
                 row_ids = np.tile(np.arange(rows, dtype=np.int32), steps).repeat(lengths)
                 values = {name: np.split(batches.values.pop(name), ends[name])} if name in batches.values else {}
-                items[name] = Items(*(np.split(x, ends[name]) for x in (batches.bags[name], row_ids)), values, {})
+                items[name] = Items(np.split(batches.bags[name], ends[name]), np.split(row_ids, ends[name]), values, {})
         lookups = [find(batches, chunk.row_counts[:count], ends) for find in self.deduplicators]
         for name in items:
             del batches.bags[name]
@@ -147,7 +147,8 @@ class Feeder:
             name: Items(
                 stacked(bag.ids, capacity, PADDING),
                 stacked(bag.row_ids, capacity),
-                *({key: stacked(x, capacity) for key, x in field.items()} for field in (bag.values, bag.inverses)),
+                {key: stacked(x, capacity) for key, x in bag.values.items()},
+                {space: stacked(x, capacity) for space, x in bag.inverses.items()},
             )
             for (name, bag), capacity in zip(prepared.items.items(), capacities, strict=True)
         }

@@ -22,7 +22,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
     group, training = replica.group, replica.training
     folder, layers = training.checkpoints.folder(state.step), replica.layer_arrays()
     finite = all(np.isfinite(array).all() for array in layers.values())
-    digests = {}
+    digests: dict[str, Digest] = {}
     for table in replica.tables:
         own, names = range(group.rank, table.rows, group.size), _names([table], group.rank)
         header = arrays.header(len(own), table.spec.dim)

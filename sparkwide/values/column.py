@@ -59,7 +59,7 @@ class Column:
         self.flag(pc.equal(texts, "").fill_null(True), "the label")
         return texts
 
-    def numbers(self, symbols: Sequence[str] = (), decimal: str = ".") -> pa.Array:
+    def numbers(self, symbols: Sequence[str] = (), decimal: str | None = None) -> pa.Array:
         """Doubles, with null for NaN."""
         kind = self.values.type
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):

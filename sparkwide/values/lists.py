@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_BRACKETED = r"^\s*(\[[^\[\]]*\]|\{[^{}]*\}|\([^(),]*,[^()]*\)|\(\)|[\[{(]\s*['\"].*[\]})])\s*$"
+BRACKETED = r"(?s)^\s*(\[[^\[\]]*\]|\{[^{}]*\}|\([^(),]*,[^()]*\)|\(\)|[\[{(]\s*['\"].*[\]})])\s*$"
 _QUOTED = r"""("(?:[^"\\]|\\.)*")|'((?:[^'\\]|\\.)*)'"""
 _NOTHING = ("null", "none", "nan")
 
@@ -49,7 +49,7 @@ def split(texts: pa.Array, separator: str, *, literals: bool) -> pa.Array:
     lists = keep_items(pieces, pc.not_equal(pieces.flatten(), "").to_numpy(zero_copy_only=False))
     if not literals or separator.strip() not in (",", ""):
         return lists
-    bracketed = pc.match_substring_regex(texts, f"(?s){_BRACKETED}").fill_null(False).to_numpy(zero_copy_only=False)
+    bracketed = pc.match_substring_regex(texts, BRACKETED).fill_null(False).to_numpy(zero_copy_only=False)
     item = re.compile(_QUOTED + (r"|([^,\s][^,]*)" if "," in separator else r"|([^,\s]+)"))
     read = [[_item(*match) for match in item.findall(x.strip()[1:-1])] for x in texts.filter(bracketed).to_pylist()]
     places = np.where(bracketed, len(lists) + np.cumsum(bracketed) - 1, np.arange(len(lists)))

@@ -18,18 +18,19 @@ def without_missing_marks(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(MISSING_MARKS)), None, trimmed)
 
 
-def parse_numbers(texts: pa.Array, symbols: Sequence[str] = (), decimal: str = ".") -> pa.Array:
+def parse_numbers(texts: pa.Array, symbols: Sequence[str] = (), decimal: str | None = None) -> pa.Array:
     """Doubles, with null for a text that is no number. True is 1.
 
-    An amount such as `-$1,234.50` or `(12 kg)` is a number once its `symbols` are named. Brackets make it negative.
+    An amount such as `-$1,234.50` or `(12 kg)` is a number once its `symbols` or its `decimal` mark are named.
+    Brackets make it negative.
     """
     with suppress(pa.ArrowInvalid):  # most columns are clean, and this is ten times as fast
-        if not pc.any(pc.is_nan(clean := texts.cast(pa.float64()))).as_py():
+        if decimal != "," and not pc.any(pc.is_nan(clean := texts.cast(pa.float64()))).as_py():
             return clean
     lower = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
     plain = pc.replace_substring_regex(pc.replace_substring_regex(lower, "^true$", "1"), "^false$", "0")
     numbers = _where_it_matches(plain, NUMBER, pa.float64())
-    return pc.coalesce(numbers, _amounts(lower, symbols, decimal)) if symbols else numbers
+    return pc.coalesce(_amounts(lower, symbols, decimal or "."), numbers) if symbols or decimal else numbers
 
 
 def parse_whole_numbers(texts: pa.Array) -> pa.Array:
@@ -39,7 +40,7 @@ def parse_whole_numbers(texts: pa.Array) -> pa.Array:
 
 def _amounts(texts: pa.Array, symbols: Sequence[str], decimal: str) -> pa.Array:
     symbol = "|".join(re.escape(symbol.lower()) for symbol in sorted(symbols, key=len, reverse=True))
-    bare = pc.replace_substring_regex(texts, rf"[\s\p{{Z}}]*({symbol})[\s\p{{Z}}]*", "")
+    bare = pc.replace_substring_regex(texts, rf"[\s\p{{Z}}]*({symbol})[\s\p{{Z}}]*", "") if symbols else texts
     signed = pc.replace_substring_regex(pc.replace_substring(bare, "−", "-"), r"^\((.*)\)$", r"-\1")
     marks = _GROUP_MARKS + ",."[decimal == ","]
     grouped = pc.match_substring_regex(

@@ -15,7 +15,7 @@ WALL_CLOCK = pa.timestamp("us")
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _SECOND, _DAY = 1_000_000, 86_400_000_000
 _LAST_MICROSECOND = 2.5e17  # in the year 9892
-_SPREADSHEET_1970 = 25_569  # spreadsheets count days from 30 December 1899
+SPREADSHEET_1970 = 25_569  # spreadsheets count days from 30 December 1899
 _ISO = (
     r"^(?P<Y>[0-9]{4})-(?P<m>[0-9]{1,2})-(?P<d>[0-9]{1,2})"
     r"(?:[ T](?P<H>[0-9]{1,2}):(?P<M>[0-9]{2})(?::(?P<S>[0-9]{2})(?:\.(?P<f>[0-9]{1,6})[0-9]*)?)?"
@@ -56,7 +56,7 @@ def counted_times(counts: pa.Array, unit: str, zone: str) -> pa.Array:
     numbers = counts.to_numpy(zero_copy_only=False)
     is_instant = unit in MICROSECONDS
     # A fraction of a day is rarely exact, and 7:00 must not become 6:59.
-    micros = numbers * MICROSECONDS[unit] if is_instant else np.round((numbers - _SPREADSHEET_1970) * 86_400) * _SECOND
+    micros = numbers * MICROSECONDS[unit] if is_instant else np.round((numbers - SPREADSHEET_1970) * 86_400) * _SECOND
     sound = (numbers >= 0) & (micros < _LAST_MICROSECOND)
     times = pa.array(np.where(sound, micros, 0).astype(np.int64), mask=~sound).cast(WALL_CLOCK)
     return in_zone(times, zone) if is_instant else times

@@ -135,7 +135,7 @@ def test_a_few_repeats_in_a_sample_of_much_data_are_no_row_id():
 
 
 def test_a_key_may_not_clash_with_the_predictions():
-    assert "keys" not in proposed({"model_id": range(ROWS), "noise": NOISE, "y": Y}).input
+    assert proposed({"model_id": range(ROWS), "noise": NOISE, "y": Y}).input["keys"] == ["noise"]
 
 
 @pytest.mark.parametrize(
@@ -146,6 +146,9 @@ def test_a_key_may_not_clash_with_the_predictions():
         ("{:%m/%d/%y %H:%M:%S}".format, {"time_format": "%m/%d/%y %H:%M:%S"}),
         ("{:%y%m%d%H}".format, {"time_format": "%y%m%d%H"}),
         ("{:%Y%m%d%H}".format, {"time_format": "%Y%m%d%H"}),
+        ("{:%d %b %Y %H:%M}".format, {"time_format": "%d %b %Y %H:%M"}),
+        ("{:%B %-d, %Y %-I:%M %p}".format, {"time_format": "%b %d, %Y %I:%M %p"}),
+        (lambda time: (time - datetime(1899, 12, 30)) / timedelta(days=1), {"unit": "spreadsheet"}),
         (lambda time: int(time.timestamp()), {"unit": "s"}),
         (lambda time: int(time.timestamp()) * 1000, {"unit": "ms"}),
         (lambda time: int(time.timestamp()) * 10**6, {"unit": "us"}),
@@ -252,8 +255,9 @@ def test_only_lasting_parts_of_the_dialect_are_written():
         "path": ["data.csv"],
         "delimiter": ";",
         "decimal": ",",
+        "keys": ["x"],
     }
-    assert proposed({"x": NOISE, "y": Y}).input == {"path": ["data.csv"]}
+    assert proposed({"x": NOISE, "y": Y}).input == {"path": ["data.csv"], "keys": ["x"]}
     assert "decimal" not in proposed({"x": commas, "z": NOISE, "y": Y}, dialect=dialect).input
 
 

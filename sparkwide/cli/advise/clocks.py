@@ -1,5 +1,6 @@
 """Recognises columns of times, and how they are written."""
 
+import re
 from dataclasses import dataclass
 from itertools import islice, product
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.cli.advise.sample import NEARLY_ALL, Column
-from sparkwide.values.times import MICROSECONDS, parse_times, seconds_since_1970
+from sparkwide.values.times import MICROSECONDS, SPREADSHEET_1970, parse_times, seconds_since_1970
 
 _DATES = [
     *(
@@ -18,8 +19,10 @@ _DATES = [
     ),
     "%Y/%m/%d",
     "%Y.%m.%d",
+    *("%d %b %Y", "%d. %b %Y", "%d %b, %Y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
 ]
-_LAYOUTS = list(map("".join, product(_DATES, ("", " %H:%M", " %H:%M:%S"))))
+_LAYOUTS = list(map("".join, product(_DATES, ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"))))
+_NAMED_AS_A_DATE = re.compile(r"(?i)date|datum|fecha|time|(^|[\W_])(day|dt|at|on|when|tag)$")
 # By their number of digits. Of two that fit, the first is by far the more common.
 _DIGIT_LAYOUTS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 _PLAUSIBLE = np.array(["1990", "2050"], "datetime64[s]").astype(float)  # for bare digits to count as a time
@@ -72,6 +75,8 @@ def clocks_of(column: Column) -> list[Clock]:
     """The readings that fit best: none, one, or two where day and month cannot be told apart."""
     if column.numbers is not None:
         return list(islice(filter(_is_plausible, _of_digits(column, column.numbers)), 1))
+    if not any(re.search("[0-9]{2}", value) for value in islice(column.counts, _PROBES)):
+        return []
     iso = _read(column, None)
     clocks = [iso] if iso else [clock for layout in _LAYOUTS if (clock := _read(column, layout))]
     return [clock for clock in clocks if len(clock.known) == max(len(other.known) for other in clocks)]
@@ -81,7 +86,10 @@ def _of_digits(column: Column, numbers: np.ndarray) -> list[Clock]:
     widths = {len(value) for value in column.counts if value not in column.strays}
     layouts = _DIGIT_LAYOUTS.get(widths.pop(), ()) if len(widths) == 1 and column.is_whole else ()
     laid_out = [clock for layout in layouts if (clock := _read(column, layout))]
-    return laid_out + [Clock({"unit": unit}, numbers * (micros / 1e6)) for unit, micros in MICROSECONDS.items()]
+    counted = [Clock({"unit": unit}, numbers * (micros / 1e6)) for unit, micros in MICROSECONDS.items()]
+    if _NAMED_AS_A_DATE.search(column.name):  # any amount could be a spreadsheet's day number
+        counted.append(Clock({"unit": "spreadsheet"}, np.round((numbers - SPREADSHEET_1970) * _DAY)))
+    return laid_out + counted
 
 
 def _is_plausible(clock: Clock) -> bool:

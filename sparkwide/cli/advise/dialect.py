@@ -1,6 +1,5 @@
 """What a job should say about how its CSV files are written."""
 
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -19,15 +18,14 @@ def with_decimal_points(sample: Sample, source: Source) -> tuple[Sample, str | N
     numeric = {name: table[name].to_pylist() for name in table.column_names if _may_be_numbers(sample.column(name))}
     chosen = notations(numeric, source, sample.dialect["delimiter"])
     for name, notation in chosen.items():
-        rewritten = pa.array(map(notation.rewrite, numeric[name]), pa.string())
-        table = table.set_column(table.column_names.index(name), name, rewritten)
+        sample = sample.with_column(name, pa.array(map(notation.rewrite, numeric[name]), pa.string()))
     marks = {
         chosen.get(name, POINT).decimal
         for name, texts in numeric.items()
         if any(text and ("," in text or "." in text) for text in texts)
     }
     # Where columns differ, the reader must go on judging each by itself.
-    return replace(sample, table=table), marks.pop() if chosen and len(marks) == 1 else None
+    return sample, marks.pop() if chosen and len(marks) == 1 else None
 
 
 def lasting_keys(sample: Sample, decimal: str | None) -> dict[str, Any]:

@@ -19,7 +19,6 @@ _PURPOSES = {
     "time": "Times: each part is a category.",
     "ids": "Ids as they stand. Set `buckets` if later files may hold larger ones.",
 }
-_NO_KEYS = 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back.'
 _SPLITS = {
     "time": "The newest rows are held out, as the future will be.",
     "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
@@ -34,7 +33,7 @@ def job_text(proposal: Proposal, workdir: str) -> str:
         [
             "[input]",
             *_keys(**_origin_first(proposal.input)),
-            *([] if "keys" in proposal.input else [_comment(_NO_KEYS)]),
+            *([_comment(f"{proposal.keys_note}.")] if proposal.keys_note else []),
         ],
         ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
         ["[split]", _comment(_SPLITS[proposal.split["by"]]), *_keys(**proposal.split)],
@@ -42,8 +41,7 @@ def job_text(proposal: Proposal, workdir: str) -> str:
         [_comment("Left out:"), *left_out] if left_out else [],
         [
             "[score]",
-            _comment('Scores the test split. For other rows, add input = { path = "..." }.'),
-            *_keys(path=f"{workdir}/predictions"),
+            _comment('Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'),
         ],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from sparkwide.cli.advise import dialect
+from sparkwide.cli.advise.amounts import amounts_of
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.label import Outcome, find_label, is_position, judge_label
 from sparkwide.cli.advise.sample import Column, Sample, shown
-from sparkwide.cli.advise.uses import Use, judge_columns, outdated
+from sparkwide.cli.advise.uses import Use, as_amounts, judge_columns, outdated
 from sparkwide.config import Source
 from sparkwide.config.rows import Task
 from sparkwide.errors import DataError
 
 _PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
+_MOST_KEYS = 50
 _HELD_OUT = {"valid": 0.1, "test": 0.1}
 
 
@@ -33,6 +35,16 @@ class Proposal:
     """About how many the whole data has. A row with two faults counts twice."""
 
     @property
+    def keys_note(self) -> str | None:
+        """What stands in for a row id."""
+        keys = self.input.get("keys", ())
+        if not keys:
+            return 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back'
+        if len(keys) > 1 and not any(use.is_key for use in self.uses.values()):
+            return "No column is a row id, so the features come back with each prediction. `keys` decides which"
+        return None
+
+    @property
     def left_out(self) -> dict[str, str]:
         return {name: use.reason for name, use in self.uses.items() if not use.encodings}
 
@@ -47,9 +59,16 @@ def propose(
         sample, found = replace(sample, table=sample.table.rename_columns({found: label})), label
 
     numeric, decimal = dialect.with_decimal_points(sample, source)
+    amounts = {name: x for name in sample.table.column_names if (x := amounts_of(numeric.column(name)))}
+    for name in (name for name in amounts if amounts[name].numbers is not None):
+        numeric = numeric.with_column(name, amounts[name].numbers)
     outcome = judge_label(sample.column(found), numeric.column(found), task, positive)
+    if (own := amounts.pop(found, None)) and outcome.is_number:
+        outcome = replace(outcome, settings=outcome.settings | own.settings)
+        warnings += [f"{shown(found)} {own.warning}"] * bool(own.warning)
     columns = [numeric.column(name) for name in sample.table.column_names if name != found]
-    split, uses = _with_split(columns, judge_columns(sample, columns, Evidence(outcome)))
+    uses = judge_columns(sample, columns, Evidence(outcome))
+    split, uses = _with_split(columns, uses | {name: as_amounts(uses[name], x) for name, x in amounts.items()})
     if not any(use.encodings for use in uses.values()):
         reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
         raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")
@@ -59,14 +78,21 @@ def propose(
     if marks:
         settings["missing"] = [*source.missing, *marks]
         warnings.append(f"{', '.join(map(shown, marks))} is taken to mean missing, in every column")
-    if keys := [name for name, use in uses.items() if use.is_key and name.lower() not in _PREDICTION_COLUMNS]:
-        settings.setdefault("keys", keys)
     warnings += [f"{shown(name)} {use.warning}" for name, use in uses.items() if use.warning]
     faults = dict(_faults(sample, outcome, uses, marks))
     warnings += faults
     if faults:
         warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
+    if keys := _keys(uses):
+        settings.setdefault("keys", keys)
     return Proposal(sample.rows, len(sample.table), settings, outcome, split, uses, warnings, sum(faults.values()))
+
+
+def _keys(uses: dict[str, Use]) -> list[str]:
+    """The row ids. Without any, the features: rows that agree in those have one prediction, so a join on them holds."""
+    usable = {name: use for name, use in uses.items() if name.lower() not in _PREDICTION_COLUMNS}
+    features = [name for name, use in usable.items() if use.encodings or use.clock]
+    return [name for name, use in usable.items() if use.is_key] or (features if len(features) <= _MOST_KEYS else [])
 
 
 def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:

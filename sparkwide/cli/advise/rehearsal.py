@@ -33,7 +33,8 @@ def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
-        plan, parent = Plan(spark, job), find_parent(job)
+        parent = find_parent(job)
+        plan = Plan(spark, job, earlier=parent.manifest.encoder if parent else None)
         encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
         manifest = build(plan, encoder, parent, scratch)

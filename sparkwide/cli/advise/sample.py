@@ -1,6 +1,6 @@
 """The rows that `init` judges by, and what can be said of one column of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,9 +28,14 @@ class Sample:
     bad_rows: int = 0
     format: Format | None = None
     dialect: dict[str, Any] = field(default_factory=dict)
+    index_columns: tuple[str, ...] = ()
+    """Those that hold the index of a table that pandas or R saved."""
 
     def column(self, name: str) -> "Column":
         return Column(name, self.table[name].combine_chunks(), self.rows)
+
+    def with_column(self, name: str, values: pa.Array) -> "Sample":
+        return replace(self, table=self.table.set_column(self.table.column_names.index(name), name, values))
 
 
 @dataclass(frozen=True, eq=False)

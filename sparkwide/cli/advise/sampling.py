@@ -27,8 +27,9 @@ def draw(spark: SparkSession, source: Source) -> Sample:
         rows = frame.where(f"{PROBLEM} IS NULL").sample(fraction=min(wanted / (read - bad), 1.0), seed=0)
         types = {field.name: field.dataType for field in frame.schema}
         table = sql.collect_arrow(sql.select(rows, {name: _bounded(sql.name(name), types[name]) for name in columns}))
-    files = opened.files
-    return Sample(table, read - bad, bad, files.format if files else None, files.dialect if files else {})
+    if files := opened.files:
+        return Sample(table, read - bad, bad, files.format, files.dialect, files.index_columns)
+    return Sample(table, read - bad, bad)
 
 
 def _bounded(value: str, kind: T.DataType) -> str:

@@ -9,10 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkwide.cli.advise.amounts import Amounts
 from sparkwide.cli.advise.clocks import Clock, clocks_of
 from sparkwide.cli.advise.evidence import Evidence
-from sparkwide.cli.advise.sample import LONGEST_BAG, Column, Sample
+from sparkwide.cli.advise.lists import separator_of
+from sparkwide.cli.advise.sample import LONGEST_BAG, Column, Sample, shown
+from sparkwide.cli.advise.spellings import spellings_of
 from sparkwide.encodings.bucketize import DEFAULT_BUCKETS
+from sparkwide.encodings.registry import ENCODINGS
+from sparkwide.values import lists
 
 Encoding = dict[str, Any]
 """The keys of a `[[features]]` block, but for its columns."""
@@ -28,7 +33,9 @@ _FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
 _LARGEST_ID = 10_000_000
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
 _STILL_KNOWN = 0.1  # of the test rows
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|sku|code|zip|plz|nr\.?)|nummer)$|[a-z](Id|ID|Code)$")
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(key|sku|zip|plz|nr\.?)|id|code|nummer)$")
+_NO_CODE_NAME = re.compile(r"(pa|val|gr|liqu|sol|ac|hum|rap|flu|hybr|lip|cov)id$|(^|[\W_]|max|min|avg)[abkm]id$")
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: \d+(\.\d+)?|c\d+")
 # The columns that a format gives meaning to: their weights, and the part of the model that they are for.
 _SPARSE_COLUMNS: dict[str, dict[str, tuple[str, Encoding]]] = {
     "libsvm": {"ids": ("values", {})},
@@ -53,7 +60,8 @@ class Use:
 def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> dict[str, Use]:
     sparse = _sparse_uses(sample)
     weights = {encoding.get("values") for use in sparse.values() for encoding in use.encodings}
-    uses = {c.name: sparse.get(c.name) or _use_of(c, evidence) for c in columns if c.name not in weights}
+    given = sparse | {c.name: _index(c) for c in columns if _is_index(sample, c)}
+    uses = {c.name: given.get(c.name) or _use_of(c, evidence) for c in columns if c.name not in weights}
     singles = [c for c in columns if not c.is_nested and (uses[c.name].encodings or uses[c.name].clock)]
     for column in singles:
         if (dependence := evidence.dependence(column)) >= _GIVES_AWAY:
@@ -62,6 +70,15 @@ def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> 
             warning = "all but settles the label. Remove it unless it is known before the label is"
             uses[column.name] = replace(uses[column.name], warning=uses[column.name].warning or warning)
     return uses | {name: _leak(f"the label is {formula}") for name, formula in evidence.sums(singles).items()}
+
+
+def as_amounts(use: Use, amounts: Amounts) -> Use:
+    """`use` was judged by the amounts' numbers, if they have any."""
+    if amounts.numbers is None:
+        is_category = use.encodings == (ONEHOT,)
+        return replace(use if is_category else Use("amounts in several units"), warning=amounts.warning)
+    reading = (x | amounts.settings if ENCODINGS[x["encoding"]].READS_NUMBERS else x for x in use.encodings)
+    return replace(use, encodings=tuple(reading), warning=use.warning or amounts.warning)
 
 
 def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out: dict[str, float]) -> dict[str, Use]:
@@ -80,29 +97,51 @@ def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out
     return found
 
 
+def _is_index(sample: Sample, column: Column) -> bool:
+    """An index with a name of its own was a column once, and is judged as one."""
+    if column.name in ("index", "level_0"):  # from reset_index()
+        return column.is_whole and len(column.counts) == column.present
+    is_saved = column.name in sample.index_columns or not column.name.startswith("c")
+    return is_saved and bool(_INDEX_NAME.fullmatch(column.name))
+
+
+def _index(column: Column) -> Use:
+    return Use("the index of a saved table, which only says where a row stood", is_key=not column.recurrence)
+
+
 def _leak(how: str) -> Use:
     return Use(f"gives the label away: {how}", warning=f"gives the label away, and is left out: {how}")
 
 
 def _use_of(column: Column, evidence: Evidence) -> Use:
     if column.is_nested:
-        return _array(column.name, column.values)
+        return _array(column.name, column.values, {})
     if column.is_constant:
         return Use(f"constant: always {column.examples()}" if column.present else "always missing")
-    is_named_as_code = bool(_CODE_NAME.search(column.name))
+    is_named_as_code = bool(_CODE_NAME.search(column.name)) and not _NO_CODE_NAME.search(column.name.lower())
     if not (is_named_as_code and column.is_whole) and (clocks := clocks_of(column)):
         return _time(column, clocks)
     is_unique = column.present >= _FEWEST_ROWS and column.recurrence < 0.02
     is_code = column.is_written_as_code or (is_named_as_code and column.is_whole)
     if column.numbers is not None and not is_code and not (is_unique and _counts_rows(column, column.numbers)):
         return _number(column, column.numbers, evidence)
-    if pc.mean(pc.match_substring(column.texts, "|")).as_py() > 0.05:
-        return _bag(column.name, pc.split_pattern(column.texts, "|"), {"separator": "|"})
+    if separator := separator_of(column):
+        return _array(column.name, lists.split(column.texts, separator, literals=True), {"separator": separator})
     if pc.mean(pc.count_substring(column.texts, " ")).as_py() >= 3 and len(column.counts) > column.present / 2:
         return _free_text(column, evidence)
     if is_unique and column.is_complete:
         return Use("a row id: no value recurs", is_key=True)
-    return Use(f"{len(column.counts):,} values, such as {column.examples()}", (_category(column),))
+    return _spelled(column, Use(f"{len(column.counts):,} values, such as {column.examples()}", (_category(column),)))
+
+
+def _spelled(column: Column, use: Use) -> Use:
+    if not (found := spellings_of(column)):
+        return use
+    both = " and ".join(map(shown, found.example))
+    if not found.are_words:
+        return replace(use, warning=f"has both {both}, which count as two. For one, set normalize = true")
+    warning = f"has both {both}, which count as one. For two, remove normalize = true"
+    return replace(use, encodings=(use.encodings[0] | {"normalize": True},), warning=warning)
 
 
 def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
@@ -149,21 +188,17 @@ def _free_text(column: Column, evidence: Evidence) -> Use:
     return Use("free text, as a bag of words", (words,))
 
 
-def _array(name: str, values: pa.Array) -> Use:
+def _array(name: str, values: pa.Array, settings: Encoding) -> Use:
     if not pa.types.is_list(values.type):
         return Use("nested, which no encoding takes. Bring out its parts with [derive]")
-    if pa.types.is_floating(values.type.value_type):
-        return Use("lists of fractions, which can only be the `values` of another list")
-    return _bag(name, values, {})
-
-
-def _bag(name: str, lists: pa.Array, settings: Encoding) -> Use:
-    items = Column(name, lists.flatten(), len(lists))
+    items = Column(name, values.flatten(), len(values))
     if not items.present:
         return Use("always empty")
-    cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(lists)).as_py() >= LONGEST_BAG else {}
+    if items.numbers is not None and not items.is_whole:
+        return Use("lists of fractions, which can only be the `values` of another list")
+    cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(values)).as_py() >= LONGEST_BAG else {}
     reason = f"lists over {len(items.counts):,} values, such as {items.examples()}"
-    return Use(reason, (_category(items) | settings | cut | {"pooling": "mean"},))
+    return _spelled(items, Use(reason, (_category(items) | settings | cut | {"pooling": "mean"},)))
 
 
 def _sparse_uses(sample: Sample) -> dict[str, Use]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from sparkwide.encodings.numeric import Scaling
+from sparkwide.encodings.numeric import Numeric, Scaling
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.evaluation.report.hashed import Sample
 from sparkwide.evaluation.report.names import id_names, subject, value_name
@@ -63,7 +63,7 @@ class _WidePart:
         for name, offset in self.offsets.items():
             feature = self.encoder.by_name[name]
             rows = table[offset : offset + feature.size]
-            if not getattr(feature, "is_hashed", name in samples):
+            if not feature.is_hashed:
                 yield from self._of_ids(feature, rows)
                 continue
             if name in samples:
@@ -74,7 +74,7 @@ class _WidePart:
     def of_numbers(self, layers: Location) -> Iterator[Weight]:
         if not self.layout.wide_numbers:
             return
-        features = [self.encoder.by_name[name] for name in self.layout.wide_numbers]
+        features = [feature for feature in self.encoder.numbers if feature.name in self.layout.wide_numbers]
         flagged = [feature for feature in features if feature.scaling and feature.scaling.flags_missing]
         names = {"numbers": map(_slope_name, features), "missing": [value_name(self.encoder, f, None) for f in flagged]}
         arrays = read_named(layers)
@@ -123,7 +123,7 @@ def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
     return [*order[:count].tolist(), *order[-count:].tolist()]
 
 
-def _slope_name(feature: FeatureSpec) -> str:
+def _slope_name(feature: Numeric) -> str:
     scaling = feature.scaling or Scaling()
     step = "unit" if scaling.deviation == 1 else "standard deviation"
     return f"{'log ' if scaling.log else ''}{subject(feature)}, per {step}"

@@ -53,7 +53,7 @@ def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFram
         scored = _mapped(stored, scorer.of_stored, scorer.schema, encoded.encoder.stored_columns, list(hidden))
         scored = scored.toDF(*keys, *scorer.schema.names)
     else:  # another encoder made this model, so it needs the raw rows
-        raw = Plan(spark, job, frame, encoded.manifest.recipe.starts).replay(encoded.encoder, "test")
+        raw = Plan(spark, job, frame, encoded.manifest.recipe.starts, encoded.encoder).replay(encoded.encoder, "test")
         scored, keys = with_outputs(bundle, raw, scorer), _keys(job.input, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
@@ -77,7 +77,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
     return Scored(
         _mapped(rows, scorer.of_raw, scorer.schema, read, keys),
         keys,
-        source.version and fingerprint(settings, source.version),
+        fingerprint(settings, source.version) if source.version else None,
         lambda: _content(rows_to_score(job, bundle.encoder, source, whole=True), source.columns),
         (Checked(source, check),),
     )
@@ -86,7 +86,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
 def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: Source) -> OpenSource:
     numbers = [column for f in encoder.features if f.READS_NUMBERS for column in f.columns]
     outcomes = [column for column in (job.label.column, job.label.weight) if column]
-    source = open_source(spark, settings, numbers, encoder.derive, outcomes)
+    source = open_source(spark, settings, numbers, encoder.derive, outcomes, encoder.version)
     made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
     return source.having(needed) if mentioned(map(sql.name, needed), source.columns) else source

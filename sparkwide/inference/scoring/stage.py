@@ -127,7 +127,7 @@ def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
         is_there = bool(by_version.current())
     else:
         rows = spark.table(sql.table_name(by_version.name)) if by_version.exists() else None
-        is_there = bool(rows and _BATCH in rows.columns and rows.where(F.col(_BATCH) == scored.version).head(1))
+        is_there = bool(rows and _BATCH in rows.columns and rows.where(F.col(_BATCH) == F.lit(scored.version)).head(1))
     return by_version if scored.version and is_there else sink(scored.content())
 
 

@@ -17,9 +17,9 @@ from pyspark.sql.types import StructType
 
 from sparkwide.sources.formats import content, pruning
 from sparkwide.sources.formats.rows import FILE, PROBLEM, Rows
-from sparkwide.sources.formats.scan import Scanner, spark_schema
+from sparkwide.sources.formats.scan import Scanner
 from sparkwide.sources.formats.widening import common_schema, widened
-from sparkwide.spark.arrow import BatchFunction
+from sparkwide.spark.arrow import BatchFunction, spark_schema
 from sparkwide.storage.location import File
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 4 << 20, 128 << 20

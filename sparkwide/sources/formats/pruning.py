@@ -14,8 +14,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.sources.formats.scan import spark_schema
 from sparkwide.spark import sql
+from sparkwide.spark.arrow import spark_schema
 from sparkwide.values.numbers import without_missing_marks
 
 Bounds = tuple[Any, Any]

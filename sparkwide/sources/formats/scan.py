@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkwide.config.source import Source
@@ -17,7 +16,7 @@ from sparkwide.sources.formats.partitions import Partitions
 from sparkwide.sources.formats.rows import FILE, PROBLEM
 from sparkwide.sources.formats.widening import common_schema, widened
 from sparkwide.spark import session, sql
-from sparkwide.spark.arrow import map_batches, schema_of
+from sparkwide.spark.arrow import map_batches, schema_of, spark_schema
 from sparkwide.storage.location import File
 from sparkwide.values.types import plain
 
@@ -108,10 +107,6 @@ def union_by_name(frames: Sequence[DataFrame]) -> DataFrame:
 def _widened(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         yield pa.record_batch([widened(plain(batch[field.name]), field) for field in schema], schema.names)
-
-
-def spark_schema(schema: pa.Schema) -> StructType:
-    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 def text_schema(columns: Iterable[str]) -> StructType:

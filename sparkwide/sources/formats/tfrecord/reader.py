@@ -8,10 +8,11 @@ import pyarrow as pa
 from sparkwide.errors import DataError
 from sparkwide.sources.formats.pieces import ArrowRows, Columns, Piece, Reader, in_tasks
 from sparkwide.sources.formats.rows import PROBLEM, Rows
-from sparkwide.sources.formats.scan import Scanner, spark_schema
+from sparkwide.sources.formats.scan import Scanner
 from sparkwide.sources.formats.tfrecord import columns
 from sparkwide.sources.formats.tfrecord.columns import Shape
 from sparkwide.sources.formats.tfrecord.framing import records
+from sparkwide.spark.arrow import spark_schema
 from sparkwide.storage.location import File
 
 _DRIVER_BYTES = 4 << 20  # less than this is parsed sooner than a Spark job starts

@@ -1,0 +1,31 @@
+"""Recognises one word in several spellings, such as `Oslo`, `oslo` and `Oslo `."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from sparkwide.cli.advise.sample import Column
+from sparkwide.values.text import normalized, text
+
+
+class Spellings(NamedTuple):
+    example: list[str]
+    are_words: bool
+    """In a code such as `aB3` or a grade such as `a`, letter case may well matter."""
+
+
+def spellings_of(column: Column) -> Spellings | None:
+    written = text(column.values.drop_null().unique())
+    groups: dict[str, list[str]] = defaultdict(list)
+    for spelling, word in zip(written.to_pylist(), normalized(written).to_pylist(), strict=True):
+        groups[word].append(spelling)
+    if not (several := [group for group in groups.values() if len(set(group)) > 1]):
+        return None
+    words = [group for group in several if _is_one_word(group)]
+    return Spellings((words or several)[0][:2], 2 * len(words) > len(several))
+
+
+def _is_one_word(group: list[str]) -> bool:
+    if len({spelling.lower() for spelling in group}) > 1:  # spaces or Unicode forms differ
+        return True
+    usual = all(x in (x.lower(), x.upper(), x.title(), x.capitalize()) for x in group)
+    return usual and len(group[0]) > 1 and not any(map(str.isdigit, group[0]))

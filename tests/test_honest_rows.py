@@ -1,0 +1,61 @@
+"""Held-out rows are new to the model, and sampling is corrected once."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sparkwide
+from sparkwide.dataset.stage import encode
+from sparkwide.models.bundle import Bundle
+from sparkwide.registry.unseen import scored_by_both
+from sparkwide.storage.location import Location
+from tests import generated
+from tests.running import changed, train_here
+
+
+def job_over(folder, rows, **sections):
+    folder.mkdir(exist_ok=True)
+    defaults = {"label": {"column": "y"}, "features": [{"columns": ["x"], "buckets": 10_000}]}
+    defaults |= {"model": {"type": "wide"}, "train": {"epochs": 1}}
+    path = generated.write(pa.table(rows), folder / "rows.parquet")
+    return sparkwide.Job.of(workdir=str(folder / "work"), input={"path": path}, **defaults | sections)
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_copies_of_training_rows_among_the_held_out_ones_are_warned_of(spark, tmp_path, caplog, copies):
+    random = np.random.default_rng(0)
+    x, y = random.integers(0, 1500, 3000), random.random(3000) < 0.3
+    taken = np.repeat(np.arange(3000), np.where(y, copies, 1))  # positives are upsampled, and each copy gets an id
+    rows = {"id": np.arange(len(taken)), "x": x[taken] + 10**4 * (taken % 50) * (copies > 1), "y": y[taken]}
+    encode(spark, job_over(tmp_path, rows))
+    assert ("copies of training rows" in caplog.text) == (copies > 1)
+
+
+def test_negatives_that_are_carried_over_are_corrected_once(spark, tmp_path):
+    def day(seed):
+        random = np.random.default_rng(seed)
+        rows = {"id": np.arange(4000) + 4000 * seed, "x": random.integers(0, 5, 4000), "y": random.random(4000) < 0.5}
+        return job_over(tmp_path / str(seed), rows, sample={"source_negatives": 0.1}, split={"valid": 0.2, "test": 0.2})
+
+    encode(spark, first := day(1))
+    train_here(first)
+    second = changed(day(2), train__init_from=f"{first.workdir}/model", train__learn_held_out=True)
+    encoded = encode(spark, second)
+    assert encoded.manifest.carried_over > 1000
+    assert set(pq.read_table(encoded.root.path + "/train")["weight"].to_pylist()) == {1}
+    assert encoded.manifest.label_mean == pytest.approx(1 / 11, rel=0.1)
+
+
+def test_ids_beyond_the_live_models_table_are_compared_for_neither_model(spark, tmp_path):
+    def trained(name, ids):
+        rows = {"id": np.arange(1000) + 1000 * ids, "x": np.arange(1000) % ids, "y": np.arange(1000) % 3 == 0}
+        job = job_over(tmp_path / name, rows, features=[{"columns": ["x"], "encoding": "ids"}], split={"test": 0.5})
+        encode(spark, job)
+        train_here(job)
+        return job, Bundle.open(Location.of(job.workdir) / "model")
+
+    (_, live), (job, candidate) = trained("live", 10), trained("candidate", 20)
+    rows = scored_by_both(spark, job, candidate, live).toPandas()
+    assert len(rows) == pytest.approx(candidate.manifest.data.rows.test / 2, rel=0.15)
+    assert rows.notna().all(axis=None)
