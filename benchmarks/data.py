@@ -58,6 +58,34 @@ def write_histories(folder: Path, rows: int, seed: int) -> None:
     _write_parts(folder, rows, seed, write)
 
 
+def clicks_as_parquet(folder: Path) -> dict[str, Path]:
+    """By split, a folder with the rows that `write_clicks` wrote as text."""
+    reading, parsing = csv.ReadOptions(column_names=CLICK_COLUMNS), csv.ParseOptions(delimiter="\t")
+    types = csv.ConvertOptions(column_types=dict.fromkeys(CATEGORICALS, pa.string()), strings_can_be_null=True)
+    folders = {split: folder / "parquet" / split for split in ("train", "valid", "test")}
+    for split, target in folders.items():
+        target.mkdir(parents=True, exist_ok=True)
+        for text in folder.glob("train/*.tsv" if split == "train" else f"{split}.tsv"):
+            if not (file := target / f"{text.stem}.parquet").exists():
+                parquet.write_table(csv.read_csv(text, reading, parsing, types), file)
+    return folders
+
+
+def write_columns(file: Path, columns: int, seed: int) -> None:
+    """2,000 rows of many categories."""
+    random = np.random.default_rng(seed)
+    values = {f"c{number}": random.integers(50, size=2000).astype(str) for number in range(columns)}
+    parquet.write_table(pa.table(values | {"label": random.random(2000) < 0.5}), file)
+
+
+def write_bags(file: Path, long: int, seed: int) -> None:
+    """60,000 bags of 3 items, of which three have `long` instead."""
+    random, lengths = np.random.default_rng(seed), np.full(60_000, 3)
+    lengths[::20_000] = long
+    bags = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), random.integers(10_000, size=lengths.sum()))
+    parquet.write_table(pa.table({"items": bags, "label": random.random(len(bags)) < 0.5}), file)
+
+
 def recipe(folder: Path) -> dict[str, int] | None:
     """What a complete folder was made from, or None if it is not complete."""
     marker = folder / "_recipe.json"

@@ -40,3 +40,8 @@ def histories(data: Path, workdir: Path) -> dict[str, Any]:
         "optimizer": {"layers": {"learning_rate": 0.01}},
         "train": {"epochs": 1, "batch_size": 1024},
     }
+
+
+def plain(file: Path, workdir: Path, **feature: Any) -> dict[str, Any]:
+    """One block of features, and every default."""
+    return {"workdir": str(workdir), "input": {"path": str(file)}, "label": {"column": "label"}, "features": [feature]}

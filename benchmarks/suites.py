@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks import ours
-from benchmarks.bench import Bench, like_a_worker, timed
+from benchmarks import against_release, data, ours
+from benchmarks.bench import SEED, Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import auc
@@ -126,11 +126,11 @@ def stream(bench: Bench) -> Results:
 
 def encoding(bench: Bench) -> Results:
     def contenders(rows: int) -> dict[str, Any]:
-        spark, data, out = bench.spark, bench.clicks(rows), bench.scratch / "out"
+        spark, text, out = bench.spark, bench.clicks(rows), bench.scratch / "out"
         return {
             "`encode`": timed(partial(encode, spark, Job.of(**_clicks(bench, rows)), force=True)),
-            "A copy to Parquet": timed(partial(mllib.copy_to_parquet, spark, data, out)),
-            "`FeatureHasher`": timed(partial(mllib.feature_hasher, spark, data, out)),
+            "A copy to Parquet": timed(partial(mllib.copy_to_parquet, spark, text, out)),
+            "`FeatureHasher`": timed(partial(mllib.feature_hasher, spark, text, out)),
         }
 
     for warm_up in contenders(bench.rows // 10).values():
@@ -138,6 +138,33 @@ def encoding(bench: Bench) -> Results:
     results = bench.in_turn(contenders(bench.rows))
     results.compare("`encode`'s time ÷ a copy to Parquet", "`encode`", "A copy to Parquet", "≤ 1.5", "seconds")
     results.compare("`encode`'s time ÷ `FeatureHasher`", "`encode`", "`FeatureHasher`", "< 1", "seconds")
+    return results
+
+
+def columns(bench: Bench) -> Results:
+    contenders = {}
+    for count in (100, 1000):
+        data.write_columns(file := bench.scratch / f"columns-{count}.parquet", count, SEED)
+        for kind in ("onehot", "hash"):
+            job = Job.of(**ours.plain(file, bench.scratch / "columns", columns="c*", encoding=kind))
+            contenders[f"{count:,} `{kind}` columns"] = timed(partial(encode, bench.spark, job, force=True))
+    for warm_up in list(contenders.values())[:2]:
+        warm_up()
+    results = bench.in_turn(contenders)
+    for kind in ("`onehot`", "`hash`"):
+        title = f"`encode`'s time, 1,000 {kind} columns ÷ 100"
+        results.compare(title, f"1,000 {kind} columns", f"100 {kind} columns", "≤ 12", "seconds")
+    return results
+
+
+def bags(bench: Bench) -> Results:
+    contenders = {}
+    for name, long in {"Bags of 3": 3, "Bags of 3, and three of 5,000": 5000}.items():
+        data.write_bags(file := bench.scratch / f"bags-{long}.parquet", long, SEED)
+        settings = ours.plain(file, bench.scratch / f"bags-{long}", columns="items", buckets=10_000)
+        contenders[name] = partial(bench.train, bench.encoded(settings | {"train": {"epochs": 5, "patience": 0}}))
+    results = bench.in_turn(contenders)
+    results.compare("A step's time, with three bags of 5,000 ÷ without", *contenders, "< 2")
     return results
 
 
@@ -214,6 +241,10 @@ SUITES = {
         workers,
         stream,
         encoding,
+        columns,
+        bags,
+        against_release.release_encoding,
+        against_release.release_training,
         end_to_end,
         scoring,
         scale,
