@@ -57,7 +57,7 @@ def test_a_table_with_no_row_id_and_many_bad_rows(spark, tmp_path):
     said = command("init", "gappy", "--label", "y", "--force")
     assert said.endswith("sparkwide run job.toml --set input.max_bad_rows=600\n")
     assert load_job("job.toml").input.table == "gappy"
-    assert "add keys = [" in (tmp_path / "job.toml").read_text()
+    assert load_job("job.toml").input.keys == ("x",)
 
 
 def test_a_job_file_is_not_overwritten_unasked(tmp_path):
