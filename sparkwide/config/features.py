@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, field_validator, model_validator
 
 from sparkwide.config.optimizer import Optimizer
-from sparkwide.config.section import Count, Many, Section, Text
+from sparkwide.config.section import Count, Many, Positive, Section, Text
 
-Encoding = Literal["onehot", "hash", "split_hash", "ids", "bucketize", "numeric", "time"]
+Encoding = Literal["onehot", "hash", "split_hash", "ids", "bucketize", "numeric", "time", "vector", "target"]
 TimePart = Literal["minute", "hour", "dayofweek", "day", "week", "month", "quarter", "dayofyear"]
 Pooling = Literal["sum", "mean", "concat"]
 
@@ -20,16 +20,19 @@ Rows = Annotated[int, Field(gt=0, le=MAX_TABLE_ROWS)]
 _BAG_KEYS = ("separator", "max_length", "padding", "values")
 _TABLE_KEYS = ("share", "embedding_dim", "pooling", "optimizer")
 _AMOUNT_KEYS = ("symbols", "decimal")
-MODEL_KEYS = {"use", "embedding_dim", "pooling", "optimizer"}
+_PRETRAINED_KEYS = ("pretrained", "frozen")
+MODEL_KEYS = {"use", "embedding_dim", "pooling", "optimizer", *_PRETRAINED_KEYS}
 """They shape the model, and leave the encoded rows as they are."""
 _OWN_KEYS = {
-    "onehot": ("min_count", "max_size", "vocabulary", "forget_after", "normalize", *_BAG_KEYS, *_TABLE_KEYS),
-    "hash": ("buckets", "normalize", *_BAG_KEYS, *_TABLE_KEYS),
+    "onehot": ("min_count", "max_size", "vocabulary", "forget_after", "normalize", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),
+    "hash": ("buckets", "normalize", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),
     "split_hash": ("buckets", "distinct", "normalize", *_TABLE_KEYS),
-    "ids": ("buckets", "first_id", *_BAG_KEYS, *_TABLE_KEYS),
+    "ids": ("buckets", "first_id", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),
     "bucketize": ("buckets", "edges", *_AMOUNT_KEYS, *_TABLE_KEYS),
     "numeric": ("transform", *_AMOUNT_KEYS),
     "time": ("parts", "timezone", "time_format", "unit", "embedding_dim", "optimizer"),
+    "vector": ("length", "transform", "separator"),
+    "target": ("smoothing", "half_life", "max_size", "normalize"),
 }
 
 
@@ -53,7 +56,7 @@ class Feature(Section):
     min_count: Count = 1
     """`onehot`: rarer values are unknown."""
     max_size: Rows | None = None
-    """`onehot`: keep only this many of the most frequent values."""
+    """`onehot`, `target`: keep only this many of the most frequent values. For `target`, a million if absent."""
     vocabulary: Many[Text] = ()
     """`onehot`: the values, in place of fitting them."""
     forget_after: Count | None = None
@@ -65,11 +68,17 @@ class Feature(Section):
     edges: Many[float] = ()
     """`bucketize`: where each bucket but the first starts. Quantiles if absent."""
     transform: Literal["auto", "log", "standard", "none"] = "auto"
-    """`numeric`: standardize, after a signed logarithm or not. `auto` takes the logarithm of heavy tails."""
+    """`numeric`, `vector`: standardize, after a signed logarithm or not. `auto` takes the logarithm of heavy tails."""
     symbols: Many[Annotated[str, Field(min_length=1)]] = ()
     """Numbers: what may stand before or after one that is written as text, such as `$`, `%` or `kg`."""
     decimal: Literal[".", ","] | None = None
     """Numbers: the decimal mark of such text. The other mark may group thousands. With `symbols`, "." if absent."""
+    length: Annotated[int, Field(gt=0, le=MAX_BAG_WIDTH)] | None = None
+    """`vector`: how many numbers each has, so that any other makes a bad row. Taken from the data if absent."""
+    smoothing: Positive = 3.0
+    """`target`: each value's mean is taken with this many more rows of the overall mean."""
+    half_life: Positive | None = None
+    """`target`: a row counts half after this many days, or units of a split's column that holds numbers."""
     parts: Many[TimePart] = ("hour", "dayofweek")
     """`time`: each becomes a feature named `column.part`."""
     timezone: str = "UTC"
@@ -94,6 +103,10 @@ class Feature(Section):
     """How a bag's embeddings combine; `concat` makes each place a field. `sum` if absent; DIN's histories, `mean`."""
     optimizer: Optimizer | None = None
     """For this feature's embeddings, in place of `[optimizer.embeddings]`."""
+    pretrained: str | None = None
+    """Parquet with a column of values and one of vectors, from which the embeddings start. Set `embedding_dim` too."""
+    frozen: bool = False
+    """Keep the `pretrained` embeddings as they are."""
     when_scoring: Text | None = None
     """For a column known in training only, such as an ad's position: its value outside the training split."""
 
@@ -117,14 +130,16 @@ class Feature(Section):
         if bool(self.columns) == bool(self.cross):
             raise ValueError("give either columns or cross")
         others = {key for keys in _OWN_KEYS.values() for key in keys} - set(_OWN_KEYS[self.encoding])
-        if foreign := self.given(*sorted(others)):
+        if foreign := self.differing(*sorted(others)):
             raise ValueError(f'{foreign[0]} does not apply to encoding = "{self.encoding}"')
-        if self.cross and (len(self.cross) < 2 or self.encoding not in ("hash", "onehot", "split_hash")):
-            raise ValueError("a cross takes two or more columns, and the encoding hash, onehot or split_hash")
-        if self.cross and (keys := self.given(*_BAG_KEYS, "when_scoring")):
+        if self.cross and (len(self.cross) < 2 or self.encoding not in ("hash", "onehot", "split_hash", "target")):
+            raise ValueError("a cross takes two or more columns, and the encoding hash, onehot, split_hash or target")
+        if self.frozen and not self.pretrained:
+            raise ValueError("frozen needs pretrained beside it")
+        if self.cross and (keys := self.differing(*_BAG_KEYS, "when_scoring", "pretrained")):
             raise ValueError(f"{keys[0]} does not apply to a cross")
         owned = ("buckets", "distinct", "min_count", "max_size", "vocabulary", "forget_after", "edges")
-        if self.share and (keys := self.given(*owned, "first_id", "embedding_dim", "optimizer")):
+        if self.share and (keys := self.differing(*owned, "first_id", "embedding_dim", "optimizer", "pretrained")):
             raise ValueError(f"{keys[0]} belongs on {self.share!r}, whose ids this feature shares")
         if self.encoding == "split_hash" and self.buckets and self.buckets % 4:
             raise ValueError(f"split_hash needs a multiple of 4 for buckets, not {self.buckets}")

@@ -68,9 +68,9 @@ class Optimizer(Section):
     @model_validator(mode="after")
     def _keys_fit_the_rule(self) -> Self:
         others = {key for keys in _OWN_KEYS.values() for key in keys} - set(_OWN_KEYS[self.type])
-        if foreign := self.given(*sorted(others)):
+        if foreign := self.differing(*sorted(others)):
             raise ValueError(f"{foreign[0]} does not apply to {self.type}. Remove it or change type")
-        if self.type == "ftrl" and (keys := self.given(*_SCHEDULE_KEYS)):
+        if self.type == "ftrl" and (keys := self.differing(*_SCHEDULE_KEYS)):
             raise ValueError(f"FTRL sets each weight's rate itself and takes no {keys[0]}. Remove it")
         return self
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sparkwide.config.section import Count, Many, NonNegative, Section, Share, Text
+from sparkwide.config.section import Count, Many, NonNegative, Section, Share, Text, Whole
 from sparkwide.config.source import Source
 
 
@@ -16,7 +16,9 @@ class Evaluate(Section):
     max_slice_values: Count = 50
     """Report this many of each slice's largest values."""
     group: str | None = None
-    """A user or query column, for the mean of each one's own AUC."""
+    """A user or query column, for NDCG, MRR, recall and AUC within each. The label's `group` if absent."""
+    k: Count = 10
+    """NDCG and recall look at each group's first k rows."""
 
 
 class Score(Section):
@@ -36,11 +38,19 @@ class Score(Section):
     """`append` adds a partition column `batch` that identifies the input, so a retry replaces its own rows."""
     max_drift: NonNegative = 0.25
     """Warn of features whose population stability index against training is above this."""
+    top: Count | None = None
+    """Keep only this many rows with the highest prediction, of the first label, and number them in `rank`."""
+    per: Many[str] = ()
+    """`top` is counted within each value of these columns, which come back with the keys."""
+    reasons: Whole = 0
+    """Write this many of the columns that moved each prediction most, with their shares, in `reasons`."""
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
         if self.table is not None and self._own_path is not None:
             raise ValueError("give either table or path")
+        if self.per and not self.top:
+            raise ValueError("per needs top beside it")
         if self.input and not self.input.origin:
             raise ValueError("score.input needs a path, a table or sql")
         return self

@@ -10,7 +10,7 @@ from typing import Any
 from sparkwide.config.job import Job
 
 _HEADINGS = {
-    "Job": "Top level", "Source": "[input]", "History": "[history]", "Label": "[label]", "Split": "[split]",
+    "Job": "Top level", "Source": "[input]", "History": "[history]", "Label": "[label], [[labels]]", "Split": "[split]",
     "Sample": "[sample]", "Feature": "[[features]]", "Model": "[model]", "Optimizers": "[optimizer]",
     "Optimizer": "[optimizer.wide], [optimizer.embeddings], [optimizer.layers]", "Train": "[train]",
     "Evaluate": "[evaluate]", "Score": "[score]", "Promote": "[promote]",
@@ -54,6 +54,7 @@ def json_schema() -> dict[str, Any]:
         "description": "Defaults for `${name}`.",
     }
     del schema["$defs"]["Optimizers"]["required"]  # filled in before validation
+    schema["required"].remove("label")  # `labels` will do
     return schema
 
 

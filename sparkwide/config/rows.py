@@ -1,4 +1,4 @@
-"""What the rows mean and how they are divided."""
+"""How rows are divided and sampled."""
 
 from datetime import date
 from typing import Annotated, Any, Literal, Self
@@ -7,38 +7,6 @@ from pydantic import Field, field_validator, model_validator
 
 from sparkwide.config.section import Many, Section, Share, Text
 from sparkwide.config.source import Source
-
-Task = Literal["binary", "regression", "multiclass"]
-
-
-class Label(Section):
-    """What to predict."""
-
-    column: str
-    """An input or derived column."""
-    task: Task = "binary"
-    """Predict a probability, a value or a class."""
-    positive: Many[Text] = ()
-    """The values that mean yes. Not needed for 0/1, -1/+1 and true/false."""
-    negative: Many[Text] = ()
-    """The values that mean no; any third value is then a bad row. All other values if absent."""
-    weight: str | None = None
-    """A column of row weights, each finite and not negative."""
-    standardize: bool = True
-    """Regression: train on labels scaled to mean 0 and deviation 1. Predictions are scaled back."""
-    symbols: Many[Annotated[str, Field(min_length=1)]] = ()
-    """Regression: as for a feature, what may stand beside a number that is written as text, such as `$`."""
-    decimal: Literal[".", ","] | None = None
-    """Regression: as for a feature, the decimal mark of such text."""
-
-    @model_validator(mode="after")
-    def _classes_fit_the_task(self) -> Self:
-        if self.task != "binary" and (self.positive or self.negative):
-            raise ValueError(f"positive and negative apply to a binary task, not to {self.task}")
-        if self.negative and not self.positive:
-            raise ValueError("negative needs positive beside it")
-        return self
-
 
 class Split(Section):
     """How rows are divided into train, valid and test."""

@@ -45,6 +45,6 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key {key!r}. {suggestion(key, cls.model_fields)}")
         return given
 
-    def given(self, *keys: str) -> list[str]:
+    def differing(self, *keys: str) -> list[str]:
         """Those of `keys` that differ from their defaults."""
         return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]

@@ -65,7 +65,7 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if len(origins := self.given("path", "table", "sql")) > 1:
+        if len(origins := self.differing("path", "table", "sql")) > 1:
             raise ValueError(f"give only one of {' and '.join(origins)}")
         if self.version is not None and not self.table:
             raise ValueError("version applies to a table")

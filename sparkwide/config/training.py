@@ -18,6 +18,7 @@ _OWN_KEYS = {
     "dcn": (*_DEEP, *_DICE, "cross_layers", "cross_rank", "stacked"),
     "din": (*_DEEP, *_DICE, "attention_hidden", "attention_activation"),
     "finalnet": (*_DEEP, *_DICE, "second_hidden"),
+    "mmoe": (*_DEEP, *_DICE, "experts", "task_experts", "tower_hidden"),
     "custom": ("embedding_dim", "network", "arguments"),
 }
 
@@ -25,7 +26,7 @@ _OWN_KEYS = {
 class Model(Section):
     """The network."""
 
-    type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "custom"] = "wide_deep"
+    type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "custom"] = "wide_deep"
     """`deepfm` with no hidden layers is plain FM; `dcn` is DCNv2; `custom` is your own Keras network."""
     embedding_dim: Count = 16
     """The width of embeddings."""
@@ -47,6 +48,10 @@ class Model(Section):
     """The initializer's deviation, bound or value."""
     towers: Count = 1
     """Independently initialized copies of the model, whose outputs are averaged."""
+    ensemble: bool = False
+    """Train each of the `towers` on its own loss, so that they err apart. Otherwise their average is trained."""
+    number_dim: Whole = 0
+    """Give the network each number as a piecewise-linear embedding of this width too, over 32 quantiles."""
     depth: Literal[0, 1, 2] = 0
     """`wide`: the number of linear hidden layers, each of max(1, floor(inputs ^ `reduction`)) units."""
     reduction: Share = 0.3
@@ -67,6 +72,12 @@ class Model(Section):
     """`din`: of the attention's hidden layers."""
     second_hidden: Many[Count] = ()
     """`finalnet`: the units of the second block's layers. As `hidden`, the first block's, if empty."""
+    experts: Count = 4
+    """`mmoe`: the number of experts that all labels share. Each has the layers `hidden`."""
+    task_experts: Whole = 0
+    """`mmoe`: further experts for each label alone, as in PLE."""
+    tower_hidden: Many[Count] = (32,)
+    """`mmoe`: the layers between each label's mixture of experts and its output."""
     dice_alpha: float = 0.2
     """Dice's slope below the mean."""
     dice_learned: bool = True
@@ -82,8 +93,10 @@ class Model(Section):
             raise ValueError('type = "custom" and network go together')
         # The sizes of the deep part are let through, so that `--set model.type=wide` works on any job.
         others = {key for keys in _OWN_KEYS.values() for key in keys} - {*_OWN_KEYS[self.type], *_DEEP}
-        if foreign := self.given(*sorted(others)):
+        if foreign := self.differing(*sorted(others)):
             raise ValueError(f'{foreign[0]} does not apply to type = "{self.type}"')
+        if self.ensemble and self.towers < 2:
+            raise ValueError("ensemble needs towers of 2 or more")
         if isinstance(self.dropout, tuple) and len(self.dropout) != len(self.hidden):
             raise ValueError(f"dropout has {len(self.dropout)} rates for {len(self.hidden)} hidden layers")
         return self
@@ -110,6 +123,12 @@ class Train(Section):
     """On a plateau, multiply the rates by this. FTRL keeps its own."""
     plateau_patience: Count = 1
     """This many validations without a better model make a plateau."""
+    average: NonNegative = 0.0
+    """Validate and keep a moving average of the weights over this many epochs. 0 keeps the weights themselves."""
+    absence_decay: NonNegative = 0.0
+    """Shrink an embedding by this share for each epoch since its id last came, which holds rare ids back."""
+    validations: Count = 1
+    """Validate this many times in each epoch. `patience` and `plateau_patience` count each one."""
     validate_steps: Count | None = None
     """Validate this often, as well as after each epoch."""
     valid_batch_size: Count = 4096

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import PADDING
+from sparkwide.encodings.spec import PADDING, FeatureSpec
 
 LABEL, WEIGHT, PASSTHROUGH = "label", "weight", "carried"  # stored beside the features
+PLACE_IN_GROUP = "place_in_group"
 
 Copy = Callable[[np.ndarray, np.ndarray], None]
 """Fills its first argument from its second."""
@@ -30,18 +31,23 @@ class Batch(NamedTuple):
     vectors: dict[str, Any] = {}  # noqa: RUF012 (the defaults are never changed)
     """float32 [rows, width] by stored name."""
     labels: dict[str, Any] = {}  # noqa: RUF012
-    """float32 [rows] by `Target.stored`."""
+    """float32 [rows] by `Target.stored`, and the weights of all labels but the first."""
     weight: Any = None
     group: Any = None
-    """[rows]: which rows are ranked against each other."""
+    """int32 [rows], for ranking: each row's place in its group, or -1 where it only fills a list up."""
     row_ids: dict[str, Any] = {}  # noqa: RUF012
     """A bag named here is packed: its ids and values are [items], and this says whose each one is."""
 
     @property
     def label(self) -> Any:
-        """The only label, if there is one."""
-        (label,) = self.labels.values() or [None]
-        return label
+        """The first."""
+        return self.labels.get(LABEL)
+
+    def dense(self, encoder: Encoder, feature: FeatureSpec) -> Any:
+        """[rows, width] of a number or a vector."""
+        if feature.kind == "vector":
+            return self.vectors[feature.stored]
+        return self.numbers[:, (column := encoder.numbers.index(feature)) : column + 1]
 
     def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
         """Applies `function` to each array, together with its counterparts in `others`."""
@@ -52,6 +58,11 @@ class Batch(NamedTuple):
             return None if first is None else function(first, *rest)
 
         return Batch(*map(apply, self, *others))
+
+
+def label_columns(encoder: Encoder) -> list[str]:
+    """The keys of `Batch.labels`."""
+    return [name for target in encoder.targets for name in (target.stored, target.stored_weight) if name != WEIGHT]
 
 
 class Ragged(NamedTuple):
@@ -107,17 +118,20 @@ class Block:
             return matrix([column], np.float32)[:, 0]
 
         def ragged(column: str) -> Ragged:
-            copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
             return Ragged.of(stored[column].take(order))
 
         lists, names = encoder.lists, stored.schema.names
+        if lists or encoder.vectors:
+            copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
         return cls(
             Batch(
                 ids=matrix([feature.stored for feature in encoder.scalars], np.int32),
                 numbers=matrix([feature.stored for feature in encoder.numbers], np.float32),
                 bags={f.stored: ragged(f.stored) for f in lists},
                 values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
-                labels={t.stored: vector(t.stored) for t in encoder.targets if t.stored in names},
+                vectors={f.stored: ragged(f.stored).items.reshape(-1, f.width) for f in encoder.vectors},
+                labels={name: vector(name) for name in label_columns(encoder) if name in names},
+                group=matrix([PLACE_IN_GROUP], np.int32)[:, 0] if PLACE_IN_GROUP in names else None,
                 weight=vector(WEIGHT) if WEIGHT in names else np.ones(len(stored), np.float32),
             )
         )
@@ -153,7 +167,8 @@ class Block:
         for tier in np.unique(tiers):
             numbers = np.flatnonzero(tiers == tier)
             block, everything = self._selection(numbers), range(len(numbers))
-            step = slots // max(self.rows.ids.shape[1] + sum(block.widths(everything, least_widths).values()), 32) or 1
+            widths = [x.shape[1] for x in (self.rows.ids, *self.rows.vectors.values())]
+            step = slots // max(sum(widths) + sum(block.widths(everything, least_widths).values()), 32) or 1
             for rows in (everything[start : start + step] for start in everything[::step]):
                 yield numbers[rows.start : rows.stop], block.take(rows, block.widths(rows, least_widths))
 

@@ -12,6 +12,7 @@ from sparkwide.dataset.sparse import matrix_order
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import PADDING, FeatureSpec
+from sparkwide.errors import JobError
 from sparkwide.progress import log
 from sparkwide.sources import formats
 from sparkwide.storage.location import Location
@@ -30,6 +31,8 @@ class Conversion(Manifest):
 
 def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
     root = Location.of(output)
+    if len(job.labels) > 1 or job.ranking:
+        raise JobError("convert writes one label and no groups, so it takes neither [[labels]] nor a ranking.")
     check_target(root, Conversion.FILE)
     encoded = encode(spark, job)
     encoder, splits = encoded.encoder, [split for split in SPLITS if encoded.rows(split)]
@@ -61,6 +64,8 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
             return f"named_struct('id', {index}, 'value', CAST({value} AS FLOAT))"
 
         column = feature.stored
+        if feature.kind == "vector":
+            return f"transform({column}, (x, i) -> {entry('i', 'x')})"
         if not feature.is_list:
             return f"array({entry('0', column) if feature.kind == 'number' else entry(column, '1')})"
         weight = f"{feature.stored_values}[i]" if feature.stored_values else "1"
@@ -78,7 +83,7 @@ def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Loc
     """A slot for each single id and each place of a bag. Shared ids lie side by side, and only the last has a size."""
     slots: dict[str, str] = {}
     sizes: list[int] = []
-    categorical = [feature for feature in encoder.features if feature.kind != "number"]
+    categorical = [feature for feature in encoder.features if feature.has_ids]
     for owner in (feature for feature in categorical if feature.owner == feature.name):
         for feature in [*(f for f in categorical if f.share == owner.name), owner]:
             if feature.is_list:
@@ -90,6 +95,7 @@ def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Loc
                 slots[feature.stored] = feature.stored
         sizes += [0] * (len(slots) - len(sizes) - 1) + [owner.size]
     numbers = {feature.stored: f"nanvl({feature.stored}, 0F)" for feature in encoder.numbers}
+    numbers |= {f"{f.stored}_{i}": f"nanvl({f.stored}[{i}], 0F)" for f in encoder.vectors for i in range(f.width)}
     frame = rows.selectExpr(LABEL, *(f"{value} AS {name}" for name, value in (numbers | slots).items()))
     formats.write_hugectr(
         frame, folder, final=final, labels=[LABEL], conts=list(numbers), cats=list(slots), slot_sizes=sizes

@@ -18,6 +18,7 @@ from sparkwide.storage.claims import encoded_of
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
 from sparkwide.storage.migrations.data import data_from_1
+from sparkwide.tasks import Target
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
@@ -41,6 +42,8 @@ class ParquetFile(Record):
     name: str
     size: int
     row_groups: tuple[int, ...]
+    packed: tuple[int, ...] = ()
+    """For ranking: each row group's rows once they are packed into lists."""
 
 
 class Recipe(Record):
@@ -65,9 +68,17 @@ class Summary(Record):
     label_mean: float | None
     """Of the training split, corrected for sampling. None for classes."""
     weight_mean: float
+    later_labels: dict[str, tuple[float | None, float]] = Field(default_factory=dict)
+    """The same two for each label after the first, by its stored name."""
     negatives_kept: float
     profile: Profile
     recipe: Recipe
+
+    def label_mean_of(self, target: Target) -> float | None:
+        return self.later_labels[target.stored][0] if target.suffix else self.label_mean
+
+    def weight_mean_of(self, target: Target) -> float:
+        return self.later_labels[target.stored][1] if target.suffix else self.weight_mean
 
 
 class EncodedManifest(Manifest, Summary):
@@ -129,6 +140,10 @@ class Encoded:
 
     def rows(self, split: str) -> int:
         return int(getattr(self.manifest.rows, split))
+
+    def places(self, split: str) -> list[int]:
+        """How many places in batches each row group takes."""
+        return [count for part in self.manifest.parts[split] for count in part.packed or part.row_groups]
 
     def files(self, split: str) -> list[Location]:
         return [self.root / split / part.name for part in self.manifest.parts[split]]

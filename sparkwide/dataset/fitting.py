@@ -12,10 +12,11 @@ from pyspark.sql import functions as F
 from sparkwide.dataset.encoded import SAMPLE_ROWS, first_rows
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file
+from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.totals import Totals
 from sparkwide.dataset.vocabularies import fit_vocabularies
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import FeatureSpec, Need
+from sparkwide.encodings.spec import FeatureSpec, LabelSums, Need
 from sparkwide.spark.arrow import map_each
 from sparkwide.storage.location import Location
 from sparkwide.values.text import hashes
@@ -34,6 +35,7 @@ class TokenFiles:
     root: Location
     """Where vocabularies go."""
     parent: Parent | None
+    statistics: Statistics
 
     def distinct(self, feature: FeatureSpec) -> int:
         return self._distinct.get(feature.stored, 0)
@@ -46,6 +48,13 @@ class TokenFiles:
 
     def vocabulary(self, feature: FeatureSpec) -> int:
         return self._vocabulary_sizes.get(feature.stored, 0)
+
+    def label_totals(self, feature: FeatureSpec) -> LabelSums:
+        return self._label_totals[feature.stored]
+
+    @cached_property
+    def _label_totals(self) -> dict[str, LabelSums]:
+        return self.statistics.fit(self.spark)
 
     @cached_property
     def _distinct(self) -> dict[str, int]:

@@ -1,13 +1,15 @@
 """The encoded splits as Parquet."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.dataset.encoded import Encoded, ParquetFile
+from sparkwide.dataset.groups import list_ends
 from sparkwide.storage.location import Location
 
 _GROUP_BYTES = 4 << 20  # a row group is what a reader holds and shuffles
@@ -19,22 +21,28 @@ _OPTIONS = {
 }
 
 
-def write_file(file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = ()) -> ParquetFile | None:
+def write_file(file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), list_size: int = 1) -> ParquetFile | None:
     """Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows.
 
     Columns that are `never_null` read twice as fast. With no rows, there is no file.
+    With a `list_size`, each batch holds whole groups, and so does each row group.
     """
     if (first := next(batches := iter(batches), None)) is None:
         return None
-    required, sizes = set(never_null), []
+    required, sizes, packed = set(never_null), [], []
     schema = pa.schema(field.with_nullable(field.name not in required) for field in first.schema)
     step = max(_GROUP_BYTES * len(first) // first.nbytes, 1)
     with file.create() as sink, pq.ParquetWriter(sink, schema, **_OPTIONS) as writer:
         for batch in chain([first], batches):
-            for group in (batch.slice(start, step) for start in range(0, len(batch), step)):
+            cuts = np.append(np.arange(step, len(batch), step), len(batch))
+            if list_size > 1:
+                ends = list_ends(batch, list_size)
+                cuts = ends[lasts := np.unique(ends.searchsorted(cuts))]
+                packed += (list_size * np.diff(lasts, prepend=-1)).tolist()
+            for group in (batch.slice(start, stop - start) for start, stop in pairwise([0, *cuts.tolist()])):
                 writer.write_batch(pa.RecordBatch.from_arrays(group.columns, schema=schema), len(group))
                 sizes.append(len(group))
-    return ParquetFile(name=file.name, size=file.files()[0].size, row_groups=tuple(sizes))
+    return ParquetFile(name=file.name, size=file.files()[0].size, row_groups=sizes, packed=packed)
 
 
 def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 << 19) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,7 @@
 """How a job's raw rows are read, derived and divided. The gate finds held-out rows again by the same plan."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -12,7 +12,7 @@ from sparkwide.config import Job, Sample, Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT
 from sparkwide.dataset.parent import Parent
-from sparkwide.dataset.preparing import CONTENT, FATE, FINDINGS, Preparer
+from sparkwide.dataset.preparing import CONTENT, FATE, Preparer
 from sparkwide.dataset.split import Splitter, content_columns, period_starts
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
@@ -38,7 +38,7 @@ class Part:
     preparer: Preparer
 
     def with_findings(self) -> DataFrame:
-        return with_columns(self.rows.frame, self.preparer.findings, FINDINGS)
+        return with_columns(self.rows.frame, self.preparer.findings, self.preparer.findings_schema)
 
 
 class Plan:
@@ -94,8 +94,11 @@ class Plan:
                 self.job, visible(schema.names), [x.name for x in schema if pa.types.is_list(x.type)]
             )
         ]
-        targets = (TASKS[self.job.label.task](task=self.job.label.task),)
-        encoder = Encoder(features=features, targets=targets, derive=self.job.derive, types=self.types).with_features()
+        job = self.job
+        targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
+        encoder = Encoder(
+            features=features, targets=targets, lists_labels=bool(job.labels), derive=job.derive, types=self.types
+        ).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
     def parts(self, encoder: Encoder, parent: Parent | None = None) -> list[Part]:
@@ -109,13 +112,14 @@ class Plan:
         return [Checked(source, partial(check, name)) for name, source in self.sources.items()]
 
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
-        """The raw rows that `encoder` put into a held-out split, with their FINDINGS."""
+        """The raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
         name = split if split in self.sources else "input"
         return self._part(encoder, name, self.sources[name]).with_findings().where(f"{FATE} = '{split}'")
 
     def _open(self, source: Source) -> OpenSource:
         job = self.job
-        named = [job.label.weight, job.label.column if TASKS[job.label.task].READS_NUMBERS else None]
+        named = [column for label in job.every_label for column in (label.weight, label.exposure)]
+        named += [label.column for label in job.every_label if TASKS[label.objective].READS_NUMBERS]
         named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
         return open_source(self.spark, source, list(filter(None, named)), job.derive, version=self._version)
 
@@ -136,18 +140,18 @@ class Plan:
         """Finds each column that is missing or of the wrong kind, before any task does."""
         job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
         columns, content = visible(rows.schema.names), content_columns(job, source)
-        needed = [("label.column", job.label.column), ("label.weight", job.label.weight)]
+        needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in ("column", "weight", "group")]
         for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):
             if column:
                 find_column(column, columns, key)
-        named = {"input.keys": job.input.keys, "evaluate": (*job.evaluate.slices, job.evaluate.group)}
+        named = {"input.keys": job.input.keys, "score.per": job.held_out_keys, "evaluate": (*job.evaluate.slices, job.group)}
         passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
 
-        fate: str | Splitter = name
+        preparer = Preparer(job, encoder, name, content, list(passthrough))
         if name == "input":
-            fate = Splitter.of(job, source, rows, self.starts, encoder.version)
-            rows = fate.ready(rows, content)
-        preparer = Preparer(job, encoder, fate, content, list(passthrough))
+            splitter = Splitter.of(job, source, rows, self.starts, encoder.version)
+            rows, has_sums = splitter.ready(rows, content), any(f.has_sums for f in encoder.features)
+            preparer = replace(preparer, fate=splitter, splitter=splitter if has_sums else None)
         preparer(pa.RecordBatch.from_pylist([], rows.schema))
         return Part(rows, preparer)
 
@@ -161,7 +165,7 @@ class Plan:
         for part in earlier.parts(encoder):
             held_out = part.with_findings().where(f"{FATE} IN ({sql.literals(HELD_OUT)})")
             rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
-            parts.append(Part(rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, ())))
+            parts.append(Part(rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, (), own[0].preparer.splitter)))
         return parts
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparkwide.dataset.batch import Block
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.numeric import Numeric, Scaling, signed_log
+from sparkwide.encodings.numeric import Dense
 from sparkwide.encodings.spec import PADDING, FeatureSpec
 from sparkwide.storage.manifests import Record
 
@@ -49,7 +49,7 @@ def tally(encoder: Encoder, block: Block) -> np.ndarray:
     """Each feature's bins and then the number of rows. Tallies add up over blocks."""
     rows = block.rows
     bins = {f.name: _id_bins(f, rows.ids[:, column]) for column, f in enumerate(encoder.scalars)}
-    bins |= {f.name: _number_bins(f, rows.numbers[:, column]) for column, f in enumerate(encoder.numbers)}
+    bins |= {f.name: _number_bins(f, rows.dense(encoder, f)[:, 0]) for f in encoder.dense}
     for feature in encoder.lists:
         offsets, items = bag = rows.bags[feature.stored]
         items = items[offsets[0] : offsets[-1]]
@@ -74,9 +74,7 @@ def _id_bins(feature: FeatureSpec, ids: np.ndarray) -> np.ndarray:
     return bins if feature.unknown_id is None else np.where(ids == feature.unknown_id, _UNKNOWN, bins)
 
 
-def _number_bins(feature: Numeric, values: np.ndarray) -> np.ndarray:
-    scaling = feature.scaling or Scaling()
-    values = values.astype(np.float64)
-    scaled = ((signed_log(values) if scaling.log else values) - scaling.mean) / scaling.deviation
+def _number_bins(feature: Dense, values: np.ndarray) -> np.ndarray:
+    scaled = feature.each_scaling[0](values.astype(np.float64))
     bins = np.clip(np.floor(4 * scaled) + _BINS // 2, 0, _BINS - 1)  # quarters of a deviation
     return np.where(np.isnan(values), _MISSING, bins).astype(np.int64)

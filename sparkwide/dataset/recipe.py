@@ -9,13 +9,17 @@ from sparkwide.config.features import MODEL_KEYS
 from sparkwide.errors import JobError
 from sparkwide.storage.location import Location
 
-_SECTIONS = ("seed", "input", "derive", "history", "label", "split", "sample", "features")
+_SECTIONS = ("seed", "input", "derive", "history", "label", "labels", "split", "sample", "features")
 
 
 def row_settings(job: Job) -> dict[str, Any]:
     """As keys of a job file, with absolute paths."""
     settings = {key: value for key, value in job.settings().items() if key in ("workdir", *_SECTIONS)}
     settings["features"] = [{k: v for k, v in block.items() if k not in MODEL_KEYS} for block in settings["features"]]
+    for label in settings.get("labels") or [settings["label"]]:
+        label.pop("loss_weight", None)
+    if job.held_out_keys != job.input.keys:
+        settings["input"] = settings.get("input", {}) | {"keys": list(dict.fromkeys(job.held_out_keys))}
     settings["evaluate"] = job.evaluate.model_dump(mode="json", include={"slices", "group"})
     settings["train"] = {"learn_held_out": job.train.learn_held_out}
     sources = [settings.get("input", {})]

@@ -19,7 +19,7 @@ from sparkwide.config import Job
 from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import CARRIED_OVER, FATES, HELD_OUT, SPLITS
 from sparkwide.dataset.preparing import Prepared, Preparer
-from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.values.types import plain
 
 ORDER = "_sparkwide_order"
@@ -33,7 +33,7 @@ _MANY_COPIES = 16
 
 def shards_for(rows: int, encoder: Encoder) -> int:
     """Not a matter of cores, since the number of shards shapes the order of rows, and so the model."""
-    values = sum((f.max_length or _ITEMS_A_BAG) if f.is_bag else 1 for f in encoder.features)
+    values = sum((f.max_length or _ITEMS_A_BAG) if f.is_bag else f.width for f in encoder.features)
     each = min(_ROWS_A_SHARD, max(_VALUES_A_SHARD // values, 1))
     return min(max(-(-rows // each), min(rows // 50_000, 4), 1), _MOST_SHARDS)
 
@@ -136,12 +136,16 @@ class Shard:
             return
         rows = pa.concat_batches(self.arrived.pop(split))
         order = np.argsort(rows[ORDER].to_numpy())
+        if GROUP in rows.schema.names:  # hashes order the groups at random already
+            order = order[np.argsort(rows[GROUP].to_numpy()[order], kind="stable")]
+            yield rows.drop_columns(_COPIES).take(order.repeat(rows[_COPIES].to_numpy()[order]))
+            return
         ends = np.cumsum(rows[_COPIES].to_numpy()[order], dtype=np.int64)
         random = np.random.default_rng([job.seed, self.number, SPLITS.index(split)])
         rounds = -(-int(ends[-1]) // (2 * max(len(rows), _ROWS_A_SHARD)))  # one, unless many copies are unfolded
         for first in range(rounds):
             taken = random.permutation(order[ends.searchsorted(np.arange(first, ends[-1], rounds), "right")])
-            if split == "train" and job.sample.given("train", "negatives"):
+            if split == "train" and job.sample.differing("train", "negatives"):
                 kept = np.where(rows[label].to_numpy(zero_copy_only=False)[taken] == 0, job.sample.negatives, 1)
                 taken = taken[random.random(len(taken)) < job.sample.train * kept]
             if len(taken):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def matrix_order(encoder: Encoder) -> list[FeatureSpec]:
     """Features side by side, in a matrix or a LibSVM line: the blocks of ids, then the numbers."""
-    return sorted(encoder.features, key=lambda feature: feature.kind == "number")
+    return sorted(encoder.features, key=lambda feature: not feature.has_ids)
 
 
 def to_csr(encoder: Encoder, block: Block, features: Sequence[FeatureSpec]) -> "csr_matrix":
@@ -27,12 +27,9 @@ def to_csr(encoder: Encoder, block: Block, features: Sequence[FeatureSpec]) -> "
 
     def columns_of(feature: FeatureSpec) -> "csr_matrix":
         rows = np.arange(len(block))
-        if feature.kind == "number":
-            ids, values = (
-                np.zeros_like(rows),
-                np.nan_to_num(block.rows.numbers[:, encoder.numbers.index(feature)]),
-            )
-        elif feature.is_list:
+        if not feature.has_ids:
+            return sparse.csr_matrix(np.nan_to_num(block.rows.dense(encoder, feature)))
+        if feature.is_list:
             bag, weights = block.rows.bags[feature.stored], block.rows.values.get(feature.stored)
             rows, ids = np.repeat(rows, bag.lengths), bag.items
             values = weights.items if weights else np.ones(len(ids), np.float32)

@@ -15,17 +15,18 @@ from sparkwide.errors import JobError
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
+from sparkwide.spark.arrow import with_columns
 from sparkwide.values import mixing, text, times
 from sparkwide.values.column import Columns
 
 _QUANTILE_SAMPLE = 100_000
-_SPARKS_DRAW = "_sparkwide_draw"
+_SPARKS_DRAW, _GROUP_BEGAN = "_sparkwide_draw", "_sparkwide_began"
 _SPARKS_SEED = 42
 
 
 def content_columns(job: Job, source: OpenSource) -> list[str]:
     """What makes a row the same row. With the label among them, rows with equal features would be split by it."""
-    outcomes = {job.label.column.lower(), (job.label.weight or "").lower()}
+    outcomes = set(map(str.lower, job.outcome_columns))
     return [column for column in source.columns if column.lower() not in outcomes]
 
 
@@ -37,16 +38,24 @@ class Splitter:
     numeric_time: bool
     version: int
     """The encoder's."""
+    group: str | None = None
 
     @classmethod
     def of(cls, job: Job, source: OpenSource, rows: Rows, starts: Mapping[str, float], version: int) -> "Splitter":
         """`rows` are the source's, with their derived columns."""
         for key in job.split.key:
             find_column(key, visible(rows.schema.names), "split.key")
-        return cls(job.split, job.seed, starts, source.is_numeric(rows, job.split.column), version)
+        group = job.label_group and find_column(job.label_group, visible(rows.schema.names), "label.group")
+        settings = job.split.model_copy(update={"key": job.split.key or ((group,) if group else ())})
+        return cls(settings, job.seed, starts, source.is_numeric(rows, job.split.column), version, group)
 
     def ready(self, rows: Rows, content: Iterable[str]) -> Rows:
-        """Version 1 drew a row with no key by Spark's own hash of its content, which only Spark can work out."""
+        """Adds what only Spark can work out: when a row's group began, or version 1's hash of a row with no key."""
+        if self.settings.column and self.group:
+            own = pa.schema({_GROUP_BEGAN: pa.float64()})
+            timed = with_columns(rows.frame, lambda x: {_GROUP_BEGAN: self._own_moments(columns_of(x, self.version))}, own)
+            began = f"min({_GROUP_BEGAN}) OVER (PARTITION BY {sql.name(self.group)})"
+            return FrameRows(sql.select(timed, {_GROUP_BEGAN: began}, keep=True))
         if self.version > 1 or self.settings.key or self.settings.column:
             return rows
         atomic = {field.name for field in rows.frame.schema if isinstance(field.dataType, T.AtomicType)}
@@ -69,9 +78,24 @@ class Splitter:
         return splits
 
     def moments(self, columns: Columns) -> np.ndarray:
+        """A group's rows all have its first."""
+        own = self._own_moments(columns)
+        return columns.arrays.get(_GROUP_BEGAN, own).to_numpy(zero_copy_only=False)
+
+    def period_draws(self, columns: Columns, content: np.ndarray) -> np.ndarray | None:
+        """For target statistics: a row's moment, or a draw that it shares with all rows that the split keeps with it.
+
+        A training row then sees of other rows just what a held-out one would.
+        """
+        if self.settings.column:
+            return self.moments(columns)
+        if self.settings.by == "files" and not self.settings.key:
+            return None
+        return mixing.uniform(mixing.mixed([self._hashes(columns, content)], len(columns)))
+
+    def _own_moments(self, columns: Columns) -> pa.Array:
         column = columns[self.settings.column or ""]
-        moments = column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
-        return moments.to_numpy(zero_copy_only=False)
+        return column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
 
     def _hashes(self, columns: Columns, content: np.ndarray) -> np.ndarray:
         if self.settings.key:  # Spark's xxhash64(seed, text), by the rules of version 1: a key never changes its split

@@ -40,6 +40,7 @@ from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 
 _HEAVY_WEIGHT = 100
+_SAMPLE_NUMBERS = 50_000_000
 
 
 @claiming("encode")
@@ -76,14 +77,23 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         encoder, totals = write_splits(plan, encoder, parent, folder)
     files = {split: tuple(file for own, file in totals.files if own == split) for split in SPLITS}
 
+    columns = [*encoder.stored_columns, *encoder.outcome_columns]
+    count = min(SAMPLE_ROWS, _SAMPLE_NUMBERS // max(sum(f.width for f in encoder.dense), 1))
+
     def sample(*splits: str) -> Block:
         found = [folder / split / file.name for split in splits for file in files[split]]
-        return Block.of(encoder, first_rows(found, encoder.stored_columns, SAMPLE_ROWS)) if found else trained
+        return Block.of(encoder, first_rows(found, columns, count)) if found else trained
 
-    trained, labels, target = sample("train"), totals.of_labels(job), encoder.target
+    trained, targets, summaries = sample("train"), [], {}
     _warn_of_heavy_weights(encoder, trained)
-    encoder = encoder.with_features(f.scaled_to(trained.rows.numbers[:, i]) for i, f in enumerate(encoder.numbers))
-    encoder = encoder.changed(targets=(target if target.prior else target.with_prior(labels, job.label),))
+    for target, label in zip(encoder.targets, job.every_label, strict=True):
+        some = trained.rows.labels[target.stored], trained.rows.labels.get(target.stored_weight, trained.rows.weight)
+        labels = totals.of_labels(job, target)._replace(sample=some)
+        targets.append(target if target.prior else target.with_prior(labels, label))
+        summaries[target.stored] = target.mean(labels, label), totals.weight_mean(target)
+    label_mean, weight_mean = summaries.pop(encoder.target.stored)
+    encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
+    encoder = encoder.changed(targets=targets)
     closed = [f.name for f in encoder.features if f.unknown_id is not None]
     held_out = profile_of(encoder, tally(encoder, sample(*HELD_OUT))) if closed else {}
     versions = [version or uuid.uuid4().hex for version in sources.values()]
@@ -96,8 +106,9 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         checksums=checksums(folder / vocabulary.FOLDER, folder),
         rows=_accounted(job, totals),
         carried_over=totals.counts[CARRIED_OVER],
-        label_mean=target.mean(labels, job.label),
-        weight_mean=totals.weight / totals.written("train"),
+        label_mean=label_mean,
+        weight_mean=weight_mean,
+        later_labels=summaries,
         negatives_kept=labels.negatives_kept,
         profile=profile_of(encoder, tally(encoder, trained)),
         unknown_rates={name: held_out[name].unknown_rate for name in closed},
@@ -131,7 +142,7 @@ def _accounted(job: Job, totals: Totals) -> RowCounts:
     """The reading tasks counted each row, and the files' own counts must agree."""
     written, arrived = {split: totals.written(split) for split in SPLITS}, totals.counts.copy()
     arrived["train"] += arrived.pop(CARRIED_OVER, 0)
-    if job.sample.given("train", "negatives"):
+    if job.sample.differing("train", "negatives"):
         arrived["dropped"], arrived["train"] = (
             arrived["dropped"] + arrived["train"] - written["train"],
             written["train"],

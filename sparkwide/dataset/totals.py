@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Job
-from sparkwide.dataset.batch import WEIGHT
+from sparkwide.dataset.groups import group_ends
 from sparkwide.dataset.copies import Sighting
 from sparkwide.dataset.encoded import ParquetFile
 from sparkwide.dataset.shuffle import ORDER
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.tasks import LabelTotals
+from sparkwide.tasks import LabelTotals, Target
 from sparkwide.tasks.multiclass import MAX_CLASSES
 from sparkwide.values.lists import lengths_of
 
@@ -24,10 +24,11 @@ class Totals:
     """Rows read, by fate."""
     files: list[tuple[str, ParquetFile]] = field(default_factory=list)
     """With their splits."""
-    labels: list[tuple[int, float, float, float, float]] = field(default_factory=list)
-    """For each batch of training rows: the count, weight, weighted sum, plain mean and plain variance."""
-    classes: dict[str, float] = field(default_factory=dict)
-    """The weight that each has in training."""
+    labels: dict[str, list[tuple[int, float, float, float, float, float]]] = field(default_factory=dict)
+    """By label, for each batch of training rows: count, weight, weighted sum and exposure, plain mean and variance."""
+    classes: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By label, the weight that each has in training."""
+    largest_group: int = 0
     longest: dict[str, int] = field(default_factory=dict)
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)
     cut: Counter[str] = field(default_factory=Counter)
@@ -37,36 +38,47 @@ class Totals:
     @classmethod
     def of(cls, encoder: Encoder, split: str, rows: pa.RecordBatch) -> "Totals":
         """Widths and ranges are shapes that every split must fit, and teach the model nothing."""
-        totals, label, weights = cls(), rows[encoder.target.stored], rows[WEIGHT].to_numpy()
-        if encoder.target.COUNTS_CLASSES:
-            names = label.dictionary_encode()
-            sums = np.bincount(names.indices, weights * (split == "train"))
-            totals.classes = dict(zip(names.dictionary[: MAX_CLASSES + 1].to_pylist(), sums.tolist(), strict=False))
-        if split == "train":
-            y = np.zeros(len(rows)) if encoder.target.COUNTS_CLASSES else label.to_numpy()
-            totals.labels = [(len(y), weights.sum(), (y * weights).sum(), y.mean(), y.var())]
+        totals = cls(largest_group=np.diff(group_ends(rows), prepend=0).max().item() if encoder.is_listwise else 0)
+        for target in encoder.targets:
+            totals._add_labels(encoder, target, split, rows)
         if split == "test":
             totals.test_digest = int(rows[ORDER].to_numpy().sum())
         for feature in encoder.features:
             tokens = rows[feature.stored]
             if feature.is_bag:
-                totals.longest[feature.name], tokens = int(lengths_of(tokens).max()), tokens.flatten()
+                totals.longest[feature.name] = int(lengths_of(tokens).max())
             if feature.max_length:
                 totals.cut[feature.name] = rows[feature.cut].true_count
-            if encoder.by_name[feature.owner].needs == "span" and tokens.null_count < len(tokens):
-                totals.add(cls(spans={feature.owner: (pc.min(tokens).as_py(), pc.max(tokens).as_py())}))
+            if encoder.by_name[feature.owner].needs == "span" and len(x := feature.spanned(tokens).drop_null()):
+                totals.add(cls(spans={feature.owner: (pc.min(x).as_py(), pc.max(x).as_py())}))
         return totals
+
+    def _add_labels(self, encoder: Encoder, target: Target, split: str, rows: pa.RecordBatch) -> None:
+        known = rows[target.stored].is_valid()
+        labels, weights = rows[target.stored].filter(known), rows[target.stored_weight].filter(known).to_numpy()
+        if target.COUNTS_CLASSES:
+            names = labels.dictionary_encode()
+            sums = np.bincount(names.indices.to_numpy(), weights * (split == "train")).tolist()
+            self.classes[target.stored] = dict(zip(names.dictionary[: MAX_CLASSES + 1].to_pylist(), sums, strict=False))
+        if split == "train" and len(labels):
+            y = np.zeros(len(labels)) if target.COUNTS_CLASSES else labels.to_numpy()
+            exposure = rows[encoder.by_name[target.exposure].stored].filter(known).to_numpy() if target.exposure else 1
+            sums = [weights.sum(), (y * weights).sum(), (exposure * weights).sum()]
+            self.labels[target.stored] = [(len(y), sums[0], sums[1], sums[2], y.mean(), y.var())]
 
     def add(self, other: "Totals") -> "Totals":
         self.counts.update(other.counts)
         self.cut.update(other.cut)
         self.files += other.files
-        self.labels += other.labels
+        self.largest_group = max(self.largest_group, other.largest_group)
+        for label, batches in other.labels.items():
+            self.labels.setdefault(label, []).extend(batches)
         self.sightings += other.sightings
         self.test_digest = (self.test_digest + other.test_digest) % 2**64
-        for name, weight in other.classes.items():
-            if name in self.classes or len(self.classes) <= MAX_CLASSES:
-                self.classes[name] = self.classes.get(name, 0) + weight
+        for label, weights in other.classes.items():
+            own = self.classes.setdefault(label, {})
+            for name in (name for name in weights if name in own or len(own) <= MAX_CLASSES):
+                own[name] = own.get(name, 0) + weights[name]
         for name, length in other.longest.items():
             self.longest[name] = max(length, self.longest.get(name, 0))
         for name, span in other.spans.items():
@@ -76,14 +88,13 @@ class Totals:
     def written(self, split: str) -> int:
         return sum(sum(file.row_groups) for own, file in self.files if own == split)
 
-    @property
-    def weight(self) -> float:
-        """Of the training rows."""
-        return sum(weight for _, weight, *_ in self.labels)
+    def weight_mean(self, target: Target) -> float:
+        """Of the training rows that have this label."""
+        batches = self.labels.get(target.stored, [])
+        return sum(batch[1] for batch in batches) / (sum(batch[0] for batch in batches) or 1)
 
-    def of_labels(self, job: Job) -> LabelTotals:
-        counts, weights, sums, means, variances = np.array(self.labels).T
+    def of_labels(self, job: Job, target: Target) -> LabelTotals:
+        counts, weights, sums, exposures, means, variances = np.array(self.labels[target.stored]).T
         variance = np.average(variances + np.square(means - np.average(means, weights=counts)), weights=counts)
-        return LabelTotals(
-            sums.sum() / weights.sum(), np.sqrt(variance), job.sample.negatives * job.sample.source_negatives
-        )
+        kept = job.sample.negatives * job.sample.source_negatives
+        return LabelTotals(sums.sum() / weights.sum(), np.sqrt(variance), kept, exposures.sum() / weights.sum())

@@ -14,9 +14,12 @@ from pyspark.sql import DataFrame
 
 from sparkwide.config import Job
 from sparkwide.dataset import bad_rows, copies, examples, shuffle
-from sparkwide.dataset.batch import PASSTHROUGH, WEIGHT
+from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import HELD_OUT, REJECTED, SPLITS, ParquetFile
 from sparkwide.dataset.fitting import TokenFiles
+from sparkwide.dataset.groups import list_size_for
+from sparkwide.dataset.statistics import Statistics
+from sparkwide.encodings.target import TargetStatistics
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.plan import Plan
@@ -30,13 +33,14 @@ from sparkwide.spark.arrow import map_batches, map_each
 from sparkwide.storage.location import Location
 
 _TOKENS = "_tokens"
+_DAY = 86_400
 _REPORTS = pa.schema({"order": pa.int32(), "totals": pa.binary()})
 
 
 def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Location) -> tuple[Encoder, Totals]:
     job, spark = plan.job, plan.spark
     late = [f.name for f in encoder.features if encoder.by_name[f.owner].needs]
-    is_final = not (late or encoder.target.COUNTS_CLASSES)
+    is_final = not (late or encoder.is_listwise or any(target.COUNTS_CLASSES for target in encoder.targets))
     folder = root if is_final else root / _TOKENS
 
     parts = plan.parts(encoder, parent)
@@ -54,10 +58,25 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
     encoder = encoder.with_features(encoder.by_name[x].changed(width=max(n, 1)) for x, n in totals.longest.items())
     if not is_final:
         files = [folder / split / file.name for split, file in totals.files]
-        evidence = TokenFiles(spark, encoder, files, totals, root, parent)
+        encoder = encoder.changed(
+            targets=[target.with_classes(totals.classes.get(target.stored, {})) for target in encoder.targets],
+            list_size=list_size_for(totals.largest_group, job.label_group) if encoder.is_listwise else 1,
+        )
+        splitter = parts[0].preparer.splitter
+        statistics = Statistics(
+            encoder=encoder,
+            files=[file for file in files if file.parent.name == "train"],
+            root=root,
+            scratch=folder / "sums",
+            parent=parent.root if parent else None,
+            day=(1 if splitter.numeric_time and not job.split.time_format else _DAY) if splitter and job.split.column else None,
+            row_weights=[1 / (totals.weight_mean(target) * job.sample.train) for target in encoder.targets],
+            negatives_kept=job.sample.negatives * job.sample.source_negatives,
+        )
+        evidence = TokenFiles(spark, encoder, files, totals, root, parent, statistics)
         encoder = encoder.with_features([f.fit(evidence) for f in encoder.owners if f.needs])
-        encoder = encoder.changed(targets=(encoder.target.with_classes(totals.classes),))
-        totals.files = _collected(map_each(spark, files, partial(_finish, encoder, late, root), _REPORTS)).files
+        finish = partial(_finish, encoder, late, root, statistics)
+        totals.files = _collected(map_each(spark, files, finish, _REPORTS)).files
         folder.delete()
     _confirm(root, totals)
     return encoder, totals
@@ -99,23 +118,33 @@ class _Writer:
             yield rows
 
 
-def _finish(encoder: Encoder, late: Sequence[str], root: Location, file: Location) -> Iterator[pa.RecordBatch]:
-    features, vocabularies = [encoder.by_name[name] for name in late], encoder.open_vocabularies(root)
-    tokens = (dict(zip(batch.schema.names, batch.columns, strict=True)) for batch in read_file(file))
-    rows = (pa.record_batch(encoded(features, batch, vocabularies)) for batch in tokens)
-    written = _write_final(root / file.parent.name / file.name, encoder, rows)
-    yield _report(0, Totals(files=[(file.parent.name, written)] if written else []))
+def _finish(
+    encoder: Encoder, late: Sequence[str], root: Location, statistics: Statistics, file: Location
+) -> Iterator[pa.RecordBatch]:
+    features, vocabularies, split = [encoder.by_name[x] for x in late], encoder.open_vocabularies(root), file.parent.name
+    apart = {f.name: f for f in features if isinstance(f, TargetStatistics) and split == "train"}
+
+    def finished(batch: pa.RecordBatch) -> pa.RecordBatch:
+        tokens = dict(zip(batch.schema.names, batch.columns, strict=True))
+        own = {f.stored: f.of_sums(statistics.seen(f, batch)) for f in apart.values()}
+        return pa.record_batch(encoded([f for f in features if f.name not in apart], tokens, vocabularies) | own)
+
+    batches = [pa.concat_batches(list(read_file(file)))] if encoder.is_listwise else read_file(file)
+    written = _write_final(root / split / file.name, encoder, map(finished, batches))
+    yield _report(0, Totals(files=[(split, written)] if written else []))
 
 
 def _write_final(file: Location, encoder: Encoder, batches: Iterable[pa.RecordBatch]) -> ParquetFile | None:
-    label = encoder.target.stored
+    columns = [*encoder.outcome_columns, *encoder.stored_columns]
 
     def stored(rows: pa.RecordBatch) -> pa.RecordBatch:
-        outcomes = {label: encoder.target.encode(rows[label]), WEIGHT: rows[WEIGHT].cast(pa.float32(), safe=False)}
-        rest = [*encoder.stored_columns, *({PASSTHROUGH} & set(rows.schema.names))]
-        return pa.record_batch(outcomes | {column: rows[column] for column in rest})
+        found = {column: rows[column] for column in (*columns, *({PASSTHROUGH} & set(rows.schema.names)))}
+        for target in encoder.targets:
+            found[target.stored] = target.encode(rows[target.stored])
+            found[target.stored_weight] = rows[target.stored_weight].cast(pa.float32(), safe=False)
+        return pa.record_batch(found)
 
-    return write_file(file, map(stored, batches), never_null=[label, WEIGHT, *encoder.stored_columns])
+    return write_file(file, map(stored, batches), never_null=columns, list_size=encoder.list_size)
 
 
 def _report(order: int, totals: Totals) -> pa.RecordBatch:
@@ -134,13 +163,14 @@ def _refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals) -> N
         raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
     if totals.counts[REJECTED] > job.input.max_bad_rows:
         raise bad_rows.too_many(plan.checked(encoder), totals.counts[REJECTED], job.input.max_bad_rows)
-    if not totals.weight:
-        problem = "has no weight" if totals.written("train") else "is empty"
+    for target in (target for target in encoder.targets if not totals.weight_mean(target)):
+        problem = f"has no weight for {target.column!r}" if totals.written("train") else "is empty"
         raise DataError(f"The train split {problem}, of {read:,} rows read. Check [split], [sample] and [label].")
     for split in HELD_OUT:
         if not totals.written(split) and job.split.fraction(split) is None:
             raise DataError(f"The {split} split is empty, of {read:,} rows read. Check split.{split}, or set it to 0.")
-    encoder.target.mean(totals.of_labels(job), job.label)  # refuses a label with one class
+    for target, settings in zip(encoder.targets, job.every_label, strict=True):
+        target.mean(totals.of_labels(job, target), settings)  # refuses a label with one class
 
 
 def _confirm(root: Location, totals: Totals) -> None:

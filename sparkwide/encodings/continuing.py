@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from sparkwide.config import Label
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import JobError
 
-_MAY_CHANGE = {"name", "min_count", "max_size", "forget_after", "when_scoring"}
+_MAY_CHANGE = {"name", "min_count", "max_size", "forget_after", "when_scoring", "half_life"}
 
 
 def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
@@ -13,7 +14,8 @@ def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
     if change := _first_change(fresh, earlier):
         raise cannot_carry_over(change)
     features = tuple(now.continuing(before) for now, before in zip(fresh.features, earlier.features, strict=True))
-    return fresh.changed(features=features, targets=earlier.targets, run=earlier.run + 1, version=earlier.version)
+    targets = [before.changed(column=now.column) for now, before in zip(fresh.targets, earlier.targets, strict=True)]
+    return fresh.changed(features=features, targets=targets, run=earlier.run + 1, version=earlier.version)
 
 
 def cannot_carry_over(change: str) -> JobError:
@@ -29,7 +31,12 @@ def differences(prefix: str, now: dict[str, Any], before: dict[str, Any]) -> lis
 
 
 def _first_change(fresh: Encoder, earlier: Encoder) -> str | None:
-    changes = differences("label.", {"task": fresh.target.task}, {"task": earlier.target.task})
+    changes = []
+    if len(fresh.targets + earlier.targets) > 2:  # a lone label may be renamed
+        changes += differences("", *({"labels": [t.column for t in x.targets]} for x in (fresh, earlier)))
+    for label, was in zip(fresh.targets, earlier.targets, strict=False):
+        keys = label.model_dump(include={*Label.model_fields} - {"column"})
+        changes += differences("label.", {key: x for key, x in keys.items() if x != 0}, was.model_dump())  # 0: fitted
     changes += [f"the feature {name!r} is new" for name in fresh.by_name if name not in earlier.by_name]
     changes += [f"the feature {name!r} is gone" for name in earlier.by_name if name not in fresh.by_name]
     if not changes and list(fresh.by_name) != list(earlier.by_name):

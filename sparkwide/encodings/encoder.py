@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from sparkwide.encodings.numeric import Numeric
+from sparkwide.encodings.numeric import Dense
 from sparkwide.encodings.registry import AnyFeature
 from sparkwide.encodings.spec import Arrays, FeatureSpec
 from sparkwide.encodings.vocabulary import Vocabularies, folder_of
+from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks import AnyTarget, Target
@@ -20,11 +21,19 @@ from sparkwide.values import text
 from sparkwide.values.column import Columns
 
 
+GROUP = "group"
+"""Stored for ranking: the hash of each row's group."""
+
+
 class Encoder(Record):
     """A job's features and labels, with all that was fitted for them but the vocabularies."""
 
     features: tuple[AnyFeature, ...]
     targets: tuple[AnyTarget, ...]
+    lists_labels: bool = False
+    """Whether the job has `[[labels]]`, whose predictions are named after them."""
+    list_size: int = 1
+    """For ranking: training packs whole groups into lists of this many rows."""
     derive: dict[str, str] = Field(default_factory=dict)
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
     """What SQL saw in each column that it used, so that it sees the same when scoring."""
@@ -51,7 +60,10 @@ class Encoder(Record):
         return pa.record_batch(encoded(self.features, tokens, vocabularies)).select(self.stored_columns)
 
     def open_vocabularies(self, root: Location) -> Vocabularies:
-        return Vocabularies({f.name: folder_of(root, f.stored) for f in self.owners if f.has_vocabulary and f.buckets})
+        return Vocabularies(
+            {f.name: folder_of(root, f.stored) for f in self.owners if f.has_vocabulary and f.buckets},
+            {f.name: folder_of(root, f.stored) for f in self.owners if f.has_sums},
+        )
 
     def with_features(self, changed: Iterable[FeatureSpec] = ()) -> Self:
         """Replaces features by name. What concerns ids passes on to the features that share them."""
@@ -62,7 +74,38 @@ class Encoder(Record):
 
     @property
     def target(self) -> Target:
+        """The first."""
         return self.targets[0]
+
+    def target_named(self, column: str | None) -> Target:
+        by_column = {target.column.lower(): target for target in self.targets}
+        if column is not None and column.lower() not in by_column:
+            raise JobError(f"The model has no label {column!r}. {suggestion(column, (t.column for t in self.targets))}")
+        return self.target if column is None else by_column[column.lower()]
+
+    @property
+    def outputs(self) -> int:
+        """Of all labels, side by side."""
+        return sum(target.outputs for target in self.targets)
+
+    def outputs_of(self, target: Target) -> slice:
+        first = sum(earlier.outputs for earlier in self.targets[: self.targets.index(target)])
+        return slice(first, first + target.outputs)
+
+    @property
+    def is_listwise(self) -> bool:
+        return any(target.LISTWISE for target in self.targets)
+
+    @cached_property
+    def outcome_columns(self) -> list[str]:
+        """The stored labels and weights, and for ranking the group."""
+        return [x for target in self.targets for x in (target.stored, target.stored_weight)] + [GROUP] * self.is_listwise
+
+    @cached_property
+    def judged_columns(self) -> dict[str, str]:
+        """All that metrics need of a row besides its predictions, each with its stored column."""
+        exposures = {f"exposure{t.suffix}": self.by_name[t.exposure].stored for t in self.targets if t.exposure}
+        return {name: name for name in self.outcome_columns} | exposures
 
     @cached_property
     def by_name(self) -> dict[str, FeatureSpec]:
@@ -82,8 +125,17 @@ class Encoder(Record):
         return tuple(f for f in self.features if f.kind == "bag")
 
     @cached_property
-    def numbers(self) -> tuple[Numeric, ...]:
-        return tuple(f for f in self.features if isinstance(f, Numeric))
+    def numbers(self) -> tuple[Dense, ...]:
+        return tuple(f for f in self.features if isinstance(f, Dense) and f.kind == "number")
+
+    @cached_property
+    def vectors(self) -> tuple[Dense, ...]:
+        return tuple(f for f in self.features if isinstance(f, Dense) and f.kind == "vector")
+
+    @property
+    def dense(self) -> tuple[Dense, ...]:
+        """In the order in which the network takes them."""
+        return *self.numbers, *self.vectors
 
     @cached_property
     def fixed(self) -> dict[str, str]:

@@ -42,7 +42,7 @@ class Hash(Categorical):
             items = values.flatten()
             if pc.any(pc.less(pc.floor(items), items)).as_py():
                 raise JobError(
-                    f"Column {self.columns[0]!r} holds lists of fractions, and no encoding takes a vector. Bring out "
-                    'its places with [derive] for encoding = "numeric", or if each is a category use "onehot".'
+                    f"Column {self.columns[0]!r} holds lists of fractions. "
+                    'Set encoding = "vector", or if each is a category, "onehot".'
                 )
         return super().tokens(columns)

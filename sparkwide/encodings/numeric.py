@@ -1,5 +1,6 @@
 """A number as itself."""
 
+from abc import abstractmethod
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.storage.manifests import Record
 from sparkwide.values.column import Column
 
+BINS = 32
 _HEAVY_SKEW = 2.0
 _UNSCALED_LIMIT = 1e6
 
@@ -22,6 +24,16 @@ class Scaling(Record):
     deviation: float = 1.0
     limit: float = 10.0
     flags_missing: bool = False
+    quantiles: tuple[float, ...] = ()
+    """Distinct, and of the scaled values."""
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return ((signed_log(values) if self.log else values) - self.mean) / self.deviation
+
+    @property
+    def centre(self) -> float:
+        """The value that is scaled to 0."""
+        return float(np.sign(self.mean) * np.expm1(abs(self.mean))) if self.log else self.mean
 
 
 class Numerical(FeatureSpec):
@@ -36,24 +48,27 @@ class Numerical(FeatureSpec):
         return column.numbers(self.symbols, self.decimal)
 
 
-class Numeric(Numerical):
-    """Stored raw, with NaN where missing. The network scales it, so `scaling` can be fitted to the written rows."""
+class Dense(FeatureSpec):
+    """Stored raw, with NaN where missing. The network scales it, so `scalings` can be fitted to the written rows."""
 
-    FITTED = ("scaling",)
-
-    transform: str = "auto"
-    scaling: Scaling | None = None
-
-    def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
-        numbers = tokens[self.stored].to_numpy(zero_copy_only=False)
-        return pa.array(numbers.clip(-LARGEST_NUMBER, LARGEST_NUMBER).astype(np.float32))
+    scalings: tuple[Scaling, ...] = ()
+    """For each of its `width` numbers."""
 
     def scaled_to(self, sample: np.ndarray) -> Self:
-        return self if self.scaling else self.changed(scaling=_scaling(sample.astype(np.float64), self.transform))
+        """`sample` is [rows, width]."""
+        return self if self.scalings else self.changed(scalings=self.fit_scalings(sample.astype(np.float64)))
+
+    @abstractmethod
+    def fit_scalings(self, sample: np.ndarray) -> list[Scaling]: ...
 
     @property
-    def kind(self) -> Kind:
-        return "number"
+    def each_scaling(self) -> tuple[Scaling, ...]:
+        return self.scalings or (Scaling(),) * self.width
+
+    @property
+    def places(self) -> list[str]:
+        """What follows its name, for each of its numbers."""
+        return [""]
 
     @property
     def size(self) -> int:
@@ -61,14 +76,40 @@ class Numeric(Numerical):
 
     @property
     def inputs(self) -> int:
-        return 1
+        return self.width
+
+
+class Numeric(Numerical, Dense):
+    FITTED = ("scalings",)
+
+    transform: str = "auto"
+
+    def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
+        return as_stored(tokens[self.stored].to_numpy(zero_copy_only=False))
+
+    def fit_scalings(self, sample: np.ndarray) -> list[Scaling]:
+        return [with_quantiles(fit_scaling(sample[:, 0], self.transform), sample[:, 0])]
+
+    @property
+    def kind(self) -> Kind:
+        return "number"
+
+
+def as_stored(numbers: np.ndarray) -> pa.Array:
+    return pa.array(numbers.clip(-LARGEST_NUMBER, LARGEST_NUMBER).astype(np.float32).ravel())
+
+
+def with_quantiles(scaling: Scaling, values: np.ndarray) -> Scaling:
+    scaled = scaling(values[~np.isnan(values)]).clip(-scaling.limit, scaling.limit).astype(np.float32)
+    ends = np.quantile(scaled, np.linspace(0, 1, BINS + 1), method="nearest") if len(scaled) else scaled
+    return scaling.changed(quantiles=np.unique(ends).tolist())
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
-def _scaling(values: np.ndarray, transform: str) -> Scaling:
+def fit_scaling(values: np.ndarray, transform: str) -> Scaling:
     flags_missing = bool(np.isnan(values).any())
     if transform == "none":
         return Scaling(limit=_UNSCALED_LIMIT, flags_missing=flags_missing)

@@ -5,6 +5,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from sparkwide.encodings.bucketize import Bucketize
+from sparkwide.encodings.exposure import Exposure
+from sparkwide.encodings.target import TargetStatistics
+from sparkwide.encodings.vector import Vector
 from sparkwide.encodings.hash import Hash
 from sparkwide.encodings.ids import Ids
 from sparkwide.encodings.numeric import Numeric
@@ -21,6 +24,9 @@ ENCODINGS: dict[str, type[FeatureSpec]] = {
     "bucketize": Bucketize,
     "numeric": Numeric,
     "time": Time,
+    "vector": Vector,
+    "target": TargetStatistics,
+    "exposure": Exposure,  # asked for by a label, and not by [[features]]
 }
 
 

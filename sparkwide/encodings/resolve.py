@@ -48,9 +48,16 @@ def _features(job: Job, columns: Collection[str], arrays: Collection[str]) -> It
                 name = f"{name}:{feature.encoding}"
             if name in features:
                 raise JobError(f"{key}: there is already a feature {name!r}. Give it another name.")
-            stored = f"f{len(features)}_{re.sub(r'[^a-z0-9]+', '_', name.lower())[:40]}"
-            features[name] = feature.changed(name=name, stored=stored)
+            features[name] = feature.changed(name=name, stored=_stored(len(features), name))
             yield features[name], block
+    for place, column in enumerate(dict.fromkeys(filter(None, (label.exposure for label in job.every_label)))):
+        name, found = f"{column}:exposure", (find_column(column, columns, "label.exposure"),)
+        stored, block = _stored(len(features) + place, name), Feature(columns=found, encoding="numeric")
+        yield ENCODINGS["exposure"](encoding="exposure", name=name, stored=stored, columns=found, given={}), block
+
+
+def _stored(place: int, name: str) -> str:
+    return f"f{place}_{re.sub(r'[^a-z0-9]+', '_', name.lower())[:40]}"
 
 
 def _expand(
@@ -77,20 +84,20 @@ def _expand(
     _refuse_label(job, found, key)
     values = block.values and find_column(block.values, arrays, f"{key}.values")
     for column in found:
-        is_bag = column in arrays or block.separator is not None
+        is_bag = (column in arrays or block.separator is not None) and not encoding.TAKES_VECTORS
         if is_bag and not encoding.TAKES_BAGS:
             choices = ", ".join(name for name, other in ENCODINGS.items() if other.TAKES_BAGS)
             raise JobError(
-                f"{key}: {column!r} is an array. A bag of categories takes one of the encodings {choices}; "
-                "none takes a vector, so bring out its places with [derive]."
+                f"{key}: {column!r} is an array. A bag of categories takes one of the encodings {choices}, "
+                'and an array of numbers "vector".'
             )
-        if keys := block.given("when_scoring") if is_bag else block.given("values", "max_length", "padding"):
+        if keys := block.differing("when_scoring") if is_bag else block.differing("values", "max_length", "padding"):
             raise JobError(f"{key}: {keys[0]} does not apply to {column!r}, which is {'a' if is_bag else 'no'} bag.")
         yield from encoding.of(block, name=block.name or column, columns=(column,), is_bag=is_bag, values=values)
 
 
 def _columns_of(job: Job, patterns: Iterable[str], columns: Collection[str], key: str) -> Iterator[str]:
-    not_features = {job.label.column.lower(), (job.label.weight or "").lower()}
+    not_features = {column.lower() for column in (*job.outcome_columns, *(x.exposure or "" for x in job.every_label))}
     for pattern in patterns:
         if not set(pattern) & set("*?[") or pattern.lower() in map(str.lower, columns):
             yield find_column(pattern, columns, f"{key}.columns")
@@ -101,8 +108,9 @@ def _columns_of(job: Job, patterns: Iterable[str], columns: Collection[str], key
 
 
 def _refuse_label(job: Job, columns: Iterable[str], key: str) -> None:
-    if job.label.column.lower() in map(str.lower, columns):
-        raise JobError(f"{key}: {job.label.column!r} is the label, so it cannot be a feature. Remove it.")
+    for label in job.every_label:
+        if label.column.lower() in map(str.lower, columns):
+            raise JobError(f"{key}: {label.column!r} is the label, so it cannot be a feature. Remove it.")
 
 
 def _check_sharing(features: dict[str, FeatureSpec]) -> None:

@@ -8,7 +8,7 @@ holds ids local to the feature, or the raw number. Bags are handled here, so an 
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from sparkwide.config import Feature
 from sparkwide.config.features import MAX_BAG_WIDTH
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.storage.manifests import Record
+from sparkwide.tasks.target import Link
 from sparkwide.values import lists
 from sparkwide.values.column import Column, Columns
 from sparkwide.values.text import value_text
@@ -26,10 +27,17 @@ PADDING = -1
 LARGEST_NUMBER = 3e38  # stored numbers are float32, and infinities are held to this
 
 Kind = Literal["id", "bag", "number", "vector"]
-Need = Literal["distinct", "exact distinct", "sample", "span", "vocabulary"]
+Need = Literal["distinct", "exact distinct", "sample", "span", "vocabulary", "label totals"]
 Arrays = Mapping[str, pa.Array]
 Meaning = str | tuple[float, float]
 """What an id stands for: a value, or a range that includes its start."""
+
+
+class LabelSums(NamedTuple):
+    by_label: list[tuple[Link, np.ndarray]]
+    """Each label's weight, and then its weighted sums."""
+    until: float | None
+    """Under a split by time, the last training row's moment."""
 
 
 class Evidence(Protocol):
@@ -47,6 +55,9 @@ class Evidence(Protocol):
     def vocabulary(self, feature: "FeatureSpec") -> int:
         """Writes its vocabulary, and gives its size."""
 
+    def label_totals(self, feature: "FeatureSpec") -> "LabelSums":
+        """Writes the labels' sums for each of its values, and gives those over all rows."""
+
 
 class FeatureSpec(Record):
     """One feature: its settings and what was fitted for it. A field named as a key of `[[features]]` gets its value."""
@@ -54,11 +65,14 @@ class FeatureSpec(Record):
     FITTED: ClassVar[tuple[str, ...]] = ("buckets",)
     """The fields that give ids their meaning, and so pass to a feature that shares them and to a warm start."""
     TAKES_BAGS: ClassVar[bool] = False
+    TAKES_VECTORS: ClassVar[bool] = False
+    FEEDS_NETWORK: ClassVar[bool] = True
     READS_NUMBERS: ClassVar[bool] = False
     IN_CROSSES: ClassVar[bool] = False
     """Whether a cross may name the feature, to have its tokens as a member."""
     is_hashed: ClassVar[bool] = False
     has_vocabulary: ClassVar[bool] = False
+    has_sums: ClassVar[bool] = False
     unknown_id: ClassVar[int | None] = None
 
     encoding: str
@@ -75,7 +89,7 @@ class FeatureSpec(Record):
     """Ids for values."""
     is_bag: bool = False
     width: int = 1
-    """The longest bag."""
+    """The longest bag, or a vector's length."""
     separator: str | None = None
     max_length: int | None = None
     padding: str | None = None
@@ -99,6 +113,10 @@ class FeatureSpec(Record):
     def needs(self) -> Need | None:
         """What it must learn from the training rows before it can encode them."""
         return None
+
+    def spanned(self, tokens: pa.Array) -> pa.Array:
+        """The whole numbers whose span it needs."""
+        return tokens.flatten() if self.is_bag else tokens
 
     def fit(self, evidence: Evidence) -> Self:
         return self
@@ -149,6 +167,10 @@ class FeatureSpec(Record):
     @property
     def is_list(self) -> bool:
         return self.kind == "bag"
+
+    @property
+    def has_ids(self) -> bool:
+        return self.kind in ("id", "bag")
 
     @property
     def stored_values(self) -> str | None:

@@ -1,7 +1,8 @@
-"""Vocabularies: for each, a folder of Parquet sorted by the values' hashes."""
+"""Vocabularies, and the labels' sums by value: for each feature, a folder of Parquet sorted by the values' hashes."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ FOLDER = "vocabularies"
 SCHEMA = pa.schema(
     {"key": pa.int64(), "id": pa.int32(), "value": pa.string(), "first_run": pa.int32(), "last_run": pa.int32()}
 )
+SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
 def folder_of(root: Location, stored: str) -> Location:
@@ -36,19 +38,25 @@ def write_vocabulary(folder: Location, entries: Iterable[pa.RecordBatch]) -> int
 class Vocabularies:
     """An encoder's, by the names of their features. A look-up loads them all, at twelve bytes a value."""
 
-    def __init__(self, folders: Mapping[str, Location]) -> None:
-        self._folders = folders
+    def __init__(self, folders: Mapping[str, Location], sums: Mapping[str, Location] = {}) -> None:
+        self._folders, self._sums = folders, sums
 
     @cached_property
-    def _loaded(self) -> dict[str, list[np.ndarray]]:
-        return {name: [x.to_numpy() for x in self.read(name, ["key", "id"]).columns] for name in self._folders}
+    def _loaded(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The keys, and what each has. One more entry at the end serves those that are unknown."""
+        loaded = {name: read_sums(_read(folder, SUMS)) for name, folder in self._sums.items()}
+        for name in self._folders:
+            keys, ids = (column.to_numpy() for column in self.read(name, ["key", "id"]).columns)
+            loaded[name] = keys, np.append(ids, np.int32(UNKNOWN_ID))
+        return loaded
+
+    def entries(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._loaded.get(name) or (np.empty(0, np.int64), np.array([UNKNOWN_ID], np.int32))
 
     def look_up(self, name: str, keys: np.ndarray) -> np.ndarray:
-        known, ids = self._loaded.get(name) or np.empty((2, 0))
-        if not len(known):
-            return np.full(len(keys), UNKNOWN_ID)
-        places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-        return np.where(known[places] == keys, ids[places], UNKNOWN_ID)
+        """Their ids, or their sums."""
+        known, entries = self.entries(name)
+        return entries[places_among(known, keys)]
 
     def values_of(self, name: str, ids: Collection[int]) -> dict[int, str]:
         found = self.read(name, ["id", "value"], pc.field("id").isin(pa.array(ids, pa.int32())))
@@ -57,8 +65,23 @@ class Vocabularies:
     def read(self, name: str, columns: list[str], where: pc.Expression = None) -> pa.Table:
         if (folder := self._folders.get(name)) is None:
             return SCHEMA.empty_table().select(columns)
-        try:
-            options = {"filesystem": folder.filesystem, "schema": SCHEMA, "filters": where, "partitioning": None}
-            return pq.read_table(folder.path, columns=columns, **options)
-        except (OSError, pa.ArrowException) as error:
-            raise DataError(f"The vocabulary in {folder} cannot be read ({error}). Restore it.") from None
+        return _read(folder, SCHEMA, columns=columns, filters=where)
+
+
+def places_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`known` ascend. A key that is not among them gets the place after the last."""
+    places = np.searchsorted(known, keys)
+    return np.where(known.take(places, mode="clip") == keys, places, len(known)) if len(known) else places
+
+
+def read_sums(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """The keys and their sums, followed by a row of zeros."""
+    sums = table["sums"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+    return table["key"].to_numpy(), np.pad(sums, [(0, 1), (0, 0)])
+
+
+def _read(folder: Location, schema: pa.Schema, **options: Any) -> pa.Table:
+    try:
+        return pq.read_table(folder.path, filesystem=folder.filesystem, schema=schema, partitioning=None, **options)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"The vocabulary in {folder} cannot be read ({error}). Restore it.") from None

@@ -83,6 +83,7 @@ def _of_objects(values: list[Any], column: str, version: int) -> pa.Array:
     """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds - {str, int, bool}:
+        values = [x.toArray() if hasattr(x, "toArray") else x for x in values]  # MLlib's vectors
         values = [None if _is_missing(value) else value for value in values]
         kinds = {(type(x), bool(getattr(x, "tzinfo", None))) for x in values if x is not None}  # type: ignore[misc]
         if bags := [isinstance(value, _BAG) for value in values if value is not None]:

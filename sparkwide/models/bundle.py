@@ -9,7 +9,7 @@ state/           the optimizers' state, and the layers' weights
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from sparkwide.dataset.encoded import Summary
 from sparkwide.encodings.encoder import Encoder
@@ -52,6 +52,10 @@ class BundleManifest(Manifest):
     model: ModelRecord
     optimizer: dict[str, dict[str, Any]]
     """The keys of `[optimizer]`, by part."""
+    train: dict[str, Any] = Field(default_factory=dict)
+    """Those keys of `[train]` that shaped the model."""
+    feature_keys: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By feature, its keys that concern the model."""
     data: Summary
     sizes: dict[str, int]
     """Of each file, in bytes."""

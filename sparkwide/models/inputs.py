@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -35,6 +35,7 @@ class Inputs:
     dtype: tf.DType
     tower: int = 0
     towers: int = 1
+    embed_numbers: Callable[[tf.Tensor, Sequence[Scaling]], list[tf.Tensor]] = lambda *_: []
 
     @cached_property
     def wide_sum(self) -> tf.Tensor | None:
@@ -52,8 +53,10 @@ class Inputs:
 
     @cached_property
     def deep_numbers(self) -> list[tf.Tensor]:
-        """[rows, numbers] if there are any, then [rows, flags] if any of them flag a missing value."""
-        return self._scaled(self.layout.deep_numbers, self.dtype)
+        """[rows, numbers] if there are any, then [rows, flags] if any of them flag a missing value, then embeddings."""
+        names = self.layout.deep_numbers
+        scaled, scalings = self._scaled(names, self.dtype), self._scalings(names)
+        return scaled + (self.embed_numbers(scaled[0], scalings) if scaled else [])
 
     @property
     def embeddings(self) -> list[tf.Tensor]:
@@ -147,16 +150,20 @@ class Inputs:
             found[feature.name,] = gather(index) * tf.cast(weights, dtype)[..., None]
         return found
 
+    def _scalings(self, names: Sequence[str]) -> list[Scaling]:
+        return [scaling for feature in self.encoder.dense if feature.name in names for scaling in feature.each_scaling]
+
     def _scaled(self, names: Sequence[str], dtype: tf.DType) -> list[tf.Tensor]:
         if not names:
             return []
-        features = [feature for feature in self.encoder.numbers if feature.name in names]
-        scalings = [feature.scaling or Scaling() for feature in features]
+        scalings = self._scalings(names)
         log, mean, deviation, limit = (
             np.array([getattr(scaling, key) for scaling in scalings], np.float32)
             for key in ("log", "mean", "deviation", "limit")
         )
-        x = _columns(self.batch.numbers, [self.encoder.numbers.index(feature) for feature in features])
+        columns = [column for column, feature in enumerate(self.encoder.numbers) if feature.name in names]
+        parts = [_columns(self.batch.numbers, columns)] if columns else []
+        x = tf.concat(parts + [self.batch.vectors[f.stored] for f in self.encoder.vectors if f.name in names], axis=1)
         missing = tf.math.is_nan(x)
         x = tf.where(log > 0, tf.sign(x) * _log1p(tf.abs(x)), x)
         x = tf.where(missing, 0.0, tf.clip_by_value((x - mean) / deviation, -limit, limit))

@@ -52,6 +52,8 @@ class TableSpec(Record):
     """The keys of its optimizer."""
     slots: tuple[str, ...]
     """The names of that optimizer's state, each as wide as the weights."""
+    frozen: bool = False
+    pretrained: bool = False
 
     @property
     def is_wide(self) -> bool:
@@ -111,24 +113,28 @@ class Layout(Record):
 def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout:
     """Refuses a model that these features cannot feed. What shapes the layers stays as it was in `earlier`."""
     model, network, blocks = job.model, network_of(job.model), blocks_of(job, encoder)
-    wide = [f for f in encoder.features if blocks[f.name].use in (("wide", "both") if network.WIDE else ("wide",))]
-    deep = [f for f in encoder.features if blocks[f.name].use != "wide" and network.DEEP]
+    inputs = [f for f in encoder.features if f.FEEDS_NETWORK]
+    wide = [f for f in inputs if blocks[f.name].use in (("wide", "both") if network.WIDE else ("wide",))]
+    deep = [f for f in inputs if blocks[f.name].use != "wide" and network.DEEP]
     if not (deep if network.DEEP else wide):
         raise JobError(f'No feature reaches the model of type "{model.type}". Change `use` or model.type.')
+    if unused := [f.name for f in inputs if blocks[f.name].pretrained and f not in deep]:
+        raise JobError(f"{unused[0]!r} has pretrained vectors, but no embeddings. Change `use` or model.type.")
     wide_units = (earlier and earlier.wide_units) or _wide_units(job, encoder, wide)
 
-    members: dict[tuple[str, int, Optimizer], list[FeatureSpec]] = {}
+    members: dict[tuple[str, int, Optimizer, bool, bool], list[FeatureSpec]] = {}
     for feature in wide:
-        members.setdefault((WIDE, wide_units[0], job.optimizer.wide), []).append(feature)
+        members.setdefault((WIDE, wide_units[0], job.optimizer.wide, False, False), []).append(feature)
     for feature in deep:
         owner = blocks[feature.owner]
-        key = ("embeddings", owner.embedding_dim or model.embedding_dim, owner.optimizer or job.optimizer.embeddings)
+        optimizer = Optimizer(type="sgd") if owner.frozen else owner.optimizer or job.optimizer.embeddings  # no slots
+        key = ("embeddings", owner.embedding_dim or model.embedding_dim, optimizer, owner.frozen, bool(owner.pretrained))
         members.setdefault(key, []).append(feature)
 
     spaces: list[Space] = []
     tables: list[TableSpec] = []
     embeddings: list[tuple[str, ...]] = []
-    for (kind, dim, optimizer), features in members.items():
+    for (kind, dim, optimizer, frozen, pretrained), features in members.items():
         if not (space := _space(features, shared=kind != WIDE)).offsets:
             continue
         if space not in spaces:
@@ -140,6 +146,8 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
                 dim=dim * model.towers,
                 optimizer=optimizer.model_dump(mode="json"),
                 slots=tuple(optimizer_of(optimizer).slots),
+                frozen=frozen,
+                pretrained=pretrained,
             )
         )
         if kind != WIDE:
@@ -156,8 +164,8 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
     return Layout(
         spaces=tuple(spaces),
         tables=tuple(tables),
-        wide_numbers=tuple(f.name for f in wide if f.kind == "number"),
-        deep_numbers=tuple(f.name for f in deep if f.kind == "number"),
+        wide_numbers=tuple(f.name for f in wide if not f.has_ids),
+        deep_numbers=tuple(f.name for f in deep if not f.has_ids),
         wide_units=wide_units,
         embeddings=earlier.embeddings if earlier else tuple(embeddings),
         pooling=pooling,
@@ -172,7 +180,7 @@ def _wide_units(job: Job, encoder: Encoder, wide: Sequence[FeatureSpec]) -> tupl
     units = [sum(feature.inputs for feature in wide)]
     for _ in range(job.model.depth):
         units.append(max(1, math.floor(units[-1] ** job.model.reduction)))
-    return (*units[1:], encoder.target.outputs)
+    return (*units[1:], encoder.outputs)
 
 
 def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
@@ -180,7 +188,7 @@ def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
     starts: dict[str, int] = {}
     offsets, rows = {}, 0
     for feature in features:
-        if feature.kind != "number":
+        if feature.has_ids:
             holder = feature.owner if shared else feature.name
             if holder not in starts:
                 starts[holder], rows = rows, rows + feature.size

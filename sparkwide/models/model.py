@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import tensorflow as tf
 
 from sparkwide.config import Model
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.numeric import Scaling
+from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layout import Layout, TableSpec
 from sparkwide.models.networks import network_of
@@ -41,6 +44,7 @@ class DenseModel:
                 for f in encoder.lists
                 if f.stored_values
             },
+            vectors={f.stored: tf.TensorSpec([None, f.width], tf.float32, f.stored) for f in encoder.vectors},
         )
 
     def from_rows(
@@ -49,26 +53,47 @@ class DenseModel:
         indices: Sequence[Sequence[tf.Tensor]],
         batch: Batch,
         training: ForwardContext | None = None,
-    ) -> tf.Tensor:
-        """[rows, outputs], averaged over the towers. `rows` and `indices` are as `Inputs` takes them."""
-        scope, towers = replace(self._scope, training=training), self.settings.towers
-        outputs = [
-            self.network.outputs(
-                scope / f"tower{tower}",
-                Inputs(self.encoder, self.layout, batch, rows, indices, scope.dtype, tower, towers),
-            )
-            for tower in range(towers)
-        ]
-        return tf.add_n(outputs) / towers
+    ) -> list[tf.Tensor]:
+        """[rows, outputs], averaged over the towers; or each tower's own, while an ensemble trains.
+
+        `rows` and `indices` are as `Inputs` takes them.
+        """
+        scope, towers, outputs = replace(self._scope, training=training), self.settings.towers, []
+        for tower in range(towers):
+            own = scope / f"tower{tower}"
+            embed = partial(self._embed_numbers, own / "numbers")
+            inputs = Inputs(self.encoder, self.layout, batch, rows, indices, scope.dtype, tower, towers, embed)
+            outputs.append(self.network.outputs(own, inputs))
+        return outputs if training and self.settings.ensemble else [tf.add_n(outputs) / towers]
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
         indices = [space.indices(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
-        return self.from_rows(tables, indices, batch)
+        return self.from_rows(tables, indices, batch)[0]
+
+    def by_label(self, outputs: tf.Tensor, batch: Batch) -> list[tf.Tensor]:
+        """Each label's part of the network's outputs, with its exposure and the funnel before it."""
+        encoder, found = self.encoder, {}
+        for target in encoder.targets:
+            own = outputs[:, encoder.outputs_of(target)] if len(encoder.targets) > 1 else outputs
+            if target.exposure:  # a row of padding has none
+                own += tf.math.log(tf.maximum(batch.dense(encoder, encoder.by_name[target.exposure]), 1e-37))
+            if target.given:
+                earlier = encoder.target_named(target.given)
+                own = target.in_funnel(own, earlier.logits(found[earlier.stored]), earlier.prior[0])
+            found[target.stored] = own
+        return list(found.values())
+
+    def _embed_numbers(self, scope: Scope, x: tf.Tensor, scalings: Sequence[Scaling]) -> list[tf.Tensor]:
+        columns = [column for column, scaling in enumerate(scalings) if len(scaling.quantiles) > 1]
+        if not (columns and self.settings.number_dim):
+            return []
+        edges = [scalings[column].quantiles for column in columns]
+        return [piecewise_linear(scope, tf.gather(x, columns, axis=1), edges, self.settings.number_dim)]
 
     def initial_values(self, table: TableSpec) -> tuple[str, float]:
         """A purely linear part starts at zero; anything else needs differences to learn from."""
         settings = self.settings
         if settings.initializer != "auto":
             return settings.initializer, settings.init_scale
-        linear = table.is_wide and not settings.depth and settings.towers == 1
+        linear = table.is_wide and not settings.depth and (settings.towers == 1 or settings.ensemble)
         return ("constant", 0.0) if linear else ("normal", settings.init_scale)

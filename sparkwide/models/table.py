@@ -8,6 +8,7 @@ from sparkwide.models import randomness
 from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.optimizers import StepContext, optimizer_of
+from sparkwide.models.optimizers.tracking import Tracking
 
 
 def shard_height(rows: int, shards: int) -> int:
@@ -29,10 +30,12 @@ class EmbeddingTable:
         seed: int,
         shard: int = 0,
         shards: int = 1,
+        tracking: Tracking = Tracking(),  # noqa: B008 (frozen)
     ) -> None:
+        self.tracking, self.parts = tracking, (*spec.parts, *tracking.slots)
         self.spec, self.rows, self.shard, self.shards = spec, rows, shard, shards
         self.optimizer = optimizer_of(Optimizer(**spec.optimizer))
-        slots = np.repeat(np.array(list(self.optimizer.slots.values()), np.float32), spec.dim)
+        slots = np.repeat(np.array([*self.optimizer.slots.values(), *[0] * len(tracking.slots)], np.float32), spec.dim)
 
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:
@@ -47,11 +50,16 @@ class EmbeddingTable:
     def bytes(self) -> int:
         return 4 * int(self.state.shape.num_elements())
 
-    def weights(self, stored: tf.Tensor) -> tf.Tensor:
-        return optimization_barrier(stored[..., : self.spec.dim])
+    def weights(self, stored: tf.Tensor, after_steps: tf.Tensor | None = None) -> tf.Tensor:
+        """Those to train with, or those to predict with after so many steps."""
+        if after_steps is None:
+            return optimization_barrier(stored[..., : self.spec.dim])
+        return optimization_barrier(self.tracking.weights(tf.split(stored, len(self.parts), axis=1), after_steps))
 
     def update(self, indices: tf.Tensor, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> None:
         """`indices` are distinct, apart from padding, and `stored` is what `read` gave for them."""
+        if self.spec.frozen:
+            return
         if self.optimizer.settings.update == "global":
             everywhere = tf.math.unsorted_segment_sum(gradients, indices, self.state.shape[0])
             self.state.assign(self._updated(self.state.read_value(), everywhere, context))
@@ -65,6 +73,6 @@ class EmbeddingTable:
         self.state.scatter_nd_update(indices[:, None], stored)
 
     def _updated(self, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> tf.Tensor:
-        state = tf.split(stored, len(self.spec.parts), axis=1)
-        after = self.optimizer.update(state, gradients, context, by_row=True)
+        state = tf.split(stored, len(self.parts), axis=1)
+        after = self.tracking.update(self.optimizer, state, gradients, context, by_row=True)
         return tf.concat([optimization_barrier(part) for part in after], axis=1)

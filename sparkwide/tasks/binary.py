@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Binary(Target):
     """p = sigmoid(output + prior), trained on the log loss  −y·log p − (1 − y)·log(1 − p)."""
 
-    LOSS, LEARNING_CURVE, OUTPUT, RANKS = "logloss", "log loss", "the log-odds", True
+    LOSS, LEARNING_CURVE, OUTPUT, LINK, RANKS = "logloss", "log loss", "the log-odds", "logit", True
 
     task: str = "binary"
 
@@ -54,7 +54,7 @@ class Binary(Target):
         rate = self.mean(totals, settings)
         return self.changed(prior=(math.log(rate / (1 - rate)),))
 
-    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
         import tensorflow as tf
 
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, outputs[:, 0] + self.prior[0])
@@ -62,9 +62,20 @@ class Binary(Target):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
 
-        return tf.sigmoid(outputs + self.prior)
+        return tf.sigmoid(self.logits(outputs))
 
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
+        """The logit of σ(u)·σ(v) is −log(e⁻ᵘ + e⁻ᵛ + e⁻ᵘ⁻ᵛ), which is never above u.
+
+        Ma et al., "Entire Space Multi-Task Model", 2018.
+        """
+        import tensorflow as tf
+
+        share = min((1 + math.exp(-earlier_prior)) / (1 + math.exp(-self.prior[0])), 0.99)
+        own = outputs + math.log(share / (1 - share))
+        return -tf.reduce_logsumexp(-tf.concat([earlier, own, earlier + own], 1), 1, keepdims=True) - self.prior
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         yes = predictions[:, 0].astype(np.float64)
         return mean_surprise(np.where(labels == 1, yes, 1 - yes), weights)
 

@@ -1,6 +1,6 @@
 """One of several classes."""
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sparkwide.values.column import Column
 
 MAX_CLASSES = 1000
+_AVERAGED_CLASSES = 8  # the commonest
 
 
 class Multiclass(Target):
@@ -24,13 +25,18 @@ class Multiclass(Target):
 
     LOSS, LEARNING_CURVE, OUTPUT, COUNTS_CLASSES = "logloss", "log loss", "a class’s logit", True
 
+    LINK = "log"
+
     task: str = "multiclass"
 
     def read(self, column: "Column", settings: Label) -> pa.Array:
         return column.label_texts()
 
     def encode(self, labels: pa.Array) -> pa.Array:
-        return pc.index_in(labels, pa.array(self.classes, pa.string())).cast(pa.float32())
+        return pc.index_in(labels, pa.array(self.classes, pa.string())).cast(pa.float32()).fill_null(0)
+
+    def averaged(self, labels: np.ndarray) -> np.ndarray:
+        return (labels[:, None] == np.argsort(self.prior, kind="stable")[-_AVERAGED_CLASSES:]).astype(np.float64)
 
     def with_classes(self, weights: dict[str, float]) -> Self:
         if len(weights) > MAX_CLASSES:
@@ -54,7 +60,7 @@ class Multiclass(Target):
     def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
         return self
 
-    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
         import tensorflow as tf
 
         truth = tf.one_hot(tf.cast(labels, tf.int32), self.outputs)
@@ -63,12 +69,12 @@ class Multiclass(Target):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
 
-        return tf.nn.softmax(outputs + self.prior)
+        return tf.nn.softmax(self.logits(outputs))
 
     def effects(self, weights: np.ndarray) -> np.ndarray:
         return weights - weights.mean(axis=1, keepdims=True)  # what is added to every class changes nothing
 
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
@@ -78,6 +84,10 @@ class Multiclass(Target):
             **with_baseline("logloss", loss, f"-array({priors})[CAST(label AS INT)]"),
             "accuracy": Metric("accuracy", f"if({likeliest(prediction)} = label, 1, 0)", scale="share"),
         }
+
+    @property
+    def gain(self) -> None:
+        return None
 
     def support(self) -> dict[str, str]:
         return {"rows outside the commonest class": f"label != {np.argmax(self.prior)}"}

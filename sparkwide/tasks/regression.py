@@ -1,6 +1,6 @@
 """A number."""
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 _LARGEST_LABEL = 1e18  # its square must still be a float32
 
 
+def read_amounts(column: "Column", settings: Label, *, signed: bool) -> pa.Array:
+    values = column.numbers(settings.symbols, settings.decimal)
+    unsound = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
+    column.flag(unsound, "the label, which must be a finite number")
+    if not signed:
+        column.flag(pc.less(values, 0), f"the label, which cannot be negative for {settings.objective}")
+    return values
+
+
 class Regression(Target):
     """ŷ = output·deviation + prior, trained on the squared error in deviations of the label."""
 
@@ -27,10 +36,7 @@ class Regression(Target):
     task: str = "regression"
 
     def read(self, column: "Column", settings: Label) -> pa.Array:
-        values = column.numbers(settings.symbols, settings.decimal)
-        unsound = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
-        column.flag(unsound, "the label, which must be a finite number")
-        return values
+        return read_amounts(column, settings, signed=True)
 
     def mean(self, totals: LabelTotals, settings: Label) -> float:
         return totals.mean
@@ -40,17 +46,14 @@ class Regression(Target):
             return self.changed(prior=(0.0,))
         return self.changed(prior=(totals.mean,), deviation=totals.deviation or 1.0)
 
-    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
         error = outputs[:, 0] - (labels - self.prior[0]) / self.deviation
         return error * error
-
-    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
-        return outputs * self.deviation + self.prior
 
     def label_scale(self, mean: float) -> float:
         return max(abs(mean), self.deviation)  # a mean near zero is judged against the spread
 
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:

@@ -2,7 +2,8 @@
 
 import sys
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from sparkwide.values.column import Column
 
 
+Link = Literal["identity", "logit", "log"]
+
+
 class LabelTotals(NamedTuple):
     """Of the training rows."""
 
@@ -25,6 +29,10 @@ class LabelTotals(NamedTuple):
     deviation: float
     negatives_kept: float
     """The share of negatives that sampling has left."""
+    exposure: float = 1.0
+    """Its weighted mean."""
+    sample: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0))
+    """Some labels, and their weights."""
 
 
 class Target(Record):
@@ -50,13 +58,39 @@ class Target(Record):
     COUNTS_CLASSES: ClassVar[bool] = False
     """Whether labels must be counted, for `with_classes`, before they can be stored."""
 
+    LISTWISE: ClassVar[bool] = False
+    """Whether a group's rows are judged together. `metrics` then speak of groups, with the columns of `of_groups`."""
+    LINK: ClassVar[Link] = "identity"
+    """Takes the label's mean to the scale of the outputs."""
+
     task: str
-    stored: str = "label"
-    """Its column in the encoded Parquet."""
+    column: str = ""
+    suffix: str = ""
+    """Tells a later label's columns from the first's, in the encoded Parquet and in Spark."""
+    given: str | None = None
+    """The `column` of the label before it in a funnel."""
+    exposure: str | None = None
+    """The name of the feature that holds it."""
     classes: tuple[str, ...] = ()
     prior: tuple[float, ...] = ()
     """The logit, the log-probability of each class, or the mean."""
     deviation: float = 1.0
+
+    @classmethod
+    def of(cls, settings: Label, place: int) -> Self:
+        """A field named as a key of `[label]` gets its value."""
+        keys = settings.model_dump(include=set(cls.model_fields), exclude_none=True)
+        exposure = settings.exposure and f"{settings.exposure}:exposure"
+        return cls(**keys | {"task": settings.objective, "suffix": str(place or ""), "exposure": exposure})
+
+    @property
+    def stored(self) -> str:
+        return f"label{self.suffix}"
+
+    @property
+    def stored_weight(self) -> str:
+        """0 where the label is missing."""
+        return f"weight{self.suffix}"
 
     @property
     def outputs(self) -> int:
@@ -74,7 +108,11 @@ class Target(Record):
 
     def encode(self, labels: pa.Array) -> pa.Array:
         """What `read` gave, as it is stored."""
-        return labels.cast(pa.float32(), safe=False)
+        return labels.cast(pa.float32(), safe=False).fill_null(0)
+
+    def averaged(self, labels: np.ndarray) -> np.ndarray:
+        """[rows, n] for stored labels: what `encoding = "target"` takes the means of."""
+        return labels[:, None]
 
     def with_classes(self, weights: dict[str, float]) -> Self:
         """`weights` has every class, with its weight in the training rows."""
@@ -89,12 +127,20 @@ class Target(Record):
         """Fitted to its first training rows."""
 
     @abstractmethod
-    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor") -> "tf.Tensor":
-        """[rows, outputs] and [rows] → [rows]"""
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
+        """[rows, outputs] and [rows] → [rows]. `groups` has the place of the first row of each one's group."""
 
-    @abstractmethod
+    def logits(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        """[rows, outputs] → the same on the scale of `OUTPUT`."""
+        return outputs * self.deviation + self.prior
+
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         """[rows, outputs] → [rows, outputs]"""
+        return self.logits(outputs)
+
+    def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
+        """From outputs for the rows that pass the step before, whose logit is `earlier`, to those for all rows."""
+        raise NotImplementedError
 
     def effects(self, weights: np.ndarray) -> np.ndarray:
         """What a linear model's [rows, outputs] weights add to `OUTPUT`."""
@@ -109,7 +155,7 @@ class Target(Record):
         return 0.0
 
     @abstractmethod
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         """The metric `LOSS` of [rows, outputs] predictions."""
 
     @abstractmethod
@@ -118,6 +164,15 @@ class Target(Record):
 
         The baseline always predicts `constant`, which is what `mean` gave.
         """
+
+    def of_groups(self, predictions: Sequence[str]) -> dict[str, str]:
+        """For a `LISTWISE` task: Spark SQL that sums a group's rows up, by the name of its result."""
+        raise NotImplementedError
+
+    @property
+    def gain(self) -> str | None:
+        """What a row is worth at the top of a list, in Spark SQL. None if the predictions have no order."""
+        return "greatest(label, 0D)"
 
     def support(self) -> dict[str, str]:
         """The kinds of row that it takes some of to judge a model, each with its condition in Spark SQL."""
@@ -131,3 +186,9 @@ def surprise(probability: str) -> str:
 
 def mean_surprise(probabilities: np.ndarray, weights: np.ndarray) -> float:
     return float(np.average(-np.log(np.maximum(probabilities, sys.float_info.epsilon)), weights=weights))
+
+
+def linked(link: Link, means: np.ndarray) -> np.ndarray:
+    if link == "identity":
+        return means
+    return np.log(np.maximum(means, 1e-30) / (np.maximum(1 - means, 1e-30) if link == "logit" else 1))

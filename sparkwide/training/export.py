@@ -16,34 +16,39 @@ from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.model import DenseModel
+from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import checksums, damage
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.checkpoints import Checkpoint
-from sparkwide.training.plan import Training
+from sparkwide.training.plan import feature_keys
+from sparkwide.training.replica import Replica
 
 
 def export(
-    training: Training,
+    replica: Replica,
     checkpoint: Checkpoint,
     heartbeat: Callable[[], None],
     show_graph: Callable[[tf.Graph], None] | None,
 ) -> str:
     """Returns the new model's id."""
+    training, step = replica.training, checkpoint.state.step
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
 
     if how := damage(checkpoint.root, checkpoint.manifest.checksums, heartbeat):
         raise DataError(f"The checkpoint's file {how}, so no model is published. Run again to use an earlier one.")
 
     def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
+        tracking = training.tracking(table) if part == "weights" else Tracking()
         for piece in arrays.pieces(layout.rows(table), table.dim):
             heartbeat()
-            yield checkpoint.array(table, part).read(np.arange(piece.start, piece.stop))
+            rows = np.arange(piece.start, piece.stop)
+            yield tracking.weights([checkpoint.array(table, x).read(rows) for x in (part, *tracking.slots)], step)
 
     with publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
         model = DenseModel(job.model, data.encoder, layout, job.seed)
-        layers = arrays.read_named(checkpoint.layers)
+        layers = replica.for_a_bundle(arrays.read_named(checkpoint.layers), step)
         for name, parameter in model.parameters.items():
             parameter.variable.assign(layers[f"{name}:0"])
         graph = _save_model(model, draft)
@@ -56,7 +61,7 @@ def export(
                 arrays.write_array(
                     bundle.table_file(draft, table, part), layout.rows(table), table.dim, blocks(table, part)
                 )
-        checkpoint.layers.copy_to(bundle.layers_file(draft))
+        arrays.write_named(bundle.layers_file(draft), layers)
         (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
         found = checksums(draft, heartbeat=heartbeat)
         for name, wanted in data.checksums.items():
@@ -67,11 +72,13 @@ def export(
             fingerprint=training.fingerprint,
             encoded=data.fingerprint,
             parent=data.parent,
-            steps=checkpoint.state.step + (parent.manifest.steps if parent else 0),
+            steps=step + (parent.manifest.steps if parent else 0),
             encoder=data.encoder,
             layout=layout,
             model=job.model.model_dump(mode="json"),
             optimizer=job.optimizer.model_dump(mode="json"),
+            train=job.train.learning(),
+            feature_keys=feature_keys(job, data.encoder),
             data=Summary(**{key: getattr(data, key) for key in Summary.model_fields}),
             sizes=bundle.file_sizes(draft),
             checksums=found,
@@ -102,8 +109,12 @@ def _save_model(model: DenseModel, root: Location) -> tf.Graph:
 
     def predict(tables: dict[str, tf.Tensor], arrays: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         by_name = {spec.name: array for spec, array in zip(batch_specs, arrays, strict=True)}
-        outputs = model.from_tables(tables, batch_spec.map(lambda spec: by_name[spec.name]))
-        return {"prediction": model.encoder.target.predict(outputs)}
+        batch = batch_spec.map(lambda spec: by_name[spec.name])
+        labels = list(zip(model.encoder.targets, model.by_label(model.from_tables(tables, batch), batch), strict=True))
+        return {
+            "prediction": tf.concat([target.predict(outputs) for target, outputs in labels], axis=1),
+            "logits": tf.concat([target.logits(outputs) for target, outputs in labels], axis=1),
+        }
 
     @tf.function(input_signature=[*table_specs.values(), *batch_specs], autograph=False)
     def with_tables(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -1,7 +1,7 @@
 """The training loop of one replica. Every replica runs it, and they all decide alike."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from threading import Event
@@ -16,6 +16,7 @@ from sparkwide.progress import Listener
 from sparkwide.training import saving, streaming_auc
 from sparkwide.training.display import Board, Display
 from sparkwide.training.feeding import Prepared, Span
+from sparkwide.training.pretrained import load_pretrained
 from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Outcome, Step
@@ -47,14 +48,15 @@ class Stopwatch:
 
 
 class Loop:
-    def __init__(self, replica: Replica, listener: Listener, stop: Event) -> None:
+    def __init__(self, replica: Replica, listener: Listener, stop: Event, rivals: Sequence[float] = ()) -> None:
+        self._rivals = rivals
         self._replica, self._listener, self._stop = replica, listener, stop
         self._training = training = replica.training
         self._settings, self._group = training.job.train, replica.group
         whole_groups = (
             min(training.job.model.norm_group, training.batch_size) if replica.model.network.normalizes else 1
         )
-        valid_batch = max(1, min(self._settings.valid_batch_size, training.encoded.rows("valid")))
+        valid_batch = training.in_whole_lists(max(1, min(self._settings.valid_batch_size, training.encoded.rows("valid"))))
         self._train_stream = self._stream("train", training.batch_size, whole_groups)
         self._valid_stream = self._stream("valid", valid_batch, 1)
         self._train_step = Step(replica, self._train_stream, learns=True)
@@ -80,14 +82,15 @@ class Loop:
 
     @property
     def _finished(self) -> bool:
-        return self.state.step >= self._training.total_steps or self.state.stops_early(self._settings)
+        state = self.state
+        return state.step >= self._training.total_steps or state.stops_early(self._settings) or state.trails(self._rivals)
 
     @property
     def exchanged_bytes(self) -> int:
         return self._train_step.exchanged_bytes
 
     def _stream(self, split: str, batch_size: int, multiple: int) -> Stream:
-        shard = BatchShard.of(batch_size, self._group.rank, self._group.size, multiple)
+        shard = BatchShard.of(batch_size, self._group.rank, self._group.size, multiple, self._training.encoded.encoder.list_size)
         return Stream(self._training.encoded, split, shard, self._settings.streams, self._settings.readers)
 
     def _starting_state(self) -> TrainState:
@@ -95,6 +98,7 @@ class Loop:
             saving.restore(self._replica, checkpoint, self._listener.heartbeat)
             self._listener.say(f"Resuming from step {checkpoint.state.step:,}.")
             return checkpoint.state
+        load_pretrained(self._replica, self._listener)
         if parent := self._training.parent:
             saving.warm_start(self._replica, parent, self._listener.heartbeat)
             self._listener.say(f"Continuing from model {parent.model_id}.")
@@ -126,12 +130,18 @@ class Loop:
     def _stretches(self, span: Span) -> Iterator[range]:
         """Cuts a span's steps wherever something is due. A step that compiles is timed on its own."""
         settings, steps = self._settings, span.steps
-        intervals = [n for n in (settings.display_steps, settings.validate_steps, settings.checkpoint_steps) if n]
+        intervals = [n for n in (settings.display_steps, settings.checkpoint_steps) if n]
         start, origin = 0, self.state.step
         for stop in range(1, len(steps) + 1):
-            if stop == len(steps) or (stop == 1 and span.compiles) or any((origin + stop) % n == 0 for n in intervals):
+            is_due = self._validates_at(origin + stop) or any((origin + stop) % n == 0 for n in intervals)
+            if stop == len(steps) or (stop == 1 and span.compiles) or is_due:
                 yield steps[start:stop]
                 start = stop
+
+    def _validates_at(self, step: int) -> bool:
+        settings, per_epoch = self._settings, self._training.steps_per_epoch
+        ends_a_part = step * settings.validations % per_epoch < settings.validations
+        return ends_a_part or (settings.validate_steps is not None and step % settings.validate_steps == 0)
 
     def _do_what_is_due(self) -> None:
         def due(interval: int | None) -> bool:
@@ -139,7 +149,7 @@ class Loop:
 
         if due(self._training.steps_per_epoch):
             self._end_epoch()
-        elif due(self._settings.validate_steps):
+        elif self._validates_at(self.state.step):
             self._validate(announce=True)
         elif not due(self._settings.checkpoint_steps):
             return
@@ -153,7 +163,8 @@ class Loop:
 
     def _validate(self, announce: bool) -> None:
         if self._training.encoded.rows("valid") and not self.state.validation:
-            result = self._validation()
+            with self._replica.predicting(self.state.step):
+                result = self._validation()
             self.state = self.state.after_validation(result, self._settings)
             self.display.validated(result, announce)
 
@@ -164,7 +175,7 @@ class Loop:
         with closing(prefetch(feeder.prepare(stream.chunks(batches)))) as chunks:
             for prepared in chunks:
                 for span in feeder.spans(prepared):
-                    outcome = self._valid_step.run(span, span.steps)
+                    outcome = self._valid_step.run(span, span.steps, step)
                     totals += outcome.totals.sum(axis=0, dtype=np.float64)
                     if self._binary:
                         counts += _histogram(prepared, span.steps, outcome)

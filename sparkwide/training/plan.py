@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from sparkwide.config import Job, Model
+from sparkwide.config.features import MODEL_KEYS
+from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
 from sparkwide.encodings.continuing import cannot_carry_over, differences
@@ -14,7 +16,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.errors import JobError
 from sparkwide.models.bundle import Bundle
-from sparkwide.models.layout import Layout, lay_out
+from sparkwide.models.layout import Layout, TableSpec, lay_out
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record, fingerprint
 from sparkwide.storage.workdir import Workdir
@@ -25,12 +27,11 @@ Gpu = TypeVar("Gpu")
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
 _STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
-_FEATURE_KEYS = {"use", "embedding_dim", "pooling", "optimizer"}  # those that concern the model and not the data
 
 
 def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None) -> None:
     """Rates, decay and dropout may change; what gives weights or state their meaning may not."""
-    earlier, free = parent.manifest, {"dropout", "initializer", "init_scale", "norm_group"}
+    earlier, free = parent.manifest, {"dropout", "ensemble", "initializer", "init_scale", "norm_group"}
     before = Model().model_dump(mode="json") | earlier.model.model_dump(mode="json")  # a later key had its default
     changes = differences("model.", job.model.model_dump(mode="json", exclude=free), before)
     for part, optimizer in job.optimizer:
@@ -43,9 +44,14 @@ def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None)
         raise cannot_carry_over(changes[0])
 
 
-def _feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
+def feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
     blocks = blocks_of(job, encoder).items()
-    return {name: block.model_dump(mode="json", include=_FEATURE_KEYS, exclude_defaults=True) for name, block in blocks}
+    found = {name: block.model_dump(mode="json", include=MODEL_KEYS, exclude_defaults=True) for name, block in blocks}
+    for keys in (keys for keys in found.values() if "pretrained" in keys):
+        if not (files := Location.of(keys["pretrained"]).files()):
+            raise JobError(f"pretrained: there is nothing at {keys['pretrained']}. Check the path.")
+        keys["pretrained"] = [(file.location.name, file.size, file.modified_ns) for file in files]
+    return found
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,8 @@ class Training:
     def lineage(self) -> str:
         """A fingerprint of all that shapes the model, except for how long it trains."""
         learning = {key: value for key, value in self.job.train.learning().items() if key not in ("epochs", "steps")}
-        return fingerprint(*self._settings, learning, _feature_keys(self.job, self.encoded.encoder))
+        loss_weights = [label.loss_weight for label in self.job.every_label]
+        return fingerprint(*self._settings, learning, feature_keys(self.job, self.encoded.encoder), loss_weights)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -110,7 +117,7 @@ class Training:
     def _in_version_1(self, epochs: Sequence[int | None]) -> set[str]:
         """This training's fingerprints then, for each of `epochs`. The features' keys counted as part of the data."""
         data, train = self.encoded.manifest, self.job.train
-        if data.format_version > 1 or _feature_keys(data.recipe.job, data.encoder) != _feature_keys(
+        if data.format_version > 1 or feature_keys(data.recipe.job, data.encoder) != feature_keys(
             self.job, data.encoder
         ):
             return set()
@@ -120,11 +127,22 @@ class Training:
     def batch_size(self) -> int:
         rows = self.encoded.rows("train")
         chosen = min(max(1 << (rows // _STEPS_AN_EPOCH).bit_length(), 64), 4096)
-        return min(self.job.train.batch_size or chosen, rows)
+        return self.in_whole_lists(min(self.job.train.batch_size or chosen, rows))
+
+    def in_whole_lists(self, rows: int) -> int:
+        return -(-rows // self.encoded.encoder.list_size) * self.encoded.encoder.list_size
+
+    def tracking(self, table: TableSpec | None = None) -> Tracking:
+        """Of a table, or of the layers."""
+        train, steps = self.job.train, self.steps_per_epoch
+        if table and table.frozen:
+            return Tracking()
+        decays = bool(table and not table.is_wide and not table.pretrained)
+        return Tracking(train.average and 1 / (train.average * steps), decays * train.absence_decay / steps)
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self.encoded.rows("train") // self.batch_size)
+        return -(-sum(self.encoded.places("train")) // self.batch_size)
 
     @property
     def total_steps(self) -> int:
@@ -143,6 +161,8 @@ class Assignment(Record):
     fingerprint: str
     fresh: bool = False
     """Whether to discard checkpoints that could be resumed."""
+    rivals: tuple[float, ...] | None = None
+    """For a trial of `tune`, which makes no bundle: it ends once its best loss is above these, by validation."""
     index: int = 0
     addresses: tuple[str, ...] = ()
     all_gpus: tuple[list[str], ...] = ()
@@ -152,7 +172,11 @@ class Assignment(Record):
     @classmethod
     def of(cls, training: Training, fresh: bool = False) -> "Assignment":
         paths = {"workdir": str(training.workdir.root), "encoded": str(training.encoded.root)}
-        job = training.job.model_copy(update=paths | {"spark": {}})
+        features = tuple(
+            block.model_copy(update={"pretrained": str(Location.of(block.pretrained))}) if block.pretrained else block
+            for block in training.job.features
+        )
+        job = training.job.model_copy(update=paths | {"spark": {}, "features": features})
         parent = str(training.parent.root) if training.parent else None
         return cls(job=job, parent=parent, fingerprint=training.fingerprint, fresh=fresh, started=time.time())
 

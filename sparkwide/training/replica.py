@@ -1,5 +1,8 @@
 """What one device holds: its tables or their shards, the layers, and the layers' optimizer state."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import tensorflow as tf
 
@@ -25,23 +28,43 @@ class Replica:
                     job.seed,
                     group.rank % self.shards,
                     self.shards,
+                    training.tracking(spec),
                 )
                 for spec in layout.tables
             ]
+            self.tracking = training.tracking()
             self.optimizers: dict[str, BaseOptimizer] = {}
             self.layers: dict[str, list[tf.Variable]] = {}
-            """By name: the variable, then its optimizer's slots."""
+            """By name: the variable, its optimizer's slots, and those of `tracking`."""
             for name, (variable, part) in self.model.parameters.items():
                 self.layers[name] = [variable]
                 if part:
                     self.optimizers[name] = optimizer = optimizer_of(getattr(job.optimizer, part))
-                    for start in optimizer.slots.values():
+                    for start in (*optimizer.slots.values(), *[0] * len(self.tracking.slots)):
                         self.layers[name].append(tf.Variable(np.full(variable.shape, start, np.float32)))
 
     def layer_arrays(self) -> dict[str, np.ndarray]:
         return {f"{name}:{i}": part.numpy() for name, parts in self.layers.items() for i, part in enumerate(parts)}
 
     def load_layers(self, arrays: dict[str, np.ndarray]) -> None:
-        for name, parts in self.layers.items():
-            for index, part in enumerate(parts):
-                part.assign(arrays[f"{name}:{index}"])
+        for name, array in arrays.items():
+            layer, _, index = name.rpartition(":")
+            self.layers[layer][int(index)].assign(array)
+
+    def for_a_bundle(self, arrays: dict[str, np.ndarray], steps: int) -> dict[str, np.ndarray]:
+        """`layer_arrays` with the weights to predict with, and without the slots of `tracking`."""
+        arrays = dict(arrays)
+        for name in self.optimizers if self.tracking.slots else ():
+            keys = [f"{name}:{index}" for index in range(len(self.layers[name]))]
+            arrays[keys[0]] = self.tracking.weights([arrays[key] for key in keys], steps).numpy()
+            for key in keys[-len(self.tracking.slots) :]:
+                del arrays[key]
+        return arrays
+
+    @contextmanager
+    def predicting(self, steps: int) -> Iterator[None]:
+        """The layers hold their averages meanwhile, if there are any."""
+        before = self.layer_arrays() if self.tracking.slots else {}
+        self.load_layers(self.for_a_bundle(before, steps))
+        yield
+        self.load_layers(before)

@@ -53,7 +53,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
 
 
 def _names(tables: list[EmbeddingTable], shard: int) -> list[str]:
-    return [shard_name(table.spec, part, shard) for table in tables for part in table.spec.parts]
+    return [shard_name(table.spec, part, shard) for table in tables for part in table.parts]
 
 
 def diverged(step: int, what: str) -> TrainingError:
@@ -73,7 +73,7 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
     """Ids are local to their feature, so each feature's rows move as one block to its new offset."""
     training, earlier = replica.training, parent.manifest
     stored = arrays.read_named(parent.layers)
-    shapes = [{name: array.shape for name, array in layers.items()} for layers in (stored, replica.layer_arrays())]
+    shapes = [{name: array.shape for name, array in layers.items()} for layers in (stored, replica.for_a_bundle(replica.layer_arrays(), 1))]
     if changed := sorted(shapes[0].items() ^ shapes[1].items()):
         raise JobError(
             f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."
@@ -112,7 +112,9 @@ def _copy_rows(
         indices = _array(own[piece.start : piece.stop])
         if skip is not None:
             indices = indices[~np.isin(indices, skip)]
-        values = np.hstack([source.array(stored, part).read(indices + shift) for part in table.spec.parts])
+        parts = table.parts if isinstance(source, Checkpoint) else stored.parts
+        values = np.hstack([source.array(stored, part).read(indices + shift) for part in parts])
+        values = np.pad(values, [(0, 0), (0, table.state.shape[1] - values.shape[1])])
         table.write(tf.constant(indices // table.shards), tf.constant(values))
         heartbeat()
 

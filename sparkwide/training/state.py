@@ -1,6 +1,7 @@
 """Where training stands, and early stopping: which model is best, when to slow down, and when to stop."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 from sparkwide.config import Train
@@ -49,6 +50,12 @@ class TrainState(Record):
 
     def stops_early(self, settings: Train) -> bool:
         return 0 < settings.patience <= self.validations_without_gain
+
+    def trails(self, rivals: Sequence[float]) -> bool:
+        """Whether the best loss so far is above theirs after as many validations."""
+        return 0 < len(self.validations) <= len(rivals) and (
+            min(result.loss for result in self.validations) > rivals[len(self.validations) - 1]
+        )
 
     def kept_step(self, settings: Train) -> int:
         """Whose model becomes the bundle, if training ends here."""

@@ -63,7 +63,8 @@ class Step:
     def run(self, span: Span, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
         """`steps` count within the chunk, and `first_step` is the run's count at the first of them."""
         with tf.device(self._group.device):
-            counters = tf.constant([steps.start, steps.stop, first_step - steps.start, steps.start - span.first])
+            origin = first_step - steps.start * self._learns
+            counters = tf.constant([steps.start, steps.stop, origin, steps.start - span.first])
             result = self._run(span.feed, span.unique, span.items, counters, tf.constant(rate_scale))
         return Outcome(*(array.numpy()[steps.start : steps.stop] for array in result))
 
@@ -91,7 +92,7 @@ class Step:
                 tf.nest.map_structure(lambda x: x[in_span], items),
                 own,
                 others,
-                StepContext(origin + at, tf.constant(self._earlier_steps), rate_scale),
+                StepContext(origin + at if self._learns else origin, tf.constant(self._earlier_steps), rate_scale),
             )
             return [at + 1, in_span + 1, *(array.write(at, x) for array, x in zip(results, outcome, strict=True))]
 
@@ -112,7 +113,7 @@ class Step:
             _merge(indices, find.filler) if shared else Merge(own[0], None)
             for own, indices, find in zip(unique, asked, self.feeder.deduplicators, strict=True)
         ]
-        held, rows = self._phase(self._serve)(merges)
+        held, rows = self._phase(self._serve)(merges, context.step)
         if self._replica.shards > 1:
             rows = self._group.all_to_all("rows", rows)
         row_gradients, sums, predictions = self._phase(self._compute)(feed, items, rows, context.step)
@@ -122,13 +123,13 @@ class Step:
             self._phase(self._apply)(merges, held, row_gradients, sums, context)
         return [sums[_TOTALS], predictions]
 
-    def _serve(self, merges: Sequence[Merge]) -> tuple[Tensors, Tensors]:
+    def _serve(self, merges: Sequence[Merge], step: tf.Tensor) -> tuple[Tensors, Tensors]:
         """The merged rows, and the weights that each replica asked for, as [replicas served, capacity, width]."""
         held, served = [], []
         for table in self._replica.tables:
             indices, inverse = merges[table.spec.space]
             held.append(table.read(indices))
-            weights = table.weights(held[-1])
+            weights = table.weights(held[-1], None if self._learns else step)
             if inverse is not None and self._replica.shards == 1:  # the others have copies of their own
                 inverse = inverse[self._group.rank][None]
             served.append(weights[None] if inverse is None else optimization_barrier(tf.gather(weights, inverse)))
@@ -140,6 +141,8 @@ class Step:
         """Returns the gradients of the served rows, what adds up over replicas, and the predictions."""
         replica, (batch, indices), target = self._replica, self._joined(feed, items), self._encoder.target
         mask = tf.sequence_mask(feed.row_counts, self._shard.size, tf.float32)
+        if batch.group is not None:
+            mask *= tf.cast(batch.group >= 0, tf.float32)
         group_rows = min(replica.model.settings.norm_group, self._shard.batch_size)
         training = ForwardContext(step, self._shard.start, mask, group_rows) if self._learns else None
         layers = {name: replica.layers[name][0] for name in replica.optimizers}
@@ -149,21 +152,32 @@ class Step:
                 table.spec.name: tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, table.spec.dim])
                 for table, x in zip(replica.tables, served, strict=True)
             }
-            outputs = replica.model.from_rows(rows, indices, batch, training)
+            members = replica.model.from_rows(rows, indices, batch, training)
             if training:  # the network learns true odds, and sampling's share of the odds is added here
-                outputs -= math.log(self._data.negatives_kept)
-            loss = tf.reduce_sum(target.loss(outputs, batch.labels[target.stored]) * batch.weight)
+                members = [outputs - math.log(self._data.negatives_kept) for outputs in members]
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.
-            objective = loss / self._data.weight_mean
+            objective = tf.add_n([self._loss(outputs, batch) for outputs in members])
+            loss = objective * (self._data.weight_mean / len(members))
             if training and training.penalties:
                 objective += tf.add_n(training.penalties) * tf.reduce_sum(mask)
         sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(batch.weight), tf.reduce_sum(mask)])}
-        predictions = target.predict(outputs)[:, 0]
+        predictions = target.predict(replica.model.by_label(tf.add_n(members) / len(members), batch)[0])[:, 0]
         if not training:
             return [], sums, predictions
         row_gradients, layer_gradients = tape.gradient(objective, (served, layers), unconnected_gradients="zero")
         sums |= {name: tf.convert_to_tensor(x) for name, x in layer_gradients.items()} | training.statistics
         return row_gradients, sums, predictions
+
+    def _loss(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Summed over rows and labels, with each label's weights scaled to a mean of 1."""
+        replica, losses = self._replica, []
+        groups = None if batch.group is None else tf.range(self._shard.size) - tf.maximum(batch.group, 0)
+        labels = zip(self._encoder.targets, replica.training.job.every_label, strict=True)
+        for (target, settings), own in zip(labels, replica.model.by_label(outputs, batch), strict=True):
+            weights = batch.labels.get(target.stored_weight, batch.weight)
+            total = tf.reduce_sum(target.loss(own, batch.labels[target.stored], groups) * weights)
+            losses.append(total * (settings.loss_weight / self._data.weight_mean_of(target)))
+        return tf.add_n(losses)
 
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:
         """The batch with its packed bags, and each space's indices into the served rows, as `Inputs` takes them."""
@@ -198,7 +212,7 @@ class Step:
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]
-                state = optimizer.update(before, self._scaled(sums[name], optimizer), context, by_row=False)
+                state = replica.tracking.update(optimizer, before, self._scaled(sums[name], optimizer), context, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
             elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less

@@ -41,7 +41,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
     with listener.waiting():
         group.wait_for_all()
     with tf.device(group.device):
-        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop)
+        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop, assignment.rivals or ())
     startup_seconds = time.time() - assignment.started
     loop.run()
 
@@ -54,7 +54,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
         state, board = loop.state, loop.display.board
         checkpoint = training.checkpoints.whole()[state.kept_step(training.job.train)]
         report = TrainingReport(
-            model_id=export(training, checkpoint, listener.heartbeat, board.graph if board else None),
+            model_id=export(replica, checkpoint, listener.heartbeat, board.graph if board else None) if assignment.rivals is None else "",
             workers=workers,
             replicas=group.size,
             device=tf.DeviceSpec.from_string(group.device).device_type,

@@ -14,7 +14,11 @@ from sparkwide.values.checks import Checks
 from sparkwide.values.numbers import parse_numbers, parse_whole_numbers, without_missing_marks
 from sparkwide.values.types import plain
 
-_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+_LONGEST_VECTOR = 10_000
+
+
+def is_mllib_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and kind.names == ["type", "size", "indices", "values"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +111,31 @@ class Column:
         texts = self._written if pa.types.is_string(self.values.type) else self._texts
         return lists.split(texts, separator or ",", literals=self.version > 1).take(self._distinct.indices)
 
+    def vectors(self, separator: str) -> pa.Array:
+        """As `bags`, but MLlib's vectors too, dense or sparse."""
+        if not is_mllib_vector(self.values.type):
+            return self.bags(separator)
+        _, sizes, indices, values = self.values.flatten()
+        given = lists.lengths_of(values)
+        lengths = np.where(is_sparse := sizes.is_valid().to_numpy(zero_copy_only=False), sizes.fill_null(0), given)
+        if lengths.max(initial=0) > _LONGEST_VECTOR:
+            raise DataError(f"Column {self.name!r} holds vectors of {lengths.max():,}. Only sparkwide.ml takes those.")
+        places = np.arange(given.sum()) - np.repeat(np.cumsum(given) - given, given)
+        places[np.repeat(is_sparse, given)] = indices.flatten()
+        numbers = np.zeros(lengths.sum())
+        numbers[places + np.repeat(np.cumsum(lengths) - lengths, given)] = values.flatten()
+        return lists.lists_of(lengths, pa.array(numbers))
+
+    def is_missing(self, *, marks: bool) -> np.ndarray:
+        """With `marks`, text such as NA is missing too."""
+        if not pa.types.is_string(self.values.type):
+            return self.values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        texts = pc.utf8_trim(without_missing_marks(self.values) if marks else self.values, " ")
+        return pc.equal(texts, "").fill_null(True).to_numpy(zero_copy_only=False)
+
+    def only(self, rows: np.ndarray) -> "Column":
+        return replace(self, values=self.values.take(rows), rows=rows)
+
     def items(self, bags: pa.Array) -> "Column":
         return replace(self, values=bags.flatten(), rows=np.repeat(np.arange(len(bags)), lists.lengths_of(bags)))
 
@@ -131,11 +160,8 @@ class Column:
     @cached_property
     def _distinct(self) -> pa.DictionaryArray:
         kind = self.values.type
-        if pa.types.is_struct(kind) and kind.names == _VECTOR_FIELDS:
-            raise DataError(
-                f"Column {self.name!r} holds MLlib vectors, which only sparkwide.ml takes. "
-                "Use the columns that they were made from."
-            )
+        if is_mllib_vector(kind):
+            raise DataError(f'Column {self.name!r} holds MLlib vectors. Set encoding = "vector", or use sparkwide.ml.')
         if pa.types.is_nested(kind):
             raise DataError(f"Column {self.name!r} must hold single values here, but is {kind}.")
         return (self.values.cast(pa.string()) if pa.types.is_null(kind) else self.values).dictionary_encode()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sparkwide.cli.advise.sample import Column, Sample, shown
-from sparkwide.config.rows import Task
+from sparkwide.config.label import Task
 from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.tasks.multiclass import MAX_CLASSES
 from sparkwide.values.numbers import MISSING_MARKS

@@ -14,7 +14,7 @@ from sparkwide.cli.advise.label import Outcome, find_label, is_position, judge_l
 from sparkwide.cli.advise.sample import Column, Sample, shown
 from sparkwide.cli.advise.uses import Use, as_amounts, judge_columns, outdated
 from sparkwide.config import Source
-from sparkwide.config.rows import Task
+from sparkwide.config.label import Task
 from sparkwide.errors import DataError
 
 _PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")

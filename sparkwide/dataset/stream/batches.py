@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.dataset.batch import Batch, Block, Copy, Ragged
+from sparkwide.dataset.batch import Batch, Block, Copy, Ragged, label_columns
+from sparkwide.dataset.groups import in_lists
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.stream.groups import RowGroups
 from sparkwide.dataset.stream.order import BatchShard, pieces_of, shuffling
@@ -43,7 +44,7 @@ class Stream:
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self.encoded.rows(self.split) // self.shard.batch_size)
+        return -(-sum(self._places) // self.shard.batch_size)
 
     @cached_property
     def uneven_bags(self) -> dict[str, float]:
@@ -66,10 +67,11 @@ class Stream:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:
-            copy = shuffling(len(rows), number, self.shard.batch_size, shuffle) if shuffle else np.copyto
-            return Block.of(self.encoded.encoder, rows, copy)
+            rows = in_lists(encoder, rows) if encoder.is_listwise else rows
+            copy = shuffle and shuffling(len(rows), number, self.shard.batch_size, shuffle, encoder.list_size)
+            return Block.of(encoder, rows, copy or np.copyto)
 
-        sizes = self._groups.sizes
+        sizes, encoder = self._places, self.encoded.encoder
         pieces = pieces_of(sizes, self.shard, self.streams, shuffle, steps)
         shared = self.streams if len(sizes) < 16 * self.streams else 0  # of few row groups, streams cut the same one
         with closing(self._groups.read([piece.group for piece in pieces], block_of, self.threads, shared)) as blocks:
@@ -83,6 +85,10 @@ class Stream:
                 yield self._assemble(taken, waiting)
 
     @cached_property
+    def _places(self) -> list[int]:
+        return self.encoded.places(self.split)
+
+    @cached_property
     def _groups(self) -> RowGroups:
         return RowGroups(self.encoded, self.split)
 
@@ -94,8 +100,10 @@ class Stream:
             numbers=np.empty((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
             bags={},
             values={},
-            labels={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
+            vectors={f.stored: np.empty((*shape, f.width), np.float32) for f in encoder.vectors},
+            labels={name: np.empty(shape, np.float32) for name in label_columns(encoder)},
             weight=np.empty(shape, np.float32),
+            group=np.empty(shape, np.int32) if encoder.is_listwise else None,
         )
         taken: list[Batch] = []
         origins = np.empty(shape, np.intp)  # which of the taken rows each is
@@ -113,7 +121,7 @@ class Stream:
                     copy(origins, np.arange(origin, origin + len(rows)))
                 filled += len(rows)
         row_counts = np.zeros(self.chunk_steps, np.int32)
-        row_counts[: len(steps)] = shard.row_counts(self.encoded.rows(self.split), np.array(steps))
+        row_counts[: len(steps)] = shard.row_counts(sum(self._places), np.array(steps))
         for step in np.flatnonzero(row_counts < shard.size).tolist():
             batches.map(partial(_clear, np.s_[step, row_counts[step] :]))
             origins[step, row_counts[step] :] = -1

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkwide.dataset.batch import LABEL, WEIGHT
 from sparkwide.dataset.encoded import Encoded, damaged
 from sparkwide.dataset.stream import bridge
 from sparkwide.storage.location import Location
@@ -28,13 +27,13 @@ class RowGroups:
     def __init__(self, encoded: Encoded, split: str) -> None:
         parts = zip(encoded.files(split), encoded.manifest.parts[split], strict=True)
         self._groups = [RowGroup(file, i, rows) for file, part in parts for i, rows in enumerate(part.row_groups)]
-        self._columns = [*encoded.encoder.stored_columns, LABEL, WEIGHT]
+        self._columns = [*encoded.encoder.stored_columns, *encoded.encoder.outcome_columns]
         self._footer = lru_cache(_KEPT_FOOTERS)(_read_footer)
         self.sizes = [group.rows for group in self._groups]
 
     @cached_property
     def schema(self) -> bridge.Unischema:
-        """The features, the label and the weight, with the types that the files give them."""
+        """The features, the labels and their weights, with the types that the files give them."""
         with _naming_damage(file := self._groups[0].file):
             stored = self._footer(file).schema.to_arrow_schema()
             return bridge.unischema(map(stored.field, self._columns))

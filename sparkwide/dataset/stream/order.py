@@ -5,6 +5,7 @@ line into streams. Every stream fills the same positions of each batch. A replic
 and so reads only the streams that overlap it, whatever the number of replicas.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -24,11 +25,14 @@ class BatchShard:
     batch_size: int
     start: int
     size: int
+    list_size: int = 1
+    """So many rows always stay together."""
 
     @classmethod
-    def of(cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1) -> "BatchShard":
+    def of(cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1, list_size: int = 1) -> "BatchShard":
+        multiple = math.lcm(multiple, list_size)
         size = -(-batch_size // (replicas * multiple)) * multiple
-        return cls(batch_size, replica * size, size)
+        return cls(batch_size, replica * size, size, list_size)
 
     @property
     def stop(self) -> int:
@@ -57,8 +61,8 @@ def pieces_of(
     groups = np.random.default_rng(shuffle).permutation(len(group_rows)) if shuffle else np.arange(len(group_rows))
     bounds = np.concatenate([[0], np.cumsum(np.asarray(group_rows, np.int64)[groups])]).tolist()
     full_steps, remainder = divmod(bounds[-1], shard.batch_size)
-    count = min(streams, shard.batch_size)
-    cuts = [stream * shard.batch_size // count for stream in range(count + 1)]
+    count = min(streams, lists := shard.batch_size // shard.list_size)
+    cuts = [stream * lists // count * shard.list_size for stream in range(count + 1)]
 
     def on_line(position: int) -> int:
         return full_steps * position + min(position, remainder)
@@ -78,9 +82,9 @@ def pieces_of(
     return sorted(pieces, key=lambda piece: piece.first_step)
 
 
-def shuffling(rows: int, group: int, batch_size: int, shuffle: tuple[int, int]) -> Copy:
+def shuffling(rows: int, group: int, batch_size: int, shuffle: tuple[int, int], list_size: int = 1) -> Copy:
     """Encoding has shuffled the rows already, so for a large batch a few move together, which is faster."""
-    length = min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
+    length = list_size if list_size > 1 else min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
     runs = np.random.default_rng((*shuffle, group + 1)).permutation(rows // length)
     in_runs = len(runs) * length
 

@@ -7,6 +7,7 @@ from sparkwide.models.networks.deepfm import DeepFm
 from sparkwide.models.networks.din import Din
 from sparkwide.models.networks.finalnet import FinalNet
 from sparkwide.models.networks.mlp import Mlp
+from sparkwide.models.networks.mmoe import Mmoe
 from sparkwide.models.networks.network import Network
 from sparkwide.models.networks.wide import Wide
 from sparkwide.models.networks.wide_deep import WideDeep
@@ -19,6 +20,7 @@ NETWORKS: dict[str, type[Network]] = {
     "dcn": Dcn,
     "din": Din,
     "finalnet": FinalNet,
+    "mmoe": Mmoe,
     "custom": Custom,
 }
 

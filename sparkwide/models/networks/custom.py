@@ -24,7 +24,7 @@ class Custom(Network):
         self._layers: dict[str, keras.Layer] = {}  # by tower
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        given, outputs = _as_dict(inputs), inputs.encoder.target.outputs
+        given, outputs = _as_dict(inputs), inputs.encoder.outputs
         if scope.path not in self._layers:
             self._layers[scope.path] = self._build(scope, given, outputs)
         layer = self._layers[scope.path]

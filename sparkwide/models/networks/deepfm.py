@@ -25,7 +25,7 @@ class DeepFm(Network):
             raise JobError("deepfm needs embeddings, all of one embedding_dim.")
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        by_dimension, outputs = factorization(inputs.fields), inputs.encoder.target.outputs
+        by_dimension, outputs = factorization(inputs.fields), inputs.encoder.outputs
         if outputs == 1:
             pairs = tf.reduce_sum(by_dimension, axis=1, keepdims=True)
         else:  # one number added to every class would change nothing, so each class weighs the dimensions itself

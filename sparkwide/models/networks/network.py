@@ -72,4 +72,4 @@ class Network:
         if target.RANKS and self.settings.output == "softmax":
             no, yes = tf.split(dense(scope / "output", xs, 2, glorot=True), 2, axis=1)
             return yes - no  # the logit of the softmax's second class
-        return dense(scope / "output", xs, target.outputs, glorot=True)
+        return dense(scope / "output", xs, inputs.encoder.outputs, glorot=True)

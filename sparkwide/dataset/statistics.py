@@ -1,0 +1,202 @@
+"""The labels' sums by value, for `encoding = "target"`, and which of them each training row may see.
+
+Training rows fall into periods. Under a split by time there are up to 100, and a row sees those before its own.
+Otherwise they are 10 folds, and a row sees the other nine. Every row sees the sums of the model that a run continues.
+
+Each file's task sums its rows by value and period. Spark brings each range of a feature's keys to one task, which
+keeps the commonest values, and writes their sums: in all, for the bundle, and by period, for the training rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from sparkwide.dataset.encoded import SAMPLE_ROWS, first_rows
+from sparkwide.dataset.parquet import read_file, write_file
+from sparkwide.dataset.preparing import PERIOD
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.spec import LabelSums
+from sparkwide.encodings.target import TargetStatistics
+from sparkwide.encodings.vocabulary import SUMS, folder_of, places_among, read_sums
+from sparkwide.spark.arrow import map_batches, map_each
+from sparkwide.storage.location import Location
+from sparkwide.values.lists import lists_of
+
+FOLDS, _MOST_PERIODS = 10, 100
+_EARLIER_RUNS = -1  # their period
+_FILES_A_RANGE = 8
+_PARCELS = pa.schema({"feature": "string", "range": "int32", "file": "int32", "last": "double", "entries": "binary"})
+_REPORTS = pa.schema({"feature": "string", "range": "int32", "last": "double", "sums": pa.list_(pa.float64())})
+
+
+@dataclass(frozen=True)
+class Statistics:
+    encoder: Encoder
+    files: Sequence[Location]
+    """Of the training rows' tokens."""
+    root: Location
+    scratch: Location
+    parent: Location | None
+    day: float | None
+    """How long one is in the moments' unit, under a split by time."""
+    row_weights: Sequence[float]
+    """What makes each label's weights count rows of the source."""
+    negatives_kept: float
+
+    def fit(self, spark: SparkSession) -> dict[str, LabelSums]:
+        """By stored name."""
+        self._starts  # noqa: B018 (found once, before the tasks get their copies)
+        parcels = map_each(spark, list(enumerate(self.files)), self._sum_file, _PARCELS)
+        tasks = min(len(self._features) * self._ranges, max(len(self.files), 2))
+        ranges = parcels.repartition(tasks, "feature", "range").sortWithinPartitions("feature", "range", "file")
+        reports = defaultdict(list)
+        for report in sorted(map_batches(ranges, self._sum_ranges, _PARCELS.names, _REPORTS).collect()):
+            reports[report["feature"]].append(report)
+        targets = self.encoder.targets
+        widths = np.cumsum([1 + target.averaged(np.empty(0)).shape[1] for target in targets])[:-1]
+        return {
+            stored: LabelSums(
+                list(zip((t.LINK for t in targets), np.split(np.sum([x["sums"] for x in own], 0), widths), strict=True)),
+                max(x["last"] for x in own) if self.day else None,
+            )
+            for stored, own in reports.items()
+        }
+
+    def seen(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
+        """For each training row, the sums that it may see."""
+        folder = self.scratch / feature.stored
+        entries = pq.read_table(folder.path, filesystem=folder.filesystem, partitioning=None)
+        keys, sums = read_sums(entries)
+        known, places = np.unique(keys, return_inverse=True)
+        at, result = places_among(known, rows[feature.stored].to_numpy()), np.zeros((len(rows), sums.shape[1]))
+        state = np.zeros((len(known) + 1, sums.shape[1]))
+        if not self.day:
+            np.add.at(state, places, sums[:-1])
+        ends = self._ends(feature, self._starts[-1] if self.day else 0)
+        periods = zip(self._by_period(entries["period"].to_numpy()), self._by_period(self._periods(rows)), strict=True)
+        for (own, chosen), (start, end) in zip(periods, pairwise([ends[0], *ends]), strict=True):
+            if self.day:
+                result[chosen] = state[at[chosen]]
+                if feature.half_life:
+                    state *= self._decay(feature, end - start)
+                state[places[own]] += sums[own]
+            else:
+                whole = state[places[own]]
+                state[places[own]] -= sums[own]
+                result[chosen] = state[at[chosen]]
+                state[places[own]] = whole
+        return result
+
+    @cached_property
+    def _features(self) -> dict[str, TargetStatistics]:
+        return {f.stored: f for f in self.encoder.features if isinstance(f, TargetStatistics)}
+
+    @property
+    def _ranges(self) -> int:
+        return -(-len(self.files) // _FILES_A_RANGE)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """Of each period. The first also holds whatever is earlier still."""
+        if not self.day:
+            return np.arange(FOLDS) / FOLDS
+        moments = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)[0].to_numpy()
+        if len(distinct := np.unique(moments)) <= _MOST_PERIODS:
+            return distinct
+        return np.unique(np.quantile(moments, np.arange(_MOST_PERIODS) / _MOST_PERIODS, method="lower"))
+
+    def _periods(self, rows: pa.RecordBatch) -> np.ndarray:
+        if PERIOD not in rows.schema.names:
+            return np.arange(len(rows)) % FOLDS  # the rows are in random order
+        return np.maximum(self._starts.searchsorted(rows[PERIOD].to_numpy(), "right") - 1, 0)
+
+    def _by_period(self, periods: np.ndarray) -> list[np.ndarray]:
+        order = np.argsort(periods.astype(np.int8), kind="stable")
+        return np.split(order, periods[order].searchsorted(np.arange(len(self._starts))))
+
+    def _ends(self, feature: TargetStatistics, last: float) -> np.ndarray:
+        """The moment as of which each period's sums stand, from that of the earlier runs on."""
+        before = self._starts[0] if feature.until is None else min(feature.until, self._starts[0])
+        return np.array([before, *self._starts[1:], last])
+
+    def _decay(self, feature: TargetStatistics, age: np.ndarray) -> np.ndarray:
+        return 0.5 ** (np.maximum(age, 0) / ((feature.half_life or np.inf) * (self.day or 1)))
+
+    def _range_of(self, keys: np.ndarray) -> np.ndarray:
+        return ((keys >> 32) + 2**31) * self._ranges >> 32
+
+    def _terms(self, rows: pa.RecordBatch) -> np.ndarray:
+        """What each row adds to its value's sums."""
+        terms = []
+        for target, scale in zip(self.encoder.targets, self.row_weights, strict=True):
+            labels = target.encode(rows[target.stored]).to_numpy().astype(np.float64)
+            weights = rows[target.stored_weight].to_numpy() * scale / np.where(labels == 0, self.negatives_kept, 1)
+            exposure = rows[self.encoder.by_name[target.exposure].stored].to_numpy() if target.exposure else 1
+            terms += [(weights * exposure)[:, None], weights[:, None] * target.averaged(labels)]
+        return np.hstack(terms)
+
+    def _sum_file(self, numbered: tuple[int, Location]) -> Iterator[pa.RecordBatch]:
+        number, file = numbered
+        for rows in read_file(file):
+            terms, periods = self._terms(rows), self._periods(rows)
+            moments = rows[PERIOD].to_numpy() if self.day else np.zeros(len(rows))
+            for stored, feature in self._features.items():
+                # The last period's end is not known yet, so its sums stand as of its start, and grow from there.
+                ages = self._ends(feature, self._starts[-1])[periods + 1] - moments
+                weights = 0.5 ** np.maximum(ages / (feature.half_life * self.day), -900) if feature.half_life and self.day else 1
+                entries = _summed(np.column_stack([rows[stored].to_numpy(), periods]), terms * np.c_[weights])
+                cuts = self._range_of(entries["place"][:, 0]).searchsorted(np.arange(1, self._ranges))
+                for part, own in enumerate(np.split(entries, cuts)):
+                    yield pa.record_batch([[stored], [part], [number], [moments.max()], [own.tobytes()]], _PARCELS)
+
+    def _sum_ranges(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        parcels = (parcel for batch in batches for parcel in batch.to_pylist())
+        width = self._terms(first_rows(list(self.files), None, 1)).shape[1]
+        for (stored, part), arrived in groupby(parcels, lambda parcel: (parcel["feature"], parcel["range"])):
+            feature, own = self._features[stored], list(arrived)
+            entries = np.concatenate([np.frombuffer(parcel["entries"], _entry(width)) for parcel in own])
+            last = max(parcel["last"] for parcel in own)
+            sums = self._write(feature, part, np.concatenate([entries, *self._earlier(feature, part)]), last)
+            yield pa.record_batch([[stored], [part], [max(last, feature.until or last)], [sums]], _REPORTS)
+
+    def _earlier(self, feature: TargetStatistics, part: int) -> Iterator[np.ndarray]:
+        for file in folder_of(self.parent, feature.stored).files() if self.parent else ():
+            for batch in read_file(file.location):
+                keys, sums = read_sums(pa.table(batch))
+                own = np.flatnonzero(self._range_of(keys) == part)
+                yield _summed(np.column_stack([keys[own], np.full(len(own), _EARLIER_RUNS)]), sums[own])
+
+    def _write(self, feature: TargetStatistics, part: int, entries: np.ndarray, last: float) -> np.ndarray:
+        """Returns the sums over all values."""
+        entries = _summed(entries["place"], entries["sums"])
+        keys, periods = entries["place"].T
+        decay = self._decay(feature, last - self._ends(feature, self._starts[-1])[periods + 1])
+        totals = _summed(np.column_stack([keys, 0 * keys]), entries["sums"] * decay[:, None])
+        kept = np.sort(np.argsort(-totals["sums"][:, 0], kind="stable")[: -(-feature.max_size // self._ranges)])
+        entries = entries[places_among(totals["place"][kept, 0], keys) < len(kept)]
+        for folder, written in ((folder_of(self.root, feature.stored), totals[kept]), (self.scratch / feature.stored, entries)):
+            sums = lists_of(np.full(len(written), written["sums"].shape[1]), pa.array(written["sums"].ravel()))
+            batch = pa.record_batch([written["place"][:, 0], sums], SUMS)
+            batch = batch.append_column("period", pa.array(written["place"][:, 1])) if written is entries else batch
+            write_file(folder / f"part-{part:05d}.parquet", filter(len, [batch]))
+        return totals["sums"].sum(axis=0)
+
+
+def _entry(width: int) -> np.dtype:
+    return np.dtype([("place", np.int64, 2), ("sums", np.float64, width)])
+
+
+def _summed(places: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """An entry for each distinct (key, period) among `places`, in their order."""
+    order = np.lexsort(places.T[::-1])
+    starts = np.flatnonzero(np.diff(places[order], axis=0, prepend=places[order[:1]] - 1).any(axis=1))
+    entries = np.empty(len(starts), _entry(terms.shape[1]))
+    entries["place"], entries["sums"] = places[order[starts]], np.add.reduceat(terms[order], starts)
+    return entries

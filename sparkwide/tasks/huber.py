@@ -1,0 +1,54 @@
+"""A number, with little heed to outliers."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sparkwide.config import Label
+from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.regression import Regression
+from sparkwide.tasks.target import LabelTotals
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Huber(Regression):
+    """An error e costs e²/2 up to δ, and δ·(|e| − δ/2) beyond.
+
+    Huber, "Robust Estimation of a Location Parameter", 1964.
+    """
+
+    LOSS, LEARNING_CURVE = "huber", "scaled Huber loss"
+
+    task: str = "huber"
+    delta: float = 0.0
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        (labels, weights), delta = totals.sample, self.delta or totals.deviation or 1.0
+        low, high = labels.min(), labels.max()
+        for _ in range(60):  # the best constant is where the clipped errors cancel
+            middle = (low + high) / 2
+            low, high = (middle, high) if weights @ np.clip(labels - middle, -delta, delta) > 0 else (low, middle)
+        scale = float(np.median(np.abs(labels - low))) or delta  # outliers would inflate the deviation
+        return self.changed(prior=(float(low),), delta=delta, deviation=scale if settings.standardize else 1.0)
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
+        import tensorflow as tf
+
+        error = tf.abs(outputs[:, 0] - (labels - self.prior[0]) / self.deviation)
+        near = tf.minimum(error, self.delta / self.deviation)
+        return near * (error - near / 2)
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
+        near = np.minimum(error := np.abs(predictions[:, 0].astype(np.float64) - labels), self.delta)
+        return float(np.average(near * (error - near / 2), weights=weights))
+
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        def cost(predicted: str) -> str:
+            error = f"abs({predicted} - label)"
+            return f"least({error}, {self.delta!r}D) * ({error} - least({error}, {self.delta!r}D) / 2)"
+
+        usual = super().metrics(prediction, constant)
+        own = with_baseline("huber", Metric("Huber loss", cost(prediction)), cost(f"{self.prior[0]!r}D"))
+        return own | {name: usual[name] for name in ("mae", "rmse")}

@@ -1,0 +1,50 @@
+"""The value below which a given share of the labels lie."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sparkwide.config import Label
+from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.regression import Regression
+from sparkwide.tasks.target import LabelTotals
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Quantile(Regression):
+    """The pinball loss: with e = y − ŷ, it is q·e where the prediction is too low, and (q − 1)·e where too high.
+
+    Koenker and Bassett, "Regression Quantiles", 1978.
+    """
+
+    LOSS, LEARNING_CURVE = "pinball", "scaled pinball loss"
+
+    task: str = "quantile"
+    quantile: float = 0.5
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        labels, weights = totals.sample
+        best = np.quantile(labels, self.quantile, weights=weights, method="inverted_cdf")
+        return super().with_prior(totals, settings).changed(prior=(float(best),))
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
+        import tensorflow as tf
+
+        error = (labels - self.prior[0]) / self.deviation - outputs[:, 0]
+        return tf.maximum(self.quantile * error, (self.quantile - 1) * error)
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
+        error = labels - predictions[:, 0].astype(np.float64)
+        return float(np.average(error * (self.quantile - (error < 0)), weights=weights))
+
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        def cost(predicted: str) -> str:
+            return f"(label - {predicted}) * ({self.quantile!r}D - if(label < {predicted}, 1, 0))"
+
+        return {
+            **with_baseline("pinball", Metric("pinball loss", cost(prediction)), cost(f"{self.prior[0]!r}D")),
+            "coverage": Metric("coverage", f"if(label <= {prediction}, 1, 0)", scale="share"),
+            "mae": super().metrics(prediction, constant)["mae"],
+        }

@@ -1,0 +1,110 @@
+"""Counts and amounts, which are never negative and often zero."""
+
+import math
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.config import Label
+from sparkwide.errors import DataError
+from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.regression import read_amounts
+from sparkwide.tasks.target import LabelTotals, Target
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from sparkwide.values.column import Column
+
+_LARGEST_OUTPUT = 30.0  # its exponential must still be a float32 when it is scaled
+_TINY = 1e-30
+
+
+class Tweedie(Target):
+    """μ = exposure·exp(output + prior), trained on the deviance of a variance that grows as μᵖ, for 1 < p < 2:
+
+        2·(y²⁻ᵖ / ((1 − p)(2 − p)) − y·μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p))
+
+    Training divides it by the dispersion, so that neither the label's unit nor its spread changes the rates that suit.
+    Jørgensen, "Exponential Dispersion Models", 1987.
+    """
+
+    LOSS, LEARNING_CURVE, OUTPUT, LINK = "deviance", "deviance ÷ dispersion", "the logarithm of the prediction", "log"
+    READS_NUMBERS = True
+
+    task: str = "tweedie"
+    power: float = 1.5
+    unit: float = 1.0
+    """The mean label, in which the loss counts."""
+    dispersion: float = 1.0
+    """The label's variance, in that unit."""
+
+    def read(self, column: "Column", settings: Label) -> pa.Array:
+        return read_amounts(column, settings, signed=False)
+
+    def mean(self, totals: LabelTotals, settings: Label) -> float:
+        if not totals.mean > 0:
+            raise DataError(f"{settings.column!r} is always 0 in training. Check the label and [split].")
+        return totals.mean
+
+    def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
+        mean = self.mean(totals, settings)
+        dispersion = (totals.deviation / mean) ** 2 or 1.0
+        return self.changed(prior=(math.log(mean / totals.exposure),), unit=mean, dispersion=dispersion)
+
+    def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
+        import tensorflow as tf
+
+        log_mean = outputs[:, 0] + (self.prior[0] - math.log(self.unit))
+        log_mean -= tf.stop_gradient(log_mean - tf.clip_by_value(log_mean, -_LARGEST_OUTPUT, _LARGEST_OUTPUT))
+        return self._deviance(labels / self.unit, log_mean, tf.math) / (2 * self.dispersion)
+
+    def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        return tf.exp(tf.minimum(self.logits(outputs), math.log(self.unit) + _LARGEST_OUTPUT))
+
+    def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
+        import tensorflow as tf
+
+        return outputs - tf.nn.softplus(-earlier) + math.log1p(math.exp(-earlier_prior))
+
+    def label_error(self, mean: float, rows: float) -> float:
+        return mean * math.sqrt(self.dispersion / rows)
+
+    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
+        log_mean = np.log(predictions[:, 0].astype(np.float64) + _TINY)
+        return float(np.average(self._deviance(labels.astype(np.float64), log_mean, np), weights=weights))
+
+    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+        baseline = f"({math.exp(self.prior[0])!r}D * exposure)" if self.exposure else f"{constant!r}D"
+        loss = Metric(f"{self.task.capitalize()} deviance", self._in_sql(f"({prediction} + {_TINY}D)"))
+        return {
+            **with_baseline("deviance", loss, self._in_sql(baseline)),
+            "rmse": Metric("RMSE", f"pow({prediction} - label, 2)", root=True),
+            **of_means(prediction, "positive"),
+        }
+
+    def support(self) -> dict[str, str]:
+        return {"rows above zero": "label > 0"}
+
+    def _deviance(self, y: Any, log_mean: Any, xp: Any) -> Any:
+        a, b = 1 - self.power, 2 - self.power
+        return 2 * (y**b / (a * b) - y * xp.exp(a * log_mean) / a + xp.exp(b * log_mean) / b)
+
+    def _in_sql(self, mean: str) -> str:
+        a, b = (f"({whole - self.power!r}D)" for whole in (1, 2))
+        return f"2 * (pow(label, {b}) / ({a} * {b}) - label * pow({mean}, {a}) / {a} + pow({mean}, {b}) / {b})"
+
+
+class Poisson(Tweedie):
+    """The limit at p = 1, whose deviance is 2·(y·log(y / μ) − y + μ)."""
+
+    task: str = "poisson"
+
+    def _deviance(self, y: Any, log_mean: Any, xp: Any) -> Any:
+        return 2 * (y * (xp.log(y + _TINY) - log_mean - 1) + xp.exp(log_mean))
+
+    def _in_sql(self, mean: str) -> str:
+        return f"2 * (label * (log((label + {_TINY}D) / {mean}) - 1) + {mean})"
