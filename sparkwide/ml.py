@@ -23,8 +23,10 @@ from pyspark.sql import functions as F
 from sparkwide.config import Feature, Job
 from sparkwide.config.loading import assign
 from sparkwide.dataset.stage import encode
+from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import matches
 from sparkwide.inference.model import Model, load
+from sparkwide.inference.scoring.outputs import named_targets
 from sparkwide.models.bundle import Bundle
 from sparkwide.pipeline import spark_for
 from sparkwide.spark import sql
@@ -43,8 +45,8 @@ class SparkwideEstimator(
 ):
     """Encodes and trains `job` on the DataFrame that it is fitted to, in a new folder of the job's workdir.
 
-    A column of MLlib vectors is a bag of weighted ids: give it the encoding "ids". Unless the job has a
-    `split`, a tenth of the rows decides when to stop, and none is kept for a test.
+    A column of MLlib vectors is a bag of weighted ids: give it the encoding "ids", or "vector" if it is dense.
+    Unless the job has a `split`, a tenth of the rows decides when to stop, and none is kept for a test.
     """
 
     job = Param[str](Params._dummy(), "job", "the job, as JSON", TypeConverters.toString)
@@ -70,7 +72,8 @@ class SparkwideEstimator(
         ]
         job = Job.of(**document | {"features": features})
         with spark_for(job, dataset.sparkSession) as spark:
-            encode(spark, job, _unpacked(dataset, _vector_columns(dataset)))
+            whole = [pattern for feature in job.features if _takes_vectors(feature) for pattern in feature.columns]
+            encode(spark, job, _unpacked(dataset, _bags(dataset, whole)))
             bundle = train(spark, job)
         workdir = Workdir.of(job.workdir)
         for folder in (workdir.encoded, workdir.checkpoints):  # nothing can come back to this fit
@@ -92,15 +95,15 @@ class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLW
         return load(self._bundle.root.uri)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        kept = {f"_sparkwide_vector_{index}": column for index, column in enumerate(_vector_columns(dataset))}
+        whole = [feature.columns[0] for feature in self._bundle.encoder.features if feature.TAKES_VECTORS]
+        kept = {f"_sparkwide_vector_{index}": column for index, column in enumerate(_bags(dataset, whole))}
+        added = named_targets(self._bundle.encoder, self.getPredictionCol())
         unpacked = _unpacked(
             dataset.withColumns({hidden: F.col(sql.name(column)) for hidden, column in kept.items()}), kept.values()
         )
         scored = Model(self._bundle).transform(unpacked, self.getPredictionCol())
         stand_ins = {column: hidden for hidden, column in kept.items()}
-        return sql.select(
-            scored, {c: stand_ins.get(c) or sql.name(c) for c in (*dataset.columns, self.getPredictionCol())}
-        )
+        return sql.select(scored, {c: stand_ins.get(c) or sql.name(c) for c in (*dataset.columns, *added)})
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -133,10 +136,19 @@ def _vector_columns(frame: DataFrame) -> list[str]:
     return [field.name for field in frame.schema if isinstance(field.dataType, VectorUDT)]
 
 
+def _takes_vectors(feature: Feature) -> bool:
+    return ENCODINGS[feature.encoding].TAKES_VECTORS
+
+
+def _bags(frame: DataFrame, whole: list[str]) -> list[str]:
+    """The columns of vectors, but for those that an encoding takes `whole`."""
+    return [column for column in _vector_columns(frame) if not any(matches(column, pattern) for pattern in whole)]
+
+
 def _vector_keys(frame: DataFrame, feature: Feature) -> dict[str, Any]:
     """What a feature over a vector need not say: where its values are, and how many ids there are."""
     column = next((c for c in _vector_columns(frame) if any(matches(c, pattern) for pattern in feature.columns)), None)
-    if column is None:
+    if column is None or _takes_vectors(feature):
         return {}
     example = frame.where(f"{sql.name(column)} IS NOT NULL").select(sql.name(column)).first()
     size = {"buckets": len(example[0])} if example and feature.encoding == "ids" and not feature.buckets else {}

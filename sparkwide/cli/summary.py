@@ -64,13 +64,16 @@ def show_rehearsal(rehearsal: Rehearsal) -> None:
 
 
 def show_metrics(metrics: dict[str, dict[str, Any]]) -> None:
-    if not metrics:
-        return
+    for label in next(iter(metrics.values())).get("labels", [""]) if metrics else ():
+        _show_label(label, {split: own["labels"][label] if label else own for split, own in metrics.items()})
+
+
+def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
     split, last = list(metrics.items())[-1]
     constant = {"auc": 0.5, "pr_auc": last.get("mean_label")}
     constant |= {name: last[f"baseline_{name}"] for name in last if f"baseline_{name}" in last}
     headings = [heading for name in metrics for heading in (name, "95% interval" * ("intervals" in last))]
-    table = _table("", *headings, f"constant on {split}")
+    table = _table(label, *headings, f"constant on {split}")
     for column in table.columns[:-1]:
         column.no_wrap = True
     figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")

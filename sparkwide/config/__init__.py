@@ -2,9 +2,9 @@
 
 from sparkwide.config.features import Feature
 from sparkwide.config.job import Job
+from sparkwide.config.label import Label
 from sparkwide.config.optimizer import Optimizer, Optimizers
 from sparkwide.config.outputs import Evaluate, Promote, Score
-from sparkwide.config.label import Label
 from sparkwide.config.rows import Sample, Split
 from sparkwide.config.source import History, Source
 from sparkwide.config.training import Model, Train

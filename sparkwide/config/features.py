@@ -24,7 +24,16 @@ _PRETRAINED_KEYS = ("pretrained", "frozen")
 MODEL_KEYS = {"use", "embedding_dim", "pooling", "optimizer", *_PRETRAINED_KEYS}
 """They shape the model, and leave the encoded rows as they are."""
 _OWN_KEYS = {
-    "onehot": ("min_count", "max_size", "vocabulary", "forget_after", "normalize", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),
+    "onehot": (
+        "min_count",
+        "max_size",
+        "vocabulary",
+        "forget_after",
+        "normalize",
+        *_BAG_KEYS,
+        *_TABLE_KEYS,
+        *_PRETRAINED_KEYS,
+    ),
     "hash": ("buckets", "normalize", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),
     "split_hash": ("buckets", "distinct", "normalize", *_TABLE_KEYS),
     "ids": ("buckets", "first_id", *_BAG_KEYS, *_TABLE_KEYS, *_PRETRAINED_KEYS),

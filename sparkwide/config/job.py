@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
 from sparkwide.config.features import Feature
+from sparkwide.config.label import Label
 from sparkwide.config.optimizer import Optimizers
 from sparkwide.config.outputs import Evaluate, Promote, Score
-from sparkwide.config.label import Label
 from sparkwide.config.rows import Sample, Split
 from sparkwide.config.section import Section, Text
 from sparkwide.config.source import History, Source
@@ -68,7 +68,9 @@ class Job(Section):
         if self.train.monitor == "auc" and self.label.task != "binary":
             raise ValueError('train.monitor = "auc" applies to a binary task')
         if self.ranking and (keys := self.sample.differing("train", "valid", "test")):
-            raise ValueError(f"sample.{keys[0]} would take rows out of a ranking's lists. Leave out whole ones with where")
+            raise ValueError(
+                f"sample.{keys[0]} would take rows out of a ranking's lists. Leave out whole ones with where"
+            )
         if self.score and self.score.top and self.label.task == "multiclass":
             raise ValueError("score.top needs a prediction that can be ordered, and a class is none")
         if self.split.by != "time" and any(block.half_life for block in self.features):

@@ -1,12 +1,13 @@
 """How rows are divided and sampled."""
 
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from sparkwide.config.section import Many, Section, Share, Text
+from sparkwide.config.section import Many, Section, Share
 from sparkwide.config.source import Source
+
 
 class Split(Section):
     """How rows are divided into train, valid and test."""

@@ -21,7 +21,9 @@ _OPTIONS = {
 }
 
 
-def write_file(file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), list_size: int = 1) -> ParquetFile | None:
+def write_file(
+    file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), list_size: int = 1
+) -> ParquetFile | None:
     """Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows.
 
     Columns that are `never_null` read twice as fast. With no rows, there is no file.

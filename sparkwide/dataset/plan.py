@@ -144,7 +144,11 @@ class Plan:
         for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):
             if column:
                 find_column(column, columns, key)
-        named = {"input.keys": job.input.keys, "score.per": job.held_out_keys, "evaluate": (*job.evaluate.slices, job.group)}
+        named = {
+            "input.keys": job.input.keys,
+            "score.per": job.held_out_keys,
+            "evaluate": (*job.evaluate.slices, job.group),
+        }
         passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
 
         preparer = Preparer(job, encoder, name, content, list(passthrough))
@@ -165,7 +169,11 @@ class Plan:
         for part in earlier.parts(encoder):
             held_out = part.with_findings().where(f"{FATE} IN ({sql.literals(HELD_OUT)})")
             rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
-            parts.append(Part(rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, (), own[0].preparer.splitter)))
+            parts.append(
+                Part(
+                    rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, (), own[0].preparer.splitter)
+                )
+            )
         return parts
 
 

@@ -53,7 +53,9 @@ class Splitter:
         """Adds what only Spark can work out: when a row's group began, or version 1's hash of a row with no key."""
         if self.settings.column and self.group:
             own = pa.schema({_GROUP_BEGAN: pa.float64()})
-            timed = with_columns(rows.frame, lambda x: {_GROUP_BEGAN: self._own_moments(columns_of(x, self.version))}, own)
+            timed = with_columns(
+                rows.frame, lambda x: {_GROUP_BEGAN: self._own_moments(columns_of(x, self.version))}, own
+            )
             began = f"min({_GROUP_BEGAN}) OVER (PARTITION BY {sql.name(self.group)})"
             return FrameRows(sql.select(timed, {_GROUP_BEGAN: began}, keep=True))
         if self.version > 1 or self.settings.key or self.settings.column:

@@ -63,7 +63,9 @@ class Statistics:
         widths = np.cumsum([1 + target.averaged(np.empty(0)).shape[1] for target in targets])[:-1]
         return {
             stored: LabelSums(
-                list(zip((t.LINK for t in targets), np.split(np.sum([x["sums"] for x in own], 0), widths), strict=True)),
+                list(
+                    zip((t.LINK for t in targets), np.split(np.sum([x["sums"] for x in own], 0), widths), strict=True)
+                ),
                 max(x["last"] for x in own) if self.day else None,
             )
             for stored, own in reports.items()
@@ -150,7 +152,11 @@ class Statistics:
             for stored, feature in self._features.items():
                 # The last period's end is not known yet, so its sums stand as of its start, and grow from there.
                 ages = self._ends(feature, self._starts[-1])[periods + 1] - moments
-                weights = 0.5 ** np.maximum(ages / (feature.half_life * self.day), -900) if feature.half_life and self.day else 1
+                weights = (
+                    0.5 ** np.maximum(ages / (feature.half_life * self.day), -900)
+                    if feature.half_life and self.day
+                    else 1
+                )
                 entries = _summed(np.column_stack([rows[stored].to_numpy(), periods]), terms * np.c_[weights])
                 cuts = self._range_of(entries["place"][:, 0]).searchsorted(np.arange(1, self._ranges))
                 for part, own in enumerate(np.split(entries, cuts)):
@@ -181,7 +187,10 @@ class Statistics:
         totals = _summed(np.column_stack([keys, 0 * keys]), entries["sums"] * decay[:, None])
         kept = np.sort(np.argsort(-totals["sums"][:, 0], kind="stable")[: -(-feature.max_size // self._ranges)])
         entries = entries[places_among(totals["place"][kept, 0], keys) < len(kept)]
-        for folder, written in ((folder_of(self.root, feature.stored), totals[kept]), (self.scratch / feature.stored, entries)):
+        for folder, written in (
+            (folder_of(self.root, feature.stored), totals[kept]),
+            (self.scratch / feature.stored, entries),
+        ):
             sums = lists_of(np.full(len(written), written["sums"].shape[1]), pa.array(written["sums"].ravel()))
             batch = pa.record_batch([written["place"][:, 0], sums], SUMS)
             batch = batch.append_column("period", pa.array(written["place"][:, 1])) if written is entries else batch

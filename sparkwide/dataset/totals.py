@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Job
-from sparkwide.dataset.groups import group_ends
 from sparkwide.dataset.copies import Sighting
 from sparkwide.dataset.encoded import ParquetFile
+from sparkwide.dataset.groups import group_ends
 from sparkwide.dataset.shuffle import ORDER
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.tasks import LabelTotals, Target

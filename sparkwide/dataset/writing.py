@@ -18,15 +18,15 @@ from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import HELD_OUT, REJECTED, SPLITS, ParquetFile
 from sparkwide.dataset.fitting import TokenFiles
 from sparkwide.dataset.groups import list_size_for
-from sparkwide.dataset.statistics import Statistics
-from sparkwide.encodings.target import TargetStatistics
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.totals import Totals
 from sparkwide.encodings.encoder import Encoder, encoded
 from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.encodings.target import TargetStatistics
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.spark.arrow import map_batches, map_each
@@ -69,7 +69,9 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
             root=root,
             scratch=folder / "sums",
             parent=parent.root if parent else None,
-            day=(1 if splitter.numeric_time and not job.split.time_format else _DAY) if splitter and job.split.column else None,
+            day=(1 if splitter.numeric_time and not job.split.time_format else _DAY)
+            if splitter and job.split.column
+            else None,
             row_weights=[1 / (totals.weight_mean(target) * job.sample.train) for target in encoder.targets],
             negatives_kept=job.sample.negatives * job.sample.source_negatives,
         )
@@ -121,7 +123,11 @@ class _Writer:
 def _finish(
     encoder: Encoder, late: Sequence[str], root: Location, statistics: Statistics, file: Location
 ) -> Iterator[pa.RecordBatch]:
-    features, vocabularies, split = [encoder.by_name[x] for x in late], encoder.open_vocabularies(root), file.parent.name
+    features, vocabularies, split = (
+        [encoder.by_name[x] for x in late],
+        encoder.open_vocabularies(root),
+        file.parent.name,
+    )
     apart = {f.name: f for f in features if isinstance(f, TargetStatistics) and split == "train"}
 
     def finished(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -20,7 +20,6 @@ from sparkwide.tasks import AnyTarget, Target
 from sparkwide.values import text
 from sparkwide.values.column import Columns
 
-
 GROUP = "group"
 """Stored for ranking: the hash of each row's group."""
 
@@ -99,7 +98,9 @@ class Encoder(Record):
     @cached_property
     def outcome_columns(self) -> list[str]:
         """The stored labels and weights, and for ranking the group."""
-        return [x for target in self.targets for x in (target.stored, target.stored_weight)] + [GROUP] * self.is_listwise
+        return [x for target in self.targets for x in (target.stored, target.stored_weight)] + [
+            GROUP
+        ] * self.is_listwise
 
     @cached_property
     def judged_columns(self) -> dict[str, str]:

@@ -117,13 +117,13 @@ def fit_scaling(values: np.ndarray, transform: str) -> Scaling:
         return Scaling(limit=0.0)  # nothing can be learned about it, so it must not move a prediction later
     # A few wild values must not flatten all the others.
     finite = np.clip(finite, *np.quantile(finite, [0.001, 0.999], method="nearest"))
-    log = transform == "log" or (transform == "auto" and abs(_skew(finite)) > _HEAVY_SKEW)
+    log = transform == "log" or (transform == "auto" and is_heavy_tailed(finite))
     if log:
         finite = signed_log(finite)
     deviation = finite.std() if np.ptp(finite) > 0 else 1.0
     return Scaling(log=log, mean=finite.mean(), deviation=deviation, flags_missing=flags_missing)
 
 
-def _skew(values: np.ndarray) -> float:
+def is_heavy_tailed(values: np.ndarray) -> bool:
     deviation = values.std()
-    return float((((values - values.mean()) / deviation) ** 3).mean()) if deviation else 0.0
+    return bool(deviation and abs((((values - values.mean()) / deviation) ** 3).mean()) > _HEAVY_SKEW)

@@ -6,15 +6,15 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from sparkwide.encodings.bucketize import Bucketize
 from sparkwide.encodings.exposure import Exposure
-from sparkwide.encodings.target import TargetStatistics
-from sparkwide.encodings.vector import Vector
 from sparkwide.encodings.hash import Hash
 from sparkwide.encodings.ids import Ids
 from sparkwide.encodings.numeric import Numeric
 from sparkwide.encodings.onehot import OneHot
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.encodings.split_hash import SplitHash
+from sparkwide.encodings.target import TargetStatistics
 from sparkwide.encodings.time import Time
+from sparkwide.encodings.vector import Vector
 
 ENCODINGS: dict[str, type[FeatureSpec]] = {
     "onehot": OneHot,

@@ -51,9 +51,18 @@ def shortage(figures: Metrics) -> str | None:
     return f"only {count:g} {kind}{'' if count == round(count) else ' in effect, given the weights'}"
 
 
+def each_label(metrics: Mapping[str, Metrics]) -> dict[str, Metrics]:
+    """By split, and with several labels by such as "test (buy)"."""
+    return {
+        f"{split} ({label})" if label else split: own
+        for split, figures in metrics.items()
+        for label, own in figures.get("labels", {"": figures}).items()
+    }
+
+
 def shortages(metrics: Mapping[str, Metrics]) -> Iterator[str]:
     """A sentence for each split that has too few rows of some kind."""
-    for split, figures in metrics.items():
+    for split, figures in each_label(metrics).items():
         if few := shortage(figures):
             no_auc = " Its AUC is not defined." * (figures.get("auc", 0) is None)
             yield f"The {split} split has {few}: too few to judge the model, which takes {ENOUGH}.{no_auc}"

@@ -1,6 +1,6 @@
 """Every metric with its interval, for each set of rows and for each of its slices, in one Spark query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, Row
@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from sparkwide.dataset.encoded import RowCounts
 from sparkwide.evaluation.auc import ranked
 from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows, sums
+from sparkwide.evaluation.ranking import by_group, ranking_metrics
 from sparkwide.tasks import Metric, Target
 from sparkwide.tasks.multiclass import likeliest
 
@@ -21,7 +22,12 @@ _CELL = ("split", "slice", "value")
 
 
 def measure(
-    rows: DataFrame, target: Target, constant: float | None, slices: Sequence[str] = (), most_values: int = 50
+    rows: DataFrame,
+    target: Target,
+    constant: float | None,
+    slices: Sequence[str] = (),
+    most_values: int = 50,
+    k: int = 10,
 ) -> dict[str, Metrics]:
     """By `split`. `rows` also has `label`, `weight`, `prediction`, perhaps `group`, and `slices`: a text for each.
 
@@ -35,8 +41,9 @@ def measure(
     rows = rows.selectExpr("*", f"stack({len(cells)}, {', '.join(cells)}) AS (slice, value)")
     metrics = target.metrics("prediction", constant)
     table = totals(rows, target, _CELL, ["prediction"], metrics)
-    if by_group := "auc" in metrics and "group" in rows.columns:
-        table = table.join(_group_totals(rows, target, metrics["auc"]), list(_CELL), "left")
+    of_groups = list(_group_totals(rows, target, metrics, k)) if "group" in rows.columns else []
+    for _, _, found in of_groups:
+        table = table.join(found, list(_CELL), "left")
     if slices:
         place = "row_number() OVER (PARTITION BY split, slice ORDER BY rows DESC, value)"
         table = table.withColumn("place", F.expr(place)).where(f"place <= {most_values}")
@@ -44,10 +51,11 @@ def measure(
     result: dict[str, Metrics] = {}
     for row in sorted(table.collect(), key=lambda row: (row["slice"], -row["rows"], row["value"])):
         figures = figures_of(row, target, metrics)
-        if by_group:
-            mean = Estimate.of(GROUP_AUC, row["group_auc"], too_few=(row["groups"] or 0) < ENOUGH)
-            figures |= {"group_auc": mean.value, "groups": row["groups"]}
-            figures["intervals"]["group_auc"] = mean.interval
+        for count, own, _ in of_groups:
+            figures[count] = row[count] or 0
+            for name, metric in own.items():
+                mean = Estimate.of(metric, row[name], too_few=figures[count] < ENOUGH)
+                figures[name], figures["intervals"][name] = mean.value, mean.interval
         if row["slice"] < 0:
             result[row["split"]] = figures
         else:
@@ -59,7 +67,11 @@ def totals(
     rows: DataFrame, target: Target, by: Sequence[str], predictions: Sequence[str], metrics: Mapping[str, Metric]
 ) -> DataFrame:
     """For each value of `by`, a row for `figures_of`. `predictions` are the columns that the metrics speak of."""
-    rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2", "1L AS rows")
+    rows = rows.withColumn("rows", F.expr("1L"))
+    if target.LISTWISE:
+        of_groups = {"rows": "sum(rows)"} | target.of_groups(predictions)
+        rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in of_groups.items()))
+    rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
     support = ", ".join(map(effective_rows, target.support().values()))
     columns: list[Column] = [F.expr(f"{sums(metric)} AS {name}") for name, metric in metrics.items()]
     grouped = (ranked(rows, by, predictions) if target.RANKS else rows).groupBy(*by)
@@ -80,13 +92,37 @@ def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: 
     }
 
 
-def _group_totals(rows: DataFrame, target: Target, auc: Metric) -> DataFrame:
-    """Here the groups are the sample, each with the same weight."""
-    members = rows.where("`group` IS NOT NULL").withColumnRenamed("group", "member")
-    each = totals(members, target, [*_CELL, "member"], ["prediction"], {"auc": auc})
-    each = each.selectExpr(*_CELL, "rows", "try_divide(auc[0], auc[1]) AS auc", "1D AS weight", "1D AS weight2")
-    both_classes = each.where("auc IS NOT NULL").groupBy(*_CELL)
-    return both_classes.agg(F.expr(f"{sums(GROUP_AUC)} AS group_auc"), F.expr("count(1) AS groups"))
+def of_no_rows(target: Target) -> Metrics:
+    """For a label that is missing in a whole split."""
+    nothing = dict.fromkeys(metrics := target.metrics("prediction", None))
+    return figures_of(Row(rows=0, support=[0] * len(target.support()), **nothing), target, metrics)
+
+
+def with_labels(by_label: Mapping[str, Metrics], *, listed: bool) -> Metrics:
+    """The first label's figures, and for a job with `[[labels]]` those of each under `labels`."""
+    return next(iter(by_label.values())) | ({"labels": dict(by_label)} if listed else {})
+
+
+def _group_totals(
+    rows: DataFrame, target: Target, metrics: Mapping[str, Metric], k: int
+) -> Iterator[tuple[str, dict[str, Metric], DataFrame]]:
+    """The metrics whose sample is the groups: the name of their count, the metrics, and their totals."""
+
+    def summed(count: str, own: dict[str, Metric], groups: DataFrame) -> tuple[str, dict[str, Metric], DataFrame]:
+        cells = groups.selectExpr("*", "1D AS weight", "1D AS weight2").groupBy(*_CELL)
+        return (
+            count,
+            own,
+            cells.agg(F.expr(f"count(1) AS {count}"), *(F.expr(sums(x)).alias(n) for n, x in own.items())),
+        )
+
+    if target.gain:
+        yield summed("ranked_groups", ranking_metrics(k), by_group(rows, _CELL, target.gain, k))
+    if "auc" in metrics:
+        members = rows.where("`group` IS NOT NULL").withColumnRenamed("group", "member")
+        each = totals(members, target, [*_CELL, "member"], ["prediction"], {"auc": metrics["auc"]})
+        each = each.selectExpr(*_CELL, "rows", "try_divide(auc[0], auc[1]) AS auc")
+        yield summed("groups", {"group_auc": GROUP_AUC}, each.where("auc IS NOT NULL"))
 
 
 def class_confusion(rows: DataFrame, target: Target) -> dict[str, list[list[float]]]:

@@ -7,50 +7,60 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkwide.config import Evaluate, Job
-from sparkwide.dataset.batch import PASSTHROUGH, WEIGHT
+from sparkwide.config import Job
+from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import HELD_OUT, Encoded
 from sparkwide.dataset.parquet import read_split
+from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
 from sparkwide.models.bundle import Bundle
+from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
 from sparkwide.sources.source import SETTINGS
-from sparkwide.spark import session
+from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import map_batches, schema_of
 from sparkwide.storage.location import Location
+from sparkwide.tasks import Target
 from sparkwide.values.lists import lists_of
 
 
 def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bundle, folder: Location) -> DataFrame:
-    """Saved in `folder`: `split`, `label`, `weight`, `prediction`, the texts in `slices`, and perhaps `group`."""
+    """Saved in `folder`: `split`, the texts in `slices`, perhaps `group`, and what `of_label` picks from."""
     scorer, frames = Scorer.of(bundle), []
     with session.settings(spark, SETTINGS):
         for split in (split for split in HELD_OUT if encoded.rows(split)):
             rows = read_split(spark, encoded, split)
-            fields = {"split": "string", "label": "double", "weight": "double"}
+            fields = {"split": "string"} | {name: "double" for name in bundle.encoder.judged_columns if name != GROUP}
             fields |= {field.name: field.type for field in schema_of(rows) if field.name == PASSTHROUGH}
-            fields |= {"prediction": scorer.schema.field(OUTPUTS).type, "slices": pa.list_(pa.string())}
-            schema = pa.schema(fields | ({"group": "string"} if job.evaluate.group else {}))
-            frames.append(
-                map_batches(rows, partial(_predict, scorer, job.evaluate, split, schema), rows.columns, schema)
-            )
+            fields |= {x.name.replace(OUTPUTS, "prediction"): x.type for x in scorer.schema if x.name != PROBLEM}
+            schema = pa.schema(fields | {"slices": pa.list_(pa.string())} | ({"group": "string"} if job.group else {}))
+            frames.append(map_batches(rows, partial(_predict, scorer, job, split, schema), rows.columns, schema))
         predictions = reduce(DataFrame.unionByName, frames)
         predictions.write.parquet(folder.for_spark)
     return spark.read.schema(predictions.schema).parquet(folder.for_spark_reader)
 
 
+def of_label(rows: DataFrame, encoder: Encoder, target: Target, predictions: Iterable[str]) -> DataFrame:
+    """The rows that have this label, with its columns under their plain names."""
+    names = ["label", "weight", *["exposure"] * bool(target.exposure), *predictions]
+    rows = sql.select(rows, {name: name + target.suffix for name in names}, keep=True)
+    return rows.where("weight > 0") if encoder.lists_labels else rows
+
+
 def _predict(
-    scorer: Scorer, settings: Evaluate, split: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    scorer: Scorer, job: Job, split: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    settings = job.evaluate
     for batch in filter(len, batches):
-        found = {"split": pa.repeat(split, len(batch)), "prediction": scorer.of_stored(batch)[OUTPUTS]}
-        found |= {"label": batch[scorer.predictor.encoder.target.stored], "weight": batch[WEIGHT]}
+        found = {name.replace(OUTPUTS, "prediction"): values for name, values in scorer.of_stored(batch).items()}
+        found |= {name: batch[stored] for name, stored in scorer.predictor.encoder.judged_columns.items()}
+        found["split"] = pa.repeat(split, len(batch))
         texts = [pa.array([], pa.string())]
         if PASSTHROUGH in schema.names:
             found[PASSTHROUGH] = batch[PASSTHROUGH]
             passed = columns_of(pa.RecordBatch.from_struct_array(batch[PASSTHROUGH]), version=1)  # true stays true
             texts += [passed[name].texts() for name in settings.slices]
-            found |= {"group": passed[settings.group].texts()} if settings.group else {}
+            found |= {"group": passed[job.group].texts()} if job.group else {}
         by_row = np.arange(len(batch) * len(settings.slices)).reshape(-1, len(batch)).T.ravel()
         found["slices"] = lists_of(np.full(len(batch), len(settings.slices)), pa.concat_arrays(texts).take(by_row))
         yield pa.record_batch(

@@ -9,9 +9,9 @@ from sparkwide.config import Job
 from sparkwide.dataset.encoded import HELD_OUT, Encoded
 from sparkwide.errors import JobError
 from sparkwide.evaluation.curves import Curves, score_histograms
-from sparkwide.evaluation.judging import cautions, is_below_baseline, loss_of, shortage
-from sparkwide.evaluation.metrics import Metrics, class_confusion, measure
-from sparkwide.evaluation.predictions import predict_held_out
+from sparkwide.evaluation.judging import cautions, each_label, is_below_baseline, loss_of, shortage
+from sparkwide.evaluation.metrics import Metrics, class_confusion, measure, of_no_rows, with_labels
+from sparkwide.evaluation.predictions import of_label, predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.storage.claims import claiming
@@ -26,6 +26,7 @@ class Evaluation(Manifest):
     model_id: str
     metrics: dict[str, Metrics]
     curves: dict[str, Curves]
+    """By split, followed by `Target.suffix`."""
 
 
 @claiming("evaluate")
@@ -45,7 +46,7 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
     report = about(bundle, workdir.train_json)
     for caution in cautions(job, evaluation.metrics, TrainingReport(**report) if report else None):
         log.warning("%s", caution)
-    for split, figures in evaluation.metrics.items():
+    for split, figures in each_label(evaluation.metrics).items():
         if not (shortage(figures) or loss_of(figures)[1] is None or is_below_baseline(figures)):
             log.warning(
                 "On %s the model is no better than the constant predictor: %s %.4f against %.4f. "
@@ -65,16 +66,19 @@ def _evaluate(
 ) -> tuple[dict[str, Metrics], dict[str, Curves]]:
     if not (splits := [split for split in HELD_OUT if encoded.rows(split)]):
         raise JobError("There are no valid or test rows to evaluate. Set split.valid or split.test.")
-    rows = predict_held_out(spark, job, encoded, bundle, draft / "predictions")
-
-    target, settings = bundle.encoder.target, job.evaluate
-    found = measure(rows, target, encoded.manifest.label_mean, settings.slices, settings.max_slice_values)
-    metrics, curves = {split: found[split] for split in splits}, {}
-    for split, matrix in class_confusion(rows, target).items() if target.classes else ():
-        metrics[split] |= {"classes": target.classes, "confusion_matrix": matrix}
-    for split, histogram in score_histograms(rows).items() if target.RANKS else ():
-        metrics[split]["confusion_matrix"] = histogram.confusion_matrix()
-        curves[split] = histogram.curves(min(metrics[split]["support"].values()))
-        with (draft / f"thresholds-{split}.csv").create() as file:
-            pyarrow.csv.write_csv(histogram.thresholds(), file)
-    return metrics, curves
+    every, encoder = predict_held_out(spark, job, encoded, bundle, draft / "predictions"), bundle.encoder
+    settings, curves = job.evaluate, {}
+    metrics: dict[str, dict[str, Metrics]] = {split: {} for split in splits}
+    for target in encoder.targets:
+        rows, constant = of_label(every, encoder, target, ["prediction"]), encoded.manifest.label_mean_of(target)
+        found = measure(rows, target, constant, settings.slices, settings.max_slice_values, settings.k)
+        for split, matrix in class_confusion(rows, target).items() if target.classes else ():
+            found[split] |= {"classes": target.classes, "confusion_matrix": matrix}
+        for split, histogram in score_histograms(rows).items() if target.RANKS else ():
+            found[split]["confusion_matrix"] = histogram.confusion_matrix()
+            curves[split + target.suffix] = histogram.curves(min(found[split]["support"].values()))
+            with (draft / f"thresholds{target.suffix}-{split}.csv").create() as file:
+                pyarrow.csv.write_csv(histogram.thresholds(), file)
+        for split in splits:
+            metrics[split][target.column] = found.get(split) or of_no_rows(target)
+    return {split: with_labels(metrics[split], listed=encoder.lists_labels) for split in splits}, curves

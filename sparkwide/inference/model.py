@@ -51,24 +51,33 @@ class Model:
         return [feature.name for feature in matrix_order(self._bundle.encoder)]
 
     @property
+    def labels(self) -> list[str]:
+        """The columns that it predicts."""
+        return [target.column for target in self._bundle.encoder.targets]
+
+    @property
     def classes(self) -> np.ndarray:
-        """Of a multiclass model, in the order of `probabilities`."""
-        target = self._bundle.encoder.target
+        """Of a multiclass model's first label, in the order of `probabilities`."""
+        return self.classes_of()
+
+    def classes_of(self, label: str | None = None) -> np.ndarray:
+        """As `classes`, for any of several labels."""
+        target = self._bundle.encoder.target_named(label)
         return np.array(target.classes).astype(np.int64 if target.whole_classes else object)
 
-    def predict(self, rows: Any) -> np.ndarray:
-        """One value a row: a probability, a value or a class."""
-        outputs = self._predictor.predict(self._block(rows))
-        return self.classes[outputs.argmax(axis=1)] if len(self.classes) else outputs[:, 0].astype(np.float64)
+    def predict(self, rows: Any, label: str | None = None) -> np.ndarray:
+        """One value a row: a probability, a value, a score or a class. Of several labels, the first unless named."""
+        outputs, classes = self._outputs(rows, label), self.classes_of(label)
+        return classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
 
-    def probabilities(self, rows: Any) -> np.ndarray:
-        """[rows, classes] for a multiclass model."""
-        if not len(self.classes):
+    def probabilities(self, rows: Any, label: str | None = None) -> np.ndarray:
+        """[rows, classes] for a multiclass label."""
+        if not len(self.classes_of(label)):
             raise JobError("Only a multiclass model has classes. Use predict().")
-        return self._predictor.predict(self._block(rows)).astype(np.float64)
+        return self._outputs(rows, label)
 
     def transform(self, frame: "DataFrame", column: str = "prediction") -> "DataFrame":
-        """Adds the predictions to a Spark DataFrame, which may be a stream."""
+        """Adds the predictions to a Spark DataFrame, which may be a stream. `[[labels]]` give `column_<label>` too."""
         from sparkwide.inference.scoring.transform import transform
 
         return transform(self._bundle, frame, column)
@@ -87,6 +96,10 @@ class Model:
         return signature_inputs(
             block.take(range(len(block)), block.widths(range(len(block)), self._predictor.least_widths))
         )
+
+    def _outputs(self, rows: Any, label: str | None) -> np.ndarray:
+        own = self._bundle.encoder.outputs_of(self._bundle.encoder.target_named(label))
+        return self._predictor.predict(self._block(rows))[:, own].astype(np.float64)
 
     def _block(self, rows: Any) -> Block:
         columns = raw_columns(self._bundle.encoder, rows)

@@ -40,9 +40,9 @@ class Predictor:
         return stored
 
     def predict(self, block: Block) -> np.ndarray:
-        """[rows, outputs]"""
+        """[rows, outputs], with the labels side by side."""
         forking.refuse_if_forked()
-        predictions = np.empty((len(block), self.encoder.target.outputs), np.float32)
+        predictions = np.empty((len(block), self.encoder.outputs), np.float32)
         for rows, batch in block.batches(self.least_widths):
             predictions[rows] = self._network(batch)
         return predictions
@@ -80,7 +80,7 @@ class Predictor:
 
 def signature_inputs(batch: Batch) -> dict[str, Any]:
     values = {f"{name}_values": array for name, array in batch.values.items()}
-    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values
+    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values | batch.vectors
 
 
 def replaced(root: Location) -> SparkwideError:

@@ -128,7 +128,13 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
     for feature in deep:
         owner = blocks[feature.owner]
         optimizer = Optimizer(type="sgd") if owner.frozen else owner.optimizer or job.optimizer.embeddings  # no slots
-        key = ("embeddings", owner.embedding_dim or model.embedding_dim, optimizer, owner.frozen, bool(owner.pretrained))
+        key = (
+            "embeddings",
+            owner.embedding_dim or model.embedding_dim,
+            optimizer,
+            owner.frozen,
+            bool(owner.pretrained),
+        )
         members.setdefault(key, []).append(feature)
 
     spaces: list[Space] = []

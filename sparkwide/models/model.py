@@ -10,8 +10,8 @@ from sparkwide.config import Model
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
-from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.inputs import Inputs
+from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.layout import Layout, TableSpec
 from sparkwide.models.networks import network_of
 from sparkwide.models.scope import ForwardContext, Parameter, Scope

@@ -1,10 +1,29 @@
 """Measures a candidate and the live model on the same rows, and so the difference between them."""
 
+from functools import partial
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.evaluation.metrics import Metrics, figures_of, totals
+from sparkwide.evaluation.metrics import Metrics, figures_of, of_no_rows, totals, with_labels
+from sparkwide.evaluation.predictions import of_label
+from sparkwide.models.bundle import Bundle
 from sparkwide.tasks import Target
+
+
+def compare_labels(rows: DataFrame, candidate: Bundle) -> tuple[dict[str, Metrics], Metrics]:
+    """`compare` for each label of what `scored_by_both` gave."""
+    encoder, data = candidate.encoder, candidate.manifest.data
+    models = [name for name in ("candidate", "live") if name in rows.columns]
+    each = {t.column: compare(of_label(rows, encoder, t, models), t, data.label_mean_of(t)) for t in encoder.targets}
+    if not any(figures for figures, _ in each.values()):
+        return {}, {}
+    metrics = {
+        model: {t.column: each[t.column][0].get(model) or of_no_rows(t) for t in encoder.targets} for model in models
+    }
+    paired = {column: differences for column, (_, differences) in each.items()}
+    joined = partial(with_labels, listed=encoder.lists_labels)
+    return {model: joined(metrics[model]) for model in models}, joined(paired)
 
 
 def compare(rows: DataFrame, target: Target, constant: float | None) -> tuple[dict[str, Metrics], Metrics]:

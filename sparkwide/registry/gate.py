@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sparkwide.config import Promote
 from sparkwide.dataset.encoded import Summary
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.evaluation.intervals import ENOUGH, Z
 from sparkwide.evaluation.judging import interval, loss_of, shortage
 from sparkwide.evaluation.metrics import Metrics
@@ -27,19 +28,39 @@ def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, l
         )
     if entry.model_id in {earlier.model_id for earlier in pointer.rolled_back}:
         yield Finding(check="rollback", passed=False, detail="this model was rolled back (--force promotes it again)")
-    ours, theirs = candidate.encoder.target, live.encoder.target
-    if (ours.task, ours.classes) != (theirs.task, theirs.classes):
+    if not predict_alike(candidate.encoder, live.encoder):
         yield Finding(
             check="task",
             passed=False,
-            detail="the live model has another task or other classes (--force replaces it)",
+            detail="the live model has another task, other labels or other classes (--force replaces it)",
         )
+
+
+def predict_alike(ours: Encoder, theirs: Encoder) -> bool:
+    """Whether one's metrics can judge the other. A lone label may be renamed."""
+
+    def meanings(encoder: Encoder) -> list[tuple[object, ...]]:
+        return [(len(encoder.targets) > 1 and t.column, t.task, t.classes) for t in encoder.targets]
+
+    return meanings(ours) == meanings(theirs)
 
 
 def model_findings(
     settings: Promote, metrics: dict[str, Metrics], paired: Metrics, *, has_live: bool
 ) -> Iterator[Finding]:
-    """From what `compare` gave."""
+    """From what `compare_labels` gave. Every label must pass."""
+    labels = metrics.get("candidate", {}).get("labels", ())
+    if not labels:
+        yield from _label_findings(settings, metrics, paired, has_live)
+    for label in labels:
+        own = {model: figures["labels"][label] for model, figures in metrics.items()}
+        for finding in _label_findings(settings, own, paired["labels"][label], has_live):
+            yield finding.changed(detail=f"for {label!r}, {finding.detail}")
+
+
+def _label_findings(
+    settings: Promote, metrics: dict[str, Metrics], paired: Metrics, has_live: bool
+) -> Iterator[Finding]:
     candidate, live = metrics.get("candidate"), metrics.get("live")
     if candidate is None or (has_live and live is None) or loss_of(candidate)[1] is None:
         yield Finding(
@@ -102,12 +123,15 @@ def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterato
         passed=max(now, before) <= settings.max_rows_ratio * min(now, before),
         detail=detail,
     )
-    if new.label_mean is not None and old.label_mean is not None:
-        target, mean = live.encoder.target, (new.label_mean + old.label_mean) / 2
+    for target in live.encoder.targets:
+        rate, earlier = new.label_mean_of(target), old.label_mean_of(target)
+        if rate is None or earlier is None:
+            continue
+        mean, whose = (rate + earlier) / 2, f" of {target.column!r}" * live.encoder.lists_labels
         chance = math.hypot(*(target.label_error(mean, data.rows.train / data.negatives_kept) for data in (new, old)))
-        allowed = max(settings.max_label_change * target.label_scale(old.label_mean), _STANDARD_ERRORS * chance)
-        detail = f"the label rate is {new.label_mean:.4g}, and was {old.label_mean:.4g} (promote.max_label_change)"
-        yield Finding(check="label rate", passed=abs(new.label_mean - old.label_mean) <= allowed, detail=detail)
+        allowed = max(settings.max_label_change * target.label_scale(earlier), _STANDARD_ERRORS * chance)
+        detail = f"the label rate{whose} is {rate:.4g}, and was {earlier:.4g} (promote.max_label_change)"
+        yield Finding(check="label rate", passed=abs(rate - earlier) <= allowed, detail=detail)
     rates = {
         name: (h.missing_rate, old.profile[name].missing_rate) for name, h in new.profile.items() if name in old.profile
     }

@@ -9,7 +9,7 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.registry import gate
 from sparkwide.registry import live as registry
-from sparkwide.registry.comparison import compare
+from sparkwide.registry.comparison import compare_labels
 from sparkwide.registry.unseen import scored_by_both
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.pointer import Pointer, Promotion
@@ -40,7 +40,7 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     paired: Metrics = {}
     if all(finding.passed for finding in findings):
         rows = scored_by_both(spark, job, candidate, live)
-        metrics, paired = compare(rows, candidate.encoder.target, candidate.manifest.data.label_mean)
+        metrics, paired = compare_labels(rows, candidate)
         findings += gate.model_findings(settings, metrics, paired, has_live=live is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []
     failed = [finding.detail for finding in findings if not finding.passed]

@@ -7,7 +7,6 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset.plan import Plan
-from sparkwide.dataset.preparing import LABEL_OF_ROW, WEIGHT_OF_ROW
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.dataset.split import Splitter, content_columns
 from sparkwide.errors import JobError
@@ -26,24 +25,24 @@ _UNSEEN = f"{HIDDEN}unseen"
 def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundle | None) -> DataFrame:
     """Scores the raw rows that neither model trained on, each through its own encoder.
 
-    Gives `label`, `weight`, and the predictions `candidate` and, if there is a live model, `live`. A row that one of
-    them cannot score is left out for both.
+    Gives `Encoder.judged_columns`, and each label's predictions `candidate` and, if there is a live model, `live`.
+    A row that one of them cannot score is left out for both.
     """
     data = candidate.manifest.data
     if not getattr(data.rows, split := judged_split(data.rows)):
         raise JobError("promote needs held-out rows. Set split.test.")
     with session.settings(spark, SETTINGS):
         plan = Plan(spark, job, None, data.recipe.starts, candidate.encoder)
-        rows, columns = plan.replay(candidate.encoder, split), {"label": LABEL_OF_ROW, "weight": WEIGHT_OF_ROW}
+        rows, columns = plan.replay(candidate.encoder, split), list(candidate.encoder.judged_columns)
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:
-                columns[name] = f"{HIDDEN}{name}"
-                rows = with_outputs(bundle, rows, Scorer.of(bundle, strict=False)).withColumnRenamed(
-                    OUTPUTS, columns[name]
-                )
+                own = {OUTPUTS + target.suffix: name + target.suffix for target in bundle.encoder.targets}
+                rows = with_outputs(bundle, rows, Scorer.of(bundle, strict=False))
+                rows = rows.withColumnsRenamed({output: HIDDEN + column for output, column in own.items()})
+                columns += own.values()
             if name == "candidate" and live and split not in plan.sources:
                 rows = _not_trained_on(rows, live, plan)
-        return sql.select(rows, columns).dropna().localCheckpoint()
+        return sql.select(rows, {column: HIDDEN + column for column in columns}).dropna().localCheckpoint()
 
 
 def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:

@@ -6,17 +6,26 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.huber import Huber
-from sparkwide.tasks.quantile import Quantile
-from sparkwide.tasks.ranking import Ranking
-from sparkwide.tasks.tweedie import Poisson, Tweedie
 from sparkwide.tasks.metric import Metric
 from sparkwide.tasks.multiclass import Multiclass
+from sparkwide.tasks.quantile import Quantile
+from sparkwide.tasks.ranking import Ranking
 from sparkwide.tasks.regression import Regression
 from sparkwide.tasks.target import LabelTotals, Target
+from sparkwide.tasks.tweedie import Poisson, Tweedie
 
 __all__ = ["TASKS", "AnyTarget", "LabelTotals", "Metric", "Target"]
 
-TASKS: dict[str, type[Target]] = {"binary": Binary, "regression": Regression, "multiclass": Multiclass, "ranking": Ranking, "poisson": Poisson, "tweedie": Tweedie, "huber": Huber, "quantile": Quantile,}
+TASKS: dict[str, type[Target]] = {
+    "binary": Binary,
+    "regression": Regression,
+    "multiclass": Multiclass,
+    "ranking": Ranking,
+    "poisson": Poisson,
+    "tweedie": Tweedie,
+    "huber": Huber,
+    "quantile": Quantile,
+}
 """By `Label.objective`."""
 
 

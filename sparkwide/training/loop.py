@@ -56,7 +56,9 @@ class Loop:
         whole_groups = (
             min(training.job.model.norm_group, training.batch_size) if replica.model.network.normalizes else 1
         )
-        valid_batch = training.in_whole_lists(max(1, min(self._settings.valid_batch_size, training.encoded.rows("valid"))))
+        valid_batch = training.in_whole_lists(
+            max(1, min(self._settings.valid_batch_size, training.encoded.rows("valid")))
+        )
         self._train_stream = self._stream("train", training.batch_size, whole_groups)
         self._valid_stream = self._stream("valid", valid_batch, 1)
         self._train_step = Step(replica, self._train_stream, learns=True)
@@ -83,14 +85,18 @@ class Loop:
     @property
     def _finished(self) -> bool:
         state = self.state
-        return state.step >= self._training.total_steps or state.stops_early(self._settings) or state.trails(self._rivals)
+        return (
+            state.step >= self._training.total_steps or state.stops_early(self._settings) or state.trails(self._rivals)
+        )
 
     @property
     def exchanged_bytes(self) -> int:
         return self._train_step.exchanged_bytes
 
     def _stream(self, split: str, batch_size: int, multiple: int) -> Stream:
-        shard = BatchShard.of(batch_size, self._group.rank, self._group.size, multiple, self._training.encoded.encoder.list_size)
+        shard = BatchShard.of(
+            batch_size, self._group.rank, self._group.size, multiple, self._training.encoded.encoder.list_size
+        )
         return Stream(self._training.encoded, split, shard, self._settings.streams, self._settings.readers)
 
     def _starting_state(self) -> TrainState:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from sparkwide.config import Job, Model
 from sparkwide.config.features import MODEL_KEYS
-from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
 from sparkwide.encodings.continuing import cannot_carry_over, differences
@@ -17,6 +16,7 @@ from sparkwide.encodings.resolve import blocks_of
 from sparkwide.errors import JobError
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import Layout, TableSpec, lay_out
+from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record, fingerprint
 from sparkwide.storage.workdir import Workdir

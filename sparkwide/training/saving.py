@@ -73,7 +73,10 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
     """Ids are local to their feature, so each feature's rows move as one block to its new offset."""
     training, earlier = replica.training, parent.manifest
     stored = arrays.read_named(parent.layers)
-    shapes = [{name: array.shape for name, array in layers.items()} for layers in (stored, replica.for_a_bundle(replica.layer_arrays(), 1))]
+    shapes = [
+        {name: array.shape for name, array in layers.items()}
+        for layers in (stored, replica.for_a_bundle(replica.layer_arrays(), 1))
+    ]
     if changed := sorted(shapes[0].items() ^ shapes[1].items()):
         raise JobError(
             f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."

@@ -212,7 +212,9 @@ class Step:
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]
-                state = replica.tracking.update(optimizer, before, self._scaled(sums[name], optimizer), context, by_row=False)
+                state = replica.tracking.update(
+                    optimizer, before, self._scaled(sums[name], optimizer), context, by_row=False
+                )
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
             elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less

@@ -14,11 +14,12 @@ from sparkwide.values.checks import Checks
 from sparkwide.values.numbers import parse_numbers, parse_whole_numbers, without_missing_marks
 from sparkwide.values.types import plain
 
+MLLIB_FIELDS = ["type", "size", "indices", "values"]
 _LONGEST_VECTOR = 10_000
 
 
 def is_mllib_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and kind.names == ["type", "size", "indices", "values"]
+    return pa.types.is_struct(kind) and kind.names == MLLIB_FIELDS
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ _PURPOSES = {
     "onehot": "Categories: an id for each value that training sees.",
     "hash": "Very many values, hashed. Without `buckets`, the table is sized from the data.",
     "time": "Times: each part is a category.",
+    "vector": "Vectors: each place is a number.",
     "ids": "Ids as they stand. Set `buckets` if later files may hold larger ones.",
 }
 _SPLITS = {
@@ -38,7 +39,13 @@ def job_text(proposal: Proposal, workdir: str) -> str:
         ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
         ["[split]", _comment(_SPLITS[proposal.split["by"]]), *_keys(**proposal.split)],
         *_feature_blocks(proposal),
+        *(["[[features]]", _comment(comment), *_keys(**keys)] for comment, keys in proposal.recipe.blocks),
         [_comment("Left out:"), *left_out] if left_out else [],
+        *(
+            [f"[{section}]", *(f"{key} = {_value(value)}  {_comment(why)}" for key, (value, why) in keys.items())]
+            for section, keys in proposal.recipe.sections.items()
+            if keys
+        ),
         [
             "[score]",
             _comment('Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'),

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sparkwide.cli.advise.sample import Column, Sample, shown
 from sparkwide.config.label import Task
+from sparkwide.encodings.numeric import is_heavy_tailed
 from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.tasks.multiclass import MAX_CLASSES
 from sparkwide.values.numbers import MISSING_MARKS
@@ -18,6 +19,7 @@ from sparkwide.values.text import text, value_text
 
 _FEW_CLASSES = 10
 _LISTED_COLUMNS = 40
+_COUNTS_SPREAD = 10  # a count's variance is near its mean, and an amount's far above
 _PLAIN_YES, _PLAIN_NO = {"1", "+1", "true"}, {"0", "-1", "false"}
 _YES = re.compile(r"y|yes|t|true|j|ja|wahr|oui|vrai|s[ií]|sim|pos|positive|\+|>.*")
 _NO_CLASS = set(MISSING_MARKS) - {"none", "-"}  # those two are often answers
@@ -92,7 +94,14 @@ def _class_of(label: str | None) -> str | None:
 def _task_of(column: Column) -> Task:
     if column.numbers is None or column.is_written_as_code:
         return "multiclass"
-    return "multiclass" if column.is_whole and len(column.counts) <= _FEW_CLASSES else "regression"
+    is_class = column.is_whole and len(column.counts) <= _FEW_CLASSES and not _counts_rare_events(column.numbers)
+    return "multiclass" if is_class else "regression"
+
+
+def _counts_rare_events(numbers: np.ndarray) -> bool:
+    """Mostly 0, and then each of 1, 2 and 3 at most half as common as the one before."""
+    shares = np.array([np.mean(numbers == count) for count in range(4)])
+    return bool(np.nanmin(numbers) == 0 and shares[0] > 0.5 and shares[2] and (shares[1:] <= shares[:-1] / 2).all())
 
 
 def _binary(name: str, texts: list[str | None], classes: Counter[str], positive: Sequence[str]) -> Outcome:
@@ -141,4 +150,10 @@ def _regression(column: Column) -> Outcome:
         found = shown(next(iter(column.strays), "inf"))
         raise JobError(f"Regression needs numbers, but the label {column.name!r} has {found}. Check --task.")
     reason = f"regression: numbers from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
-    return Outcome({"column": column.name, "task": "regression"}, reason, numbers)
+    settings, known = {"column": column.name, "task": "regression"}, numbers[~np.isnan(numbers)]
+    zeros = np.mean(known == 0)
+    if known.min() >= 0 and (zeros > 0.5 or is_heavy_tailed(known)):
+        settings["loss"] = "poisson" if column.is_whole and known.var() < _COUNTS_SPREAD * known.mean() else "tweedie"
+        reason += f", {zeros:.0%} of them 0" if zeros > 0.5 else ", with a heavy tail"
+        reason += f", so the loss is {settings['loss']}, which never predicts below zero"
+    return Outcome(settings, reason, numbers)

@@ -11,11 +11,16 @@ from sparkwide.cli.advise import dialect
 from sparkwide.cli.advise.amounts import amounts_of
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.label import Outcome, find_label, is_position, judge_label
+from sparkwide.cli.advise.recipe import Recipe, recipe_for
 from sparkwide.cli.advise.sample import Column, Sample, shown
 from sparkwide.cli.advise.uses import Use, as_amounts, judge_columns, outdated
-from sparkwide.config import Source
+from sparkwide.config import Job, Source, Split
 from sparkwide.config.label import Task
+from sparkwide.dataset.encoded import SPLITS
+from sparkwide.dataset.split import Splitter
 from sparkwide.errors import DataError
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Columns
 
 _PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
 _MOST_KEYS = 50
@@ -30,6 +35,7 @@ class Proposal:
     label: Outcome
     split: dict[str, Any]
     uses: dict[str, Use]
+    recipe: Recipe
     warnings: list[str]
     bad_rows: int
     """About how many the whole data has. A row with two faults counts twice."""
@@ -85,7 +91,21 @@ def propose(
         warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
     if keys := _keys(uses):
         settings.setdefault("keys", keys)
-    return Proposal(sample.rows, len(sample.table), settings, outcome, split, uses, warnings, sum(faults.values()))
+    training = _training_rows(sample, found, split, uses)
+    recipe = recipe_for([column for column in columns if column.name in uses], uses, outcome, training)
+    return Proposal(
+        sample.rows, len(sample.table), settings, outcome, split, uses, recipe, warnings, sum(faults.values())
+    )
+
+
+def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict[str, Use]) -> np.ndarray:
+    """Those of the sample that the proposed split gives to training."""
+    if "column" in split and (clock := uses[split["column"]].clock):
+        return np.asarray(clock.seconds < np.nanquantile(clock.seconds, 1 - sum(_HELD_OUT.values())))
+    names = [name for name in sample.table.column_names if name != label]
+    columns = Columns({name: sample.column(name).values for name in names}, Checks(len(sample.table)))
+    splitter = Splitter(Split(**split), Job.model_fields["seed"].default, {}, False, columns.version)
+    return np.asarray(splitter(columns, columns.digest(names)) == SPLITS.index("train"))
 
 
 def _keys(uses: dict[str, Use]) -> list[str]:

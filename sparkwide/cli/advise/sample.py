@@ -14,6 +14,8 @@ from sparkwide.values.text import text
 
 LONGEST_BAG = 200
 """A sample's arrays are cut to this many items, and so are the bags that `init` proposes."""
+VECTOR_MARK = "_sparkwide_vector"
+"""In a sample, the one field of a struct that stands for an MLlib vector."""
 NEARLY_ALL = 0.99
 
 _WRITTEN_AS_A_CODE = r"^(0[0-9]+|-?[0-9]{17,})$"  # a float would lose its zeros or its last digits

@@ -3,13 +3,14 @@
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from sparkwide.cli.advise.sample import LONGEST_BAG, Sample
+from sparkwide.cli.advise.sample import LONGEST_BAG, VECTOR_MARK, Sample
 from sparkwide.config import Source
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.source import open_source
 from sparkwide.spark import session, sql
+from sparkwide.values.column import MLLIB_FIELDS
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
 _LONGEST_TEXT = 2000
@@ -37,5 +38,8 @@ def _bounded(value: str, kind: T.DataType) -> str:
         return f"substring({value}, 1, {_LONGEST_TEXT})"
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.AtomicType):
         return f"slice({value}, 1, {LONGEST_BAG})"
+    stored = kind.sqlType() if isinstance(kind, T.UserDefinedType) else kind
+    if isinstance(stored, T.StructType) and stored.names == MLLIB_FIELDS:
+        return f"named_struct('{VECTOR_MARK}', true)"
     # No encoding takes anything else, so it is enough to see that it is nested.
     return value if isinstance(kind, T.AtomicType | T.NullType) else "named_struct('nested', true)"

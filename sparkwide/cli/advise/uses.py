@@ -13,7 +13,7 @@ from sparkwide.cli.advise.amounts import Amounts
 from sparkwide.cli.advise.clocks import Clock, clocks_of
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.lists import separator_of
-from sparkwide.cli.advise.sample import LONGEST_BAG, Column, Sample, shown
+from sparkwide.cli.advise.sample import LONGEST_BAG, VECTOR_MARK, Column, Sample, shown
 from sparkwide.cli.advise.spellings import spellings_of
 from sparkwide.encodings.bucketize import DEFAULT_BUCKETS
 from sparkwide.encodings.registry import ENCODINGS
@@ -27,8 +27,9 @@ BUCKETIZE: Encoding = {"encoding": "bucketize", "buckets": DEFAULT_BUCKETS}
 ONEHOT: Encoding = {"encoding": "onehot"}
 COMMON_ONEHOT: Encoding = {"encoding": "onehot", "min_count": 5}
 HASH: Encoding = {"encoding": "hash"}
+VECTOR: Encoding = {"encoding": "vector"}
 
-_FEW_VALUES, _MANY_VALUES = 32, 10_000
+FEW_VALUES, _MANY_VALUES = 32, 10_000
 _FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
 _LARGEST_ID = 10_000_000
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
@@ -151,13 +152,13 @@ def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
 
 def _category(column: Column) -> Encoding:
     """Rare values share the unknown id, which is thus trained for the values that only scoring will bring."""
-    if len(column.counts) <= _FEW_VALUES:
+    if len(column.counts) <= FEW_VALUES:
         return ONEHOT
     return COMMON_ONEHOT if len(column.counts) <= _MANY_VALUES else HASH
 
 
 def _number(column: Column, numbers: np.ndarray, evidence: Evidence) -> Use:
-    if column.is_whole and len(column.counts) <= _FEW_VALUES:
+    if column.is_whole and len(column.counts) <= FEW_VALUES:
         return Use(f"{len(column.counts)} whole numbers, such as {column.examples()}", (ONEHOT,))
     reason = f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
     exact = (_category(column),) if column.is_whole and evidence.values_matter(numbers) else ()
@@ -189,12 +190,17 @@ def _free_text(column: Column, evidence: Evidence) -> Use:
 
 
 def _array(name: str, values: pa.Array, settings: Encoding) -> Use:
+    if pa.types.is_struct(values.type) and VECTOR_MARK in values.type.names:
+        return Use("MLlib vectors", (VECTOR,))
     if not pa.types.is_list(values.type):
         return Use("nested, which no encoding takes. Bring out its parts with [derive]")
     items = Column(name, values.flatten(), len(values))
     if not items.present:
         return Use("always empty")
     if items.numbers is not None and not items.is_whole:
+        if len(lengths := set(lists.lengths_of(values).tolist()) - {0}) == 1:
+            length = lengths.pop()
+            return Use(f"vectors of {length}{' or more' * (length == LONGEST_BAG)} numbers", (VECTOR | settings,))
         return Use("lists of fractions, which can only be the `values` of another list")
     cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(values)).as_py() >= LONGEST_BAG else {}
     reason = f"lists over {len(items.counts):,} values, such as {items.examples()}"

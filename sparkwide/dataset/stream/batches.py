@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.dataset.batch import Batch, Block, Copy, Ragged, label_columns
-from sparkwide.dataset.groups import in_lists
 from sparkwide.dataset.encoded import Encoded
+from sparkwide.dataset.groups import in_lists
 from sparkwide.dataset.stream.groups import RowGroups
 from sparkwide.dataset.stream.order import BatchShard, pieces_of, shuffling
 

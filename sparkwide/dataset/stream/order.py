@@ -29,7 +29,9 @@ class BatchShard:
     """So many rows always stay together."""
 
     @classmethod
-    def of(cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1, list_size: int = 1) -> "BatchShard":
+    def of(
+        cls, batch_size: int, replica: int = 0, replicas: int = 1, multiple: int = 1, list_size: int = 1
+    ) -> "BatchShard":
         multiple = math.lcm(multiple, list_size)
         size = -(-batch_size // (replicas * multiple)) * multiple
         return cls(batch_size, replica * size, size, list_size)

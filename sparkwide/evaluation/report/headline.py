@@ -36,7 +36,7 @@ class Headline:
 
 def headline_of(run: Run) -> Headline:
     tone, status, sentence = _against_baseline(run)
-    if verdict := run.verdict:
+    if (verdict := run.verdict) and not run.place:
         passed = all(finding.passed for finding in verdict.findings)
         status = "Refused" if not verdict.promoted else "Promoted" if passed else "Promoted despite failed checks"
         tone = tone if verdict.promoted and passed else "bad"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.dataset.batch import WEIGHT, Block
-from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.inference.predictor import Predictor
 
@@ -26,6 +26,7 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
     """
     encoder = predictor.encoder
     labels, weights = (rows[column].to_numpy() for column in (encoder.target.stored, WEIGHT))
+    groups = rows[GROUP].to_numpy() if encoder.is_listwise else None
     if not weights.any():
         return {}
     # One order for all features, so that their figures differ by less noise.
@@ -36,7 +37,8 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
         mixed = rows
         for column in (column for f in features for column in (f.stored, f.stored_values) if column):
             mixed = mixed.set_column(rows.schema.get_field_index(column), column, shuffled[column])
-        return encoder.target.mean_loss(predictor.predict(Block.of(encoder, mixed)), labels, weights)
+        predictions = predictor.predict(Block.of(encoder, mixed))[:, encoder.outputs_of(encoder.target)]
+        return encoder.target.mean_loss(predictions, labels, weights, groups)
 
     intact = loss_with_shuffled([])
     rises = {

@@ -6,7 +6,6 @@ from typing import ClassVar
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from sparkwide.dataset.batch import LABEL, WEIGHT
 from sparkwide.dataset.encoded import Encoded, first_rows
 from sparkwide.evaluation.metrics import judged_split
 from sparkwide.evaluation.report.hashed import sample_of
@@ -63,7 +62,7 @@ def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
 def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Insights:
     """`model_root` is the whole bundle: a predictor's copy of a remote one lacks the layers' weights."""
     encoder, data = predictor.encoder, encoded.manifest
-    columns = [*encoder.stored_columns, LABEL, WEIGHT]
+    columns = [*encoder.stored_columns, *encoder.outcome_columns]
     rows = first_rows(encoded.files(judged_split(data.rows)), columns, affordable_rows(encoder))
     rises = importances(predictor, rows) if rows else {}
     samples = {f.name: sample for f in encoder.features if (sample := sample_of(encoded, f))}

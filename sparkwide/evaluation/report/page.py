@@ -31,6 +31,7 @@ def render(run: Run, insights: Insights) -> str:
         headline=headline_of(run),
         charts=charts_of(run),
         confusion=confusion_of(run.metrics),
+        later_labels=[(own, headline_of(own), charts_of(own)) for own in run.later_labels],
         version=__version__,
     )
 

@@ -14,10 +14,11 @@ _RARE = 0.01  # below this label rate, shares are drawn on a logarithmic axis
 
 def charts_of(run: Run) -> list[Chart]:
     charts: list[Chart] = []
-    if run.training:
+    if run.training and not run.place:
         sampled = run.encoded.manifest.negatives_kept < 1
-        charts += _learning(run.training, run.bundle.encoder.target.LEARNING_CURVE, sampled=sampled)
-    if curves := run.evaluation.curves.get(run.split):
+        loss = "the labels’ weighted losses" if run.later_labels else run.target.LEARNING_CURVE
+        charts += _learning(run.training, loss, sampled=sampled)
+    if curves := run.evaluation.curves.get(run.split + run.target.suffix):
         charts += _quality(curves, run.split, run.metrics["mean_label"])
     return charts
 

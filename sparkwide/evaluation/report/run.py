@@ -1,16 +1,18 @@
 """What a workdir holds about its current model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded, EncodedManifest
 from sparkwide.evaluation.metrics import GROUP_AUC, Metrics, judged_split
+from sparkwide.evaluation.ranking import ranking_metrics
 from sparkwide.evaluation.stage import Evaluation, about
 from sparkwide.evaluation.verdict import Verdict, find_verdict
 from sparkwide.inference.scoring.sinks import PredictionsManifest
 from sparkwide.models.bundle import Bundle
 from sparkwide.storage.workdir import Workdir
+from sparkwide.tasks import Target
 from sparkwide.training.plan import TrainingReport
 
 
@@ -23,6 +25,8 @@ class Run:
     training: TrainingReport | None
     verdict: Verdict | None
     scoring: PredictionsManifest | None
+    place: int = 0
+    """Of the label that its figures speak of."""
 
     @classmethod
     def find(cls, job: Job) -> "Run | None":
@@ -51,11 +55,28 @@ class Run:
         return judged_split(self.encoded.manifest.rows)
 
     @property
+    def target(self) -> Target:
+        return self.bundle.encoder.targets[self.place]
+
+    @property
+    def later_labels(self) -> list["Run"]:
+        return [replace(self, place=place) for place in range(1, len(self.bundle.encoder.targets))]
+
+    @property
+    def by_split(self) -> dict[str, Metrics]:
+        return self.own(self.evaluation.metrics)
+
+    def own(self, metrics: dict[str, Metrics]) -> dict[str, Metrics]:
+        return {
+            key: figures["labels"][self.target.column] if self.place else figures for key, figures in metrics.items()
+        }
+
+    @property
     def metrics(self) -> Metrics:
-        return self.evaluation.metrics[self.split]
+        return self.by_split[self.split]
 
     @cached_property
     def titles(self) -> dict[str, str]:
         """Of the metrics, in the order in which they are shown."""
-        metrics = self.bundle.encoder.target.metrics("prediction", None) | {"group_auc": GROUP_AUC}
-        return {name: metric.title for name, metric in metrics.items()}
+        of_groups = ranking_metrics(self.job.evaluate.k) | {"group_auc": GROUP_AUC}
+        return {name: metric.title for name, metric in (self.target.metrics("prediction", None) | of_groups).items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from sparkwide.encodings.numeric import Numeric, Scaling
+from sparkwide.encodings.numeric import Scaling
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.evaluation.report.hashed import Sample
 from sparkwide.evaluation.report.names import id_names, subject, value_name
@@ -74,9 +74,13 @@ class _WidePart:
     def of_numbers(self, layers: Location) -> Iterator[Weight]:
         if not self.layout.wide_numbers:
             return
-        features = [feature for feature in self.encoder.numbers if feature.name in self.layout.wide_numbers]
-        flagged = [feature for feature in features if feature.scaling and feature.scaling.flags_missing]
-        names = {"numbers": map(_slope_name, features), "missing": [value_name(self.encoder, f, None) for f in flagged]}
+        features = [feature for feature in self.encoder.dense if feature.name in self.layout.wide_numbers]
+        numbers = [
+            (f, place, scaling) for f in features for place, scaling in zip(f.places, f.each_scaling, strict=True)
+        ]
+        flagged = [feature for feature, _, scaling in numbers if scaling.flags_missing]
+        slopes = [_slope_name(subject(feature) + place, scaling) for feature, place, scaling in numbers]
+        names = {"numbers": slopes, "missing": [value_name(self.encoder, feature, None) for feature in flagged]}
         arrays = read_named(layers)
         for layer in ("numbers", "missing") if flagged else ("numbers",):
             rows = np.hstack([arrays[f"tower{tower}/wide/{layer}:0"] for tower in range(self.towers)])
@@ -101,7 +105,7 @@ class _WidePart:
         """(row, class, effect) of the highest and lowest effects in `count` rows, read a piece at a time."""
         target = self.encoder.target
         found: list[tuple[int, str | None, float]] = []
-        for piece in pieces(count, self.towers * target.outputs):
+        for piece in pieces(count, self.towers * self.encoder.outputs):
             effects = self._effects(read(slice(piece.start, piece.stop))).ravel()
             for place in _both_ends(effects, self.per_feature):
                 row, output = divmod(place, target.outputs)
@@ -110,9 +114,9 @@ class _WidePart:
         return found
 
     def _effects(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, towers × outputs] to [rows, outputs], in logits or in the label's own unit."""
+        """[rows, towers × outputs] to the first label's [rows, outputs], in logits or in the label's own unit."""
         target = self.encoder.target
-        return target.effects(rows.reshape(len(rows), self.towers, target.outputs).mean(axis=1))
+        return target.effects(rows.reshape(len(rows), self.towers, -1).mean(axis=1)[:, : target.outputs])
 
 
 def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
@@ -123,7 +127,6 @@ def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
     return [*order[:count].tolist(), *order[-count:].tolist()]
 
 
-def _slope_name(feature: Numeric) -> str:
-    scaling = feature.scaling or Scaling()
+def _slope_name(name: str, scaling: Scaling) -> str:
     step = "unit" if scaling.deviation == 1 else "standard deviation"
-    return f"{'log ' if scaling.log else ''}{subject(feature)}, per {step}"
+    return f"{'log ' if scaling.log else ''}{name}, per {step}"

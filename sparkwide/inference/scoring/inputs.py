@@ -43,18 +43,19 @@ class Scored:
 
 def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies) -> Scored:
     encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies)
+    wanted = job.held_out_keys
     if not encoded.rows("test"):
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
     if bundle.manifest.encoded == encoded.manifest.fingerprint:
         rows = read_split(spark, encoded, "test")
-        keys = _keys(job.input, rows.schema[PASSTHROUGH].dataType.names) if job.input.keys else []  # type: ignore[attr-defined]
+        keys = _keys(wanted, rows.schema[PASSTHROUGH].dataType.names) if wanted else []  # type: ignore[attr-defined]
         hidden = {f"_sparkwide_key_{place}": f"{PASSTHROUGH}.{sql.name(key)}" for place, key in enumerate(keys)}
         stored = FrameRows.of(sql.select(rows, hidden, keep=True))
         scored = _mapped(stored, scorer.of_stored, scorer.schema, encoded.encoder.stored_columns, list(hidden))
         scored = scored.toDF(*keys, *scorer.schema.names)
     else:  # another encoder made this model, so it needs the raw rows
         raw = Plan(spark, job, frame, encoded.manifest.recipe.starts, encoded.encoder).replay(encoded.encoder, "test")
-        scored, keys = with_outputs(bundle, raw, scorer), _keys(job.input, visible(raw.columns))
+        scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
 
@@ -63,7 +64,10 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
     source = open_for_scoring(spark, job, bundle.encoder, settings)
     rows = rows_to_score(job, bundle.encoder, source)
     scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies)
-    keys, read = _keys(settings, visible(rows.schema.names)), check_columns(bundle.encoder, rows.schema, "score.input")
+    keys, read = (
+        _keys(settings.keys, visible(rows.schema.names)),
+        check_columns(bundle.encoder, rows.schema, "score.input"),
+    )
 
     def check(source: OpenSource) -> DataFrame:
         lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
@@ -85,7 +89,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
 
 def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: Source) -> OpenSource:
     numbers = [column for f in encoder.features if f.READS_NUMBERS for column in f.columns]
-    outcomes = [column for column in (job.label.column, job.label.weight) if column]
+    outcomes = job.outcome_columns
     source = open_source(spark, settings, numbers, encoder.derive, outcomes, encoder.version)
     made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
@@ -110,8 +114,8 @@ def _described(job: Job) -> list[str]:
     return [job.history.item, *job.history.attributes] if job.history else []
 
 
-def _keys(settings: Source, columns: list[str]) -> list[str]:
-    return list(dict.fromkeys(find_column(key, columns, "keys") for key in settings.keys))
+def _keys(keys: Sequence[str], columns: list[str]) -> list[str]:
+    return list(dict.fromkeys(find_column(key, columns, "keys") for key in keys))
 
 
 def _mapped(rows: Rows, function: ColumnsFunction, added: pa.Schema, read: list[str], keys: list[str]) -> DataFrame:

@@ -18,10 +18,12 @@ from sparkwide.inference.predictor import Predictor, shared_predictor
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
+from sparkwide.tasks import Target
 from sparkwide.values.lists import lists_of
 
 OUTPUTS = "_sparkwide_outputs"
-"""A double, or an array of each class's probability. Null for a bad row."""
+"""A double, or an array of each class's probability. Null for a bad row. `Target.suffix` tells labels apart."""
+PREDICTION, PROBABILITIES = "prediction", "probabilities"
 Tallies = Accumulator[np.ndarray]
 """Adds up `profile.tally` over all that is scored."""
 
@@ -48,8 +50,8 @@ class Scorer:
     @classmethod
     def of(cls, bundle: Bundle, *, strict: bool = True, tallies: Tallies | None = None) -> "Scorer":
         """If `strict`, a bad row fails its task."""
-        outputs = pa.list_(pa.float64()) if bundle.encoder.target.classes else pa.float64()
-        return cls(str(bundle.root), bundle.model_id, pa.schema({OUTPUTS: outputs, PROBLEM: "string"}), strict, tallies)
+        fields = {OUTPUTS + t.suffix: pa.list_(pa.float64()) if t.classes else "double" for t in bundle.encoder.targets}
+        return cls(str(bundle.root), bundle.model_id, pa.schema(fields | {PROBLEM: "string"}), strict, tallies)
 
     @property
     def predictor(self) -> Predictor:
@@ -67,23 +69,31 @@ class Scorer:
         if not columns.checks.problems:
             return self.of_stored(stored)
         sound = columns.checks.sound
-        outputs = self.of_stored(stored.filter(sound))[OUTPUTS].take(pa.array(np.cumsum(sound) - 1, mask=~sound))
-        return {OUTPUTS: outputs, PROBLEM: columns.checks.as_array()}
+        places, found = pa.array(np.cumsum(sound) - 1, mask=~sound), self.of_stored(stored.filter(sound))
+        return {name: values.take(places) for name, values in found.items()} | {PROBLEM: columns.checks.as_array()}
 
     def of_stored(self, stored: pa.RecordBatch) -> Mapping[str, pa.Array]:
         encoder = self.predictor.encoder
         block = Block.of(encoder, stored)
         if self.tallies is not None:
             self.tallies.add(tally(encoder, block))
-        outputs = pa.array(self.predictor.predict(block).astype(np.float64).ravel())
-        if classes := len(encoder.target.classes):
-            outputs = lists_of(np.full(len(stored), classes), outputs)
-        return {OUTPUTS: outputs, PROBLEM: pa.nulls(len(stored), pa.string())}
+        outputs, found = self.predictor.predict(block).astype(np.float64), {}
+        for target in encoder.targets:
+            own = pa.array(outputs[:, encoder.outputs_of(target)].ravel())
+            found[OUTPUTS + target.suffix] = (
+                lists_of(np.full(len(stored), target.outputs), own) if target.classes else own
+            )
+        return found | {PROBLEM: pa.nulls(len(stored), pa.string())}
 
 
-def prediction_of(encoder: Encoder) -> Column:
+def named_targets(encoder: Encoder, column: str) -> dict[str, Target]:
+    """By the column that users get for each: `column` for the first, and with `[[labels]]` `column_<label>` for all."""
+    return {column: encoder.target} | {f"{column}_{t.column}": t for t in encoder.targets if encoder.lists_labels}
+
+
+def prediction_of(target: Target) -> Column:
     """From OUTPUTS: a probability, a value or the likeliest class."""
-    target, outputs = encoder.target, F.col(OUTPUTS)
+    outputs = F.col(OUTPUTS + target.suffix)
     if not target.classes:
         return outputs
     classes = F.array(*(F.lit(name).cast("bigint" if target.whole_classes else "string") for name in target.classes))

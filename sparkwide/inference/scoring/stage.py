@@ -1,20 +1,19 @@
 """The score stage."""
 
-from collections.abc import Sequence
-
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.config import Job, Score
+from sparkwide.config import Job, Score, Source
 from sparkwide.dataset import bad_rows
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import JobError
+from sparkwide.inference.scoring.columns import added_columns, predictions_of
 from sparkwide.inference.scoring.inputs import Scored, of_source, of_test_split, open_for_scoring, rows_to_score
-from sparkwide.inference.scoring.outputs import OUTPUTS, Sum, prediction_of
+from sparkwide.inference.scoring.outputs import Sum
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
-from sparkwide.inference.scoring.transform import MODEL_ID, PREDICTION, PROBABILITIES, check_columns
+from sparkwide.inference.scoring.transform import check_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.sources.formats import PROBLEM
@@ -26,7 +25,6 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
-from sparkwide.tasks import TASKS
 from sparkwide.training.plan import Training
 
 _BATCH = "batch"
@@ -36,7 +34,9 @@ _BATCH = "batch"
 def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> PredictionsManifest:
     settings, workdir = check_settings(job), Workdir.of(job.workdir)
     bundle = Bundle.open(Location.of(settings.model)) if settings.model else own_model(job)
-    source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
+    source = _source(job, settings)
+    if settings.top and bundle.encoder.target.classes:
+        raise JobError("score.top needs a prediction that can be ordered, and a class is none.")
     tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
     with session.settings(spark, SETTINGS), failures.translated():
         scored = (
@@ -45,13 +45,14 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
             else of_test_split(spark, job, bundle, frame, tallies)
         )
         sink = _sink(spark, job, scored)
-        identity = fingerprint(scored.version, bundle.model_id, source.keys)
+        choices = settings.model_dump(include={"top", "per", "reasons"}, exclude_defaults=True)
+        identity = fingerprint(scored.version, bundle.model_id, source.keys, *([choices] if choices else []))
         if not force and scored.version and (current := sink.current()) and current.fingerprint == identity:
             log.info("score: up to date")
             return current
         observation = Observation()
         counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
-        predictions = _predictions(counted, bundle, scored.keys)
+        predictions = predictions_of(counted, bundle, settings, scored.keys)
         sink.check(predictions.schema)
 
         def write(folder: Location) -> PredictionsManifest:
@@ -83,9 +84,8 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
 def check_settings(job: Job) -> Score:
     if job.score is None:
         raise JobError("The job has no [score] section. Add one with a table or a path.")
-    keys = job.score.input.read_like(job.input, with_filter=False).keys if job.score.input else job.input.keys
-    written = [*dict.fromkeys(keys), PREDICTION, MODEL_ID, *job.score.partition]
-    written += [PROBABILITIES] * TASKS[job.label.task].COUNTS_CLASSES + [_BATCH] * (job.score.mode == "append")
+    written = [*dict.fromkeys(_source(job, job.score).keys), *added_columns(job, job.score), *job.score.partition]
+    written += [_BATCH] * (job.score.mode == "append")
     names = [name.lower() for name in written]
     if clashes := [name for name in names if names.count(name) > 1]:
         raise JobError(
@@ -100,7 +100,7 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
     """Finds a missing column in the rows to score, before there is a model to score them with."""
     settings = check_settings(job)
     if settings.input and not settings.model:
-        source = open_for_scoring(spark, job, encoder, settings.input.read_like(job.input, with_filter=False))
+        source = open_for_scoring(spark, job, encoder, _source(job, settings))
         check_columns(encoder, rows_to_score(job, encoder, source).schema, "score.input")
 
 
@@ -131,13 +131,10 @@ def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
     return by_version if scored.version and is_there else sink(scored.content())
 
 
-def _predictions(rows: DataFrame, bundle: Bundle, keys: Sequence[str]) -> DataFrame:
-    return rows.select(
-        *map(sql.name, keys),
-        prediction_of(bundle.encoder).alias(PREDICTION),
-        *([F.col(OUTPUTS).alias(PROBABILITIES)] if bundle.encoder.target.classes else []),
-        F.lit(bundle.model_id).alias(MODEL_ID),
-    )
+def _source(job: Job, settings: Score) -> Source:
+    source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
+    per = [column for column in settings.per if column.lower() not in map(str.lower, source.keys)]
+    return source.model_copy(update={"keys": (*source.keys, *per)}) if per else source
 
 
 def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
-from sparkwide.inference.scoring.outputs import Scorer, prediction_of
+from sparkwide.inference.scoring.outputs import PREDICTION, Scorer, named_targets, prediction_of
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.sources.derive import Kind, derived, mentioned, windowed
@@ -17,13 +18,12 @@ from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import schema_of, with_columns
 
-PREDICTION, PROBABILITIES, MODEL_ID = "prediction", "probabilities", "model_id"
-
 
 def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> DataFrame:
     """Adds `column`, and leaves the others as they are. It runs no job, so the frame may be a stream."""
-    if column.lower() in map(str.lower, frame.columns):
-        raise JobError(f"The rows already have a column {column!r}. Rename it, or give the prediction another name.")
+    added = named_targets(bundle.encoder, column)
+    if taken := [name for name in added if name.lower() in map(str.lower, frame.columns)]:
+        raise JobError(f"The rows already have a column {taken[0]!r}. Rename it, or give the prediction another name.")
     derive, _ = derivation(bundle.encoder, frame.columns)
     for name in (name for name, expression in derive.items() if windowed(expression)):
         log.warning(
@@ -36,11 +36,9 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
             for place, name in enumerate(mentioned(map(sql.name, derive), frame.columns))
         }
         rows = sql.select(frame, {hidden: sql.name(name) for name, hidden in replaced.items()}, keep=True)
-        scored = with_outputs(bundle, FrameRows.of(rows).frame).withColumn(
-            "_sparkwide_result", prediction_of(bundle.encoder)
-        )
-        own = {name: sql.name(replaced.get(name, name)) for name in frame.columns}
-        return sql.select(scored, own | {column: "_sparkwide_result"})
+        own = [F.expr(sql.name(replaced.get(name, name))).alias(name) for name in frame.columns]
+        predictions = [prediction_of(target).alias(name) for name, target in added.items()]
+        return with_outputs(bundle, FrameRows.of(rows).frame).select(*own, *predictions)
 
 
 def with_outputs(bundle: Bundle, rows: DataFrame, scorer: Scorer | None = None) -> DataFrame:

@@ -1,0 +1,57 @@
+"""How well each group's rows are ordered: NDCG, recall and reciprocal rank.
+
+Rows with equal predictions count as their mean over all orders, so no figure depends on how Spark sorted them.
+Järvelin and Kekäläinen, "Cumulated Gain-Based Evaluation of IR Techniques", 2002.
+"""
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkwide.spark import sql
+from sparkwide.tasks import Metric
+
+
+def ranking_metrics(k: int) -> dict[str, Metric]:
+    """Means over the rows of `by_group`."""
+    return {
+        f"ndcg@{k}": Metric(f"NDCG@{k}", "ndcg", scale="share"),
+        f"recall@{k}": Metric(f"recall@{k}", "recall", scale="share"),
+        "mrr": Metric("MRR", "reciprocal_rank", scale="share"),
+    }
+
+
+def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame:
+    """A row for each `group` within `by` that has a relevant row: one whose `gain` is above zero."""
+    keys = [*by, "group"]
+    group = f"PARTITION BY {', '.join(map(sql.name, keys))}"
+    tied = f"OVER ({group}, prediction)"
+
+    def discount(place: str) -> str:
+        return f"if({place} <= {k}, 1 / log2({place} + 1), 0)"
+
+    steps = [
+        {
+            "place": f"row_number() OVER ({group} ORDER BY prediction DESC)",
+            "ideal_place": f"row_number() OVER ({group} ORDER BY gain DESC)",
+        },
+        {
+            "discount": f"avg({discount('place')}) {tied}",
+            "shown": f"avg(if(place <= {k}, 1D, 0D)) {tied}",
+            # The chance that this place holds a relevant row, if none of those before it did.
+            "hit": f"least(count_if(gain > 0) {tied} / (max(place) {tied} - place + 1), 1)",
+        },
+        {
+            "log_missed": f"sum(log(greatest(1 - hit, 1e-300))) OVER ({group} ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+        },
+    ]
+    rows = rows.where("`group` IS NOT NULL").selectExpr(*map(sql.name, keys), "prediction", f"{gain} AS gain")
+    for columns in steps:
+        rows = sql.select(rows, columns, keep=True)
+    figures = rows.groupBy(*keys).agg(
+        F.expr(f"try_divide(sum(gain * discount), sum(gain * {discount('ideal_place')})) AS ndcg"),
+        F.expr("avg(if(gain > 0, shown, NULL)) AS recall"),
+        F.expr("sum(hit * exp(coalesce(log_missed, 0)) / place) AS reciprocal_rank"),
+    )
+    return figures.where("ndcg IS NOT NULL")

@@ -1,0 +1,44 @@
+"""The table that users get: its columns, and with `[score] top` its rows."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparkwide.config import Job, Score
+from sparkwide.inference.scoring.outputs import OUTPUTS, PREDICTION, PROBABILITIES, named_targets, prediction_of
+from sparkwide.models.bundle import Bundle
+from sparkwide.spark import sql
+from sparkwide.tasks import TASKS
+
+RANK, MODEL_ID = "rank", "model_id"
+
+
+def added_columns(job: Job, settings: Score) -> list[str]:
+    """Those beside the keys, as far as the job tells before there is a model."""
+    names = [MODEL_ID, *[RANK] * bool(settings.top)]
+    for ending, label in [("", job.label), *((f"_{label.column}", label) for label in job.labels)]:
+        names += [PREDICTION + ending, *[PROBABILITIES + ending] * TASKS[label.objective].COUNTS_CLASSES]
+    return names
+
+
+def predictions_of(rows: DataFrame, bundle: Bundle, settings: Score, keys: Sequence[str]) -> DataFrame:
+    """`rows` have the keys and OUTPUTS."""
+    encoder = bundle.encoder
+    columns = {name: prediction_of(target) for name, target in named_targets(encoder, PREDICTION).items()}
+    columns |= {
+        name: F.col(OUTPUTS + t.suffix) for name, t in named_targets(encoder, PROBABILITIES).items() if t.classes
+    }
+    if settings.top:
+        rows = rows.where(F.col(OUTPUTS).isNotNull())
+        columns[RANK] = _rank(rows, settings.per, keys)
+    columns[MODEL_ID] = F.lit(bundle.model_id)
+    table = rows.select(*map(sql.name, keys), *(column.alias(name) for name, column in columns.items()))
+    return table.where(F.col(RANK) <= settings.top) if settings.top else table
+
+
+def _rank(rows: DataFrame, per: Sequence[str], keys: Sequence[str]) -> Column:
+    """The keys decide a tie, so that a second run keeps the same rows."""
+    ordered = [sql.name(key) for key in keys if isinstance(rows.schema[key].dataType, T.AtomicType)]
+    return F.row_number().over(Window.partitionBy(*map(sql.name, per)).orderBy(F.col(OUTPUTS).desc(), *ordered))
