@@ -16,10 +16,10 @@ def load_job(
     variables: Mapping[str, str] | None = None,
 ) -> Job:
     """`settings` replaces values by dotted key, as `--set` does, and `variables` fills `${name}`, as `--var` does."""
-    return parse_job(_content(os.fspath(path)), os.fspath(path), settings or {}, variables or {})
+    return parse_job(content_of(os.fspath(path)), os.fspath(path), settings or {}, variables or {})
 
 
-def _content(path: str) -> bytes:
+def content_of(path: str) -> bytes:
     try:
         if "://" in path:
             from sparkwide.storage.location import Location

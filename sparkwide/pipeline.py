@@ -32,6 +32,7 @@ from sparkwide.spark import failures, session
 from sparkwide.storage.claims import claim
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
+from sparkwide.tracking import runs as tracking
 from sparkwide.training.cluster import preflight
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.plan import check_continuation
@@ -79,6 +80,7 @@ def run(
                 if scorer != bundle.model_id:
                     _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
             write_report(spark, job)
+            tracking.log_run(job)
     return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root), verdict)
 
 
@@ -90,12 +92,14 @@ def promote(job: Job, *, spark: SparkSession | None = None, force: bool = False)
     with running(job, "promote", spark=spark) as spark:
         verdict = promotion.promote(spark, job, force=force)
         write_report(spark, job)
+        tracking.log_run(job)
     return verdict
 
 
 def rollback(live: str | os.PathLike[str]) -> str:
     """Makes the model before the live one live again, and returns its id. `live` is a job's `promote.to`."""
-    return registry.roll_back(Location.of(live)).live.model_id
+    tracking.follow(pointer := registry.roll_back(Location.of(live)))
+    return pointer.live.model_id
 
 
 def stages_of(job: Job, promote: bool) -> list[str]:
@@ -106,6 +110,8 @@ def stages_of(job: Job, promote: bool) -> list[str]:
 def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterator[SparkSession]:
     """A session and the workdir for these stages, once it is clear that their output has a place."""
     check_outputs(job, stages)
+    if {"evaluate", "promote"} & {*stages}:
+        tracking.check_installed(job)
     with claim(job, *stages), spark_for(job, spark) as spark:
         if "score" in stages:
             check_table(spark, job)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sparkwide._version import __version__
-from sparkwide.cli import advice
+from sparkwide.cli import advice, searching
 from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
 from sparkwide.errors import PromotionRefused
 
@@ -88,10 +88,12 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
     from sparkwide.cli import summary
     from sparkwide.evaluation import stage
     from sparkwide.evaluation.report import write_report
+    from sparkwide.tracking import runs as tracking
 
     with on_spark(job, "evaluate") as spark:
         summary.show_metrics(stage.evaluate(spark, job, force=force).metrics)
         write_report(spark, job)
+        tracking.log_run(job)
 
 
 @app.command()
@@ -133,11 +135,34 @@ def rollback(
     live: Annotated[str, typer.Argument(metavar="LIVE", help="The live pointer: promote.to.", show_default=False)],
 ) -> None:
     """Make the model before the live one live again."""
+    from sparkwide.cli.terminal import showing
     from sparkwide.registry import live as registry
     from sparkwide.storage.location import Location
+    from sparkwide.tracking import runs as tracking
 
-    pointer = registry.roll_back(Location.of(live))
+    with showing():
+        pointer = registry.roll_back(Location.of(live))
+        tracking.follow(pointer)
     print(f"Model {pointer.live.model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
+
+
+app.command()(searching.tune)
+app.command()(searching.compare)
+
+
+@app.command()
+def export(
+    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A bundle or live pointer.", show_default=False)],
+    output: Annotated[str, typer.Option(metavar="DIR", help="Gets model.onnx and inputs.json.")],
+    to: Annotated[Literal["onnx"], typer.Option(help="The format to write.")] = "onnx",
+) -> None:
+    """Write a model that any ONNX runtime can serve."""
+    from sparkwide.inference.portable import export_model
+    from sparkwide.models.bundle import Bundle
+    from sparkwide.storage.location import Location
+
+    export_model(Bundle.open(Location.of(bundle)), folder := Location.of(output))
+    print(f"Wrote {folder}. Its inputs.json says what a client passes.")
 
 
 @app.command()

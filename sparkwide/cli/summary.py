@@ -1,5 +1,6 @@
 """What a finished command shows."""
 
+import json
 import shlex
 from typing import Any
 
@@ -14,7 +15,15 @@ from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.encodings.resolve import blocks_of
-from sparkwide.evaluation.judging import beats_baseline, interval, is_below_baseline, main_metrics, shortage, shortages
+from sparkwide.evaluation.judging import (
+    beats_baseline,
+    interval,
+    is_below_baseline,
+    loss_of,
+    main_metrics,
+    shortage,
+    shortages,
+)
 from sparkwide.host import readable_bytes
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
@@ -88,6 +97,40 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
         console.print(sentence, style="yellow")
     if not shortage(last) and "intervals" in last and is_below_baseline(last) and not beats_baseline(last):
         console.print(f"On {split}, the gain over the constant may be chance.", style="yellow")
+
+
+def show_differences(workdirs: list[str], settings: dict[str, list[Any]]) -> None:
+    if not settings:
+        console.print("The settings are the same.")
+        return
+    table = _table("setting", *workdirs)
+    for column in table.columns:
+        column.overflow = "fold"
+    for key, values in settings.items():
+        table.add_row(key, *("" if value is None else json.dumps(value, ensure_ascii=False) for value in values))
+    console.print(table)
+
+
+def show_comparison(workdirs: tuple[str, str], metrics: dict[str, dict[str, Any]], paired: dict[str, Any]) -> None:
+    if not metrics:
+        console.print(f"\n{workdirs[1]} holds out no row that {workdirs[0]} did not train on.", style="yellow")
+    for label, differences in paired.get("labels", {"": paired}).items() if metrics else ():
+        first, other = (metrics[x]["labels"][label] if label else metrics[x] for x in ("live", "candidate"))
+        table = _table(label, *workdirs, "difference", "95% interval")
+        for column in table.columns[1:3]:
+            column.overflow = "fold"
+        for name in ("rows", *main_metrics(other["intervals"])):
+            key, style = ("auc_difference", "+.4f") if name == "auc" else ("relative_loss", "+.2%")
+            found = (
+                [differences.get(key), *(interval(differences, key) or ())]
+                if name in ("auc", loss_of(other)[0])
+                else []
+            )
+            texts = [f"{x - (key == 'relative_loss'):{style}}" for x in found if x is not None]
+            table.add_row(name, _cell(first[name]), _cell(other[name]), *texts[:1], " to ".join(texts[1:]))
+        console.print(table)
+        if few := shortage(other):
+            console.print(f"These rows hold {few}: too few to judge by.", style="yellow")
 
 
 def show_predictions(spark: SparkSession, job: Job) -> None:

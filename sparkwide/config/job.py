@@ -8,11 +8,12 @@ from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_va
 from sparkwide.config.features import Feature
 from sparkwide.config.label import Label
 from sparkwide.config.optimizer import Optimizers
-from sparkwide.config.outputs import Evaluate, Promote, Score
+from sparkwide.config.outputs import Evaluate, Mlflow, Promote, Score
 from sparkwide.config.rows import Sample, Split
 from sparkwide.config.section import Section, Text
 from sparkwide.config.source import History, Source
 from sparkwide.config.training import Model, Train
+from sparkwide.config.tuning import Tune
 from sparkwide.errors import JobError
 
 
@@ -43,6 +44,8 @@ class Job(Section):
     evaluate: Evaluate = Field(default_factory=Evaluate)
     score: Score | None = None
     promote: Promote | None = None
+    tune: Tune = Field(default_factory=Tune)
+    mlflow: Mlflow | None = None
     spark: dict[str, Text] = Field(default_factory=dict)
     """Spark settings, such as `"spark.driver.memory" = "8g"`, for a session that sparkwide starts."""
 

@@ -8,7 +8,13 @@ from sparkwide.config.section import Many, Positive, Section, Text
 
 Task = Literal["binary", "regression", "multiclass", "ranking"]
 
-_LOSS_KEYS = {"squared": (), "poisson": ("exposure",), "tweedie": ("exposure", "power"), "huber": ("delta",), "quantile": ("quantile",)}  # fmt: skip
+_LOSS_KEYS = {
+    "squared": (),
+    "poisson": ("exposure",),
+    "tweedie": ("exposure", "power"),
+    "huber": ("delta",),
+    "quantile": ("quantile",),
+}
 
 
 class Label(Section):

@@ -13,7 +13,7 @@ from sparkwide.errors import JobError
 def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, variables: Mapping[str, str] = {}) -> Job:
     """`settings` maps dotted keys to the values that replace the file's."""
     try:
-        document = tomllib.loads(_decoded(content))
+        document = tomllib.loads(decoded(content))
     except UnicodeDecodeError:
         raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -32,6 +32,13 @@ def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, varia
     return Job.of(**document)
 
 
+def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
+    document = job.settings()
+    for key, value in settings.items():
+        assign(document, key, value)
+    return Job.of(**document)
+
+
 def parse_value(text: str) -> Any:
     """A TOML value, or else plain text."""
     try:
@@ -41,7 +48,7 @@ def parse_value(text: str) -> Any:
     return value
 
 
-def _decoded(content: bytes) -> str:
+def decoded(content: bytes) -> str:
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if wide else "utf-8-sig")
 

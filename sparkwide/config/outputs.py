@@ -91,3 +91,16 @@ class Promote(Section):
     """How far any feature's missing rate may be from that of the live model's run."""
     keep: Count | None = None
     """Keep this many promoted bundles and their workdirs, and always the live and rollback models. All if absent."""
+
+
+class Mlflow(Section):
+    """Logs each evaluated model to MLflow. Needs the extra `mlflow`."""
+
+    tracking_uri: Annotated[str, Field(pattern=r"^[^@]+$")] | None = None
+    """MLFLOW_TRACKING_URI if absent. It is stored with the run, so passwords belong in the environment."""
+    experiment: str = "sparkwide"
+    """Created if absent."""
+    registered_model: str | None = None
+    """Each model becomes a version of this. The experiment's name if absent."""
+    alias: str = "live"
+    """`promote` and `rollback` move this alias to the version that is live."""

@@ -13,7 +13,8 @@ _HEADINGS = {
     "Job": "Top level", "Source": "[input]", "History": "[history]", "Label": "[label], [[labels]]", "Split": "[split]",
     "Sample": "[sample]", "Feature": "[[features]]", "Model": "[model]", "Optimizers": "[optimizer]",
     "Optimizer": "[optimizer.wide], [optimizer.embeddings], [optimizer.layers]", "Train": "[train]",
-    "Evaluate": "[evaluate]", "Score": "[score]", "Promote": "[promote]",
+    "Evaluate": "[evaluate]", "Score": "[score]", "Promote": "[promote]", "Tune": "[tune]", "Range": "A range",
+    "Mlflow": "[mlflow]",
 }  # fmt: skip
 _TYPE_NAMES = {"string": "text", "integer": "integer", "number": "number", "boolean": "true, false", "object": "table"}
 

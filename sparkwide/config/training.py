@@ -176,9 +176,9 @@ class Train(Section):
     restarts: Whole = 2
     """How often to resume by itself after a worker died or hung."""
 
-    def learning(self) -> dict[str, object]:
+    def learning(self, *, defaults: bool = False) -> dict[str, object]:
         """The settings that shape the model. The others may change between a run and its resumption."""
-        return self.model_dump(exclude=_MACHINERY | _BOOKKEEPING, exclude_defaults=True)
+        return self.model_dump(exclude=_MACHINERY | _BOOKKEEPING, exclude_defaults=not defaults)
 
     def machinery(self) -> dict[str, object]:
         """The settings that say where and how workers run."""

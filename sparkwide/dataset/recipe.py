@@ -40,7 +40,7 @@ def effective(settings: dict[str, Any]) -> dict[str, Any]:
     features = [(column, block.for_encoding()) for block in job.features for column in block.columns or ["a cross"]]
     sections["features"] = [column for column, _ in features]
     sections |= {f"features[{column}]#{place}": keys for place, (column, keys) in enumerate(features)}
-    return dict(_flat(sections))
+    return dict(flat(sections))
 
 
 def changed_keys(job: Job, settings: dict[str, Any]) -> list[str]:
@@ -56,6 +56,6 @@ def changed_keys(job: Job, settings: dict[str, Any]) -> list[str]:
     return [re.sub(r"\]#\d+", "]", key) for key in changed]
 
 
-def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Feature
+from sparkwide.encodings.graph import DOUBLE, FLOAT, Graph
 from sparkwide.encodings.numeric import Numerical
 from sparkwide.encodings.spec import Evidence, Meaning, Need
 from sparkwide.encodings.vocabulary import Vocabularies
@@ -30,6 +31,11 @@ class Bucketize(Numerical):
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         return np.searchsorted(self._compared(np.array(self.edges)), self._compared(tokens), side="right")
+
+    def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        narrowed = graph("Cast", graph("Cast", token, to=FLOAT), to=DOUBLE)
+        compared = token if self.exact else graph("Where", graph("Less", graph("Abs", token), 2.0**24), narrowed, token)
+        return graph.count_up_to(self._compared(np.array(self.edges)), compared)
 
     @property
     def needs(self) -> Need | None:

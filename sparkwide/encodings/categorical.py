@@ -9,6 +9,8 @@ from sparkwide.values.text import cross_text
 
 
 class Categorical(FeatureSpec):
+    TOKEN = "hash"
+
     normalize: bool = False
 
     def token(self, column: Column) -> pa.Array:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.graph import UINT64, Graph
 from sparkwide.encodings.spec import Evidence, Need
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import JobError
@@ -26,6 +27,9 @@ class Hash(Categorical):
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         hashes, buckets = super().ids(tokens, vocabularies).view(np.uint64), np.uint64(self.buckets)
         return hashes - hashes // buckets * buckets  # NumPy divides by a constant far faster than it takes a remainder
+
+    def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        return graph("Mod", graph("Cast", token, to=UINT64), np.uint64(self.buckets))
 
     @property
     def needs(self) -> Need | None:

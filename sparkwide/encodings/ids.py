@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Feature
 from sparkwide.config.features import MAX_TABLE_ROWS
+from sparkwide.encodings.graph import Graph
 from sparkwide.encodings.spec import PADDING, Evidence, FeatureSpec, Meaning, Need
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import DataError
@@ -49,6 +50,11 @@ class Ids(FeatureSpec):
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         return super().ids(tokens, vocabularies) - (self.first_id or 0)
+
+    def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        ids = graph("Sub", token, self.first_id or 0)
+        inside = graph("And", graph("GreaterOrEqual", ids, 0), graph("Less", ids, self.buckets))
+        return graph("Where", inside, ids, PADDING if self.is_bag else self.missing_id)  # a graph cannot refuse a row
 
     @property
     def needs(self) -> Need | None:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from sparkwide.encodings.graph import FLOAT, Graph
 from sparkwide.encodings.spec import LARGEST_NUMBER, Arrays, FeatureSpec, Kind
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.storage.manifests import Record
@@ -39,7 +40,7 @@ class Scaling(Record):
 class Numerical(FeatureSpec):
     """What the encodings of numbers share."""
 
-    READS_NUMBERS = True
+    TOKEN, READS_NUMBERS = "number", True
 
     symbols: tuple[str, ...] = ()
     decimal: str | None = None
@@ -57,6 +58,9 @@ class Dense(FeatureSpec):
     def scaled_to(self, sample: np.ndarray) -> Self:
         """`sample` is [rows, width]."""
         return self if self.scalings else self.changed(scalings=self.fit_scalings(sample.astype(np.float64)))
+
+    def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        return graph("Reshape", graph("Cast", token, to=FLOAT), [-1, self.width])
 
     @abstractmethod
     def fit_scalings(self, sample: np.ndarray) -> list[Scaling]: ...

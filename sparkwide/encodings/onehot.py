@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.graph import Graph
 from sparkwide.encodings.spec import Evidence, Meaning, Need
 from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, Vocabularies
 from sparkwide.values.column import Column
@@ -29,6 +30,9 @@ class OneHot(Categorical):
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         distinct = tokens.fill_null("").dictionary_encode()
         return vocabularies.look_up(self.owner, hashes(distinct.dictionary).to_numpy())[distinct.indices.to_numpy()]
+
+    def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        return graph.look_up(*vocabularies.entries(self.owner), token)
 
     @property
     def needs(self) -> Need | None:

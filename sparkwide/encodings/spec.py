@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Feature
 from sparkwide.config.features import MAX_BAG_WIDTH
+from sparkwide.encodings.graph import INT32, Graph, Token
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks.target import Link
@@ -64,6 +65,8 @@ class FeatureSpec(Record):
 
     FITTED: ClassVar[tuple[str, ...]] = ("buckets",)
     """The fields that give ids their meaning, and so pass to a feature that shares them and to a warm start."""
+    TOKEN: ClassVar[Token] = "id"
+    """What the client of a portable model passes."""
     TAKES_BAGS: ClassVar[bool] = False
     TAKES_VECTORS: ClassVar[bool] = False
     FEEDS_NETWORK: ClassVar[bool] = True
@@ -221,6 +224,15 @@ class FeatureSpec(Record):
 
         own = tokens[self.stored]
         return lists.map_items(own, lambda items: ids(items, PADDING)) if self.is_bag else ids(own, self.missing_id)
+
+    def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        """`encode`, as nodes of a portable model. A single id is [rows], and all else [rows, width]."""
+        missing = graph("IsNaN", token) if self.TOKEN == "number" else graph("Equal", token, -(self.TOKEN == "id"))
+        ids = graph("Cast", self.portable_ids(graph, token, vocabularies), to=INT32)
+        return graph("Where", missing, np.int32(PADDING if self.is_bag else self.missing_id), ids)
+
+    def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        return token
 
     def _item_weights(self, column: Column, lengths: np.ndarray) -> pa.Array:
         items = column.items(bags := column.bags())

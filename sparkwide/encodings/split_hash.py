@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from sparkwide.config import Feature
 from sparkwide.encodings.categorical import Categorical
-from sparkwide.encodings.spec import Arrays, Evidence, Kind, Need
+from sparkwide.encodings.graph import INT32, UINT64, Graph
+from sparkwide.encodings.spec import PADDING, Arrays, Evidence, Kind, Need
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import JobError
 from sparkwide.values.lists import lists_of
@@ -37,6 +38,15 @@ class SplitHash(Categorical):
         bits = hashes.drop_null().to_numpy().astype(">i8").view(">u2").reshape(-1, _PARTS).astype(np.int32)
         ids = np.arange(_PARTS, dtype=np.int32) * each + bits % each
         return lists_of(_PARTS * hashes.is_valid().to_numpy(zero_copy_only=False), pa.array(ids.ravel()))
+
+    def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        hashes, each = graph("Unsqueeze", token, [1]), self.buckets // _PARTS
+        shifted = graph(
+            "BitShift", graph("Cast", hashes, to=UINT64), np.array([48, 32, 16, 0], np.uint64), direction="RIGHT"
+        )
+        ids = graph("Cast", graph("Mod", graph("Mod", shifted, np.uint64(1 << 16)), np.uint64(each)), to=INT32)
+        ids = graph("Add", ids, np.arange(_PARTS, dtype=np.int32) * each)
+        return graph("Where", graph("Equal", hashes, 0), np.int32(PADDING), ids)
 
     @property
     def needs(self) -> Need | None:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.encodings.categorical import Categorical
+from sparkwide.encodings.graph import Graph
 from sparkwide.encodings.numeric import Dense, Scaling, fit_scaling, with_quantiles
 from sparkwide.encodings.spec import Arrays, Evidence, Kind, Need
 from sparkwide.encodings.vector import as_vectors
@@ -58,6 +59,10 @@ class TargetStatistics(Categorical, Dense):
             weight, own, sums = np.hsplit(sums, [1, 1 + len(prior.means)])
             means = (own + self.smoothing * np.array(prior.means)) / (weight + self.smoothing)
             yield weight, linked(prior.link, means)
+
+    def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
+        keys, sums = vocabularies.entries(self.name)
+        return graph.look_up(keys, self.statistics(sums).astype(np.float32), token)
 
     @property
     def needs(self) -> Need | None:

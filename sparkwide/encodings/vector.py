@@ -19,7 +19,7 @@ from sparkwide.values.lists import lengths_of, lists_of
 class Vector(Dense):
     """Each place is scaled as `numeric` would scale it. A missing or empty vector is missing in every place."""
 
-    FITTED, TAKES_VECTORS = ("length", "width", "scalings"), True
+    FITTED, TOKEN, TAKES_VECTORS = ("length", "width", "scalings"), "vector", True
 
     length: int = 0
     """0 until the data has shown it."""

@@ -28,6 +28,8 @@ def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame
     group = f"PARTITION BY {', '.join(map(sql.name, keys))}"
     tied = f"OVER ({group}, prediction)"
 
+    before = f"OVER ({group} ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+
     def discount(place: str) -> str:
         return f"if({place} <= {k}, 1 / log2({place} + 1), 0)"
 
@@ -42,9 +44,7 @@ def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame
             # The chance that this place holds a relevant row, if none of those before it did.
             "hit": f"least(count_if(gain > 0) {tied} / (max(place) {tied} - place + 1), 1)",
         },
-        {
-            "log_missed": f"sum(log(greatest(1 - hit, 1e-300))) OVER ({group} ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-        },
+        {"log_missed": f"sum(log(greatest(1 - hit, 1e-300))) {before}"},
     ]
     rows = rows.where("`group` IS NOT NULL").selectExpr(*map(sql.name, keys), "prediction", f"{gain} AS gain")
     for columns in steps:

@@ -6,13 +6,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.sparse import matrix_order, to_csr
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import DataError, JobError, suggestion
-from sparkwide.inference.predictor import Predictor, signature_inputs
+from sparkwide.inference.embeddings import embeddings_of
+from sparkwide.inference.explaining import explain
+from sparkwide.inference.predictor import Predictor
 from sparkwide.inference.rows import raw_columns
 from sparkwide.models.bundle import Bundle
+from sparkwide.models.runtime import signature_inputs
 from sparkwide.storage.location import Location
 
 if TYPE_CHECKING:
@@ -76,6 +81,20 @@ class Model:
             raise JobError("Only a multiclass model has classes. Use predict().")
         return self._outputs(rows, label)
 
+    def explain(self, rows: Any, label: str | None = None) -> pa.Table:
+        """`baseline`, and each input column's share. A row adds up to its logit, its value, or its value's logarithm.
+
+        For a multiclass label, that is the logit of the predicted class.
+        """
+        encoder = self._bundle.encoder
+        baseline, shares = explain(self._predictor, self._block(rows), encoder.target_named(label))
+        names = [f"{name}:column" if name == "baseline" else name for name in encoder.scoring_columns]
+        return pa.table([baseline, *shares.T], ["baseline", *names])
+
+    def embeddings(self, feature: str, values: Sequence[Any] | None = None) -> pa.Table:
+        """`value` and `vector`, for all that the feature knows or for `values`. A hashed feature needs those."""
+        return embeddings_of(self._predictor, self._feature(feature), values)
+
     def transform(self, frame: "DataFrame", column: str = "prediction") -> "DataFrame":
         """Adds the predictions to a Spark DataFrame, which may be a stream. `[[labels]]` give `column_<label>` too."""
         from sparkwide.inference.scoring.transform import transform
@@ -84,11 +103,7 @@ class Model:
 
     def to_csr(self, rows: Any, features: Sequence[str] | None = None) -> "csr_matrix":
         """The encoded rows, with all features side by side or only those named. Numbers are not scaled."""
-        encoder = self._bundle.encoder
-        for name in features or ():
-            if name not in encoder.by_name:
-                raise JobError(f"The model has no feature {name!r}. {suggestion(name, encoder.by_name)}")
-        return to_csr(encoder, self._block(rows), [encoder.by_name[name] for name in features or self.features])
+        return to_csr(self._bundle.encoder, self._block(rows), list(map(self._feature, features or self.features)))
 
     def serving_inputs(self, rows: Any) -> dict[str, np.ndarray]:
         """The arguments of the SavedModel's `serving_default` for these rows."""
@@ -96,6 +111,11 @@ class Model:
         return signature_inputs(
             block.take(range(len(block)), block.widths(range(len(block)), self._predictor.least_widths))
         )
+
+    def _feature(self, name: str) -> FeatureSpec:
+        if name not in (known := self._bundle.encoder.by_name):
+            raise JobError(f"The model has no feature {name!r}. {suggestion(name, known)}")
+        return known[name]
 
     def _outputs(self, rows: Any, label: str | None) -> np.ndarray:
         own = self._bundle.encoder.outputs_of(self._bundle.encoder.target_named(label))

@@ -1,20 +1,17 @@
-"""Stored columns to predictions, through the bundle's SavedModel."""
+"""Stored columns to predictions, through ONNX Runtime or, for a bundle that has no such network, TensorFlow."""
 
-import os
-from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sparkwide import forking, host
 from sparkwide.dataset.batch import Batch, Block
 from sparkwide.encodings.spec import counted
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import SparkwideError
 from sparkwide.inference.cache import on_this_host
-from sparkwide.models.bundle import SAVED_MODEL, Bundle, table_file
+from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle, table_file
+from sparkwide.models.runtime import Arrays, Runner, load_saved_model, onnx_runner, signature_inputs, tensorflow_runner
 from sparkwide.storage.location import Location
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lengths_of
@@ -41,11 +38,19 @@ class Predictor:
 
     def predict(self, block: Block) -> np.ndarray:
         """[rows, outputs], with the labels side by side."""
-        forking.refuse_if_forked()
         predictions = np.empty((len(block), self.encoder.outputs), np.float32)
         for rows, batch in block.batches(self.least_widths):
-            predictions[rows] = self._network(batch)
+            predictions[rows] = self.run(batch, self.tables)["prediction"]
         return predictions
+
+    def run(self, batch: Batch, tables: Arrays) -> Arrays:
+        return self._network({f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch))
+
+    @cached_property
+    def tables(self) -> Arrays:
+        """Private maps that are never written: all processes on a host share one copy of their pages."""
+        root, tables = self._root(), self.bundle.manifest.layout.tables
+        return {table.name: np.load(table_file(root, table, "weights").path, mmap_mode="c") for table in tables}
 
     def _root(self) -> Location:
         if Bundle.open(self.bundle.root).model_id != self.bundle.model_id:
@@ -53,34 +58,10 @@ class Predictor:
         return self.bundle.root
 
     @cached_property
-    def _network(self) -> Callable[[Batch], np.ndarray]:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with host.importing():
-            import tensorflow as tf
-
-        root = self._root()
-        with tf.device("/CPU:0"):
-            loaded = tf.saved_model.load((root / SAVED_MODEL).path)
-            # Private maps that are never written: all processes on a host share one copy of their pages.
-            maps = {
-                t.name: np.load(table_file(root, t, "weights").path, mmap_mode="c")
-                for t in self.bundle.manifest.layout.tables
-            }
-            tables = {
-                f"table_{name}": tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for name, array in maps.items()
-            }
-
-        def run(batch: Batch) -> np.ndarray:
-            with tf.device("/CPU:0"):
-                inputs = {name: tf.constant(array) for name, array in signature_inputs(batch).items()}
-                return loaded.signatures["with_tables"](**tables, **inputs)["prediction"].numpy()
-
-        return run
-
-
-def signature_inputs(batch: Batch) -> dict[str, Any]:
-    values = {f"{name}_values": array for name, array in batch.values.items()}
-    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values | batch.vectors
+    def _network(self) -> Runner:
+        if NETWORK in self.bundle.manifest.sizes:
+            return onnx_runner((self._root() / NETWORK).path)
+        return tensorflow_runner(load_saved_model((self._root() / SAVED_MODEL).path))
 
 
 def replaced(root: Location) -> SparkwideError:

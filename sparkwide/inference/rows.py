@@ -51,7 +51,7 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
             _spelled(encoder, wanted, list(map(str, keys)))
         warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
     return {
-        wanted: _of_objects(
+        wanted: array_of(
             [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows], wanted, encoder.version
         )
         for wanted, own in known.items()
@@ -76,10 +76,10 @@ def _of_series(series: Any, column: str, version: int) -> pa.Array:
         raise DataError(f"The rows have two columns {column!r}. Drop one.")
     if hasattr(series.dtype, "pyarrow_dtype") or (series.dtype.kind in "biufMm" and not hasattr(series, "sparse")):
         return pa.array(series, from_pandas=True)
-    return _of_objects(series.astype(object).tolist(), column, version)
+    return array_of(series.astype(object).tolist(), column, version)
 
 
-def _of_objects(values: list[Any], column: str, version: int) -> pa.Array:
+def array_of(values: list[Any], column: str, version: int) -> pa.Array:
     """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds - {str, int, bool}:
@@ -90,7 +90,7 @@ def _of_objects(values: list[Any], column: str, version: int) -> pa.Array:
             if all(bags):
                 lengths = np.array([0 if bag is None else len(bag) for bag in values])
                 return lists_of(
-                    lengths, _of_objects([x for bag in values if bag is not None for x in bag], column, version)
+                    lengths, array_of([x for bag in values if bag is not None for x in bag], column, version)
                 )
             if any(bags):
                 raise DataError(f"Column {column!r} holds both lists and single values. Give it one kind.")

@@ -3,6 +3,7 @@
 manifest.json    the encoder, the tables' layout, the model's settings, and a summary of its data
 vocabularies/    Parquet
 saved_model/     the network; its assets are the tables' weights, as plain .npy
+network.onnx     the same network, which is handed the tables; absent if it cannot be converted
 state/           the optimizers' state, and the layers' weights
 """
 
@@ -22,7 +23,7 @@ from sparkwide.storage.manifests import Manifest, Record
 from sparkwide.storage.migrations.model import bundle_from_1
 from sparkwide.storage.pointer import Pointer
 
-SAVED_MODEL, STATE, LAYERS = "saved_model", "state", "layers.npz"
+SAVED_MODEL, NETWORK, STATE, LAYERS = "saved_model", "network.onnx", "state", "layers.npz"
 
 
 class ModelRecord(Record):

@@ -22,7 +22,12 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     settings, root = registry.settings_of(job)
     training = Training.of(job)
     candidate, workdir = training.model(), training.workdir
-    entry = Promotion(model_id=candidate.model_id, as_of=job.as_of, workdir=str(workdir.root))
+    entry = Promotion(
+        model_id=candidate.model_id,
+        as_of=job.as_of,
+        workdir=str(workdir.root),
+        mlflow=job.mlflow.model_dump() if job.mlflow else None,
+    )
     pointer = Pointer.find(root)
     if (
         pointer

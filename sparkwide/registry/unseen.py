@@ -30,7 +30,7 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
     """
     data = candidate.manifest.data
     if not getattr(data.rows, split := judged_split(data.rows)):
-        raise JobError("promote needs held-out rows. Set split.test.")
+        raise JobError("Comparing models takes held-out rows. Set split.test.")
     with session.settings(spark, SETTINGS):
         plan = Plan(spark, job, None, data.recipe.starts, candidate.encoder)
         rows, columns = plan.replay(candidate.encoder, split), list(candidate.encoder.judged_columns)

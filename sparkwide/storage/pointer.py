@@ -1,6 +1,6 @@
 """The live pointer: a folder of promoted bundles, and one small file that says which is live."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sparkwide.storage import dates
 from sparkwide.storage.location import Location
@@ -11,6 +11,8 @@ class Promotion(Record):
     model_id: str
     as_of: str | None
     workdir: str
+    mlflow: dict[str, Any] | None = None
+    """The job's `[mlflow]`, for a rollback to move the alias."""
 
     def is_before(self, as_of: str | None) -> bool:
         """False if either has no date."""

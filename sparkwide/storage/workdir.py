@@ -34,6 +34,10 @@ class Workdir:
         return self.root / "evaluation"
 
     @property
+    def tuning(self) -> Location:
+        return self.root / "tuning"
+
+    @property
     def tensorboard(self) -> Location:
         return self.root / "tensorboard"
 
@@ -75,6 +79,7 @@ class Workdir:
         report = [self.report] if (self.evaluation / MANIFEST).exists() else []
         return {
             "encode": [],
+            "tune": [],
             "train": [self.model, self.checkpoints, self.train_json],
             "evaluate": [self.evaluation, self.metrics_json, self.report],
             "promote": [self.verdict_json, *report],

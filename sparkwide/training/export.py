@@ -4,12 +4,15 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf import json_format
 
-from sparkwide.dataset.encoded import Summary, damaged
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.encoded import Summary, damaged, first_rows
 from sparkwide.encodings import vocabulary
 from sparkwide.errors import DataError
 from sparkwide.models import bundle
@@ -17,23 +20,27 @@ from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.model import DenseModel
 from sparkwide.models.optimizers.tracking import Tracking
+from sparkwide.models.runtime import onnx_runner, signature_inputs, sparse_tables, tensorflow_runner, to_onnx
+from sparkwide.progress import Listener
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import checksums, damage
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.checkpoints import Checkpoint
-from sparkwide.training.plan import feature_keys
+from sparkwide.training.plan import Training, feature_keys
 from sparkwide.training.replica import Replica
+
+_TRIAL_ROWS = 64
 
 
 def export(
     replica: Replica,
     checkpoint: Checkpoint,
-    heartbeat: Callable[[], None],
+    listener: Listener,
     show_graph: Callable[[tf.Graph], None] | None,
 ) -> str:
     """Returns the new model's id."""
-    training, step = replica.training, checkpoint.state.step
+    training, step, heartbeat = replica.training, checkpoint.state.step, listener.heartbeat
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
 
     if how := damage(checkpoint.root, checkpoint.manifest.checksums, heartbeat):
@@ -51,7 +58,8 @@ def export(
         layers = replica.for_a_bundle(arrays.read_named(checkpoint.layers), step)
         for name, parameter in model.parameters.items():
             parameter.variable.assign(layers[f"{name}:0"])
-        graph = _save_model(model, draft)
+        with_tables = _save_model(model, draft)
+        graph = with_tables.get_concrete_function().graph
         (draft / "graph.json").write_bytes(json_format.MessageToJson(graph.as_graph_def(), indent=0).encode())
         (draft / "summary.txt").write_bytes(_summary(shapes(model)).encode())
         if show_graph:
@@ -61,6 +69,8 @@ def export(
                 arrays.write_array(
                     bundle.table_file(draft, table, part), layout.rows(table), table.dim, blocks(table, part)
                 )
+        with listener.waiting():
+            _add_onnx(training, with_tables, draft, listener)
         arrays.write_named(bundle.layers_file(draft), layers)
         (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
         found = checksums(draft, heartbeat=heartbeat)
@@ -98,7 +108,31 @@ def _summary(shapes: dict[str, list[int]]) -> str:
     return "".join(f"{name:<44}{shape:>20}{count:>18,}\n" for name, shape, count in lines)
 
 
-def _save_model(model: DenseModel, root: Location) -> tf.Graph:
+def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Listener) -> None:
+    """Only a network that gives TensorFlow's results is kept. It is tried on some rows, with small random tables."""
+    encoded, layout, random = training.encoded, training.layout, np.random.default_rng(0)
+    block = Block.of(encoded.encoder, first_rows(encoded.files("train"), encoded.encoder.stored_columns, _TRIAL_ROWS))
+    least = {encoded.encoder.by_name[name].stored: count for name, count in layout.fields.items()}
+    _, batch = next(block.batches(least))
+    tables = sparse_tables(
+        encoded.encoder, layout, batch, lambda table, rows: random.normal(0, 0.1, (len(rows), table.dim))
+    )
+    inputs = {f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch)
+    try:
+        network = to_onnx(with_tables, with_tables.input_signature)
+        wanted = tensorflow_runner(SimpleNamespace(signatures={"with_tables": with_tables.get_concrete_function()}))(
+            inputs
+        )
+        np.testing.assert_allclose(
+            onnx_runner(network)(inputs)["logits"], wanted["logits"], 1e-3, 1e-3 * wanted["logits"].std() + 1e-5
+        )
+    except Exception as error:  # a network of the user's may hold any operation
+        listener.say(f"ONNX Runtime cannot run this network, so predictions will need TensorFlow: {error!s:.300}")
+    else:
+        (root / bundle.NETWORK).write_bytes(network)
+
+
+def _save_model(model: DenseModel, root: Location) -> Any:
     """Two signatures over one copy of the weights, which are assets and so have no size limit.
 
     `with_tables` is handed the tables, so that scorers can share a memory map of them.
@@ -131,7 +165,7 @@ def _save_model(model: DenseModel, root: Location) -> tf.Graph:
         signatures = {"serving_default": serving_default, "with_tables": with_tables}
         tf.saved_model.save(module, f"{scratch}/{bundle.SAVED_MODEL}", signatures)
         (Location.of(scratch) / bundle.SAVED_MODEL).copy_to(root / bundle.SAVED_MODEL)
-    return with_tables.get_concrete_function().graph
+    return with_tables
 
 
 class _LazyTable(tf.Module):

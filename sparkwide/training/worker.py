@@ -54,7 +54,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
         state, board = loop.state, loop.display.board
         checkpoint = training.checkpoints.whole()[state.kept_step(training.job.train)]
         report = TrainingReport(
-            model_id=export(replica, checkpoint, listener.heartbeat, board.graph if board else None)
+            model_id=export(replica, checkpoint, listener, board.graph if board else None)
             if assignment.rivals is None
             else "",
             workers=workers,

@@ -7,7 +7,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkwide.config import Job, Score
-from sparkwide.inference.scoring.outputs import OUTPUTS, PREDICTION, PROBABILITIES, named_targets, prediction_of
+from sparkwide.inference.scoring.outputs import (
+    OUTPUTS,
+    PREDICTION,
+    PROBABILITIES,
+    REASONS,
+    named_targets,
+    prediction_of,
+)
 from sparkwide.models.bundle import Bundle
 from sparkwide.spark import sql
 from sparkwide.tasks import TASKS
@@ -17,7 +24,7 @@ RANK, MODEL_ID = "rank", "model_id"
 
 def added_columns(job: Job, settings: Score) -> list[str]:
     """Those beside the keys, as far as the job tells before there is a model."""
-    names = [MODEL_ID, *[RANK] * bool(settings.top)]
+    names = [MODEL_ID, *[RANK] * bool(settings.top), *["reasons"] * bool(settings.reasons)]
     for ending, label in [("", job.label), *((f"_{label.column}", label) for label in job.labels)]:
         names += [PREDICTION + ending, *[PROBABILITIES + ending] * TASKS[label.objective].COUNTS_CLASSES]
     return names
@@ -33,6 +40,8 @@ def predictions_of(rows: DataFrame, bundle: Bundle, settings: Score, keys: Seque
     if settings.top:
         rows = rows.where(F.col(OUTPUTS).isNotNull())
         columns[RANK] = _rank(rows, settings.per, keys)
+    if settings.reasons:
+        columns["reasons"] = F.col(REASONS)
     columns[MODEL_ID] = F.lit(bundle.model_id)
     table = rows.select(*map(sql.name, keys), *(column.alias(name) for name, column in columns.items()))
     return table.where(F.col(RANK) <= settings.top) if settings.top else table

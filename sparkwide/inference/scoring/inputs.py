@@ -42,7 +42,7 @@ class Scored:
 
 
 def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies) -> Scored:
-    encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies)
+    encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies, reasons=_reasons(job))
     wanted = job.held_out_keys
     if not encoded.rows("test"):
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
@@ -63,7 +63,7 @@ def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFram
 def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, tallies: Tallies) -> Scored:
     source = open_for_scoring(spark, job, bundle.encoder, settings)
     rows = rows_to_score(job, bundle.encoder, source)
-    scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies)
+    scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies, reasons=_reasons(job))
     keys, read = (
         _keys(settings.keys, visible(rows.schema.names)),
         check_columns(bundle.encoder, rows.schema, "score.input"),
@@ -108,6 +108,10 @@ def rows_to_score(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool
         return rows
     every_row = log.model_copy(update={"min_length": 0})
     return FrameRows(with_histories(rows.frame, every_row, source.is_numeric(rows, log.time)))
+
+
+def _reasons(job: Job) -> int:
+    return job.score.reasons if job.score else 0
 
 
 def _described(job: Job) -> list[str]:

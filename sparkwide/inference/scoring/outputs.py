@@ -14,6 +14,7 @@ from sparkwide.dataset.bad_rows import stop_at_the_first
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.profile import tally
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.inference.explaining import explain
 from sparkwide.inference.predictor import Predictor, shared_predictor
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.formats import PROBLEM
@@ -24,6 +25,8 @@ from sparkwide.values.lists import lists_of
 OUTPUTS = "_sparkwide_outputs"
 """A double, or an array of each class's probability. Null for a bad row. `Target.suffix` tells labels apart."""
 PREDICTION, PROBABILITIES = "prediction", "probabilities"
+REASONS = "_sparkwide_reasons"
+_REASON = pa.struct({"column": pa.string(), "share": pa.float64()})
 Tallies = Accumulator[np.ndarray]
 """Adds up `profile.tally` over all that is scored."""
 
@@ -46,12 +49,14 @@ class Scorer:
     """Of what its methods give."""
     strict: bool
     tallies: Tallies | None
+    reasons: int
 
     @classmethod
-    def of(cls, bundle: Bundle, *, strict: bool = True, tallies: Tallies | None = None) -> "Scorer":
+    def of(cls, bundle: Bundle, *, strict: bool = True, tallies: Tallies | None = None, reasons: int = 0) -> "Scorer":
         """If `strict`, a bad row fails its task."""
         fields = {OUTPUTS + t.suffix: pa.list_(pa.float64()) if t.classes else "double" for t in bundle.encoder.targets}
-        return cls(str(bundle.root), bundle.model_id, pa.schema(fields | {PROBLEM: "string"}), strict, tallies)
+        fields |= {REASONS: pa.list_(_REASON)} if reasons else {}
+        return cls(str(bundle.root), bundle.model_id, pa.schema(fields | {PROBLEM: "string"}), strict, tallies, reasons)
 
     @property
     def predictor(self) -> Predictor:
@@ -83,7 +88,21 @@ class Scorer:
             found[OUTPUTS + target.suffix] = (
                 lists_of(np.full(len(stored), target.outputs), own) if target.classes else own
             )
+        if self.reasons:
+            found[REASONS] = self._reasons(block)
         return found | {PROBLEM: pa.nulls(len(stored), pa.string())}
+
+    def _reasons(self, block: Block) -> pa.Array:
+        encoder = self.predictor.encoder
+        _, shares = explain(self.predictor, block, encoder.target)
+        strongest = np.argsort(-np.abs(shares), axis=1, kind="stable")[:, : self.reasons]
+        parts = [
+            pa.array(encoder.scoring_columns).take(strongest.ravel()),
+            np.take_along_axis(shares, strongest, 1).ravel(),
+        ]
+        return lists_of(
+            np.full(len(block), strongest.shape[1]), pa.StructArray.from_arrays(parts, fields=list(_REASON))
+        )
 
 
 def named_targets(encoder: Encoder, column: str) -> dict[str, Target]:

@@ -53,7 +53,7 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
 
     # With TF_CONFIG, whatever started the workers must also restart them together.
     restarts = 0 if assignment.addresses else settings.restarts
-    with _catching_termination() as stop:
+    with catching_termination() as stop:
         for remaining in range(restarts, -1, -1):
             failures = (
                 barrier.attempt(spark, assignment, Listener(), stop) if spark and not here else _here(assignment, stop)
@@ -120,7 +120,7 @@ def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
 
 
 @contextmanager
-def _catching_termination() -> Iterator[threading.Event]:
+def catching_termination() -> Iterator[threading.Event]:
     stop = threading.Event()
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()

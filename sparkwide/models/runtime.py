@@ -1,0 +1,87 @@
+"""A bundle's network, ready to run: from named arrays, tables among them, to `prediction` and `logits`."""
+
+import mmap
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sparkwide import forking, host
+from sparkwide.dataset.batch import Batch
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.models.backend import tf
+from sparkwide.models.layout import Layout, TableSpec
+
+Arrays = Mapping[str, np.ndarray]
+Runner = Callable[[Arrays], Arrays]
+
+OPSET = 18
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # or Linux may refuse a map larger than its memory
+
+
+def signature_inputs(batch: Batch) -> dict[str, Any]:
+    values = {f"{name}_values": array for name, array in batch.values.items()}
+    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values | batch.vectors
+
+
+def sparse_tables(
+    encoder: Encoder,
+    layout: Layout,
+    batch: Batch,
+    read: Callable[[TableSpec, np.ndarray], np.ndarray],
+    spare_rows: int = 0,
+) -> dict[str, np.ndarray]:
+    """Tables that are zero but for the rows that `batch` reads. Only those take memory."""
+    tables = {}
+    for table in layout.tables:
+        rows = np.unique(np.concatenate([x.ravel() for x in layout.spaces[table.space].indices(encoder, batch, np, 0)]))
+        size = 4 * (layout.rows(table) + spare_rows) * table.dim
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        tables[table.name] = np.frombuffer(pages, np.float32).reshape(-1, table.dim)
+        tables[table.name][rows] = read(table, rows)
+    return tables
+
+
+def onnx_runner(model: str | bytes) -> Runner:
+    """It starts no threads, so any number may call it, and it survives a fork."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    inputs, outputs = ([x.name for x in ends] for ends in (session.get_inputs(), session.get_outputs()))
+    return lambda arrays: dict(zip(outputs, session.run(outputs, {x: arrays[x] for x in inputs}), strict=True))
+
+
+def load_saved_model(folder: str) -> Any:
+    forking.refuse_if_forked()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with host.importing(), tf.device("/CPU:0"):
+        return tf.saved_model.load(folder)
+
+
+def tensorflow_runner(loaded: Any) -> Runner:
+    def tensor(name: str, array: np.ndarray) -> Any:
+        return (
+            tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if name.startswith("table_") else tf.constant(array)
+        )
+
+    def run(arrays: Arrays) -> Arrays:
+        forking.refuse_if_forked()
+        with tf.device("/CPU:0"):
+            outputs = loaded.signatures["with_tables"](**{name: tensor(name, x) for name, x in arrays.items()})
+        return {name: output.numpy() for name, output in outputs.items()}
+
+    return run
+
+
+def to_onnx(function: Any, specs: list[Any]) -> bytes:
+    """`function` is a `tf.function` of these arguments, whose names its inputs get."""
+    import tf2onnx
+
+    model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
+    return bytes(model.SerializeToString())

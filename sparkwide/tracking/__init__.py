@@ -1,0 +1,1 @@
+"""MLflow: runs, their models, and an alias that follows the live pointer."""

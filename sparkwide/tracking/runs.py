@@ -1,0 +1,159 @@
+"""Logs to MLflow after the work is done and stored, so a server that is down costs a warning and nothing else."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from sparkwide._version import __version__
+from sparkwide.config import Job, Mlflow
+from sparkwide.errors import JobError
+from sparkwide.evaluation.report.run import Run
+from sparkwide.evaluation.stage import about
+from sparkwide.inference.cache import on_this_host
+from sparkwide.models.bundle import Bundle, BundleManifest
+from sparkwide.progress import log
+from sparkwide.registry.runs import settings_of
+from sparkwide.storage.location import Location
+from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.plan import TrainingReport
+
+_TAG = "sparkwide_model_id"
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # by default it tries for minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+def check_installed(job: Job) -> None:
+    if job.mlflow and not find_spec("mlflow"):
+        raise JobError("[mlflow] needs its client. Install it with: pip install 'sparkwide[mlflow]'")
+
+
+def log_run(job: Job) -> None:
+    """Logs the workdir's model once, and brings its report and the alias up to date."""
+    if not (settings := job.mlflow):
+        return
+    workdir = Workdir.of(job.workdir)
+    bundle, run = Bundle.open(workdir.model), Run.find(job)
+    with _client(settings, "The run is not logged") as client:
+        experiment = client.get_experiment_by_name(settings.experiment)
+        place = experiment.experiment_id if experiment else client.create_experiment(settings.experiment)
+        earlier = client.search_runs([place], f"tags.{_TAG} = '{bundle.model_id}'")
+        logged = earlier[0] if earlier else client.create_run(place, tags={_TAG: bundle.model_id}, run_name=job.as_of)
+        run_id, whole = logged.info.run_id, logged.info.status == "FINISHED"
+        if run:
+            _log_metrics(client, run_id, [(name, value, 0) for name, value in _figures(run.evaluation.metrics)])
+        if workdir.report.exists():
+            client.log_text(run_id, workdir.report.read_bytes().decode(), workdir.report.name)
+        if not whole:
+            _log_model(client, run_id, bundle, about(bundle, workdir.train_json))
+            client.set_terminated(run_id)
+        if not _version_of(client, settings, bundle.model_id):
+            name = settings.registered_model or settings.experiment
+            if not _is_registered(client, name):
+                client.create_registered_model(name)
+            client.create_model_version(name, f"{logged.info.artifact_uri}/model", run_id, {_TAG: bundle.model_id})
+        log.info("mlflow: run %s", run_id)
+        if job.promote and (pointer := Pointer.find(Location.of(job.promote.to))):
+            _move_alias(client, settings, pointer.live.model_id)
+
+
+def follow(pointer: Pointer) -> None:
+    """After a rollback, which has no job: moves the alias that the model's own promotion had moved."""
+    if stored := pointer.rolled_back[-1].mlflow:
+        with _client(settings := Mlflow(**stored), "The alias is not moved") as client:
+            _move_alias(client, settings, pointer.live.model_id)
+
+
+@contextmanager
+def _client(settings: Mlflow, consequence: str) -> Iterator[Any]:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+
+    class OnFirstUse:  # so that whatever goes wrong does so within the block
+        def __getattr__(self, name: str) -> Any:
+            import mlflow
+
+            return getattr(mlflow.MlflowClient(settings.tracking_uri, settings.tracking_uri), name)
+
+    try:
+        yield OnFirstUse()
+    except Exception as error:
+        log.warning("%s, since MLflow failed: %.300s. The model is safe; a later run tries again.", consequence, error)
+
+
+def _log_model(client: Any, run_id: str, bundle: Bundle, training: dict[str, Any] | None) -> None:
+    import mlflow.pyfunc
+    from mlflow.entities import Param
+
+    client.log_dict(run_id, settings := settings_of(bundle), "settings.json")
+    keys = [key for key in settings if not key.startswith("features.") and settings[key] is not None]
+    client.log_batch(run_id, params=[Param(_name(key), str(settings[key])[:500]) for key in keys])
+    if report := training and TrainingReport(**training):
+        curves = [("curve.train_loss", loss, step) for step, loss in report.losses]
+        curves += [(f"curve.valid_{x}", getattr(v, x), v.step) for v in report.validations for x in ("loss", "auc")]
+        _log_metrics(client, run_id, curves)
+    with tempfile.TemporaryDirectory() as scratch:
+        local = on_this_host(bundle)
+        for name in (BundleManifest.FILE, *bundle.manifest.scoring_files):
+            (local.root / name).copy_to(Location.of(scratch) / "bundle" / name)
+        mlflow.pyfunc.save_model(
+            folder := str(Path(scratch, "model")),
+            loader_module="sparkwide.tracking.pyfunc",
+            data_path=str(Path(scratch, "bundle")),
+            pip_requirements=[f"sparkwide=={__version__}"],
+        )
+        client.log_artifacts(run_id, folder, "model")
+
+
+def _log_metrics(client: Any, run_id: str, points: list[tuple[str, float | None, int]]) -> None:
+    from mlflow.entities import Metric
+
+    now = round(1000 * time.time())
+    client.log_batch(
+        run_id, [Metric(_name(name), value, now, step) for name, value, step in points if value is not None]
+    )
+
+
+def _figures(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in metrics.items():
+        if isinstance(value, dict) and name not in ("intervals", "slices", "support"):
+            yield from _figures(value, prefix if name == "labels" else f"{prefix}{name}.")
+        elif isinstance(value, float) or name == "rows":
+            yield prefix + name, value
+
+
+def _name(text: str) -> str:
+    """MLflow takes few characters."""
+    return "".join(x if x.isalnum() or x in "_-." else "_" for x in text.replace("@", "_at_"))[:250]
+
+
+def _is_registered(client: Any, name: str) -> bool:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return bool(client.get_registered_model(name))
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+
+
+def _version_of(client: Any, settings: Mlflow, model_id: str) -> Any:
+    versions = client.search_model_versions(f"tags.{_TAG} = '{model_id}'")
+    return next((x for x in versions if x.name == (settings.registered_model or settings.experiment)), None)
+
+
+def _move_alias(client: Any, settings: Mlflow, model_id: str) -> None:
+    if version := _version_of(client, settings, model_id):
+        client.set_registered_model_alias(version.name, settings.alias, version.version)
+    else:
+        log.warning("The live model %s was never logged to MLflow, so the alias stays where it is.", model_id)

@@ -1,0 +1,1 @@
+"""The search for better settings, over one set of encoded rows."""

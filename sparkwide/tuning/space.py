@@ -1,0 +1,43 @@
+"""The settings that a search tries, unless the job names its own."""
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from sparkwide.config import Job
+from sparkwide.config.tuning import Range, Space
+from sparkwide.models.networks import network_of
+
+
+def space_of(job: Job) -> Space:
+    """Rates are tried around the job's own. A warm start, or pretrained vectors, leave the model's shape as it is."""
+    if job.tune.space:
+        return job.tune.space
+    network, space = network_of(job.model), Space()
+    parts = ["wide"] * network.WIDE + ["layers"] * network.DEEP
+    for part in (*parts, *{"embeddings"} & job.optimizer.model_fields_set):
+        rate = getattr(job.optimizer, part).learning_rate
+        space[f"optimizer.{part}.learning_rate"] = Range(low=rate / 10, high=rate * 5, log=True)
+    if network.WIDE and job.optimizer.wide.type == "ftrl":
+        space["optimizer.wide.l2"] = Range(low=0.1, high=100.0, log=True)
+    space["train.average"] = (0, 0.3, 1, 2)
+    if network.DEEP:
+        space["train.absence_decay"] = (0, 0.3, 1, 3)
+    if network.DEEP and job.model.type != "custom":
+        space["model.dropout"] = (0, 0.1, 0.2, 0.3, 0.5)
+        if not job.train.init_from:
+            space["model.hidden"] = ([64], [128, 64], [256, 128, 64], [512, 256])
+        if not (job.train.init_from or any(block.pretrained for block in job.features)):
+            space["model.embedding_dim"] = (4, 8, 16, 32)
+    return space
+
+
+def distributions_of(space: Space) -> dict[str, BaseDistribution]:
+    """A choice is drawn by its place, since Optuna takes no lists as values."""
+
+    def distribution(values: Range | tuple[object, ...]) -> BaseDistribution:
+        if isinstance(values, tuple):
+            return CategoricalDistribution(range(len(values)))
+        if isinstance(values.low, int) and isinstance(values.high, int):
+            return IntDistribution(values.low, values.high, values.log)
+        return FloatDistribution(values.low, values.high, values.log)
+
+    return {key: distribution(values) for key, values in space.items()}

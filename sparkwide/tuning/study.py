@@ -1,0 +1,82 @@
+"""The trials so far, and what to try next. Each trial is a small file, so a search goes on after a kill."""
+
+from statistics import median
+from typing import Any, ClassVar
+
+import optuna
+
+from sparkwide.config.tuning import Space
+from sparkwide.storage.location import Location
+from sparkwide.storage.manifests import Manifest
+from sparkwide.tuning.space import distributions_of
+
+_FEWEST_RIVALS = 4
+_UNBEATABLE = 1e30
+
+
+class Trial(Manifest):
+    FILE: ClassVar[str] = "trial.json"
+
+    number: int
+    """Trial 0 is the job as it stands."""
+    draws: dict[str, int | float]
+    settings: dict[str, Any]
+    """By dotted key."""
+    losses: tuple[float, ...] = ()
+    """At each validation."""
+    score: float | None = None
+    """The validation loss of the model that it would keep, or the negative of its AUC. Lower is better."""
+    pruned: bool = False
+    failure: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.score is not None or self.failure is not None
+
+
+class Study:
+    def __init__(self, folder: Location, space: Space, seed: int) -> None:
+        self._folder, self._space, self._seed = folder, space, seed
+        self.trials = {trial.number: trial for trial in map(Trial.find, folder.children()) if trial}
+
+    def folder_of(self, trial: Trial) -> Location:
+        return self._folder / f"trial-{trial.number:04d}"
+
+    def save(self, trial: Trial) -> Trial:
+        trial.write(self.folder_of(trial))
+        self.trials[trial.number] = trial
+        return trial
+
+    @property
+    def best(self) -> Trial | None:
+        """A trial that was pruned would train on if it were run alone, so it does not count."""
+        whole = [trial for trial in self.trials.values() if trial.score is not None and not trial.pruned]
+        return min(whole, key=lambda trial: (trial.score, trial.number), default=None)
+
+    def ask(self) -> Trial:
+        """By Optuna's tree-structured Parzen estimator, from the trials that have ended."""
+        if not self.trials:
+            return self.save(Trial(number=0, draws={}, settings={}))
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        number, distributions = max(self.trials) + 1, distributions_of(self._space)
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=6, seed=self._seed + number))
+        for trial in (trial for trial in self.trials.values() if trial.draws and trial.score is not None):
+            study.add_trial(optuna.create_trial(params=trial.draws, distributions=distributions, value=trial.score))
+        draws = study.ask(distributions).params
+        settings = {
+            key: values[draws[key]] if isinstance(values, tuple) else _rounded(draws[key])
+            for key, values in self._space.items()
+        }
+        return self.save(Trial(number=number, draws=draws, settings=settings))
+
+    def rivals(self, grace: int) -> tuple[float, ...]:
+        """For each validation after the first `grace`, the median of the best losses that other trials had by then."""
+        curves = [trial.losses for trial in self.trials.values() if trial.losses and not trial.pruned]
+        if len(curves) < _FEWEST_RIVALS:
+            return ()
+        counts = range(1, max(map(len, curves)) + 1)
+        return tuple(median(min(x[:count]) for x in curves) if count > grace else _UNBEATABLE for count in counts)
+
+
+def _rounded(value: float) -> float:
+    return value if isinstance(value, int) else float(f"{value:.3g}")
