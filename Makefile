@@ -8,11 +8,11 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 # Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-integration demo test test-integration lint bench quality java
+.PHONY: setup setup-integration demo test test-integration lint bench quality league java
 
 setup: $(VENV)/ready java
 
-setup-integration: setup .venv-airflow/ready .venv-spark35/ready .tools/ready
+setup-integration: setup .venv-airflow/ready .venv-spark35/ready .venv-mlflow/ready .tools/ready
 
 demo: setup
 	@$(BIN)/sparkwide demo
@@ -34,6 +34,9 @@ bench: setup .venv-peers/ready
 
 quality: setup
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+league: setup .venv-trees/ready
+	PYTHONPATH=.venv-trees $(BIN)/python -m benchmarks.league $(ARGS)
 
 # uv is several times faster, and pip knows a mirror that only its own settings name.
 $(VENV)/ready: pyproject.toml constraints.txt
@@ -60,6 +63,16 @@ java: $(VENV)/ready
 # Only Spark, to be put in front of the main environment's.
 .venv-spark35/ready: tests/spark35.txt | $(VENV)/ready
 	$(UV_INSTALL) --python $(BIN)/python --target .venv-spark35 -r $<
+	@touch $@
+
+.venv-trees/ready: benchmarks/trees.txt | $(VENV)/ready
+	$(UV_INSTALL) --python $(BIN)/python --target .venv-trees --no-deps -r $<
+	@touch $@
+
+# MLflow's server wants an older pyarrow.
+.venv-mlflow/ready: tests/integration/mlflow.txt | $(VENV)/ready
+	$(BIN)/python -m venv --clear --without-pip .venv-mlflow
+	$(UV_INSTALL) --python .venv-mlflow/bin/python -r $<
 	@touch $@
 
 .venv-peers/ready: benchmarks/requirements.txt

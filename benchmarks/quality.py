@@ -10,7 +10,9 @@ from sparkwide.spark import session
 JOBS = (
     "criteo", "criteo-wide", "criteo-paddle", "bike-split-hash", "a9a-mlp", "beauty-din", "movielens-din",
     "frappe-wide-deep", "frappe-deepfm", "frappe-dcn", "frappe-finalnet",
+    "kuairand-multitask", "kuairand-tweedie", "hillstrom-funnel", "mq2008-rank",
 )  # fmt: skip
+METRICS = ("auc", "deviance", "rmse", "ndcg@10")
 
 
 def main() -> None:
@@ -24,9 +26,11 @@ def main() -> None:
         job = load_job(ROOT / f"conf/{name}.toml", variables=options.data and {"data": options.data})
         began = time.monotonic()
         valid, test = run(job, spark=spark).metrics.values()
-        metric = "auc" if "auc" in test else "rmse"
-        figures = f"{valid[metric]:.4f} | {test[metric]:.4f} | {test['rows']:,} | {time.monotonic() - began:.0f}"
-        print(f"| `{name}.toml` | {metric.upper()} | {figures} |", flush=True)
+        seconds = time.monotonic() - began
+        for label, own in test.get("labels", {"": test}).items():
+            metric, chosen = next(key for key in METRICS if key in own), valid["labels"][label] if label else valid
+            figures = f"{chosen[metric]:.4f} | {own[metric]:.4f} | {own['rows']:,} | {seconds:.0f}"
+            print(f"| `{name}.toml` | {metric}{f' of `{label}`' * bool(label)} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

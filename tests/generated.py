@@ -61,3 +61,25 @@ def settings(folder, path, **changes):
         "model": {"embedding_dim": 4, "hidden": [16, 8]},
         "train": {"epochs": 3, "batch_size": 100, "patience": 0},
     } | changes
+
+
+def outcomes(rows, seed=0):
+    """`clicks`, with a label of every kind and what those need."""
+    table, random = clicks(rows, seed), np.random.default_rng([seed, 1])
+    vectors, years = random.normal(size=(rows, 3)), random.uniform(0.2, 3, rows)
+    signal = np.cos(table["item"].to_numpy()) + vectors[:, 0]
+    buy = table["click"].to_numpy() * (random.random(rows) < 1 / (1 + np.exp(-signal)))
+    columns = {
+        "vector": pa.array(vectors.tolist()),
+        "years": years,
+        "query": seed * rows + random.integers(0, rows // 8, rows),
+        "buy": buy,
+        "spend": buy * random.gamma(2, 20 * np.exp(signal / 2)),
+        "claims": random.poisson(years * np.exp(signal) / 2),
+        "value": 100 + 10 * signal + 3 * random.standard_t(3, rows),
+        "grade": np.digitize(signal + random.normal(size=rows) / 2, [0.5, 1.5]),
+        "kind": pa.array(
+            np.where(signal > 0.5, "a", np.where(signal > -0.5, "b", "c")), mask=random.random(rows) < 0.3
+        ),
+    }
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)

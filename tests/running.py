@@ -11,8 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 import sparkwide
-from sparkwide.config.loading import assign
+from sparkwide.config.loading import with_settings
+from sparkwide.inference.portable import Description, export_model
+from sparkwide.inference.rows import raw_columns
+from sparkwide.models.bundle import Bundle
+from sparkwide.models.runtime import onnx_runner
 from sparkwide.progress import Listener
+from sparkwide.storage.location import Location
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Assignment, Training
 from sparkwide.training.worker import work
@@ -25,10 +30,7 @@ tf.config.threading.set_inter_op_parallelism_threads(8)
 
 def changed(job, **settings):
     """Keys are dotted, with __ for the dot."""
-    document = job.settings()
-    for key, value in settings.items():
-        assign(document, key.replace("__", "."), value)
-    return sparkwide.Job.of(**document)
+    return with_settings(job, {key.replace("__", "."): value for key, value in settings.items()})
 
 
 def on_copy(job, folder, **settings):
@@ -60,3 +62,16 @@ def command(*arguments, **options):
         timeout=600,
         **options,
     )
+
+
+def saved_models_predictions(folder, rows):
+    loaded = tf.saved_model.load(str(Path(folder, "saved_model")))
+    return loaded.signatures["serving_default"](**sparkwide.load(folder).serving_inputs(rows))["prediction"].numpy()
+
+
+def portable_predictions(bundle, folder, rows, **options):
+    """Exports the model, and runs that on the inputs that a client would make."""
+    export_model(opened := Bundle.open(Location.of(bundle)), Location.of(folder), **options)
+    inputs = Description.find(Location.of(folder)).inputs
+    arrays = {x.name: x.of(opened.encoder, raw_columns(opened.encoder, rows)) for x in inputs}
+    return onnx_runner(str(Path(folder, "model.onnx")))(arrays)["prediction"]

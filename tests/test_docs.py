@@ -28,6 +28,8 @@ def test_job_files_are_valid(page):
     smallest = {"workdir": "w", "label": {"column": "y"}, "features": [{"columns": ["x"]}]}
     for block in blocks(page, "toml"):
         absent = {key: value for key, value in smallest.items() if key not in tomllib.loads(block)}
+        if "[[labels]]" in block:
+            del absent["label"]
         assert parse_job(
             block.encode(), page.name, absent, dict.fromkeys(re.findall(r"\$\{(\w+)\}", block), "2024-05-01")
         ).workdir

@@ -84,7 +84,7 @@ def test_what_is_fitted_sees_the_training_period_alone(spark, tmp_path):
     category, number, buckets = encoded.encoder.features
     assert (encoded.rows("train"), encoded.rows("valid"), encoded.rows("test")) == (32, 4, 4)
     assert encoded.vocabularies.read(category.name, ["value"])["value"].to_pylist() == ["old"]
-    assert (number.scaling.mean, buckets.edges) == (4.5, (2, 3, 4, 5, 6, 7, 8))
+    assert (number.scalings[0].mean, buckets.edges) == (4.5, (2, 3, 4, 5, 6, 7, 8))
     assert encoded.manifest.unknown_rates == {"x": 1.0}
 
 

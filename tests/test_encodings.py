@@ -292,5 +292,6 @@ def test_version_1_keeps_its_rules():
 def test_one_infinity_does_not_change_how_a_column_is_scaled():
     values, (feature,) = np.random.default_rng(0).normal(5, 2, 300), encoder_of(encoding="numeric").features
     encoded = np.array(ids_of([*values, math.inf], encoding="numeric"), np.float32)
-    assert feature.scaled_to(encoded).scaling == feature.scaled_to(encoded[:-1]).scaling
-    assert not feature.scaled_to(encoded).scaling.log
+    (scaling,), (without,) = (feature.scaled_to(x[:, None]).scalings for x in (encoded, encoded[:-1]))
+    assert scaling.changed(quantiles=()) == without.changed(quantiles=())
+    assert not scaling.log

@@ -160,7 +160,7 @@ def test_numbers_are_scaled_as_numpy_scales_them_and_missing_ones_are_flagged():
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["a", "b"], "encoding": "numeric"}])
     scalings = {"a": Scaling(log=True, limit=100), "b": Scaling(mean=1, deviation=2, flags_missing=True)}
     encoder = Encoder(features=resolve(job, ["a", "b"], []), targets=(Binary(),), derive={}, types={})
-    encoder = encoder.with_features(f.changed(scaling=scalings[f.name]) for f in encoder.features)
+    encoder = encoder.with_features(f.changed(scalings=[scalings[f.name]]) for f in encoder.features)
     a = np.geomspace(1e-12, 1e30, 400, dtype=np.float32) * np.resize(np.float32([1, -1]), 400)
     batch = Batch(None, tf.constant(np.column_stack([a, np.resize(np.float32([5, np.nan, 99, 1]), 400)])), {}, {})
     scaled, flags = Inputs(encoder, lay_out(job, encoder), batch, {}, [], tf.float32).deep_numbers

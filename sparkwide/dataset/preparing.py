@@ -88,7 +88,7 @@ class Preparer:
         } | {HIDDEN + name: tokens[stored] for name, stored in self.encoder.judged_columns.items()}
 
     def _outcomes(self, columns: Columns, held_out: np.ndarray) -> dict[str, pa.Array]:
-        job, found = self.job, {}
+        job, found = self.job, dict[str, pa.Array]()
         for target, settings in zip(self.encoder.targets, job.every_label, strict=True):
             column, weights = columns[settings.column], self._weights(columns, settings)
             if job.labels and (missing := column.is_missing(marks=not target.COUNTS_CLASSES)).any():

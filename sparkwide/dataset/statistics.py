@@ -25,6 +25,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import LabelSums
 from sparkwide.encodings.target import TargetStatistics
 from sparkwide.encodings.vocabulary import SUMS, folder_of, places_among, read_sums
+from sparkwide.errors import JobError
 from sparkwide.spark.arrow import map_batches, map_each
 from sparkwide.storage.location import Location
 from sparkwide.values.lists import lists_of
@@ -52,7 +53,13 @@ class Statistics:
 
     def fit(self, spark: SparkSession) -> dict[str, LabelSums]:
         """By stored name."""
-        self._starts  # noqa: B018 (found once, before the tasks get their copies)
+        first = self._starts[0]  # found once, before the tasks get their copies
+        for feature in self._features.values():
+            if self.day and feature.until is not None and first < feature.until:
+                raise JobError(
+                    f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first training row, "
+                    "which so would see its own label or later ones. Read only newer rows, or start cold."
+                )
         parcels = map_each(spark, list(enumerate(self.files)), self._sum_file, _PARCELS)
         tasks = min(len(self._features) * self._ranges, max(len(self.files), 2))
         ranges = parcels.repartition(tasks, "feature", "range").sortWithinPartitions("feature", "range", "file")
@@ -109,7 +116,8 @@ class Statistics:
         """Of each period. The first also holds whatever is earlier still."""
         if not self.day:
             return np.arange(FOLDS) / FOLDS
-        moments = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)[0].to_numpy()
+        sample: pa.RecordBatch = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)
+        moments = sample[PERIOD].to_numpy()
         if len(distinct := np.unique(moments)) <= _MOST_PERIODS:
             return distinct
         return np.unique(np.quantile(moments, np.arange(_MOST_PERIODS) / _MOST_PERIODS, method="lower"))

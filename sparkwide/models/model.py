@@ -72,7 +72,7 @@ class DenseModel:
 
     def by_label(self, outputs: tf.Tensor, batch: Batch) -> list[tf.Tensor]:
         """Each label's part of the network's outputs, with its exposure and the funnel before it."""
-        encoder, found = self.encoder, {}
+        encoder, found = self.encoder, dict[str, tf.Tensor]()
         for target in encoder.targets:
             own = outputs[:, encoder.outputs_of(target)] if len(encoder.targets) > 1 else outputs
             if target.exposure:  # a row of padding has none

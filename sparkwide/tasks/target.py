@@ -81,7 +81,7 @@ class Target(Record):
         """A field named as a key of `[label]` gets its value."""
         keys = settings.model_dump(include=set(cls.model_fields), exclude_none=True)
         exposure = settings.exposure and f"{settings.exposure}:exposure"
-        return cls(**keys | {"task": settings.objective, "suffix": str(place or ""), "exposure": exposure})
+        return cls(**keys | {"task": settings.objective, "suffix": f"_{place}" if place else "", "exposure": exposure})
 
     @property
     def stored(self) -> str:

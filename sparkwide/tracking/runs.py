@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -114,7 +114,7 @@ def _log_model(client: Any, run_id: str, bundle: Bundle, training: dict[str, Any
         client.log_artifacts(run_id, folder, "model")
 
 
-def _log_metrics(client: Any, run_id: str, points: list[tuple[str, float | None, int]]) -> None:
+def _log_metrics(client: Any, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
     from mlflow.entities import Metric
 
     now = round(1000 * time.time())

@@ -51,6 +51,6 @@ def amounts_of(column: Column) -> Amounts | None:
         warning = f"has amounts in {listed}. If those are one unit, make it numeric with symbols = [{listed}]"
         return Amounts(settings, None, warning)
     unsure = point.null_count == comma.null_count and point != comma
-    warning = f"has {shown(next(x for x in column.counts if set(x) & set('.,')))}" if unsure else None
+    example = f"has {shown(next(x for x in column.counts if set(x) & set('.,')))}" if unsure else None
     advice = f", whose mark is taken to group thousands. If it does not, change decimal = {decimal!r}"
-    return Amounts(settings, pc.coalesce(numbers.cast(pa.string()), column.texts), warning and warning + advice)
+    return Amounts(settings, pc.coalesce(numbers.cast(pa.string()), column.texts), example and example + advice)

@@ -1,0 +1,122 @@
+"""Each task, under the recipe that `init` writes, through everything that the product does."""
+
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import sparkwide
+from sparkwide.dataset.stage import encode
+from sparkwide.errors import Interrupted
+from sparkwide.training.cluster.stage import train
+from tests import generated
+from tests.running import changed, on_copy, portable_predictions, report_of, saved_models_predictions, train_here
+
+pytestmark = pytest.mark.integration
+
+AMOUNT = {"column": "value", "task": "regression"}
+SPEND = {"column": "spend", "task": "regression", "loss": "tweedie"}
+TASKS = {
+    "binary": {"label": {"column": "buy", "group": "query"}, "model": {"towers": 2, "ensemble": True}},
+    "poisson": {"label": {"column": "claims", "task": "regression", "loss": "poisson", "exposure": "years"}},
+    "tweedie": {"label": SPEND},
+    "huber": {"label": AMOUNT | {"loss": "huber"}},
+    "quantile": {"label": AMOUNT | {"loss": "quantile", "quantile": 0.8}},
+    "ranking": {"label": {"column": "grade", "task": "ranking", "group": "query"}},
+    "labels": {
+        "labels": [
+            {"column": "click"},
+            {"column": "buy", "given": "click", "loss_weight": 2},
+            SPEND | {"given": "buy"},
+            {"column": "kind", "task": "multiclass"},
+            AMOUNT,
+        ],
+        "model": {"type": "mmoe", "experts": 2},
+    },
+}
+FEATURES = [
+    {"columns": ["site", "item"], "encoding": "onehot"},
+    {"columns": ["item"], "encoding": "target"},
+    {"cross": ["site", "user"], "encoding": "target"},
+    {"columns": ["vector"], "encoding": "vector"},
+    {"columns": ["price"], "encoding": "numeric"},
+]
+FRESH_ROWS = generated.outcomes(400, seed=9)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(spark, tmp_path, task):
+    def day(number):
+        rows, live = generated.outcomes(4000, number), str(tmp_path / "live")
+        sections = {
+            "workdir": str(tmp_path / f"day{number}"),
+            "as_of": f"2024-05-0{number}",
+            "input": {"path": generated.write(rows, tmp_path / f"{number}.parquet"), "keys": "id"},
+            "split": {"test": 0.2},
+            "features": FEATURES,
+            "optimizer": {"layers": {"learning_rate": 0.01}},
+            "train": {
+                "epochs": 2,
+                "batch_size": 128,
+                "average": 0.5,
+                "absence_decay": 1,
+                "validations": 2,
+                "patience": 0,
+            }
+            | {"init_from": live, "cold_start": True, "learn_held_out": True},
+            "evaluate": {"slices": "device"},
+            "promote": {"to": live, "tolerance": 0.05, "max_auc_drop": 0.02},
+            "score": {},
+        }
+        model = {"embedding_dim": 4, "hidden": [16], "number_dim": 2} | TASKS[task].get("model", {})
+        encode(spark, job := sparkwide.Job.of(**sections | TASKS[task] | {"model": model}))
+        return job, rows
+
+    first, _ = day(1)
+    (stop := Event()).set()
+    with pytest.raises(Interrupted):
+        train_here(alone := on_copy(first, tmp_path / "alone"), stop=stop)
+    train_here(alone)
+    train(spark, changed(first, train__workers=2, train__shard_tables=True))
+    assert report_of(alone)["resumed_from_step"] > 0 == report_of(first)["resumed_from_step"]
+    assert [epoch["rows"] for epoch in report_of(first)["epochs"]] == [
+        len(pq.read_table(f"{first.workdir}/encoded/train"))
+    ] * 2
+    both = [saved_models_predictions(Path(job.workdir, "model"), FRESH_ROWS) for job in (first, alone)]
+    np.testing.assert_allclose(*both, rtol=2e-3, atol=2e-4)
+    assert sparkwide.promote(first, spark=spark).promoted
+
+    second, rows = day(2)
+    train_here(second)
+    result, bundle = sparkwide.run(second, spark=spark, promote=True), Path(second.workdir, "model")
+    model, report = result.model, Path(second.workdir, "report.html").read_text()
+    assert (result.verdict.reasons, report_of(second)["init_from"]) == ([], result.verdict.live)
+    assert sum(finding.check == "loss" for finding in result.verdict.findings) == len(model.labels)
+    assert report.count("Also predicting") == len(model.labels) - 1
+    for figures in result.metrics["test"].get("labels", {"": result.metrics["test"]}).values():
+        assert figures["relative_loss"] < 0.9
+        assert len(figures["slices"]["device"]) == 3
+
+    scored = pq.read_table(f"{second.workdir}/predictions").to_pandas()
+    tested = rows.take(2**63 - 1 - scored["id"].to_numpy())
+    transformed = model.transform(spark.read.parquet(generated.write(tested, tmp_path / "tested.parquet"))).toPandas()
+    outputs = []
+    for label in model.labels:
+        column, predictions = f"prediction_{label}" if task == "labels" else "prediction", model.predict(tested, label)
+        assert scored[column].tolist() == transformed[column].tolist() == pytest.approx(predictions, rel=1e-5, abs=1e-6)
+        outputs.append(model.probabilities(tested, label) if label == "kind" else predictions[:, None])
+    assert (bundle / "network.onnx").exists()
+    for found in (saved_models_predictions(bundle, tested), portable_predictions(bundle, tmp_path / "onnx", tested)):
+        np.testing.assert_allclose(found, np.hstack(outputs), rtol=1e-5, atol=1e-5)
+
+    if task == "labels":
+        assert ((scored["prediction_buy"] <= scored["prediction_click"]) & (scored["prediction_spend"] >= 0)).all()
+        assert result.metrics["test"]["labels"]["kind"]["rows"] == len(tested) - tested["kind"].null_count
+    if task == "poisson":
+        doubled = [row | {"years": 2 * row["years"]} for row in tested.to_pylist()]
+        np.testing.assert_allclose(model.predict(doubled), 2 * model.predict(tested), rtol=1e-5)
+    if task == "ranking":
+        queries = rows["query"].to_numpy()
+        assert np.isin(queries, tested["query"]).sum() == len(tested)

@@ -1,0 +1,108 @@
+"""`encoding = "target"`, against sums that pandas works out row by row."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from scipy.special import logit
+
+from sparkwide import Job, JobError
+from sparkwide.dataset.stage import encode
+from tests.running import changed, train_here
+
+
+def log(rows, days, seed=0):
+    random = np.random.default_rng(seed)
+    user = random.integers(0, 40, rows)
+    columns = {"id": np.arange(rows), "user": user, "day": random.choice(days, rows)}
+    return pd.DataFrame(columns | {"y": (random.random(rows) < user / 50).astype(int)})
+
+
+def job_on(rows, folder, split, **keys):
+    folder.mkdir(exist_ok=True)
+    rows.to_parquet(folder / "rows.parquet")
+    return Job.of(
+        workdir=str(folder / "work"),
+        input={"path": str(folder / "rows.parquet")},
+        label={"column": "y"},
+        split=split,
+        features=[{"columns": "id", "encoding": "numeric"}, {"columns": "user", "encoding": "target"} | keys],
+        model={"type": "wide"},
+        train={"steps": 1},
+    )
+
+
+def statistics(encoded, split):
+    """By id: the mean's logit and the count's logarithm."""
+    table = pq.read_table(encoded.root.as_path() / split).to_pandas()
+    return pd.DataFrame(table["f1_user"].tolist(), table["f0_id"].astype(int)).sort_index()
+
+
+def wanted(rows, seen, prior, weights=lambda row, others: 1.0):
+    def of(row):
+        others = seen(row)
+        own = (others["user"] == row.user) * weights(row, others)
+        return logit(((own * others["y"]).sum() + 3 * prior) / (own.sum() + 3)), np.log1p(own.sum())
+
+    return [of(row) for row in rows.itertuples()]
+
+
+def test_a_row_never_sees_its_own_label_and_held_out_rows_see_all_of_training(spark, tmp_path):
+    rows = log(600, [0]).assign(user=lambda x: x["user"].where(x["id"] >= 100, 1000 + x["id"]))
+    encoded = encode(spark, job_on(rows, tmp_path / "a", {}))
+    trained, tested = statistics(encoded, "train"), statistics(encoded, "test")
+    training = rows.loc[trained.index]
+    prior = training["y"].mean()
+    np.testing.assert_allclose(tested, wanted(rows.loc[tested.index], lambda _: training, prior), atol=1e-5)
+    lone = trained.loc[:99]
+    np.testing.assert_allclose(lone, [[logit(prior), 0]] * len(lone), atol=1e-5)
+
+    flipped = training.index[-1]
+    rows.loc[flipped, "y"] ^= 1
+    after = statistics(encode(spark, job_on(rows, tmp_path / "b", {})), "train")
+
+    def label_sum(found, prior):
+        return (np.expm1(found[1]) + 3) / (1 + np.exp(-found[0])) - 3 * prior
+
+    change = (label_sum(after, rows.loc[trained.index, "y"].mean()) - label_sum(trained, prior)).round(2)
+    assert change[flipped] == 0
+    assert set(training["user"][change != 0]) == {rows.loc[flipped, "user"]}
+
+
+def test_by_time_a_row_sees_the_days_before_it_and_the_totals_grow_under_a_warm_start(spark, tmp_path):
+    first, second = log(500, range(8)), log(500, range(6, 14), seed=1)
+    job = job_on(first, tmp_path / "a", {"by": "time", "column": "day", "valid": 0, "test": 6}, half_life=4)
+    found, earlier = statistics(encode(spark, job), "train"), first[first["day"] < 6]
+    prior = np.average(earlier["y"], weights=0.5 ** (-earlier["day"] / 4))
+
+    def aged(row, others):
+        return 0.5 ** ((min(row.day, 11) - others["day"]) / 4)
+
+    np.testing.assert_allclose(
+        found, wanted(earlier, lambda x: earlier[earlier["day"] < x.day], prior, aged), atol=1e-5
+    )
+
+    train_here(job)
+    warm = job_on(second, tmp_path / "b", {"by": "time", "column": "day", "valid": 0, "test": 12}, half_life=4)
+    warm = changed(warm, train__init_from=f"{job.workdir}/model")
+    encoded, both = encode(spark, warm), pd.concat([earlier, second[second["day"] < 12]], ignore_index=True)
+    for split in ("train", "test"):
+        found = statistics(encoded, split)
+        np.testing.assert_allclose(
+            found, wanted(second.loc[found.index], lambda x: both[both["day"] < x.day], prior, aged), atol=1e-5
+        )
+
+    again = changed(job, workdir=str(tmp_path / "c"), train__init_from=f"{job.workdir}/model")
+    with pytest.raises(JobError, match="would see its own label"):
+        encode(spark, again)
+
+
+def test_sampled_rows_stand_for_the_others_and_rare_values_are_dropped_beyond_the_limit(spark, tmp_path):
+    rows = log(40_000, [0]).assign(user=lambda x: (x["user"] // 10 * 10).where(x["id"] % 10 > 0, 1000 + x["id"]))
+    job = changed(job_on(rows, tmp_path, {}, max_size=4), sample={"train": 0.5, "negatives": 0.4})
+    encoded = encode(spark, job)
+    found = statistics(encoded, "test").groupby(rows["user"].clip(upper=1000)).mean()
+    truth = rows[rows["user"] < 1000].groupby("user")["y"].agg(["mean", "size"])
+    np.testing.assert_allclose(found[0][:4], logit(truth["mean"]), atol=0.15)
+    np.testing.assert_allclose(np.expm1(found[1]), [*0.8 * truth["size"], 0], rtol=0.08)
+    assert len(encoded.vocabularies.entries("user")[0]) == 4
