@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: $(VENV)/ready java
 
-setup-integration: setup .venv-airflow/ready .venv-spark35/ready .venv-mlflow/ready .tools/ready
+setup-integration: setup .venv-airflow/ready .venv-spark35/ready .venv-mlflow/ready .tools/ready .tools/jars
 
 demo: setup
 	@$(BIN)/sparkwide demo
@@ -83,3 +83,7 @@ java: $(VENV)/ready
 .tools/ready:
 	@if [ -n "$(CONDA)" ]; then "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels -c conda-forge seaweedfs && touch $@; \
 	else echo "No conda client, so no S3 server: its tests will skip." >&2; fi
+
+.tools/jars: tests/integration/java/pom.xml | .tools/ready
+	@if command -v mvn >/dev/null; then mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$@" && touch $@; \
+	else echo "No Maven, so no Java client: its test will skip." >&2; fi

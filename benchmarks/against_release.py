@@ -1,12 +1,14 @@
 """The suites that set this checkout beside the last release."""
 
+import json
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from benchmarks import data, ours
-from benchmarks.bench import Bench
-from benchmarks.results import Results
+from benchmarks.bench import ROOT, Bench
+from benchmarks.results import Figures, Results
 from benchmarks.versions import Version
 
 
@@ -67,4 +69,26 @@ def release_training(bench: Bench) -> Results:
     results = bench.in_turn(contenders)
     for what in jobs:
         _compare(results, what, "≥ 1", "rows_per_second")
+    return results
+
+
+def release_predicting(bench: Bench) -> Results:
+    clicks, rows = bench.clicks(bench.rows // 10), bench.scratch / "rows.json"
+    settings = ours.clicks(clicks, bench.folder / "beside-predict")
+    lines = [line.split("\t") for line in (clicks / "test.tsv").read_text().splitlines()[:300]]
+    values = [[int(x) if x else None for x in line[:14]] + [x or None for x in line[14:]] for line in lines]
+    rows.write_text(json.dumps([dict(zip(data.CLICK_COLUMNS, row, strict=True)) for row in values]))
+
+    def measure(version: Version, bundle: Path) -> Figures:
+        return json.loads(version.python(ROOT / "benchmarks/first_prediction.py", bundle, rows))
+
+    contenders = {}
+    for version in Version.both(bench):
+        version.command("encode", settings)
+        contenders[f"`predict`, {version.name}"] = partial(
+            measure, version, version.command("train", settings) / "model"
+        )
+    results = bench.in_turn(contenders)
+    for figure, goal in (("seconds", "≥ 4"), ("peak_bytes", "≥ 3"), ("rows_per_second", "≥ 5")):
+        _compare(results, "`predict`", goal, figure)
     return results

@@ -245,6 +245,7 @@ SUITES = {
         bags,
         against_release.release_encoding,
         against_release.release_training,
+        against_release.release_predicting,
         end_to_end,
         scoring,
         scale,

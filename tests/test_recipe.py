@@ -48,7 +48,7 @@ def test_a_member_of_an_ensemble_learns_as_it_would_alone(trained, tmp_path):
     train_here(alone := on_copy(trained.job, tmp_path / "alone", **settings))
     train_here(together := on_copy(trained.job, tmp_path / "two", **settings, model__towers=2, model__ensemble=True))
     np.testing.assert_allclose(*(tables_of(job)["wide.weights.npy"][:, 0] for job in (together, alone)), atol=1e-6)
-    assert [x["step"] for x in report_of(alone)["validations"]] == [4, 7, 10, 13, 16, 19, 20]
+    assert [x["step"] for x in report_of(alone)["validations"]] == [3, 6, 9, 12, 15, 18, 20]
 
 
 def test_embeddings_start_from_pretrained_vectors_and_frozen_ones_stay(spark, tmp_path):

@@ -57,7 +57,7 @@ class Statistics:
         for feature in self._features.values():
             if self.day and feature.until is not None and first < feature.until:
                 raise JobError(
-                    f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first training row, "
+                    f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first row, "
                     "which so would see its own label or later ones. Read only newer rows, or start cold."
                 )
         parcels = map_each(spark, list(enumerate(self.files)), self._sum_file, _PARCELS)
@@ -88,9 +88,8 @@ class Statistics:
         state = np.zeros((len(known) + 1, sums.shape[1]))
         if not self.day:
             np.add.at(state, places, sums[:-1])
-        ends = self._ends(feature, self._starts[-1] if self.day else 0)
         periods = zip(self._by_period(entries["period"].to_numpy()), self._by_period(self._periods(rows)), strict=True)
-        for (own, chosen), (start, end) in zip(periods, pairwise([ends[0], *ends]), strict=True):
+        for (own, chosen), (start, end) in zip(periods, pairwise([self._starts[0], *self._ends]), strict=True):
             if self.day:
                 result[chosen] = state[at[chosen]]
                 if feature.half_life:
@@ -131,10 +130,10 @@ class Statistics:
         order = np.argsort(periods.astype(np.int8), kind="stable")
         return np.split(order, periods[order].searchsorted(np.arange(len(self._starts))))
 
-    def _ends(self, feature: TargetStatistics, last: float) -> np.ndarray:
+    @property
+    def _ends(self) -> np.ndarray:
         """The moment as of which each period's sums stand, from that of the earlier runs on."""
-        before = self._starts[0] if feature.until is None else min(feature.until, self._starts[0])
-        return np.array([before, *self._starts[1:], last])
+        return np.append(self._starts, self._starts[-1])
 
     def _decay(self, feature: TargetStatistics, age: np.ndarray) -> np.ndarray:
         return 0.5 ** (np.maximum(age, 0) / ((feature.half_life or np.inf) * (self.day or 1)))
@@ -159,7 +158,7 @@ class Statistics:
             moments = rows[PERIOD].to_numpy() if self.day else np.zeros(len(rows))
             for stored, feature in self._features.items():
                 # The last period's end is not known yet, so its sums stand as of its start, and grow from there.
-                ages = self._ends(feature, self._starts[-1])[periods + 1] - moments
+                ages = self._ends[periods + 1] - moments
                 weights = (
                     0.5 ** np.maximum(ages / (feature.half_life * self.day), -900)
                     if feature.half_life and self.day
@@ -181,17 +180,18 @@ class Statistics:
             yield pa.record_batch([[stored], [part], [max(last, feature.until or last)], [sums]], _REPORTS)
 
     def _earlier(self, feature: TargetStatistics, part: int) -> Iterator[np.ndarray]:
+        decay = self._decay(feature, self._starts[0] - (feature.until or 0))
         for file in folder_of(self.parent, feature.stored).files() if self.parent else ():
             for batch in read_file(file.location):
                 keys, sums = read_sums(pa.table(batch))
                 own = np.flatnonzero(self._range_of(keys) == part)
-                yield _summed(np.column_stack([keys[own], np.full(len(own), _EARLIER_RUNS)]), sums[own])
+                yield _summed(np.column_stack([keys[own], np.full(len(own), _EARLIER_RUNS)]), sums[own] * decay)
 
     def _write(self, feature: TargetStatistics, part: int, entries: np.ndarray, last: float) -> np.ndarray:
         """Returns the sums over all values."""
         entries = _summed(entries["place"], entries["sums"])
         keys, periods = entries["place"].T
-        decay = self._decay(feature, last - self._ends(feature, self._starts[-1])[periods + 1])
+        decay = self._decay(feature, last - self._ends[periods + 1])
         totals = _summed(np.column_stack([keys, 0 * keys]), entries["sums"] * decay[:, None])
         kept = np.sort(np.argsort(-totals["sums"][:, 0], kind="stable")[: -(-feature.max_size // self._ranges)])
         entries = entries[places_among(totals["place"][kept, 0], keys) < len(kept)]

@@ -83,5 +83,10 @@ def to_onnx(function: Any, specs: list[Any]) -> bytes:
     """`function` is a `tf.function` of these arguments, whose names its inputs get."""
     import tf2onnx
 
-    model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
+    def erfc(graph: Any, node: Any, *_: Any) -> None:  # GELU needs it, and ONNX has only erf
+        one, erf = graph.make_const(f"{node.name}/one", np.ones((), np.float32)), graph.make_node("Erf", node.input)
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+    model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET, custom_op_handlers={"Erfc": (erfc, [])})
     return bytes(model.SerializeToString())

@@ -69,7 +69,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
                 drift={
                     name: histogram.drift(trained[name])
                     for name, histogram in profile.items()
-                    if not set(bundle.encoder.by_name[name].columns) & set(bundle.encoder.fixed)
+                    if _can_drift(bundle.encoder, name)
                 },
             )
 
@@ -135,6 +135,12 @@ def _source(job: Job, settings: Score) -> Source:
     source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
     per = [column for column in settings.per if column.lower() not in map(str.lower, source.keys)]
     return source.model_copy(update={"keys": (*source.keys, *per)}) if per else source
+
+
+def _can_drift(encoder: Encoder, name: str) -> bool:
+    """Not if it differs from training by design: a column known in training only, or statistics of other rows."""
+    feature = encoder.by_name[name]
+    return not (feature.has_sums or encoder.fixed.keys() & feature.columns)
 
 
 def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:
