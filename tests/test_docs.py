@@ -72,7 +72,8 @@ def test_troubleshooting_quotes_real_messages():
     assert [message for message in quoted if message not in source] == []
 
 
-def test_the_python_page_runs(spark, tmp_path, monkeypatch):
+def test_the_python_examples_run(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "page.py").write_text("\n".join(blocks(ROOT / "docs/python.md", "python")))
+    examples = [block for page in ("python.md", "serving.md") for block in blocks(ROOT / "docs" / page, "python")]
+    (tmp_path / "page.py").write_text("\n".join(examples))
     assert runpy.run_path("page.py")["result"].metrics["test"]["rows"] > 400
