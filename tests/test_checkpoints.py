@@ -19,7 +19,9 @@ from sparkwide.storage import checksums
 from sparkwide.storage.location import Location
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.export import export
+from sparkwide.training.group import Group
 from sparkwide.training.plan import Training
+from sparkwide.training.replica import Replica
 from tests import generated
 from tests.running import changed, on_copy, report_of, tables_of, train_here
 
@@ -104,7 +106,7 @@ def test_no_model_is_published_from_a_damaged_checkpoint(job):
     training, model_id = Training.of(job), report_of(job)["model_id"]
     flip_a_bit(damaged := Path(job.workdir, "checkpoints/step-000000030/wide.z.0.npy"))
     with pytest.raises(DataError, match=f"{damaged} has changed"):
-        export(training, training.checkpoints.latest(), lambda: None, None)
+        export(Replica(training, Group()), training.checkpoints.latest(), Listener(), None)
     assert training.model().model_id == model_id
 
 
@@ -196,13 +198,14 @@ def test_copies_of_remote_bundles_are_bounded_mended_and_kept_while_in_use(job, 
     in_use.verify()
 
 
-def test_predict_in_a_forked_child_is_refused(job):
-    model, fork = sparkwide.load(f"{job.workdir}/model"), multiprocessing.get_context("fork")
-    model.predict(ROWS)
+def test_a_bundle_that_needs_tensorflow_is_refused_in_a_forked_child():
+    released = Path(__file__).parent / "stored/version-1"
+    model, fork = sparkwide.load(released / "model"), multiprocessing.get_context("fork")
+    model.predict(rows := json.loads((released / "expected.json").read_text())["rows"])
 
     def predict():
         with pytest.raises(SparkwideError, match="forked after TensorFlow had started"):
-            model.predict(ROWS)
+            model.predict(rows)
 
     (child := fork.Process(target=predict, daemon=True)).start()
     child.join(120)

@@ -90,7 +90,7 @@ def test_the_shell_completes_commands_and_flags():
         }
         return command(env=os.environ | asked).stdout.split()
 
-    assert completions("sparkwide", "e") == ["encode", "evaluate"]
+    assert completions("sparkwide", "e") == ["encode", "evaluate", "export"]
     assert completions("sparkwide", "run", "job.toml", "--f") == ["--force"]
 
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from sparkwide.encodings.numeric import Dense
 from sparkwide.encodings.registry import AnyFeature
 from sparkwide.encodings.spec import Arrays, FeatureSpec
+from sparkwide.encodings.stacking import FEW_ROWS, Stack, stacks_of
 from sparkwide.encodings.vocabulary import Vocabularies, folder_of
 from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
@@ -41,13 +42,15 @@ class Encoder(Record):
     version: int = text.VERSION
     """Of the rules for canonical text and for a split with no key. A warm start keeps them."""
 
-    def tokens(self, columns: Columns, in_training: np.ndarray | None = None) -> dict[str, pa.Array]:
+    def tokens(
+        self, columns: Columns, in_training: np.ndarray | None = None, only: Iterable[FeatureSpec] | None = None
+    ) -> dict[str, pa.Array]:
         """By stored name. Columns known in training only keep their values in the rows `in_training`."""
         for name, value in self.fixed.items():
             fixed = pa.repeat(value, len(columns))
             columns[name] = fixed if in_training is None else pc.if_else(in_training, columns[name].texts(), fixed)
         tokens: dict[str, pa.Array] = {}
-        for feature in self.features:
+        for feature in self.features if only is None else only:
             tokens |= feature.tokens(columns)
             if feature.IN_CROSSES:
                 columns[feature.name] = tokens[feature.stored]
@@ -55,8 +58,15 @@ class Encoder(Record):
 
     def encode(self, columns: Columns, vocabularies: Vocabularies) -> pa.RecordBatch:
         """The stored columns of rows to score. A bad row is flagged in `columns.checks`."""
-        tokens = self.tokens(columns)
-        return pa.record_batch(encoded(self.features, tokens, vocabularies)).select(self.stored_columns)
+        stacks = self._stacks if 0 < len(columns) <= FEW_ROWS else ()
+        stored = dict(pair for stack in stacks for pair in stack.encode(columns, vocabularies))
+        rest = [feature for feature in self.features if feature.stored not in stored]
+        stored |= encoded(rest, self.tokens(columns, only=rest), vocabularies)
+        return pa.RecordBatch.from_arrays([stored[name] for name in self.stored_columns], self.stored_columns)
+
+    @cached_property
+    def _stacks(self) -> list[Stack]:
+        return stacks_of(self.features, self.fixed)
 
     def open_vocabularies(self, root: Location) -> Vocabularies:
         return Vocabularies(

@@ -110,7 +110,7 @@ class FeatureSpec(Record):
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         """Anything will do where a token is missing."""
-        return tokens.fill_null(0).to_numpy()
+        return (tokens.fill_null(0) if tokens.null_count else tokens).to_numpy()
 
     @property
     def needs(self) -> Need | None:

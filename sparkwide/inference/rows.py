@@ -1,6 +1,7 @@
 """Raw rows, as Python programs hold them, to Arrow columns. What a value means never depends on the other rows."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import chain
@@ -18,6 +19,7 @@ from sparkwide.values.lists import lists_of
 from sparkwide.values.text import value_text
 
 _BAG = list | tuple | np.ndarray | set | frozenset
+_TYPES = {str: pa.string(), int: pa.int64()}  # Arrow takes longer to infer a type than to convert a few values
 
 
 def raw_columns(encoder: Encoder, rows: Any) -> Columns:
@@ -45,17 +47,21 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
 def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str, pa.Array]:
     """An absent key is a missing value, as in JSON."""
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
-    known = {wanted: [key for key in keys if str(key).lower() == wanted.lower()] for wanted in encoder.scoring_columns}
+    spellings = defaultdict(list)
+    for key in keys:
+        spellings[str(key).lower()].append(key)
+    known = {wanted: spellings[wanted.lower()] for wanted in encoder.scoring_columns}
     for wanted in (wanted for wanted in known if rows and not known[wanted]):
         if wanted in encoder.derive or not any(known.values()):
             _spelled(encoder, wanted, list(map(str, keys)))
         warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
-    return {
-        wanted: array_of(
-            [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows], wanted, encoder.version
-        )
-        for wanted, own in known.items()
-    }
+
+    def values(wanted: str, own: list[Any]) -> list[Any]:
+        if len(own) == 1:
+            return [row.get(own[0]) for row in rows]
+        return [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows]
+
+    return {wanted: array_of(values(wanted, own), wanted, encoder.version) for wanted, own in known.items()}
 
 
 def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
@@ -82,6 +88,8 @@ def _of_series(series: Any, column: str, version: int) -> pa.Array:
 def array_of(values: list[Any], column: str, version: int) -> pa.Array:
     """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
     kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(values))
     if kinds - {str, int, bool}:
         values = [x.toArray() if hasattr(x, "toArray") else x for x in values]  # MLlib's vectors
         values = [None if _is_missing(value) else value for value in values]
@@ -96,7 +104,7 @@ def array_of(values: list[Any], column: str, version: int) -> pa.Array:
                 raise DataError(f"Column {column!r} holds both lists and single values. Give it one kind.")
     if len(kinds) <= 1:
         try:
-            return pa.array(values)
+            return pa.array(values, _TYPES.get(kinds.pop()) if kinds else None)
         except (pa.ArrowException, OverflowError):  # such as integers beyond 64 bits
             pass
     return pa.array(

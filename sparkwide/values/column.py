@@ -206,11 +206,14 @@ class Columns:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._read:
-            spelled = name if name in self.arrays else next(x for x in self.arrays if x.lower() == name.lower())
-            if spelled not in self._read:
+            if (spelled := self.spelled(name)) not in self._read:
                 self[spelled] = self.arrays[spelled]
             self._read[name] = self._read[spelled]
         return self._read[name]
+
+    def spelled(self, name: str) -> str:
+        """As `arrays` has it."""
+        return name if name in self.arrays else next(x for x in self.arrays if x.lower() == name.lower())
 
     def __setitem__(self, name: str, values: pa.Array) -> None:
         # A column with nothing in it has whatever type its library chose, such as pandas' float for a lone NaN.

@@ -81,7 +81,7 @@ def normalized(texts: pa.Array) -> pa.Array:
 
 def hashes(texts: pa.Array, seed: int = 0) -> pa.Array:
     """XXH64 of each text's UTF-8, as int64. It calls Python for each, so give it distinct ones."""
-    each = texts.fill_null("").cast(pa.binary()).to_numpy(zero_copy_only=False)
+    each = (texts.fill_null("") if texts.null_count else texts).view(pa.binary()).to_numpy(zero_copy_only=False)
     digests = (xxhash.xxh64_intdigest(x, seed) for x in each) if seed else map(xxhash.xxh64_intdigest, each)
     missing = texts.is_null().to_numpy(zero_copy_only=False) if texts.null_count else None
     return pa.array(np.fromiter(digests, np.uint64, len(each)).view(np.int64), mask=missing)

@@ -193,7 +193,12 @@ def test_lists_and_typed_columns():
     ).uses
     assert uses["tags"].encodings == ({"encoding": "onehot", "separator": "|", "pooling": "mean"},)
     assert uses["seen"].encodings[0]["max_length"] == 200
-    assert [encodings(uses[name]) for name in ("vector", "address", "at", "flag")] == [[], [], ["time"], ["onehot"]]
+    assert [encodings(uses[name]) for name in ("vector", "address", "at", "flag")] == [
+        ["vector"],
+        [],
+        ["time"],
+        ["onehot"],
+    ]
 
 
 def test_sparse_formats():

@@ -1,0 +1,56 @@
+"""For a few rows, the calls into Arrow cost more than the values do. So columns that are read alike go end to end."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Columns
+
+FEW_ROWS = 64
+
+
+class Stack(NamedTuple):
+    """Features that make the same token of a value."""
+
+    features: list[FeatureSpec]
+    encode_alike: bool
+    """Whether they also make the same stored value of a token."""
+
+    def encode(self, columns: Columns, vocabularies: Vocabularies) -> Iterator[tuple[str, pa.Array]]:
+        """The stored columns, by name. Leaves out those beside a bad value, so that its own column gets the blame."""
+        rows, arrays = len(columns), [columns.arrays[columns.spelled(f.columns[0])] for f in self.features]
+        usual = next((array.type for array in arrays if array.null_count < rows), pa.null())
+        by_type: dict[pa.DataType, list[tuple[FeatureSpec, pa.Array]]] = defaultdict(list)
+        for feature, array in zip(self.features, arrays, strict=True):
+            kind = array.type if array.null_count < rows else usual
+            by_type[kind].append((feature, array if array.null_count < rows else pa.nulls(rows, kind)))
+        for members in by_type.values():
+            first, values = members[0][0], pa.concat_arrays([array for _, array in members])
+            stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.version)
+            tokens = first.tokens(stacked)[first.stored]
+            if stacked.checks.problems:
+                continue
+            whole = first.encode({first.stored: tokens}, vocabularies) if self.encode_alike else tokens
+            for place, (feature, _) in enumerate(members):
+                own = whole.slice(place * rows, rows)
+                yield feature.stored, own if self.encode_alike else feature.encode({feature.stored: own}, vocabularies)
+
+
+def stacks_of(features: Iterable[FeatureSpec], fixed: Collection[str]) -> list[Stack]:
+    """Of the features that read one category or number."""
+    alike: dict[tuple[type, str], list[FeatureSpec]] = defaultdict(list)
+    for f in features:
+        if f.TOKEN in ("hash", "number") and not (f.is_bag or f.is_cross or f.IN_CROSSES or f.columns[0] in fixed):
+            alike[type(f), f.model_dump_json(include={"given"})].append(f)
+    return [Stack(own, len(set(map(_encoding_of, own))) == 1) for own in alike.values()]
+
+
+def _encoding_of(feature: FeatureSpec) -> str:
+    if feature.has_vocabulary or feature.has_sums:
+        return feature.name
+    return feature.model_dump_json(exclude={"name", "stored", "columns", "scalings"})  # the network does the scaling
