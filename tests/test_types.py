@@ -181,7 +181,8 @@ def test_training_score_transform_and_predict_agree_on_every_type(spark, tmp_pat
         agrees(table(number)["row"], model.predict(table(number)))
     for number in (3, 8, 10, 14):
         agrees(*scored(input={"path": generated.write(table(number), tmp_path / "other.parquet")}))
-    frame = spark.read.parquet(job.input.path[0])
+    readable = pa.table({x: table(2 * (x in ("uuid", "clock")))[x] for x in (*SAME, "row")})  # Spark has those as text
+    frame = spark.read.parquet(generated.write(readable, tmp_path / "readable.parquet"))
     casts = {"whole": "DECIMAL(9, 2)", "fraction": "DOUBLE", "flag": "TINYINT", "day": "TIMESTAMP_NTZ"}
     frame = frame.withColumns({name: frame[name].cast(kind) for name, kind in casts.items()})
     agrees(

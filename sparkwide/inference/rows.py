@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -107,9 +108,16 @@ def array_of(values: list[Any], column: str, version: int) -> pa.Array:
             return pa.array(values, _TYPES.get(kinds.pop()) if kinds else None)
         except (pa.ArrowException, OverflowError):  # such as integers beyond 64 bits
             pass
-    return pa.array(
-        [x.isoformat(" ") if isinstance(x, datetime) else value_text(x, version) for x in values], pa.string()
-    )
+    return pa.array([_written(value, version) for value in values], pa.string())
+
+
+def _written(value: Any, version: int) -> str | None:
+    """As a file would have it. Canonical text would lose a time's zone."""
+    with suppress(UnicodeDecodeError):
+        value = value.decode() if isinstance(value, bytes) and version > 1 else value
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    return value if isinstance(value, str) else value_text(value, version)
 
 
 def _is_missing(value: Any) -> bool:
