@@ -13,9 +13,9 @@ PUBLIC_DATA = Path(os.environ.get("SPARKWIDE_DATA", Path(__file__).parents[2] / 
 pytest_plugins = ["sparkwide.testing"]
 
 
-def pytest_configure(config):
-    if config.option.markexpr != "integration":  # these models are tiny, and optimizing their code takes longest
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+def pytest_configure():
+    # These models are tiny, and optimizing their code takes longest.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,6 @@ pytestmark = pytest.mark.integration
 @pytest.fixture
 def init_and_run(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # it would take longer than it saves
 
     def both(path, label):
         said = command("init", path, "--label", label)

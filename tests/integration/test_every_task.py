@@ -16,22 +16,21 @@ from tests.running import changed, on_copy, portable_predictions, report_of, sav
 
 pytestmark = pytest.mark.integration
 
-AMOUNT = {"column": "value", "task": "regression"}
-SPEND = {"column": "spend", "task": "regression", "loss": "tweedie"}
 TASKS = {
-    "binary": {"label": {"column": "buy", "group": "query"}, "model": {"towers": 2, "ensemble": True}},
-    "poisson": {"label": {"column": "claims", "task": "regression", "loss": "poisson", "exposure": "years"}},
-    "tweedie": {"label": SPEND},
-    "huber": {"label": AMOUNT | {"loss": "huber"}},
-    "quantile": {"label": AMOUNT | {"loss": "quantile", "quantile": 0.8}},
+    "poisson": {
+        "label": {"column": "claims", "task": "regression", "loss": "poisson", "exposure": "years"},
+        "model": {"towers": 2, "ensemble": True},
+    },
     "ranking": {"label": {"column": "grade", "task": "ranking", "group": "query"}},
-    "labels": {
+    "labels": {  # all that can share a model do, since compiling each model's step takes longest
         "labels": [
-            {"column": "click"},
+            {"column": "click", "group": "query"},
             {"column": "buy", "given": "click", "loss_weight": 2},
-            SPEND | {"given": "buy"},
+            {"column": "spend", "task": "regression", "loss": "tweedie", "given": "buy"},
             {"column": "kind", "task": "multiclass"},
-            AMOUNT,
+            {"column": "claims", "task": "regression"},
+            {"column": "value", "task": "regression", "loss": "huber"},
+            {"column": "grade", "task": "regression", "loss": "quantile", "quantile": 0.8},
         ],
         "model": {"type": "mmoe", "experts": 2},
     },
