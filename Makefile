@@ -4,15 +4,19 @@ BIN := $(VENV)/bin
 UV_INSTALL := $(BIN)/uv pip install --quiet
 EVERYTHING := -c constraints.txt -e '.[dev]'
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+TABLES := tests/platforms/test_table_formats.py
+PLATFORMS := PATH="$(CURDIR)/.tools/bin:$$PATH" tests/platforms/sealed.sh $(BIN)/pytest -m platforms
 
 # Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-integration demo test test-integration lint bench quality league java
+.PHONY: setup setup-integration setup-platforms demo test test-integration test-platforms lint bench quality league java
 
 setup: $(VENV)/ready java
 
 setup-integration: setup .venv-airflow/ready .venv-spark35/ready .venv-mlflow/ready .tools/ready .tools/jars
+
+setup-platforms: setup .venv-spark35/ready .venv-spark41/ready .venv-airflow30/ready .tools/ready .tools/platforms/ready
 
 demo: setup
 	@$(BIN)/sparkwide demo
@@ -22,6 +26,14 @@ test: setup
 
 test-integration: setup-integration
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m integration $(ARGS)
+
+test-platforms: setup-platforms
+	rm -rf work/platforms
+	$(BIN)/uv build --quiet --wheel --clear --out-dir .tools/platforms/wheel
+	$(PLATFORMS) tests/platforms --ignore=$(TABLES) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv-spark41 SPARK_HOME=$(CURDIR)/.venv-spark41/pyspark $(PLATFORMS) $(TABLES) $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv-spark35 SPARK_HOME=$(CURDIR)/.venv-spark35/pyspark $(PLATFORMS) $(TABLES) -k delta $(ARGS)
+	AIRFLOW_VENV=.venv-airflow30 $(BIN)/pytest -m integration tests/airflow/test_parsing.py tests/airflow/test_runs.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -54,15 +66,19 @@ java: $(VENV)/ready
 	  echo "  sudo apt-get install openjdk-17-jre-headless" >&2; echo "  brew install openjdk@17" >&2; exit 1; fi
 
 # Airflow's Spark provider brings a package that shares files with PySpark.
-.venv-airflow/ready: tests/airflow/requirements.txt | $(VENV)/ready
-	$(BIN)/python -m venv --clear --without-pip .venv-airflow
-	$(UV_INSTALL) --python .venv-airflow/bin/python -r $<
-	$(UV_INSTALL) --python .venv-airflow/bin/python --no-deps -e .
+.venv-airflow/ready: tests/airflow/requirements.txt
+.venv-airflow30/ready: tests/airflow/oldest.txt
+.venv-airflow/ready .venv-airflow30/ready: | $(VENV)/ready
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(UV_INSTALL) --python $(@D)/bin/python -r $<
+	$(UV_INSTALL) --python $(@D)/bin/python --no-deps -e .
 	@touch $@
 
 # Only Spark, to be put in front of the main environment's.
-.venv-spark35/ready: tests/spark35.txt | $(VENV)/ready
-	$(UV_INSTALL) --python $(BIN)/python --target .venv-spark35 -r $<
+.venv-spark35/ready: tests/spark35.txt
+.venv-spark41/ready: tests/platforms/spark41.txt
+.venv-spark35/ready .venv-spark41/ready: | $(VENV)/ready
+	$(UV_INSTALL) --python $(BIN)/python --target $(@D) -r $<
 	@touch $@
 
 .venv-trees/ready: benchmarks/trees.txt | $(VENV)/ready
@@ -87,3 +103,8 @@ java: $(VENV)/ready
 .tools/jars: tests/integration/java/pom.xml | .tools/ready
 	@if command -v mvn >/dev/null; then mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$@" && touch $@; \
 	else echo "No Maven, so no Java client: its test will skip." >&2; fi
+
+.tools/platforms/ready: tests/platforms/pom.xml | .tools/ready
+	for profile in hadoop s3 spark41 spark35; do mvn --batch-mode --quiet --file $< --activate-profiles $$profile \
+	  dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$(CURDIR)/$(@D)/$$profile" || exit; done
+	@touch $@

@@ -17,10 +17,21 @@ def cores() -> int:
 def memory_bytes() -> int:
     """The machine's, or its container's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+    for file in _memory_limit_files():
         with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+            limits.append(int(file.read_text()))
     return min(limits)
+
+
+def _memory_limit_files(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[Path]:
+    """Of this process's control group and those above it, in version 2 and version 1 of their layout."""
+    files, lines = [], groups.read_text().splitlines() if groups.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers or "memory" in controllers.split(","):
+            folder, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+            own = Path(path.lstrip("/"))
+            files += [folder / group / name for group in (own, *own.parents)]
+    return files
 
 
 def gpu_memory_bytes() -> list[int]:

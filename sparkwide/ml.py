@@ -29,7 +29,7 @@ from sparkwide.inference.model import Model, load
 from sparkwide.inference.scoring.outputs import named_targets
 from sparkwide.models.bundle import Bundle
 from sparkwide.pipeline import spark_for
-from sparkwide.spark import sql
+from sparkwide.spark import session, sql
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
@@ -98,9 +98,8 @@ class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLW
         whole = [feature.columns[0] for feature in self._bundle.encoder.features if feature.TAKES_VECTORS]
         kept = {f"_sparkwide_vector_{index}": column for index, column in enumerate(_bags(dataset, whole))}
         added = named_targets(self._bundle.encoder, self.getPredictionCol())
-        unpacked = _unpacked(
-            dataset.withColumns({hidden: F.col(sql.name(column)) for hidden, column in kept.items()}), kept.values()
-        )
+        copied = sql.select(dataset, {hidden: sql.name(column) for hidden, column in kept.items()}, keep=True)
+        unpacked = _unpacked(copied, kept.values())
         scored = Model(self._bundle).transform(unpacked, self.getPredictionCol())
         stand_ins = {column: hidden for hidden, column in kept.items()}
         return sql.select(scored, {c: stand_ins.get(c) or sql.name(c) for c in (*dataset.columns, *added)})
@@ -121,15 +120,20 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         with publishing(Location.of(path) / _BUNDLE) as draft:
             self._model._bundle.root.copy_to(draft)
-        DefaultParamsWriter.saveMetadata(self._model, path, self.sc)
+        DefaultParamsWriter.saveMetadata(self._model, path, _spark_of(self))
 
 
 class _Reader(MLReader[Any]):
     def load(self, path: str) -> SparkwideModel:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sc)
+        metadata = DefaultParamsReader.loadMetadata(path, _spark_of(self))
         model = SparkwideModel(str(Location.of(path) / _BUNDLE))._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(model, metadata)
         return model
+
+
+def _spark_of(stage: MLWriter | MLReader[Any]) -> Any:
+    """Spark 3.5 takes only a SparkContext, which Spark Connect lacks."""
+    return stage.sparkSession if session.is_remote(stage.sparkSession) else stage.sc
 
 
 def _vector_columns(frame: DataFrame) -> list[str]:

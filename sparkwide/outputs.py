@@ -51,11 +51,23 @@ def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = 
 
 def check_table(spark: SparkSession, job: Job) -> None:
     if job.score and job.score.table:
-        table = Table(spark, job.score.table, job.score.partition, Workdir.of(job.workdir).root)
-        if job.score.mode == "append":  # its partition is not known yet, but the catalog must open
-            table.exists()
-        else:
+        table = Table.of(spark, job, job.score.partition)
+        if not table.exists():
+            table.try_creating()
+        elif job.score.mode != "append":  # whose partition is not known yet
             table.check()
+
+
+def shared_folders(job: Job, stages: Sequence[str]) -> dict[str, Location]:
+    """By key, the folders that executors must see as the driver does. One that is replaced whole gives its parent."""
+    folders = {"workdir": Workdir.of(job.workdir).root}
+    if job.encoded:
+        folders["encoded"] = encoded_of(job).parent
+    if job.score and job.score.path and "score" in stages:
+        folders["score.path"] = Location.of(job.score.path).parent
+    if job.promote and "promote" in stages:
+        folders["promote.to"] = Location.of(job.promote.to)
+    return {key: folder for key, folder in folders.items() if key == "workdir" or folder.is_local}
 
 
 def scores_with_live(job: Job) -> bool:

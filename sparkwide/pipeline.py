@@ -1,7 +1,7 @@
 """The stages in order, on one Spark session."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +22,7 @@ from sparkwide.inference.model import Model
 from sparkwide.inference.scoring import stage as scoring
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import lay_out
-from sparkwide.outputs import check_outputs, check_table, scores_with_live
+from sparkwide.outputs import check_outputs, check_table, scores_with_live, shared_folders
 from sparkwide.progress import log
 from sparkwide.registry import live as registry
 from sparkwide.registry import stage as promotion
@@ -112,7 +112,7 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
     check_outputs(job, stages)
     if {"evaluate", "promote"} & {*stages}:
         tracking.check_installed(job)
-    with claim(job, *stages), spark_for(job, spark) as spark:
+    with claim(job, *stages), spark_for(job, spark, stages) as spark:
         if "score" in stages:
             check_table(spark, job)
         yield spark
@@ -143,13 +143,12 @@ def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
 
 
 @contextmanager
-def spark_for(job: Job, given: SparkSession | None = None) -> Iterator[SparkSession]:
-    workdir = Workdir.of(job.workdir)
+def spark_for(job: Job, given: SparkSession | None = None, stages: Sequence[str] = ()) -> Iterator[SparkSession]:
     borrowed = given or SparkSession.getActiveSession()
     spark = borrowed or _start(job)
     try:
         with failures.translated():
-            preflight.check_workdir(spark, workdir.root)
+            preflight.check_shared(spark, shared_folders(job, stages))
             yield spark
     finally:
         if not borrowed:
@@ -158,9 +157,9 @@ def spark_for(job: Job, given: SparkSession | None = None) -> Iterator[SparkSess
 
 def _start(job: Job) -> SparkSession:
     sources = list(filter(None, [job.input, *map(job.source_of, HELD_OUT), job.score.input if job.score else None]))
-    reads_tables = any(source.table or source.sql for source in sources)
+    reads_tables = any(source.origin and not source.is_files for source in sources)
     size = 0
-    for source in (source for source in sources if source.path):
+    for source in (source for source in sources if source.is_files):
         with suppress(SparkwideError, OSError):  # the stage that reads it will say what is wrong
             size += sum(map(rough_text_bytes, formats.list_files(source)))
     return session.start(

@@ -48,7 +48,7 @@ def test_keys_that_the_text_names_exist(page):
     schema = json_schema()
     sections = {name.lower(): section["properties"] for name, section in schema["$defs"].items()}
     sections |= {"input": sections["source"], "optimizer": sections["optimizers"]}
-    named = re.findall(r"`(\w+)\.(?!json|html)(\w+)[` ]", page.read_text())
+    named = re.findall(r"`(\w+)\.(?!json|html|onnx)(\w+)[` ]", page.read_text())
     known = schema["properties"].keys() & sections.keys()
     assert [f"{section}.{key}" for section, key in named if section in known and key not in sections[section]] == []
 

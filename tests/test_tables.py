@@ -4,11 +4,15 @@ import uuid
 
 import pytest
 
-from sparkwide import JobError
+from sparkwide import Job, JobError
+from sparkwide.config import Source
 from sparkwide.inference.scoring.sinks import PredictionsManifest, Table
+from sparkwide.outputs import check_table
 from sparkwide.sources import versions
+from sparkwide.sources.source import open_source
 from sparkwide.spark import session, sql
 from sparkwide.storage.location import Location
+from tests.running import changed
 
 each_format = pytest.mark.parametrize("kind", ["parquet", "orc"])
 
@@ -112,3 +116,42 @@ def test_a_file_in_a_partition_that_is_none_of_its_rows_stays(spark, table, publ
         with pytest.raises(JobError, match=f"holds '{name}'"):
             publish(1, dt=day)
         assert file.read_bytes() == b"mine"
+
+
+def test_only_the_partitions_that_where_selects_are_listed_and_versioned(spark, table):
+    spark.sql(f"CREATE TABLE {table} (id BIGINT, dt INT) USING parquet PARTITIONED BY (dt)")
+    spark.sql(f"INSERT INTO {table} SELECT /*+ COALESCE(1) */ id, id FROM range(50)")
+
+    def version():
+        source = Source(table=table, where="dt BETWEEN 3 AND 5 AND twice > 0")
+        return open_source(spark, source, (), {"twice": "2 * id", "other": "absent + 1"}).version
+
+    before = version()
+    assert before["count"] == 3
+    spark.sql(f"INSERT INTO {table} VALUES (50, 50), (51, 2)")
+    assert version() == before
+    spark.sql(f"INSERT INTO {table} VALUES (52, 4)")
+    assert version() != before
+
+
+def test_a_format_that_the_catalog_lacks_is_refused_before_any_work(spark, table, tmp_path):
+    job = Job.of(workdir=str(tmp_path), label={"column": "y"}, features=[{"columns": ["x"]}], score={"table": table})
+    before = spark.catalog.listTables()
+    check_table(spark, job)
+    with pytest.raises(JobError, match=r"cannot create a delta table.*score\.format"):
+        check_table(spark, changed(job, score__format="delta"))
+    assert spark.catalog.listTables() == before
+
+
+def test_spark_writes_a_table_whose_store_pyarrow_cannot_open(spark, table, publish, tmp_path):
+    store = {"fs.viewfs.mounttable.lake.linkFallback": tmp_path.as_uri(), "fs.viewfs.impl.disable.cache": "true"}
+    store |= {"fs.maprfs.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme"}
+    store |= {"fs.viewfs.overload.scheme.target.file.impl": "org.apache.hadoop.fs.LocalFileSystem"}
+    for key, value in store.items():
+        spark._jsc.hadoopConfiguration().set(key, value)
+    spark.sql(
+        f"CREATE TABLE {table} (id BIGINT, dt STRING) USING parquet PARTITIONED BY (dt) LOCATION 'maprfs://lake/t'"
+    )
+    assert not Location.of("maprfs://lake/t").is_reachable
+    assert [publish(2, dt="a"), publish(1, dt="a")] == [[(0, "a"), (1, "a")], [(0, "a")]]
+    assert len(list(tmp_path.glob("t/dt=a/*.parquet"))) == 1

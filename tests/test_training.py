@@ -178,7 +178,7 @@ def test_validation_slows_down_stops_early_and_keeps_the_best():
             "optimizer__wide": {"type": "sgd", "learning_rate": 1e-20},  # so that only the pairs can learn
             "train__tensorboard": True,
         },
-        {"model": {"type": "finalnet", "hidden": [8], "embedding_dim": 4}},
+        {"model": {"type": "finalnet", "hidden": [8], "embedding_dim": 4}, "train__precision": "float16"},
         {"model": {"type": "dcn", "cross_rank": 4, "hidden": [8], "embedding_dim": 4}, "train__precision": "bfloat16"},
         {
             "model": {"type": "wide", "depth": 1, "towers": 2},

@@ -6,11 +6,17 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, TriggerRule, chain, timezone
+from airflow.providers.common.compat.sdk import TriggerRule, timezone
+from airflow.sdk import DAG, BaseOperator, chain
 
 from sparkwide.airflow.days import DailyJob, live_pointer
 from sparkwide.airflow.tasks import DataSensor, PromoteOperator, StageOperator
 from sparkwide.errors import JobError, suggestion
+
+try:
+    from airflow.sdk import CronDataIntervalTimetable
+except ImportError:  # before Airflow 3.2
+    from airflow.timetables.interval import CronDataIntervalTimetable
 
 _STAGES = ("encode", "train", "evaluate", "promote", "score")
 _APPLICATION = str(Path(__file__).parents[1] / "submit" / "main.py")

@@ -3,12 +3,17 @@
 import re
 from pathlib import Path
 
-from airflow.sdk import ObjectStoragePath
+from airflow.sdk import Connection, ObjectStoragePath
+from upath import UPath
 
 
-def stored_at(location: str, conn_id: str | None) -> Path | ObjectStoragePath:
+def stored_at(location: str, conn_id: str | None) -> Path | UPath:
     if "://" not in location:
         return Path(location.removeprefix("file:")).expanduser()
+    if location.startswith("hdfs://"):  # no provider gives Airflow a file system for it, so none reads a connection
+        known = Connection.get(conn_id) if conn_id else None
+        given = {"host": known.host, "port": known.port, "user": known.login} if known else {}
+        return UPath(location, **{key: value for key, value in given.items() if value})
     # Hadoop has its own names for stores, and puts an Azure container where Airflow expects a connection.
     uri = re.sub(r"^s3[an]://", "s3://", location)
     uri = re.sub(r"^(?:abfs|wasb)s?://([^@/]+)@[^/]+", r"abfs://\1", uri)

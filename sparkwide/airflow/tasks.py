@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import BaseSensorOperator, Context, ObjectStoragePath
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.sdk import BaseSensorOperator, Context
+from upath import UPath
 
 from sparkwide.airflow.days import DailyJob
 from sparkwide.airflow.storage import stored_at
@@ -74,7 +75,7 @@ class PromoteOperator(StageOperator):
             )
 
 
-def _refusal(file: Path | ObjectStoragePath) -> str | None:
+def _refusal(file: Path | UPath) -> str | None:
     try:
         verdict = json.loads(file.read_bytes())
     except FileNotFoundError:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -21,6 +22,8 @@ from sparkwide.dataset.stage import encode
 from sparkwide.errors import JobError, SparkwideError
 from sparkwide.inference.model import Model
 from sparkwide.progress import log
+from sparkwide.spark import session
+from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.location import Location
 from sparkwide.training.cluster import preflight
 from sparkwide.training.cluster.stage import train
@@ -35,7 +38,7 @@ def examine(spark: SparkSession, job: Job) -> None:
     try:
         with _step("slots") as found:
             preflight.check_slots(spark, job.train)
-            found.append(f"{workers} worker(s) can run at once on {spark.sparkContext.master}")
+            found.append(f"{workers} worker(s) can run at once on {session.master(spark)}")
         with _step("executors") as found:
             found += _survey(spark, folder, max(workers, 2))
         with _step("encoding") as found:
@@ -75,7 +78,7 @@ def _step(name: str) -> Iterator[list[str]]:
 
 
 def _survey(spark: SparkSession, folder: Location, tasks: int) -> list[str]:
-    reports = spark.sparkContext.parallelize([str(folder)] * tasks, tasks).map(_look_around).collect()
+    reports = in_tasks(spark, tasks, partial(_look_around, str(folder)))
     own = _versions()
     for report in reports:
         for name, version in report["versions"].items():

@@ -26,6 +26,8 @@ class Score(Section):
 
     table: str | None = None
     """A table in Spark's catalog, created if absent."""
+    format: Literal["parquet", "orc", "delta", "iceberg"] = "parquet"
+    """Of a `table` that has to be created. One that exists keeps its own."""
     path: str | None = None
     """A folder of Parquet. WORKDIR/predictions if there is no `table` either."""
     input: Source | None = None
@@ -49,6 +51,8 @@ class Score(Section):
     def _one_target(self) -> Self:
         if self.table is not None and self._own_path is not None:
             raise ValueError("give either table or path")
+        if self.format != "parquet" and self.table is None:
+            raise ValueError("format applies to a table, and a path is always Parquet")
         if self.per and not self.top:
             raise ValueError("per needs top beside it")
         if self.input and not self.input.origin:

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from sparkwide.config.section import Count, Many, Section, Text, Whole
 
-Format = Literal["csv", "parquet", "orc", "json", "libsvm", "tfrecord", "paddle", "hugectr"]
+Format = Literal["csv", "parquet", "orc", "json", "libsvm", "tfrecord", "paddle", "hugectr", "delta", "iceberg"]
 Character = Annotated[str, Field(max_length=1)]
 
 _ORIGIN = {"path", "table", "sql", "version"}
@@ -23,9 +23,9 @@ class Source(Section):
     sql: str | None = None
     """A Spark SQL query."""
     version: Whole | None = None
-    """The Delta version or Iceberg snapshot of `table`. The newest if absent."""
+    """The Delta version or Iceberg snapshot. The newest if absent."""
     format: Format | None = None
-    """By extension if absent."""
+    """By extension if absent. With `delta` or `iceberg`, `path` is a table's folder."""
     columns: Many[str] = ()
     """Names, for a file with no header."""
     where: str | None = None
@@ -67,9 +67,16 @@ class Source(Section):
     def _one_origin(self) -> Self:
         if len(origins := self.differing("path", "table", "sql")) > 1:
             raise ValueError(f"give only one of {' and '.join(origins)}")
-        if self.version is not None and not self.table:
-            raise ValueError("version applies to a table")
+        if self.version is not None and (self.is_files or not (self.table or self.path)):
+            raise ValueError('version applies to a table, or to a path with format = "delta" or "iceberg"')
+        if len(self.path) > 1 and not self.is_files:
+            raise ValueError(f"a {self.format} table has one path. Choose its partitions with where")
         return self
+
+    @property
+    def is_files(self) -> bool:
+        """Whether the rows are those of the files at `path`, with no table's log to say which count."""
+        return bool(self.path) and self.format not in ("delta", "iceberg")
 
     @property
     def origin(self) -> str:

@@ -148,7 +148,7 @@ class Train(Section):
     learn_held_out: bool = False
     """Also train on the rows that the run of `init_from` held out, read again from its input."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
-    """Of the layers' arithmetic in training. Weights, and scoring, stay in float32."""
+    """Of the layers' arithmetic in training. Weights, and scoring, stay in float32. `float16` scales its loss."""
     streams: Count = 8
     """Each batch draws on this many places in the data. With more workers than streams, reads overlap."""
     workers: Count = 1

@@ -18,7 +18,9 @@ from sparkwide.values.lists import lengths_of
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, *, hides_gpus: bool = False) -> None:
+        """With `hides_gpus`, TensorFlow in this process leaves them to a trainer that may be using them."""
+        self._hides_gpus = hides_gpus
         self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
         self._fields = bundle.manifest.layout.fields
         self.least_widths = {self.encoder.by_name[name].stored: count for name, count in self._fields.items()}
@@ -61,7 +63,7 @@ class Predictor:
     def _network(self) -> Runner:
         if NETWORK in self.bundle.manifest.sizes:
             return onnx_runner((self._root() / NETWORK).path)
-        return tensorflow_runner(load_saved_model((self._root() / SAVED_MODEL).path))
+        return tensorflow_runner(load_saved_model((self._root() / SAVED_MODEL).path, self._hides_gpus))
 
 
 def replaced(root: Location) -> SparkwideError:
@@ -74,4 +76,4 @@ def shared_predictor(root: str, model_id: str) -> Predictor:
     bundle = Bundle.open(Location(root))
     if bundle.model_id != model_id:
         raise replaced(bundle.root)
-    return Predictor(bundle)
+    return Predictor(bundle, hides_gpus=True)

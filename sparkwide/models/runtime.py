@@ -4,6 +4,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -57,11 +58,15 @@ def onnx_runner(model: str | bytes) -> Runner:
     return lambda arrays: dict(zip(outputs, session.run(outputs, {x: arrays[x] for x in inputs}), strict=True))
 
 
-def load_saved_model(folder: str) -> Any:
+def load_saved_model(folder: str, hide_gpus: bool = False) -> Any:
     forking.refuse_if_forked()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with host.importing(), tf.device("/CPU:0"):
-        return tf.saved_model.load(folder)
+    with host.importing():
+        if hide_gpus:  # not by CUDA_VISIBLE_DEVICES, which a trainer that this process starts later would inherit
+            with suppress(RuntimeError):  # TensorFlow is running already
+                tf.config.set_visible_devices([], "GPU")
+        with tf.device("/CPU:0"):
+            return tf.saved_model.load(folder)
 
 
 def tensorflow_runner(loaded: Any) -> Runner:

@@ -10,6 +10,8 @@ from sparkwide.models.layout import TableSpec
 from sparkwide.models.optimizers import StepContext, optimizer_of
 from sparkwide.models.optimizers.tracking import Tracking
 
+_INT32_ELEMENTS = 1 << 31
+
 
 def shard_height(rows: int, shards: int) -> int:
     """Row r lies in shard r mod n at index r div n. Beyond the real rows there is room for padding."""
@@ -45,6 +47,7 @@ class EmbeddingTable:
 
         # Given a function, the variable takes over its result and makes no second copy.
         self.state = tf.Variable(first_state, trainable=False, name=spec.name)
+        self._compiled_write = tf.function(self.write, jit_compile=True, autograph=False)
 
     @property
     def bytes(self) -> int:
@@ -71,6 +74,11 @@ class EmbeddingTable:
 
     def write(self, indices: tf.Tensor, stored: tf.Tensor) -> None:
         self.state.scatter_nd_update(indices[:, None], stored)
+
+    def load(self, indices: np.ndarray, stored: np.ndarray) -> None:
+        """From the host. TensorFlow's own GPU kernel counts a table's elements in 32 bits, and XLA's does not."""
+        write = self._compiled_write if self.state.shape.num_elements() >= _INT32_ELEMENTS else self.write
+        write(tf.constant(indices), tf.constant(stored))
 
     def _updated(self, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> tf.Tensor:
         state = tf.split(stored, len(self.parts), axis=1)

@@ -31,6 +31,15 @@ def mentioned(expressions: Iterable[str | None], columns: Iterable[str]) -> list
     return [column for column in columns if column.lower() in names]
 
 
+def needed_by(expressions: Iterable[str], derive: Mapping[str, str]) -> dict[str, str]:
+    """The derived columns that `expressions` read, directly or through others, in their order."""
+    wanted, needed = words(expressions), {}
+    for name, expression in reversed([*derive.items()]):
+        if name.lower() in wanted:
+            wanted, needed[name] = wanted | words([expression]), expression
+    return dict(reversed(needed.items()))
+
+
 def kind_of(kind: pa.DataType, sample: pa.ChunkedArray | None) -> Kind:
     """`sample` holds the first values of a text file's column."""
     if pa.types.is_integer(kind):

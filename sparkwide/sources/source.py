@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from pyspark.sql import DataFrame, SparkSession
@@ -12,7 +12,8 @@ from sparkwide.config import Source
 from sparkwide.encodings.resolve import find_column, matches
 from sparkwide.errors import JobError
 from sparkwide.sources import formats, versions
-from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, words
+from sparkwide.sources.catalog import open_table
+from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, needed_by, words
 from sparkwide.sources.rows import FrameRows, Rows, visible
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
@@ -41,7 +42,8 @@ class OpenSource:
     settings: Source
     rows: Rows
     files: formats.Rows | None = None
-    snapshot: int | None = None
+    snapshot: versions.Version = None
+    derive: Mapping[str, str] = field(default_factory=dict)
     is_given: bool = False
     reopen: Callable[[Source], "OpenSource"] | None = None
 
@@ -53,9 +55,14 @@ class OpenSource:
     def version(self) -> versions.Version:
         if self.files:
             return versions.of_files(self.files.files)
-        if self.snapshot is not None:
-            return {"snapshot": self.snapshot}
-        return None if self.is_given else versions.of_query(self.rows.frame)
+        if self.snapshot or self.is_given:
+            return self.snapshot
+        frame = self.rows.frame
+        if not self.settings.where:
+            return versions.of_query(frame)
+        needed = needed_by([self.settings.where], self.derive)
+        types = {x: self.kind_of(x) for x in mentioned([*needed.values(), self.settings.where], self.columns)}
+        return versions.of_query(frame, self.with_sql(needed, types).frame)
 
     def kind_of(self, column: str) -> Kind:
         """What the job's SQL sees in a column."""
@@ -108,9 +115,9 @@ class OpenSource:
         single = self.reopen(self.settings.model_copy(update={"path": (str(file),), "format": self.files.format}))
         frame = single.rows.frame.coalesce(1)
         absent = {
-            field.name: f"CAST(NULL AS {field.dataType.simpleString()})"
-            for field in self.rows.frame.schema
-            if field.name not in frame.columns
+            x.name: f"CAST(NULL AS {x.dataType.simpleString()})"
+            for x in self.rows.frame.schema
+            if x.name not in frame.columns
         }
         return replace(single, rows=FrameRows(sql.select(frame, absent, keep=True)))
 
@@ -134,7 +141,7 @@ def open_source(
 
     Files give their values by the rules of `version`, which is that of the encoder that they are for.
     """
-    if source.path:
+    if source.is_files:
         in_sql = words([*derive.values(), source.where])
 
         def numeric(column: str) -> bool:
@@ -145,15 +152,11 @@ def open_source(
         return OpenSource(source, rows, rows, reopen=reopen)
     if source.sql:
         with sql.blaming("input.sql"):
-            return OpenSource(source, _rows_of(spark.sql(source.sql)))
-    if not source.table:
+            return OpenSource(source, _rows_of(spark.sql(source.sql)), derive=derive)
+    if not source.origin:
         raise JobError("[input] needs a path, a table or sql.")
-    with sql.blaming("input.table"):
-        table = sql.table_name(source.table)
-        spark.catalog.refreshTable(table)
-        snapshot = versions.newest_snapshot(spark, table) if source.version is None else source.version
-        frame = spark.table(table) if snapshot is None else spark.sql(f"SELECT * FROM {table} VERSION AS OF {snapshot}")
-        return OpenSource(source, _rows_of(frame), snapshot=snapshot)
+    frame, snapshot = open_table(spark, source)
+    return OpenSource(source, _rows_of(frame), snapshot=snapshot, derive=derive)
 
 
 def given(source: Source, frame: DataFrame) -> OpenSource:
@@ -163,7 +166,7 @@ def given(source: Source, frame: DataFrame) -> OpenSource:
 
 def _rows_of(frame: DataFrame) -> Rows:
     """Arrow has no type for months of an interval, and no encoding needs one."""
-    odd = [field.name for field in frame.schema if isinstance(field.dataType, T.YearMonthIntervalType)]
+    odd = [x.name for x in frame.schema if isinstance(x.dataType, T.YearMonthIntervalType)]
     return FrameRows.of(
         sql.select(frame, {x: f"CAST({sql.name(x)} AS STRING)" for x in odd}, keep=True) if odd else frame
     )

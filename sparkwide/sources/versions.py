@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from itertools import dropwhile
 from typing import Any
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from sparkwide.errors import JobError
+from sparkwide.spark import session
 from sparkwide.storage.location import File, Location
 from sparkwide.storage.manifests import fingerprint
 
@@ -28,9 +27,11 @@ def of_files(files: Iterable[File]) -> Version:
     return {"count": len(listing), "digest": fingerprint(listing), "files": listing[:_LISTED_FILES]}
 
 
-def of_query(frame: DataFrame) -> Version:
-    """Spark lists a query's files once, and reads those."""
-    plan = frame._jdf.queryExecution().optimizedPlan()
+def of_query(frame: DataFrame, selected: DataFrame | None = None) -> Version:
+    """Spark lists a query's files once, and reads those. Only the partitions that `selected` needs of it count."""
+    if session.is_remote(frame.sparkSession):
+        return None
+    query, plan = (rows._jdf.queryExecution().optimizedPlan() for rows in (frame, selected or frame))
     plans = [plan, *_items(plan.subqueriesAll())]
     relations = [_plain_files(leaf) for part in plans for leaf in _items(part.collectLeaves())]
     if any(relation is None for relation in relations):
@@ -42,7 +43,7 @@ def of_query(frame: DataFrame) -> Version:
         return None
     files = {file for file in listed if file.location in wanted}
     version = of_files(sorted(files, key=lambda file: file.location.uri)) or {}
-    return version | {"plan": fingerprint(re.sub(r"#\d+", "", plan.toString()))} if files else None
+    return version | {"plan": fingerprint(re.sub(r"#\d+", "", query.toString()))} if files else None
 
 
 def _plain_files(leaf: Any) -> Any:
@@ -58,27 +59,3 @@ def _plain_files(leaf: Any) -> Any:
 
 def _items(sequence: Any) -> list[Any]:
     return [sequence.apply(index) for index in range(sequence.size())]
-
-
-def describe(spark: SparkSession, table: str, partition: str = "") -> dict[str, str]:
-    """The details of a table, or of the partition that a PARTITION clause names."""
-    rows = spark.sql(f"DESCRIBE TABLE EXTENDED {table} {partition}").collect()
-    details = list(dropwhile(lambda row: not row[0].startswith("# Detailed"), rows))  # a column may be named Location
-    return {row[0]: row[1] for row in reversed(details)}  # the partition's Location comes before the table's
-
-
-def provider_of(spark: SparkSession, table: str) -> str:
-    return describe(spark, table).get("Provider", "").lower()
-
-
-def newest_snapshot(spark: SparkSession, table: str) -> int | None:
-    """Of a Delta or Iceberg table. `table` is quoted."""
-    query = {
-        "delta": f"DESCRIBE HISTORY {table} LIMIT 1",
-        "iceberg": f"SELECT snapshot_id FROM {table}.history ORDER BY made_current_at DESC LIMIT 1",
-    }.get(provider_of(spark, table))
-    try:
-        row = spark.sql(query).first() if query else None
-    except AnalysisException:
-        return None
-    return row[0] if row else None

@@ -1,8 +1,9 @@
 """Python functions in Spark's tasks, on Arrow batches."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import signature
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -53,6 +54,17 @@ def map_each(
         return (result for batch in numbers for number in batch[0].to_pylist() for result in function(items[number]))
 
     return spark.range(0, len(items), 1, max(len(items), 1)).mapInArrow(run, spark_schema(output))
+
+
+def in_tasks(spark: SparkSession, count: int, function: Callable[[], Any], *, barrier: bool = False) -> list[Any]:
+    """What `function` gives in each of `count` tasks, as JSON carries it. Barrier tasks all run at once."""
+
+    def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        list(numbers)
+        yield pa.RecordBatch.from_pydict({"result": [json.dumps(function())]})
+
+    results = spark.range(0, count, 1, count).mapInArrow(run, "result string", barrier=barrier).collect()
+    return [json.loads(result) for (result,) in results]
 
 
 def _mapped(frame: DataFrame, function: BatchFunction, output: StructType) -> DataFrame:

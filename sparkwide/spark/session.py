@@ -36,11 +36,13 @@ def shipped_files() -> list[Path]:
 def start(
     options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False, small: bool = False
 ) -> SparkSession:
-    """Starts a session. Unless spark-submit or `options` say otherwise it is local, with at least `slots`.
+    """A new session: local, with at least `slots`, unless spark-submit, SPARK_REMOTE or `options` say otherwise.
 
     With `catalog`, tables last beyond the session. With `small` data, the JVM does without a large
     heap and its optimizing compiler, which would take more time than they saved.
     """
+    if "spark.remote" in options or "SPARK_REMOTE" in os.environ:
+        return _build(options)
     defaults = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
     if catalog:
         defaults["spark.sql.catalogImplementation"] = "hive"
@@ -73,9 +75,25 @@ def start(
         return _build(defaults | dict(options))
 
 
+def is_remote(spark: SparkSession) -> bool:
+    """Spark Connect: there is no JVM in this process, and so no SparkContext, accumulator or query plan."""
+    return type(spark).__module__.startswith("pyspark.sql.connect.")
+
+
+def master(spark: SparkSession) -> str:
+    return spark.conf.get("spark.master", None) or "Spark Connect"
+
+
 def is_local(spark: SparkSession) -> bool:
-    """Whether tasks run inside the driver's JVM."""
-    return str(spark.sparkContext.master).partition("[")[0] == "local"
+    """Whether tasks run on this machine, inside the driver's JVM."""
+    return not is_remote(spark) and master(spark).partition("[")[0] == "local"
+
+
+def parallelism(spark: SparkSession) -> int:
+    """Spark's default number of tasks, which is by default that of its cores."""
+    if is_remote(spark):
+        return int(spark.range(1 << 16).selectExpr("spark_partition_id() + 1").groupBy().max().collect()[0][0])
+    return spark.sparkContext.defaultParallelism
 
 
 @contextmanager
@@ -96,7 +114,7 @@ def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
 
 def _build(options: Mapping[str, str]) -> SparkSession:
     spark = SparkSession.builder.config(map=dict(options)).getOrCreate()
-    if threading.current_thread() is threading.main_thread():
+    if not is_remote(spark) and threading.current_thread() is threading.main_thread():
         _interrupt_quietly(spark.sparkContext)
     return spark
 

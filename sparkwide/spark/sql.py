@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException, ParseException
+from pyspark.errors import AnalysisException, IllegalArgumentException, ParseException
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -70,7 +70,7 @@ def blaming(key: str) -> Iterator[None]:
     """Reports Spark's complaint about a user's SQL or table as a mistake in the job's `key`."""
     try:
         yield
-    except (AnalysisException, ParseException) as error:
+    except (AnalysisException, IllegalArgumentException, ParseException) as error:
         raise JobError(f"{key}: {first_sentence(str(error))}") from None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -16,10 +17,16 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sparkwide.errors import DataError, JobError
+from sparkwide.storage.hdfs import Hdfs
 
 _URI = re.compile(r"([a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
 _PYARROW_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "wasb": "abfs", "wasbs": "abfss"}
 _HIERARCHICAL = ("hdfs", "viewfs")
+_OTHER_WAYS = {
+    "hdfs": ". Install sparkwide with the extra `hdfs`.",
+    "dbfs": ". Give its mounted path, under /Volumes or /dbfs.",
+    "maprfs": ". Give its mounted path, under /mapr.",
+}
 _LARGEST_S3_COPY = 5 << 30
 _BLOCK = 16 << 20
 
@@ -43,7 +50,7 @@ class Location:
         if text.startswith("file:"):
             text = re.sub(r"^file:(//(localhost)?)?", "", text)
             text = text if os.path.lexists(text) else unquote(text)
-        text = re.sub(r"^(hdfs|viewfs):/(?!/)", r"\1:///", text)  # as Hadoop prints a URI without a host
+        text = re.sub(r"^([a-z][a-z0-9+.-]+):/(?!/)", r"\1:///", text)  # as Hadoop prints a URI without a host
         return cls(text.rstrip("/") if _URI.fullmatch(text) else os.path.abspath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> "Location":
@@ -63,6 +70,14 @@ class Location:
     @property
     def is_local(self) -> bool:
         return self.uri.startswith("/")
+
+    @property
+    def is_reachable(self) -> bool:
+        """Spark may have a connector for a store, such as DBFS, that pyarrow has none for."""
+        try:
+            return bool(self._resolved())
+        except JobError:
+            return False
 
     @property
     def renames_folders(self) -> bool:
@@ -118,7 +133,10 @@ class Location:
         return self._type() == fs.FileType.Directory
 
     def children(self) -> list["Location"]:
-        return [self / info.base_name for info in self._listing(recursive=False)]
+        # On GCS, a flat listing leaves out the folders that have no marker object (apache/arrow 35993).
+        listed = self._listing(recursive=self.filesystem.type_name == "gcs")
+        names = (info.path.removeprefix(self.path).lstrip("/").partition("/")[0] for info in listed)
+        return [self / name for name in dict.fromkeys(names) if name]
 
     def files(self) -> list[File]:
         """All files below this folder, or this file itself, in order of their names."""
@@ -210,6 +228,7 @@ class Location:
             with file.location.open() as source, copy.create() as sink:
                 while block := source.read(_BLOCK):
                     sink.write(block)
+                    sink.flush()
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
@@ -230,9 +249,12 @@ def _connect(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
     if scheme == "s3" and endpoint:  # from_uri would ask Amazon for the bucket's region
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         return fs.S3FileSystem(endpoint_override=endpoint, region=region), authority
+    if scheme in _HIERARCHICAL and find_spec("hdfs_native"):
+        return fs.PyFileSystem(Hdfs(f"{scheme}://{authority}" if authority else None)), ""
     try:
         if scheme in _HIERARCHICAL and not authority:  # from_uri would connect to an empty host
             return fs.HadoopFileSystem("default", port=0), ""
         return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise JobError(f"pyarrow cannot open {scheme}://{authority}: {error}") from None
+        advice = _OTHER_WAYS.get(scheme, "")
+        raise JobError(f"pyarrow cannot open {scheme}://{authority}: {error}{advice}") from None

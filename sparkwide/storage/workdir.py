@@ -8,6 +8,8 @@ from pathlib import Path
 from sparkwide.storage.location import Location
 from sparkwide.storage.ownership import MANIFEST
 
+_MOUNTS = ("/Volumes/", "/dbfs/")
+
 
 @dataclass(frozen=True)
 class Workdir:
@@ -47,8 +49,14 @@ class Workdir:
 
     @cached_property
     def local_logs(self) -> Path:
-        """Processes can only log to this machine's disk."""
-        return self.logs.as_path() if self.root.is_local else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
+        """A process logs by appending, which neither object stores nor Databricks' mounts of them allow."""
+        appends = self.root.is_local and not self.root.uri.startswith(_MOUNTS)
+        return self.logs.as_path() if appends else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
+
+    def keep_log(self, log: Path) -> None:
+        """Copies one of `local_logs` into the workdir, unless it lies there."""
+        if Location.of(log.parent) != self.logs and log.exists():
+            (self.logs / log.name).write_bytes(log.read_bytes())
 
     @property
     def train_json(self) -> Location:

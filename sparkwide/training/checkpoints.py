@@ -115,4 +115,8 @@ class Checkpoints:
 
     def _open(self, step: int) -> Checkpoint | None:
         manifest = CheckpointManifest.find(folder := self.folder(step))
+        if not manifest and any(file.location.name == CheckpointManifest.FILE for file in folder.files()):
+            manifest = CheckpointManifest.find(folder)  # libhdfs reports every failure as "not found"
+            if not manifest:
+                raise OSError(f"{folder / CheckpointManifest.FILE} is listed, and cannot be opened.")
         return Checkpoint(folder, manifest) if manifest and manifest.fingerprint in self.fingerprints else None

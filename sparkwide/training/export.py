@@ -3,6 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -53,7 +54,7 @@ def export(
             rows = np.arange(piece.start, piece.stop)
             yield tracking.weights([checkpoint.array(table, x).read(rows) for x in (part, *tracking.slots)], step)
 
-    with publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
+    with ExitStack() as moving, publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
         model = DenseModel(job.model, data.encoder, layout, job.seed)
         layers = replica.for_a_bundle(arrays.read_named(checkpoint.layers), step)
         for name, parameter in model.parameters.items():
@@ -94,6 +95,7 @@ def export(
             checksums=found,
         )
         manifest.write(draft)
+        moving.enter_context(listener.waiting())  # an object store now copies every file to its place
     return manifest.model_id
 
 

@@ -59,6 +59,18 @@ class Span(NamedTuple):
     """[steps, capacity] in each field."""
 
 
+def to_device(array: np.ndarray) -> tf.Tensor:
+    """TensorFlow keeps every int32 tensor on the host, so ids travel as uint32 until they are under XLA."""
+    return tf.constant(array.view(np.uint32) if array.dtype == np.int32 else array)
+
+
+def as_int32(structure: Any) -> Any:
+    """Undoes that, within a compiled function."""
+    return tf.nest.map_structure(
+        lambda x: tf.cast(x, tf.int32) if x is not None and x.dtype in (tf.uint32, tf.int64) else x, structure
+    )
+
+
 class Feeder:
     def __init__(self, replica: Replica, stream: Stream) -> None:
         self._stream, self._group, self._layout = stream, replica.group, replica.training.layout
@@ -109,8 +121,8 @@ class Feeder:
                 }
             )
         with tf.device(self._group.device):
-            batch = batches._replace(ids=batches.ids[..., :0]).map(tf.constant)
-            feed = Feed(batch, tf.constant(chunk.row_counts), [tf.constant(found.inverse) for found in lookups])
+            batch = batches._replace(ids=batches.ids[..., :0]).map(to_device)
+            feed = Feed(batch, to_device(chunk.row_counts), [to_device(found.inverse) for found in lookups])
         return Prepared(chunk, feed, lookups, items)
 
     def spans(self, prepared: Prepared) -> Iterator[Span]:
@@ -136,7 +148,7 @@ class Feeder:
             for at, values in enumerate(by_step[steps.start : steps.stop]):
                 result[..., at, : len(values)] = values[:capacity].T  # only another tier's steps are cut
             with tf.device(self._group.device):
-                return tf.constant(result)
+                return to_device(result)
 
         capacities = iter(self.capacities.by_tier[tier])
         unique = [

@@ -73,7 +73,7 @@ class Group:
         return self._collective(tf.raw_ops.CollectiveReduceV2, name, tensor, merge_op=merge, final_op="Id")
 
     def _exchange(self, op: Callable[..., tf.Tensor], name: str, tensors: Tensors) -> Tensors:
-        """One collective for all tensors. Ids travel as the bits of floats, since int32 lives on the host."""
+        """One collective for all tensors. Ids travel as the bits of floats."""
         if self.size == 1 or not tensors:
             return tensors
         rows = [tf.bitcast(tf.reshape(tensor, [tensor.shape[0], -1]), tf.float32) for tensor in tensors]

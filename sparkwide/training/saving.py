@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 
 import numpy as np
-import tensorflow as tf
 
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.errors import JobError, TrainingError
@@ -36,6 +35,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
                 finite &= bool(np.isfinite(rows).all())
                 for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
                     sink.write(content := np.ascontiguousarray(part).data.cast("B"))
+                    sink.flush()  # or pieces that wait for their upload pile up in memory
                     digests[name].update(content)
                 heartbeat()
     if group.host_sum("not finite", [not finite]).any():
@@ -118,7 +118,7 @@ def _copy_rows(
         parts = table.parts if isinstance(source, Checkpoint) else stored.parts
         values = np.hstack([source.array(stored, part).read(indices + shift) for part in parts])
         values = np.pad(values, [(0, 0), (0, table.state.shape[1] - values.shape[1])])
-        table.write(tf.constant(indices // table.shards), tf.constant(values))
+        table.load(indices // table.shards, values)
         heartbeat()
 
 

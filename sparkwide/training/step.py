@@ -6,6 +6,7 @@ phases; on a lone replica, where there is nothing to exchange, the loop over ste
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from sparkwide.dataset.stream.batches import Stream
 from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.optimizers import BaseOptimizer, StepContext
 from sparkwide.models.scope import ForwardContext
-from sparkwide.training.feeding import Feed, Feeder, Items, Span
+from sparkwide.training.feeding import Feed, Feeder, Items, Span, as_int32
 from sparkwide.training.group import Tensors
+from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.replica import Replica
 
 _MOVING_STATISTICS_RATE = 0.1
@@ -53,6 +55,8 @@ class Step:
         self._data = training.encoded.manifest
         self._earlier_steps = training.parent.manifest.steps if training.parent else 0
         self.feeder = Feeder(replica, stream)
+        with tf.device(self._group.device):
+            self._loss_scale = LossScale() if learns and training.job.train.precision == "float16" else None
         self._deliver = self._group.all_to_all if replica.shards > 1 else self._group.all_gather
         self._run = tf.function(self._several_steps, jit_compile=self._group.size == 1, autograph=False)
         self._compiled = {
@@ -125,7 +129,7 @@ class Step:
 
     def _serve(self, merges: Sequence[Merge], step: tf.Tensor) -> tuple[Tensors, Tensors]:
         """The merged rows, and the weights that each replica asked for, as [replicas served, capacity, width]."""
-        held, served = [], []
+        merges, held, served = as_int32(merges), [], []
         for table in self._replica.tables:
             indices, inverse = merges[table.spec.space]
             held.append(table.read(indices))
@@ -139,6 +143,13 @@ class Step:
         self, feed: Feed, items: dict[str, Items], served: Tensors, step: tf.Tensor
     ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
         """Returns the gradients of the served rows, what adds up over replicas, and the predictions."""
+        feed, items = as_int32((feed, items))
+        compute = partial(self._differentiate, feed, items, served, step)
+        return self._loss_scale.finite(compute, step) if self._loss_scale else compute(1.0)
+
+    def _differentiate(
+        self, feed: Feed, items: dict[str, Items], served: Tensors, step: tf.Tensor, scale: tf.Tensor | float
+    ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
         replica, (batch, indices), target = self._replica, self._joined(feed, items), self._encoder.target
         mask = tf.sequence_mask(feed.row_counts, self._shard.size, tf.float32)
         if batch.group is not None:
@@ -164,9 +175,9 @@ class Step:
         predictions = target.predict(replica.model.by_label(tf.add_n(members) / len(members), batch)[0])[:, 0]
         if not training:
             return [], sums, predictions
-        row_gradients, layer_gradients = tape.gradient(objective, (served, layers), unconnected_gradients="zero")
-        sums |= {name: tf.convert_to_tensor(x) for name, x in layer_gradients.items()} | training.statistics
-        return row_gradients, sums, predictions
+        scaled = tape.gradient(objective, (served, layers), tf.convert_to_tensor(scale), "zero")
+        row_gradients, layer_gradients = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) / scale, scaled)
+        return row_gradients, sums | layer_gradients | training.statistics, predictions
 
     def _loss(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
         """Summed over rows and labels, with each label's weights scaled to a mean of 1."""
@@ -205,7 +216,7 @@ class Step:
         sums: dict[str, tf.Tensor],
         context: StepContext,
     ) -> None:
-        replica = self._replica
+        replica, merges = self._replica, as_int32(merges)
         for table, stored, gradients in zip(replica.tables, held, row_gradients, strict=True):
             indices, inverse = merges[table.spec.space]
             table.update(indices, stored, self._scaled(_summed(gradients, inverse), table.optimizer), context)
@@ -228,8 +239,8 @@ class Step:
 
 def _merge(asked: tf.Tensor, filler: int) -> Merge:
     size = asked.shape.num_elements()
-    indices, inverse = tf.unique(tf.reshape(asked, [size]))
-    indices = tf.pad(indices, [[0, size - tf.size(indices)]], constant_values=filler)
+    indices, inverse = tf.unique(tf.reshape(asked, [size]), tf.int64)  # an int32 would go to the host, as would a pad
+    indices = tf.concat([indices, tf.constant(filler, asked.dtype, [size])], axis=0)[:size]
     return Merge(tf.ensure_shape(indices, [size]), tf.reshape(inverse, asked.shape))
 
 

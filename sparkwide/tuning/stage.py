@@ -12,6 +12,7 @@ from sparkwide.config.loading import with_settings
 from sparkwide.config.tuning import Range
 from sparkwide.errors import Interrupted, JobError, TrainingError
 from sparkwide.progress import Silent, log
+from sparkwide.spark import session
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.manifests import fingerprint
@@ -47,7 +48,7 @@ def tune(spark: SparkSession, job: Job) -> Study:
     study = Study(training.workdir.tuning / fingerprint(training.fingerprint, space), space, job.seed)
     wanted = settings.trials or (math.inf if settings.minutes else _DEFAULT_TRIALS)
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
-    parallel = settings.parallel or max(spark.sparkContext.defaultParallelism // job.train.workers, 1)
+    parallel = settings.parallel or max(session.parallelism(spark) // job.train.workers, 1)
     unfinished = [trial for trial in study.trials.values() if not trial.has_ended]
     running: set[Future[Trial]] = set()
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-AIRFLOW_BIN = REPOSITORY / ".venv-airflow" / "bin"
+AIRFLOW_BIN = REPOSITORY / os.environ.get("AIRFLOW_VENV", ".venv-airflow") / "bin"
 
 
 @dataclass(frozen=True)

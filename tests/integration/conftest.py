@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,7 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 import tomli_w
+from pyarrow import fs
 
+from sparkwide.storage.location import Location, _connect
 from tests import generated
 
 ROOT = Path(__file__).parents[2]
@@ -95,3 +98,38 @@ def background(tmp_path):
             for member in [*process.children(recursive=True), process]:
                 with suppress(psutil.NoSuchProcess):
                     member.send_signal(signal.SIGKILL)
+
+
+@pytest.fixture
+def bucket(tmp_path, background, monkeypatch):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not on PATH; `make test-integration` installs it")
+    ports = {
+        f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "made-up",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "SPARKWIDE_CACHE": str(tmp_path / "cache"),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    flags = [f"-{name}={port}" for name, port in ports.items()]
+    local = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=100",
+        "-s3.port.iceberg=0",
+    ]
+    background("weed", "server", "-s3", f"-dir={tmp_path}", *local, *flags, cwd=tmp_path)
+    wait_for(lambda: listening(ports["s3.port"]))
+    fs.S3FileSystem(
+        endpoint_override=settings["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+    ).create_dir("models")
+    yield Location.of("s3a://models/März 1")
+    _connect.cache_clear()

@@ -1,62 +1,24 @@
-"""Our side of an object store, against a real S3 server. Spark's own side needs jars that are not tried here."""
+"""Our side of an object store, against a real S3 server. Spark's side is among the platforms."""
 
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from pyarrow import fs
 
 import sparkwide
 from sparkwide import JobError
 from sparkwide.inference.scoring.sinks import Folder
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claim
-from sparkwide.storage.location import Location, _connect
+from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.ownership import INVENTORY
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.cluster.stage import train
 from tests import generated
-from tests.integration.conftest import free_port, listening, wait_for
 from tests.running import changed
-
-
-@pytest.fixture
-def bucket(tmp_path, background, monkeypatch):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS is not on PATH; `make test-integration` installs it")
-    ports = {
-        f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    }
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "AWS_REGION": "us-east-1",
-        "AWS_ACCESS_KEY_ID": "made-up",
-        "AWS_SECRET_ACCESS_KEY": "made-up",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "SPARKWIDE_CACHE": str(tmp_path / "cache"),
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    flags = [f"-{name}={port}" for name, port in ports.items()]
-    local = [
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=100",
-        "-s3.port.iceberg=0",
-    ]
-    background("weed", "server", "-s3", f"-dir={tmp_path}", *local, *flags, cwd=tmp_path)
-    wait_for(lambda: listening(ports["s3.port"]))
-    fs.S3FileSystem(
-        endpoint_override=settings["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
-    ).create_dir("models")
-    yield Location.of("s3a://models/März 1")
-    _connect.cache_clear()
 
 
 def test_a_failed_write_leaves_what_was_there(bucket):

@@ -41,7 +41,9 @@ class Scored:
     checked: tuple[Checked, ...] = ()
 
 
-def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies) -> Scored:
+def of_test_split(
+    spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies | None
+) -> Scored:
     encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies, reasons=_reasons(job))
     wanted = job.held_out_keys
     if not encoded.rows("test"):
@@ -60,7 +62,7 @@ def of_test_split(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFram
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
 
 
-def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, tallies: Tallies) -> Scored:
+def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, tallies: Tallies | None) -> Scored:
     source = open_for_scoring(spark, job, bundle.encoder, settings)
     rows = rows_to_score(job, bundle.encoder, source)
     scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies, reasons=_reasons(job))

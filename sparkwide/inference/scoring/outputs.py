@@ -60,10 +60,9 @@ class Scorer:
 
     @property
     def predictor(self) -> Predictor:
-        """Spark already runs a task on every core, and a GPU may belong to a training task."""
+        """Spark already runs a task on every core."""
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
         return shared_predictor(self.root, self.model_id)
 
     def of_raw(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:

@@ -4,25 +4,28 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import ClassVar
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructType
 
+from sparkwide.config import Job
 from sparkwide.errors import JobError
-from sparkwide.sources.versions import describe
+from sparkwide.sources.catalog import describe
 from sparkwide.spark import session, sql
 from sparkwide.storage import ownership
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.publishing import check_target, publishing
+from sparkwide.storage.workdir import Workdir
 
 _ESCAPED_IN_PATHS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")  # as Hive does
-_FILE_PROVIDERS = ("parquet", "orc", "avro", "csv", "json", "hive")
+_FILE_PROVIDERS = ("parquet", "orc", "avro", "csv", "json", "hive")  # the others remove no files when they overwrite
 _LEFT_BY_WRITERS = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|(_temporary|\.(spark|hive)-staging[^/]*)/.*"
 )
@@ -79,6 +82,13 @@ class Table:
     name: str
     partition: Mapping[str, str]
     scratch: Location
+    format: str = "parquet"
+
+    @classmethod
+    def of(cls, spark: SparkSession, job: Job, partition: Mapping[str, str]) -> "Table":
+        assert job.score
+        assert job.score.table
+        return cls(spark, job.score.table, partition, Workdir.of(job.workdir).root, job.score.format)
 
     def __str__(self) -> str:
         return self.name + "".join(f" {column}={value}" for column, value in self.partition.items())
@@ -90,6 +100,13 @@ class Table:
     def exists(self) -> bool:
         with sql.blaming("score.table"):
             return self.spark.catalog.tableExists(self._quoted)
+
+    def try_creating(self) -> None:
+        """Creates and drops a table beside it, so that a catalog's refusal comes before training."""
+        database, dot, _ = self._quoted.rpartition("`.`")
+        trial = replace(self, name=f"{database}{dot or '`'}sparkwide_trial_{uuid.uuid4().hex[:8]}`")
+        trial._create(StructType().add("prediction", "double"))
+        self.spark.sql(f"DROP TABLE {trial._quoted} PURGE")
 
     def current(self) -> PredictionsManifest | None:
         """Others may delete from a table, so it is always written again."""
@@ -115,14 +132,15 @@ class Table:
                     "Match the keys to it, or choose another table."
                 )
         details = describe(self.spark, self._quoted)
-        if details.get("Provider", "").lower() in _FILE_PROVIDERS:  # the others remove no files when they overwrite
+        if details.get("Provider", "").lower() in _FILE_PROVIDERS and _location(details).is_reachable:
             self._folder(details, self._as_registered()).check()
 
     def publish(self, schema: StructType, write: Write) -> PredictionsManifest:
         if not self.exists():
             self._create(schema)
         partition, details = self._as_registered(), describe(self.spark, self._quoted)
-        if details.get("Provider", "").lower() == "parquet" and "Num Buckets" not in details:
+        is_plain = details.get("Provider", "").lower() == "parquet" and "Num Buckets" not in details
+        if is_plain and _location(details).is_reachable:
             # Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows.
             folder = self._folder(details, partition)
             manifest = folder.publish(schema, write)
@@ -145,9 +163,15 @@ class Table:
             if dot and not self.spark.catalog.databaseExists(f"{database}`"):
                 self.spark.sql(f"CREATE DATABASE IF NOT EXISTS {database}`")
             partitioned = f"PARTITIONED BY ({by})" if by else ""
-            self.spark.sql(
-                f"CREATE TABLE IF NOT EXISTS {self._quoted} ({', '.join(fields)}) USING parquet {partitioned}"
-            )
+            try:
+                self.spark.sql(
+                    f"CREATE TABLE IF NOT EXISTS {self._quoted} ({', '.join(fields)}) USING {self.format} {partitioned}"
+                )
+            except (PySparkException, Py4JJavaError) as error:
+                reason = sql.first_sentence(str(getattr(error, "java_exception", error)))
+                raise JobError(
+                    f"score.table: Spark cannot create a {self.format} table there. {reason} Check score.format."
+                ) from None
 
     def _as_registered(self) -> dict[str, str]:
         """The partition as the table spells it: "07" in an integer column is "7"."""

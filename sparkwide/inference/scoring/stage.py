@@ -1,5 +1,8 @@
 """The score stage."""
 
+import re
+
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -16,7 +19,7 @@ from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
-from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.formats import PROBLEM, content
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import failures, session, sql
 from sparkwide.storage import ownership
@@ -37,7 +40,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
     source = _source(job, settings)
     if settings.top and bundle.encoder.target.classes:
         raise JobError("score.top needs a prediction that can be ordered, and a class is none.")
-    tallies = spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
+    tallies = None if session.is_remote(spark) else spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
     with session.settings(spark, SETTINGS), failures.translated():
         scored = (
             of_source(spark, job, bundle, source, tallies)
@@ -50,17 +53,22 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         if not force and scored.version and (current := sink.current()) and current.fingerprint == identity:
             log.info("score: up to date")
             return current
-        observation = Observation()
+        observation, written = Observation(), Observation()
         counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
         predictions = predictions_of(counted, bundle, settings, scored.keys)
         sink.check(predictions.schema)
 
         def write(folder: Location) -> PredictionsManifest:
             with bad_rows.explained(scored.checked):
-                predictions.write.mode("append").parquet(folder.for_spark)
+                predictions.observe(written, F.expr("count(1) AS rows")).write.mode("append").parquet(folder.for_spark)
+            if not session.is_local(spark):
+                _check_arrived(folder, sql.observed(written).get("rows", 0), sink)
             counts = {"rows": 0, "rejected": 0} | sql.observed(observation)
             _set_aside(scored, counts["rejected"], source.max_bad_rows, workdir.score_rejected)
-            profile, trained = profile_of(bundle.encoder, tallies.value), bundle.manifest.data.profile
+            profile, trained = (
+                profile_of(bundle.encoder, tallies.value) if tallies else {},
+                bundle.manifest.data.profile,
+            )
             return PredictionsManifest(
                 fingerprint=identity,
                 model_id=bundle.model_id,
@@ -76,6 +84,8 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         manifest = sink.publish(predictions.schema, write)
     workdir.score_json.write_json(manifest.model_dump(mode="json"))
     log.info("score: %s rows by model %s to %s", f"{manifest.rows:,}", bundle.model_id, sink)
+    if tallies is None:
+        log.warning("Drift and unknown values are not counted under Spark Connect, which has no accumulators.")
     if drifted := [f"{name} ({drift:.2f})" for name, drift in manifest.drift.items() if drift > settings.max_drift]:
         log.warning("These features have drifted from training: %s.", ", ".join(drifted))
     return manifest
@@ -117,7 +127,7 @@ def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
     def sink(batch: str | None) -> Table | Folder:
         partition = settings.partition | ({_BATCH: batch} if batch else {})
         if settings.table:
-            return Table(spark, settings.table, partition, Workdir.of(job.workdir).root)
+            return Table.of(spark, job, partition)
         return Folder(Location.of(settings.path or ""), partition)
 
     if settings.mode != "append":
@@ -135,6 +145,18 @@ def _source(job: Job, settings: Score) -> Source:
     source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
     per = [column for column in settings.per if column.lower() not in map(str.lower, source.keys)]
     return source.model_copy(update={"keys": (*source.keys, *per)}) if per else source
+
+
+def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
+    """Executors that take a local path for their own disks report success all the same."""
+    names = (name for name in ownership.files_in(folder) if re.fullmatch(r"part-[^/]*\.parquet", name))
+    if (found := sum(content.for_each([folder / name for name in names], _rows_in))) < rows:
+        raise JobError(f"Spark wrote {rows:,} rows for {sink}, and the driver finds {found:,}. Use shared storage.")
+
+
+def _rows_in(file: Location) -> int:
+    with file.open() as source:
+        return pq.read_metadata(source).num_rows
 
 
 def _can_drift(encoder: Encoder, name: str) -> bool:

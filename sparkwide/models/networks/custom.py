@@ -47,6 +47,9 @@ class Custom(Network):
         with tf.init_scope():
             layer = make(outputs=outputs, **self.settings.arguments or {})
             layer(tf.nest.map_structure(lambda x: tf.zeros([size or 1 for size in x.shape], x.dtype), example))
+        for inner in layer._flatten_layers():
+            if hasattr(inner, "use_cudnn"):  # a GRU or LSTM, whose cuDNN operation neither XLA nor a CPU can run
+                inner.use_cudnn = False
         for index, variable in enumerate(layer.variables):
             part = "layers" if variable.trainable else None
             scope.parameters[f"{scope.path}keras/{index}_{variable.name}"] = Parameter(variable.value, part)

@@ -44,7 +44,7 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
         raise DataError(f"Spark cannot read {files[0].location}: {sql.first_sentence(str(error))}") from None
     # To every writer but Spark, ORC's timestamp has no zone. Spark takes it for a time in the JVM's.
     naive = {field.name for field in layout.schema if pa.types.is_timestamp(field.type) and not field.type.tz}
-    zone = sql.literal(scanner.spark._jvm.java.util.TimeZone.getDefault().getID())  # type: ignore[union-attr]
+    zone = "reflect('java.time.ZoneId', 'systemDefault')"
     columns = {
         field.name: f"convert_timezone(current_timezone(), {zone}, CAST({sql.name(field.name)} AS TIMESTAMP_NTZ))"
         if field.name in naive and field.dataType == TimestampType() and not (layout.by_spark or scanner.as_released)

@@ -19,6 +19,7 @@ from sparkwide.sources.formats import content, pruning
 from sparkwide.sources.formats.rows import FILE, PROBLEM, Rows
 from sparkwide.sources.formats.scan import Scanner
 from sparkwide.sources.formats.widening import common_schema, widened
+from sparkwide.spark import session
 from sparkwide.spark.arrow import BatchFunction, spark_schema
 from sparkwide.storage.location import File
 
@@ -177,7 +178,7 @@ def in_tasks(
     output: StructType,
 ) -> DataFrame:
     """Deals the pieces out in order, and runs `work` once in each task, from its pieces to batches of `output`."""
-    shares = _shares(pieces, spark.sparkContext.defaultParallelism)
+    shares = _shares(pieces, session.parallelism(spark))
     # Spark judges a frame's size by the range that it came from, and would broadcast one that seemed small.
     stride = min(sum(piece.size for piece in pieces) // len(shares) // 8 + 1, _LONGEST_RANGE)
     numbers = spark.range(0, stride * len(shares), 1, len(shares)).where(f"id % {stride} = 0")

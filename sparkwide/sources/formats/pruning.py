@@ -14,7 +14,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.spark import sql
+from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import spark_schema
 from sparkwide.values.numbers import without_missing_marks
 
@@ -146,6 +146,8 @@ def _frame(spark: SparkSession, table: pa.Table) -> DataFrame:
 
 def _meeting(frame: DataFrame, condition: str) -> set[int] | None:
     """None if the condition needs other columns, fails, or is a matter of chance."""
+    if session.is_remote(frame.sparkSession):  # it cannot be asked about chance
+        return None
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)  # PySpark prints every failed query, and here one is no fault
     try:

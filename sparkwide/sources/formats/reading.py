@@ -7,7 +7,7 @@ from itertools import islice
 from pyspark.sql import SparkSession
 
 from sparkwide.config.source import Source
-from sparkwide.errors import DataError
+from sparkwide.errors import DataError, JobError
 from sparkwide.sources.formats import csv, hugectr, json, libsvm, orc, paddle, parquet, tfrecord
 from sparkwide.sources.formats.detection import format_of, list_files
 from sparkwide.sources.formats.rows import Rows, SparkRows
@@ -61,6 +61,8 @@ def read(
                 return SparkRows(scan=libsvm.read(scanner), files=files, format=kind)
             case "paddle":
                 return SparkRows(scan=paddle.read(scanner), files=files, format=kind, sizes=paddle.sizes(files))
+            case "delta" | "iceberg":
+                raise JobError(f'format = "{kind}" names a table, and this takes only files. Give their format.')
 
 
 def place_of(source: Source, file: File, row: int) -> str:

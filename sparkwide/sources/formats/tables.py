@@ -33,8 +33,9 @@ def committed(files: Sequence[File], matches: Sequence[Location], listed: Sequen
             unfinished = {file for file in inside if file.location.name not in logged}
             files = [file for file in files if file not in unfinished]
         elif any(file.location.name.endswith((".parquet", ".orc", ".avro")) for file in inside):
-            way = f'Set input.sql = "SELECT * FROM delta.`{root}`", with Delta set up under [spark].'
-            raise _refusal(root, kind, way if log == "_delta_log" else _BY_CATALOG)
+            format = {"_delta_log": "delta", "metadata": "iceberg"}.get(log)
+            way = f'Give that folder as the path, with format = "{format}" and its jars under [spark].'
+            raise _refusal(root, kind, way if format else _BY_CATALOG)
     for file in files:
         if acid := _ACID.match(file.location.uri):
             raise _refusal(Location(acid[1]), "a transactional Hive table", "Have Hive copy it into an external table.")

@@ -3,17 +3,18 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from threading import Event
 
 from py4j.protocol import Py4JError
 from pyspark import BarrierTaskContext
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkwide.errors import JobError
 from sparkwide.progress import Failure, Listener
+from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import addresses
 from sparkwide.training.cluster.mailbox import Mailbox, Receiver, Sender
@@ -25,9 +26,9 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
     workers = assignment.job.train.workers
     mailbox = Mailbox(Workdir.of(assignment.job.workdir).logs / f"_attempt-{uuid.uuid4().hex[:8]}")
     receiver = Receiver(mailbox, listener)
-    stage = spark.sparkContext.parallelize(range(workers), workers).barrier()
+    task = partial(_task, assignment.model_dump_json(), mailbox)
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(stage.mapPartitions(partial(_task, assignment.model_dump_json(), mailbox)).collect)
+        running = thread.submit(in_tasks, spark, workers, task, barrier=True)
         try:
             while not wait([running], timeout=0.25).done:
                 if stop.is_set() and not mailbox.order():
@@ -37,14 +38,14 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
             outcomes = running.result()
         except BaseException as error:  # the order stays, for any worker that Spark lost track of
             mailbox.give("stop" if stop.is_set() else "abort")
-            if not isinstance(error, Py4JError):
+            if not isinstance(error, Py4JError | PySparkException):
                 raise
             return [Failure("lost", f"Spark lost a task: {_reason(error)}")]
     mailbox.folder.delete()
-    return [Failure(*json.loads(outcome)) for outcome in outcomes]
+    return [Failure(*outcome) for outcome in outcomes if outcome]
 
 
-def _task(order_of_work: str, mailbox: Mailbox, _: Iterator[int]) -> Iterator[str]:
+def _task(order_of_work: str, mailbox: Mailbox) -> Failure | None:
     """Failures are returned and not raised, so that the driver gets each worker's own."""
     context, assignment = BarrierTaskContext.get(), Assignment.model_validate_json(order_of_work)
     settings, index, parent = assignment.job.train, context.partitionId(), os.getppid()
@@ -56,10 +57,9 @@ def _task(order_of_work: str, mailbox: Mailbox, _: Iterator[int]) -> Iterator[st
             peers = list(map(json.loads, context.allGather(json.dumps(own))))
     except JobError as error:
         context.allGather("null")
-        yield json.dumps(Failure.of(error))
-        return
+        return Failure.of(error)
     if None in peers:
-        return
+        return None
     assignment = assignment.model_copy(
         update={
             "index": index,
@@ -82,12 +82,10 @@ def _task(order_of_work: str, mailbox: Mailbox, _: Iterator[int]) -> Iterator[st
     if failure and failure.kind != "Interrupted":
         mailbox.give("abort")
     sender.send(interval=0)
-    if not workdir.root.is_local:
-        (workdir.logs / log.name).write_bytes(log.read_bytes())
-    if failure:
-        yield json.dumps(failure)
+    workdir.keep_log(log)
+    return failure
 
 
-def _reason(error: Py4JError) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if not line.startswith(("\t", " "))]
-    return " ".join(lines[1:] or lines)[:600]
+def _reason(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line and not line.startswith(("\t", " "))]
+    return " ".join(lines[isinstance(error, Py4JError) :] or lines)[:600]

@@ -24,7 +24,8 @@ class Mailbox:
 
     def order(self) -> Order:
         with suppress(OSError):
-            return "stop" if (self.folder / "order").read_bytes() == b"stop" else "abort"
+            if (file := self.folder / "order").exists():  # libhdfs prints a stack for each file that it cannot open
+                return "stop" if file.read_bytes() == b"stop" else "abort"
         return None
 
 

@@ -1,8 +1,11 @@
 """Refuses in seconds what would otherwise hang or fail much later, and names the setting to change."""
 
+import math
 import re
 import time
 import uuid
+from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from pyspark.sql import SparkSession
@@ -11,10 +14,15 @@ from sparkwide import host
 from sparkwide.config import Train
 from sparkwide.errors import JobError
 from sparkwide.models.layout import Layout
+from sparkwide.progress import log
 from sparkwide.spark import session
+from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.location import Location
 
 _SECONDS_FOR_EXECUTORS = 15
+_USABLE = 0.9  # of a memory: the rest is for a step's batches, activations and gradients
+_BYTES_A_SEEN_ID = 2 * 4  # finding unique ids takes an int32 for each table row, in training and in validation
+_TRAINER_BYTES = 1 << 30  # TensorFlow and the reader's buffers
 
 
 class Machine(NamedTuple):
@@ -26,36 +34,34 @@ class Machine(NamedTuple):
         return cls(host.memory_bytes(), host.gpu_memory_bytes())
 
 
-def check_workdir(spark: SparkSession, workdir: Location) -> None:
+def check_shared(spark: SparkSession, folders: Mapping[str, Location]) -> None:
+    """Refuses, by its key, a folder that is not the same one to the executors as to the driver."""
     if session.is_local(spark):
         return
-    token = workdir / f"_probe-{uuid.uuid4().hex[:8]}"
-    token.write_bytes(b"")
+    tokens = {key: folder / f"_probe-{uuid.uuid4().hex[:8]}" for key, folder in folders.items()}
     try:
-        context = spark.sparkContext
-        tasks = min(max(context.defaultParallelism, 2), 64)
-        seen = context.parallelize([str(token)] * tasks, tasks).map(_exists).collect()
+        for token in tokens.values():
+            token.write_bytes(b"")
+        tasks = min(max(session.parallelism(spark), 2), 64)
+        unseen = in_tasks(spark, tasks, lambda: [key for key, token in tokens.items() if not token.exists()])
     finally:
-        token.delete()
-    if not all(seen):
+        for token in tokens.values():
+            token.delete()
+    for key in chain(*unseen):
         raise JobError(
-            f"workdir: the executors cannot see {workdir}. Use a shared file system or a URI such as s3a://."
+            f"{key}: the executors cannot see {folders[key]}. Use a shared file system or a URI such as s3a://."
         )
 
 
-def _exists(uri: str) -> bool:
-    return Location(uri).exists()
-
-
 def check_slots(spark: SparkSession, settings: Train) -> None:
-    conf, workers = spark.sparkContext.getConf(), settings.workers
+    conf, workers = spark.conf, settings.workers
     if session.is_local(spark) and workers == 1:
         return
     if str(conf.get("spark.dynamicAllocation.enabled", "false")).lower() == "true":
         raise JobError(
             "Barrier tasks do not work with dynamic allocation. For train, set spark.dynamicAllocation.enabled=false."
         )
-    gpus_a_task = float(conf.get("spark.task.resource.gpu.amount") or 0)
+    gpus_a_task = float(conf.get("spark.task.resource.gpu.amount", None) or 0)
     if settings.gpus and not session.is_local(spark) and gpus_a_task < settings.gpus:
         raise JobError(
             f"train.gpus is {settings.gpus}, but spark.task.resource.gpu.amount is {gpus_a_task:g}. Raise that."
@@ -76,6 +82,8 @@ def check_slots(spark: SparkSession, settings: Train) -> None:
 
 
 def _slots(spark: SparkSession) -> int:
+    if session.is_remote(spark):
+        return session.parallelism(spark) // int(spark.conf.get("spark.task.cpus", None) or 1)
     context = spark.sparkContext._jsc.sc()
     return int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()))
 
@@ -84,24 +92,24 @@ def _promised_slots(spark: SparkSession) -> int | None:
     """What the settings will give once all executors are up, where they say."""
     if session.is_local(spark):
         return _slots(spark)
-    conf = spark.sparkContext.getConf()
-    executors, cores = conf.get("spark.executor.instances"), conf.get("spark.executor.cores")
-    if local := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+).*", str(spark.sparkContext.master)):
+    conf = spark.conf
+    executors, cores = conf.get("spark.executor.instances", None), conf.get("spark.executor.cores", None)
+    if local := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+).*", session.master(spark)):
         executors, cores = local.groups()
     if not (executors and cores):
         return None
-    each = int(cores) // int(conf.get("spark.task.cpus") or 1)
-    if gpus := float(conf.get("spark.task.resource.gpu.amount") or 0):
-        each = min(each, int(int(conf.get("spark.executor.resource.gpu.amount") or 0) / gpus))
+    each = int(cores) // int(conf.get("spark.task.cpus", None) or 1)
+    if gpus := float(conf.get("spark.task.resource.gpu.amount", None) or 0):
+        each = min(each, int(int(conf.get("spark.executor.resource.gpu.amount", None) or 0) / gpus))
     return int(executors) * each
 
 
 def check_room(spark: SparkSession | None, settings: Train, layout: Layout, workers_here: int) -> None:
     """`workers_here` is how many workers run on the driver's machine, where there is no cluster."""
-    if spark and not session.is_local(spark):
-        context = spark.sparkContext
-        machine = context.parallelize([0], 1).map(lambda _: Machine.this()).first()
-        assigned, workers_here = int(float(context.getConf().get("spark.task.resource.gpu.amount") or 0)), 1
+    cluster = spark if spark and not session.is_local(spark) else None
+    if cluster:
+        machine = Machine(*in_tasks(cluster, 1, Machine.this)[0])
+        assigned, workers_here = int(float(cluster.conf.get("spark.task.resource.gpu.amount", None) or 0)), 1
     else:
         machine = Machine.this()
         assigned = len(machine.gpu_memory) // workers_here
@@ -113,12 +121,41 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
     gpus = assigned if settings.gpus is None else settings.gpus
     devices = gpus or settings.cpu_devices
     each = layout.training_bytes / (settings.workers * devices if settings.shard_tables else 1)
-    if gpus and machine.gpu_memory:
-        needed, room, where = each, min(machine.gpu_memory) * (settings.gpu_memory_fraction or 1), "a GPU"
-    else:
-        needed, room, where = each * devices * workers_here, machine.memory, "a worker's machine"
-    if needed > room:
+    seen_ids = _BYTES_A_SEEN_ID * sum(space.rows for space in layout.spaces) * devices  # on the host, never sharded
+    on_gpus = bool(gpus and machine.gpu_memory)
+    if on_gpus:
+        _check_fit(each, min(machine.gpu_memory) * (settings.gpu_memory_fraction or 1), "a GPU")
+    on_host = (seen_ids + (0 if on_gpus else each * devices)) * workers_here
+    _check_fit(on_host, machine.memory, "a worker's machine")
+    if cluster:
+        _check_overhead(cluster, on_host + _TRAINER_BYTES)
+
+
+def _check_fit(needed: float, room: float, where: str) -> None:
+    if needed > room * _USABLE:
         raise JobError(
             f"The tables and their optimizer state need {host.readable_bytes(needed)} of memory on {where}, which has "
-            f"{host.readable_bytes(room)}. Lower buckets or model.embedding_dim, or set train.shard_tables."
+            f"{host.readable_bytes(room)}, and a step needs room beside them. Lower buckets or model.embedding_dim, "
+            "or set train.shard_tables."
+        )
+
+
+def _check_overhead(spark: SparkSession, needed: float) -> None:
+    """YARN and Kubernetes kill a container whose Python outgrows what was asked for beside the JVM's heap."""
+    if session.is_remote(spark) or not session.master(spark).startswith(("yarn", "k8s")):
+        return
+
+    def size(key: str, default: str) -> int:
+        number, unit = re.findall(r"(\d+)([kmgt]?)", (spark.conf.get(key, None) or default).lower())[0]
+        return int(number) << 10 * ("kmgt".index(unit or "m") + 1)
+
+    usual = 0.1 if session.master(spark) == "yarn" else 0.4
+    factor = float(spark.conf.get("spark.executor.memoryOverheadFactor", None) or usual)
+    by_default = max(int(size("spark.executor.memory", "1g") * factor) >> 20, 384)
+    room = size("spark.executor.memoryOverhead", str(by_default)) + size("spark.executor.pyspark.memory", "0")
+    if needed > room:
+        log.warning(
+            "A worker needs about %s outside the JVM, and its container has %s for that, so it may be killed. "
+            "Set spark.executor.memoryOverhead=%dg.",
+            *(host.readable_bytes(needed), host.readable_bytes(room), math.ceil(needed / (1 << 30))),
         )

@@ -109,13 +109,10 @@ def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
 
 
 def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
-    logs = Workdir.of(assignment.job.workdir).local_logs
-    failure = supervise(
-        assignment,
-        Listener(),
-        lambda: "stop" if stop.is_set() else None,
-        logs / f"worker-{assignment.index}.log",
-    )
+    workdir = Workdir.of(assignment.job.workdir)
+    output = workdir.local_logs / f"worker-{assignment.index}.log"
+    failure = supervise(assignment, Listener(), lambda: "stop" if stop.is_set() else None, output)
+    workdir.keep_log(output)
     return [failure] if failure else []
 
 

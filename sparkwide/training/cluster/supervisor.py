@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -116,10 +116,20 @@ def _environment(assignment: Assignment) -> dict[str, str]:
     environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"  # or its JVM takes over SIGTERM
     environment.pop("TF_CONFIG", None)
     if assignment.gpus:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(assignment.gpus)
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(
+            _visible(assignment.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        )
     if interface := assignment.job.train.interface:
         environment["NCCL_SOCKET_IFNAME"] = interface
     return environment
+
+
+def _visible(addresses: Sequence[str], inherited: str | None) -> list[str]:
+    """Where the executor sees only some GPUs, Spark's addresses count within those, as in PySpark's distributor."""
+    allowed = inherited.split(",") if inherited else []
+    if all(address.isdigit() and int(address) < len(allowed) for address in addresses):
+        return [allowed[int(address)] for address in addresses]
+    return list(addresses)
 
 
 def _wake_when_orphaned() -> None:

@@ -1,0 +1,40 @@
+<!-- The jars that these tests need: a profile for each class path. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>sparkwide</groupId>
+  <artifactId>platforms</artifactId>
+  <version>1</version>
+  <profiles>
+    <profile>
+      <id>hadoop</id>
+      <dependencies>
+        <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-minicluster</artifactId><version>3.5.0</version></dependency>
+        <dependency><groupId>org.mockito</groupId><artifactId>mockito-core</artifactId><version>4.11.0</version></dependency>
+        <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-reload4j</artifactId><version>1.7.36</version></dependency>
+        <dependency><groupId>org.bouncycastle</groupId><artifactId>bcpkix-jdk18on</artifactId><version>1.82</version></dependency>
+        <dependency><groupId>org.junit.jupiter</groupId><artifactId>junit-jupiter-api</artifactId><version>5.13.3</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>s3</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.hadoop</groupId><artifactId>hadoop-aws</artifactId><version>3.5.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>spark41</id>
+      <dependencies>
+        <dependency><groupId>io.delta</groupId><artifactId>delta-spark_4.1_2.13</artifactId><version>4.4.1</version></dependency>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-spark-runtime-4.1_2.13</artifactId><version>1.12.0</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>spark35</id>
+      <dependencies>
+        <dependency><groupId>io.delta</groupId><artifactId>delta-spark_2.12</artifactId><version>3.3.3</version></dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>

@@ -1,0 +1,116 @@
+"""What differs between machines: containers, GPUs and stores."""
+
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from sparkwide import JobError, host
+from sparkwide.config import Train
+from sparkwide.models.table import EmbeddingTable
+from sparkwide.storage.location import Location
+from sparkwide.storage.workdir import Workdir
+from sparkwide.training.cluster import preflight
+from sparkwide.training.cluster.supervisor import _visible
+from sparkwide.training.feeding import as_int32, to_device
+from sparkwide.training.loss_scale import LossScale
+from sparkwide.training.plan import Training
+
+
+@pytest.mark.parametrize(
+    ("groups", "file"),
+    [
+        ("0::/yarn/job/task", "yarn/job/memory.max"),
+        ("5:cpu:/\n4:memory:/yarn/job", "memory/yarn/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limits_of_the_own_control_group_and_those_above_it_count(tmp_path, groups, file):
+    (tmp_path / "cgroup").write_text(groups)
+    assert tmp_path / file in host._memory_limit_files(tmp_path / "cgroup", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("addresses", "inherited", "visible"),
+    [(["1"], None, ["1"]), (["1", "0"], "4,6", ["6", "4"]), (["0"], "GPU-a1", ["GPU-a1"]), (["6"], "4,6", ["6"])],
+)
+def test_sparks_gpu_addresses_count_within_those_that_the_executor_sees(addresses, inherited, visible):
+    assert _visible(addresses, inherited) == visible
+
+
+def test_tables_must_leave_room_for_a_step_and_for_finding_unique_ids(monkeypatch):
+    monkeypatch.setattr(preflight.Machine, "this", lambda: preflight.Machine(1000, []))
+
+    def check(table_bytes, rows):
+        layout = SimpleNamespace(training_bytes=table_bytes, spaces=[SimpleNamespace(rows=rows)])
+        preflight.check_room(None, Train(), layout, 1)
+
+    check(800, 10)
+    for table_bytes, rows in ((950, 0), (800, 20)):
+        with pytest.raises(JobError, match="a step needs room"):
+            check(table_bytes, rows)
+
+
+@pytest.mark.parametrize(
+    ("master", "settings", "warns"),
+    [
+        ("yarn", {"spark.executor.memory": "8g"}, True),
+        ("yarn", {"spark.executor.memoryOverhead": "2048"}, False),
+        ("k8s://there", {"spark.executor.memory": "8G"}, False),
+        ("spark://there", {}, False),
+    ],
+)
+def test_a_container_without_room_for_python_is_warned_of(master, settings, warns, caplog):
+    with caplog.at_level(logging.WARNING):
+        preflight._check_overhead(SimpleNamespace(conf=settings | {"spark.master": master}), 1.5 * 2**30)
+    assert ("spark.executor.memoryOverhead=2g" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("scheme", ["dbfs", "maprfs"])
+def test_a_uri_without_a_host_is_no_folder_here(scheme):
+    place = Location.of(f"{scheme}:/models")
+    assert place.uri == f"{scheme}:///models"
+    with pytest.raises(JobError, match="mounted path"):
+        place.exists()
+
+
+def test_a_log_is_not_appended_to_on_a_volume(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparkwide.storage.workdir._MOUNTS", (str(tmp_path),))
+    workdir = Workdir.of(str(tmp_path / "work"))
+    (log := workdir.local_logs / "worker-0.log").write_text("said")
+    assert not workdir.root.exists()
+    workdir.keep_log(log)
+    assert (workdir.logs / log.name).read_bytes() == b"said"
+
+
+def test_ids_reach_the_device_unchanged_and_not_as_int32():
+    ids = np.array([-1, 0, 2**31 - 1], np.int32)
+    assert to_device(ids).dtype != tf.int32
+    np.testing.assert_array_equal(tf.function(as_int32, jit_compile=True)(to_device(ids)), ids)
+
+
+def test_a_table_too_large_for_tensorflows_scatter_is_loaded_under_xla(trained, monkeypatch):
+    monkeypatch.setattr("sparkwide.models.table._INT32_ELEMENTS", 1)
+    table = EmbeddingTable(Training.of(trained.job).layout.tables[0], 5, ("constant", 0.0), 0)
+    expected = table.state.numpy()
+    expected[[3, 1]] = rows = np.random.default_rng(0).random((2, expected.shape[1]), np.float32)
+    table.load(np.array([3, 1]), rows)
+    assert table._compiled_write.experimental_get_tracing_count() == 1
+    np.testing.assert_array_equal(table.state, expected)
+
+
+@pytest.mark.parametrize("slope", [1e-4, 200.0], ids=["would vanish", "would overflow"])
+def test_the_loss_scale_keeps_a_gradient_within_float16(slope):
+    scale, weight = LossScale(), tf.ones(())
+
+    def gradient(factor):
+        with tf.GradientTape() as tape:
+            tape.watch(weight)
+            loss = tf.cast(tf.cast(weight, tf.float16) * slope, tf.float32) * slope
+        return tape.gradient(loss, weight, factor) / factor
+
+    assert float(scale.finite(gradient, tf.constant(0))) == pytest.approx(slope**2, rel=0.01)
+    settled = float(scale.value)
+    scale.finite(lambda _: tf.ones(()), tf.constant(999))
+    assert float(scale.value) == 2 * settled
