@@ -33,7 +33,7 @@ test-platforms: setup-platforms
 	$(PLATFORMS) tests/platforms --ignore=$(TABLES) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv-spark41 SPARK_HOME=$(CURDIR)/.venv-spark41/pyspark $(PLATFORMS) $(TABLES) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv-spark35 SPARK_HOME=$(CURDIR)/.venv-spark35/pyspark $(PLATFORMS) $(TABLES) -k delta $(ARGS)
-	AIRFLOW_VENV=.venv-airflow30 $(BIN)/pytest -m integration tests/airflow/test_parsing.py tests/airflow/test_runs.py $(ARGS)
+	AIRFLOW_VENV=.venv-airflow30 $(BIN)/pytest -m integration tests/airflow --ignore=tests/airflow/test_flights.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

@@ -19,6 +19,7 @@ from sparkwide.errors import JobError
 
 _FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
+_ON_INTERRUPTION = ("KeyboardInterrupt while sending command", "Exception occurred while shutting down connection")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
 
 
@@ -132,11 +133,12 @@ def _interrupt_quietly(context: SparkContext) -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
-    logging.root.addFilter(_is_no_interruption)
+    for logger in (logging.root, logging.getLogger("py4j.clientserver")):
+        logger.addFilter(_is_no_interruption)
 
 
 def _is_no_interruption(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith("KeyboardInterrupt while sending command")
+    return not str(record.msg).startswith(_ON_INTERRUPTION)
 
 
 def _find_java() -> None:

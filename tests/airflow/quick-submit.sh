@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs its arguments, the real spark-submit, for a test that calls it twenty times. Loading classes is much of a short
+# Runs its arguments, the real spark-submit, for a test that calls it fifteen times. Loading classes is much of a short
 # JVM's life, so the first leaves them in an archive, which the others map. One that cannot use the archive goes without.
 if [ -f classes.jsa ]; then archive=SharedArchiveFile; else archive=ArchiveClassesAtExit; fi
 export SPARK_SUBMIT_OPTS="-XX:$archive=classes.jsa -Xlog:disable -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"

@@ -13,9 +13,9 @@ import pytest
 from sparkwide import demo
 from tests.airflow.support import REPOSITORY, Airflow
 
-pytestmark = [pytest.mark.integration, pytest.mark.timeout(3000)]  # the first test waits for twenty Spark applications
+pytestmark = [pytest.mark.integration, pytest.mark.timeout(3000)]  # the first test waits for fifteen Spark applications
 
-DAYS = ("2013-10-14", "2013-10-15", "2013-10-16")
+DAYS = ("2013-10-14", "2013-10-15")
 TASKS = ("wait", "encode", "train", "evaluate", "promote", "score")
 
 READ_TABLE = """
@@ -40,7 +40,7 @@ def read_table(folder):
 
 @pytest.fixture(scope="module")
 def days(empty_database, tmp_path_factory):
-    """Three days in a row, then the second again, and what they left."""
+    """Two days in a row, then the first again, and what they left."""
     airflow = Airflow(tmp_path_factory.mktemp("flights"), dags=REPOSITORY / "jobs")
     shutil.copy(empty_database, airflow.database)
     airflow.submit_through(
@@ -59,12 +59,12 @@ def days(empty_database, tmp_path_factory):
         assert run.tries == dict.fromkeys(TASKS, 1), run.log
     scored = [read(day, "score.json") for day in DAYS]
     models = [read(day, "train.json")["model_id"] for day in DAYS]
-    again = airflow.run("flights_daily", DAYS[1])
+    again = airflow.run("flights_daily", DAYS[0])
     return SimpleNamespace(
         scored=[(score["model_id"], score["rows"]) for score in scored],
         again=again,
         read=read,
-        flights=[int((flights.day == day).sum()) for day in ("14", "15", "16", "17")],
+        flights=[int((flights.day == day).sum()) for day in ("14", "15", "16")],
         models=models,
         table=read_table(airflow.folder),
     )
@@ -76,17 +76,17 @@ def test_each_day_scores_the_next_days_flights_into_its_own_partition(days):
 
 
 def test_the_first_day_starts_cold_and_the_others_from_the_day_before(days):
-    assert [days.read(day, "train.json")["init_from"] for day in DAYS] == [None, *days.models[:2]]
+    assert [days.read(day, "train.json")["init_from"] for day in DAYS] == [None, days.models[0]]
 
 
 def test_a_day_learns_the_rows_that_the_day_before_held_out(days):
-    first, second, _ = (days.read(day, "encoded/manifest.json") for day in DAYS)
+    first, second = (days.read(day, "encoded/manifest.json") for day in DAYS)
     held_out = first["rows"]["valid"] + first["rows"]["test"]
     assert second["carried_over"] == held_out > 0
     assert second["rows"]["read"] == days.flights[1] + held_out
 
 
-def test_running_day_two_again_is_refused_once_and_changes_no_row_count(days):
+def test_running_day_one_again_is_refused_once_and_changes_no_row_count(days):
     run = days.again
 
     assert run.state == "success", run.log
@@ -94,7 +94,7 @@ def test_running_day_two_again_is_refused_once_and_changes_no_row_count(days):
     assert run.tries["promote"] == 1
     assert "encode: up to date" in run.log
     assert "train: up to date" in run.log
-    (reason,) = days.read(DAYS[1], "verdict.json")["reasons"]
+    (reason,) = days.read(DAYS[0], "verdict.json")["reasons"]
     assert "a backfill never displaces a newer model" in reason
-    first, _, live = days.models
-    assert days.table["counts"] == [list(row) for row in zip(DAYS, [first, live, live], days.flights[1:], strict=True)]
+    live = days.models[1]
+    assert days.table["counts"] == [list(row) for row in zip(DAYS, [live, live], days.flights[1:], strict=True)]

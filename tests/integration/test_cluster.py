@@ -34,16 +34,6 @@ def agrees_with_one_replica(job, folder):
     np.testing.assert_allclose(sparkwide.load(f"{job.workdir}/model").predict(ROWS), alone.predict(ROWS), atol=1e-3)
 
 
-def test_each_stage_in_turn_on_a_local_cluster(tmp_path):
-    file = job_file(tmp_path, score={"path": str(tmp_path / "predictions")})
-    for stage in STAGES:
-        shown = submit("local-cluster[2,1,2048]", stage, file, "--set", "train.workers=2")
-        assert ("epoch 3" in shown) == (stage == "train")
-    job, metrics = sparkwide.load_job(file), json.loads((tmp_path / "work/metrics.json").read_text())
-    assert (report_of(job)["workers"], len(pq.read_table(tmp_path / "predictions"))) == (2, metrics["test"]["rows"])
-    agrees_with_one_replica(job, tmp_path / "alone")
-
-
 def test_each_task_gets_its_own_gpu_address_and_finding_no_gpu_is_an_error(spark, tmp_path):
     encode(spark, sparkwide.load_job(file := job_file(tmp_path)))
     script = tmp_path / "gpus.sh"
@@ -56,7 +46,7 @@ def test_each_task_gets_its_own_gpu_address_and_finding_no_gpu_is_an_error(spark
     assert set(re.findall(r"is assigned GPU (\d)", str(error.value))) == {"0", "1"}
 
 
-def test_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path, background):
+def test_each_stage_in_turn_on_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path, background):
     port, home = free_port(), Path(pyspark.__file__).parent
     master, daemon = f"spark://127.0.0.1:{port}", (home / "bin/spark-class",)
     background(
@@ -74,8 +64,10 @@ def test_a_standalone_cluster_with_the_job_file_and_the_package_shipped(tmp_path
     (elsewhere := tmp_path / "elsewhere").mkdir()
     shipped = ("--files", file, "--py-files", f"{package},{ROOT}/conf/networks/gated.py")
     for stage in STAGES:
-        submit(master, stage, "job.toml", "--set", "train.workers=2", options=shipped, cwd=elsewhere)
-    assert len(pq.read_table(tmp_path / "predictions")) > 200
+        shown = submit(master, stage, "job.toml", "--set", "train.workers=2", options=shipped, cwd=elsewhere)
+        assert ("epoch 3" in shown) == (stage == "train")
+    job, metrics = sparkwide.load_job(file), json.loads((tmp_path / "work/metrics.json").read_text())
+    assert (report_of(job)["workers"], len(pq.read_table(tmp_path / "predictions"))) == (2, metrics["test"]["rows"])
     assert [len(list(tmp_path.glob(f"daemon-{number}/*/*/sparkwide.zip"))) > 0 for number in range(2)] == [True, True]
 
 

@@ -84,6 +84,8 @@ def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(
         len(pq.read_table(f"{first.workdir}/encoded/train"))
     ] * 2
     both = [saved_models_predictions(Path(job.workdir, "model"), FRESH_ROWS) for job in (first, alone)]
+    if task == "ranking":  # its loss has no slope along a shift of all scores, so Adam there follows the rounding
+        both = [scores - scores.mean() for scores in both]
     np.testing.assert_allclose(*both, rtol=2e-3, atol=2e-4)
     assert sparkwide.promote(first, spark=spark).promoted
 
@@ -104,7 +106,8 @@ def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(
     outputs = []
     for label in model.labels:
         column, predictions = f"prediction_{label}" if task == "labels" else "prediction", model.predict(tested, label)
-        assert scored[column].tolist() == transformed[column].tolist() == pytest.approx(predictions, rel=1e-5, abs=1e-6)
+        expected = list(predictions) if label == "kind" else pytest.approx(predictions, rel=1e-5, abs=1e-6)
+        assert scored[column].tolist() == transformed[column].tolist() == expected
         outputs.append(model.probabilities(tested, label) if label == "kind" else predictions[:, None])
     assert (bundle / "network.onnx").exists()
     for found in (saved_models_predictions(bundle, tested), portable_predictions(bundle, tmp_path / "onnx", tested)):
