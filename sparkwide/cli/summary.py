@@ -106,6 +106,7 @@ def show_differences(workdirs: list[str], settings: dict[str, list[Any]]) -> Non
     table = _table("setting", *workdirs)
     for column in table.columns:
         column.overflow = "fold"
+    table.columns[0].no_wrap = True  # a key stays whole, however long the paths are
     for key, values in settings.items():
         table.add_row(key, *("" if value is None else json.dumps(value, ensure_ascii=False) for value in values))
     console.print(table)
