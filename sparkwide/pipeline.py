@@ -74,6 +74,7 @@ def run(
             bundle = train(spark, job, force=force)
             held_out = encoded.rows("valid") or encoded.rows("test")
             metrics = evaluate(spark, job, force=force).metrics if held_out else {}
+            job = _from_todays_parent(job) if promote else job
             verdict = promotion.promote(spark, job) if promote else None
             if job.score:
                 scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
@@ -116,6 +117,12 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
         if "score" in stages:
             check_table(spark, job)
         yield spark
+
+
+def _from_todays_parent(job: Job) -> Job:
+    """`init_from` may be the live pointer, which promotion is about to move to this run's own model."""
+    parent = find_parent(job)
+    return job.model_copy(update={"train": job.train.model_copy(update={"init_from": parent and str(parent.root)})})
 
 
 def _scoring_live(job: Job) -> Job:

@@ -44,3 +44,14 @@ def test_one_command_trains_gates_and_scores_with_the_live_model(spark, trained,
     assert sparkwide.promote(backfill, spark=spark, force=True).promoted
     assert sparkwide.load(live).model_id == backfill_id
     assert sparkwide.rollback(live) == first_id == sparkwide.load(live).model_id
+
+
+def test_a_run_with_no_date_scores_after_its_model_has_displaced_its_own_parent(spark, trained, tmp_path):
+    live = str(tmp_path / "live")
+    shutil.copytree(trained.job.workdir, tmp_path / "first")
+    first = changed(trained.job, workdir=str(tmp_path / "first"), promote={"to": live, "tolerance": 1}, score={})
+    assert sparkwide.promote(first, spark=spark).promoted
+    second = changed(first, workdir=str(tmp_path / "second"), train={"init_from": live, "steps": 1})
+    result = sparkwide.run(second, spark=spark, promote=True)
+    assert result.verdict.promoted
+    assert set(pq.read_table(f"{second.workdir}/predictions")["model_id"].to_pylist()) == {result.model.model_id}

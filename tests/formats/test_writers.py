@@ -30,8 +30,8 @@ def names(path):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        ("_delta_log/00000000000000000000.json", "a Delta table.*SELECT \\* FROM delta.`.*/clicks`"),
-        ("metadata/00001-ab.metadata.json", "an Iceberg table.*input.table"),
+        ("_delta_log/00000000000000000000.json", 'a Delta table.*format = "delta"'),
+        ("metadata/00001-ab.metadata.json", 'an Iceberg table.*format = "iceberg"'),
         (".hoodie/hoodie.properties", "a Hudi table.*input.table"),
         ("schema/schema-0", "a Paimon table"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -71,6 +72,14 @@ def agree(found, expected):
     found, expected = (frame.set_index("id")["prediction"].sort_index() for frame in (found, expected))
     assert list(found.index) == list(expected.index)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def trainers_under(process):
+    found = []
+    for child in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * ("sparkwide.training" in child.cmdline())
+    return found
 
 
 def has_saved(workdir):

@@ -30,6 +30,7 @@ def second_day(root, file, parent, **sections):
     return written(
         file,
         workdir=f"{root}/day-2",
+        as_of="2026-03-02",
         input={"path": put(NEXT_DAY, f"{root}/logs/2.parquet")},
         train={"init_from": str(parent), "learn_held_out": True, "epochs": 1},
         **sections,
@@ -39,7 +40,11 @@ def second_day(root, file, parent, **sections):
 def test_two_days_with_a_warm_start_and_the_gate(bucket, in_local_mode, tmp_path, background):
     live, scores = bucket / "live", bucket / "scores"
     shared = {"promote": {"to": str(live)}, "score": {"path": str(scores)}, "spark": s3a()}
-    first = {"workdir": str(bucket / "day-1"), "input": {"path": put(ROWS, bucket / "logs/1.parquet")}}
+    first = {
+        "as_of": "2026-03-01",
+        "workdir": str(bucket / "day-1"),
+        "input": {"path": put(ROWS, bucket / "logs/1.parquet")},
+    }
     succeed(*COMMAND, "run", written(tmp_path / "1.toml", **first, **shared), "--promote")
     agree(predictions_in(scores), in_local_mode.predictions)
 

@@ -2,14 +2,14 @@
 
 import json
 import os
-import time
 from pathlib import Path
 
+import psutil
 import pyspark
 import pytest
 
 from tests.integration.conftest import BIN, ROOT, environment, succeed, wait_for
-from tests.platforms.conftest import agree, has_saved, options, predictions_in, written
+from tests.platforms.conftest import agree, has_saved, options, predictions_in, trainers_under, written
 
 HERE, THERE = "10.77.0.1", "10.77.0.2"
 MASTER = f"spark://{HERE}:7077"
@@ -52,10 +52,10 @@ def test_a_cut_link_ends_the_attempt_in_time_and_the_job_resumes(cluster, in_loc
         env=environment(SPARK_LOCAL_IP=HERE),
     )
     wait_for(lambda: has_saved(tmp_path / "work") or driver.poll() is not None, 400)
+    trainers = trainers_under(psutil.Process())
+    assert len(trainers) == 2
     cluster("down")
-    cut = time.monotonic()
-    wait_for(lambda: "Starting again" in driver.output.read_text() or driver.poll() is not None, 400)
-    assert time.monotonic() - cut < 2 * TIMEOUT + 15, "Spark's own network.timeout is 120 s"
+    assert not psutil.wait_procs(trainers, 2 * TIMEOUT)[1], "they should not wait for Spark's own 120 s"
     cluster("up")
     assert driver.wait(400) == 0, driver.output.read_text()[-3000:]
     report = json.loads((tmp_path / "work/train.json").read_text())

@@ -3,17 +3,26 @@
 import site
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pyspark
 import pytest
 
 import sparkwide
 from sparkwide.storage.location import Location, _connect
 from tests.integration.conftest import BIN, FOR_A_SHORT_LIFE, ROOT, environment, succeed, wait_for
-from tests.platforms.conftest import COMMAND, JARS, ROWS, agree, has_saved, options, predictions_in, put, written
+from tests.platforms.conftest import (
+    COMMAND,
+    JARS,
+    ROWS,
+    agree,
+    has_saved,
+    options,
+    predictions_in,
+    put,
+    trainers_under,
+    written,
+)
 
 
 @pytest.fixture
@@ -36,14 +45,6 @@ def packed_environment(folder):
     (packages / "borrowed.pth").write_text(f"import sys; sys.path.append({site.getsitepackages()[0]!r})")
     succeed(BIN / "venv-pack", "-p", folder / "env", "-o", folder / "env.tar.gz")
     return folder / "env.tar.gz"
-
-
-def trainers_under(process):
-    found = []
-    for child in process.children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [child] * ("sparkwide.training" in child.cmdline())
-    return found
 
 
 def test_the_daily_job_outlives_a_killed_container(hadoop, in_local_mode, tmp_path, background):
