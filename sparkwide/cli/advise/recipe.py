@@ -62,7 +62,12 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
     budget = Budget(0, 0, 0) if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 8)
     crosses = list(_crosses(categories, numbers, outcome, training, budget))
     width = len(numbers) + 2 * (len(counted) + len(crosses))
-    return Recipe(blocks + crosses, _sections(is_large, embeds_numbers=0 < width <= _MOST_EMBEDDED_NUMBERS))
+    model: dict[str, tuple[Any, str]] = {}
+    if len(plain) == len(columns):  # a list has no statistics, so it keeps its wide weights
+        model["type"] = ("mlp", "on so few rows, a wide part would overfit before the layers have learned")
+    if 0 < width <= _MOST_EMBEDDED_NUMBERS:
+        model["number_dim"] = (8, "numbers get piecewise-linear embeddings")
+    return Recipe(blocks + crosses, _sections(is_large, model))
 
 
 def _crosses(
@@ -91,12 +96,12 @@ def _crosses(
     yield from chosen(sorted(pairs + triples, key=lambda x: -x.share), budget.small_crosses, "onehot")
 
 
-def _sections(is_large: bool, *, embeds_numbers: bool) -> dict[str, dict[str, tuple[Any, str]]]:
+def _sections(is_large: bool, model: dict[str, tuple[Any, str]]) -> dict[str, dict[str, tuple[Any, str]]]:
     validations = {"validations": (4, "in each epoch")}
     if is_large:
         return {"train": validations | {"patience": (2, "validations without a gain end training")}}
     return {
-        "model": {"number_dim": (8, "numbers get piecewise-linear embeddings")} if embeds_numbers else {},
+        "model": model,
         "optimizer.layers": {"learning_rate": (0.003, "of the embeddings too")},
         "train": validations
         | {
