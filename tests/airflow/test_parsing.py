@@ -27,13 +27,17 @@ MISTAKES = {
 # One script for all, since importing Airflow takes seconds.
 SURVEY = f"""
 import json, runpy, sys
+import os
 from datetime import date, datetime
 from pathlib import Path
 
 example = runpy.run_path(sys.argv[1])["dag"]
 found = {{"modules": list(sys.modules)}}
 
-from airflow.serialization.encoders import coerce_to_core_timetable
+try:
+    from airflow.serialization.encoders import coerce_to_core_timetable
+except ImportError:  # before Airflow 3.2, there is one kind
+    coerce_to_core_timetable = lambda timetable: timetable
 from airflow.timetables.base import TimeRestriction
 from sparkwide import JobError
 from sparkwide.airflow import daily_dag
@@ -67,6 +71,8 @@ found["spark"] = {{task.task_id: task.conf for task in with_gpus.tasks}}
 found["cold"] = settings_of(build({JOB!r}, warm_start=False))
 found["own"] = settings_of(build({JOB!r} + 'train = {{ init_from = "other", learn_held_out = false }}'))
 found["errors"] = {{name: error_of(*mistake) for name, mistake in {MISTAKES!r}.items()}}
+os.environ["AIRFLOW_CONN_HADOOP"] = "hdfs://trainer@namenode:9000"
+found["hdfs"] = dict(stored_at("hdfs:///work", "hadoop").storage_options)
 found["s3a"] = str(stored_at("s3a://bucket/work", None))
 Path("clicks.toml").write_text({JOB!r})
 found["manual"] = [task.task_id for task in runpy.run_path("manual.py")["dag"].topological_sort()]
@@ -113,6 +119,10 @@ def test_a_warm_start_can_be_turned_off_and_leaves_the_jobs_own_keys(found):
 @pytest.mark.parametrize("message", MISTAKES)
 def test_a_mistake_shows_when_the_dag_is_parsed(found, message):
     assert message in found["errors"][message]
+
+
+def test_hdfs_is_reached_as_its_connection_says(found):
+    assert found["hdfs"] == {"host": "namenode", "port": 9000, "user": "trainer"}
 
 
 def test_hadoops_name_for_s3_is_translated(found):
