@@ -5,7 +5,6 @@ from itertools import dropwhile
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Source
-from sparkwide.errors import JobError
 from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
@@ -25,8 +24,8 @@ def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]
             return _delta(spark, name if source.table else f"delta.{sql.name(name)}", source.version)
         if provider == "iceberg":
             return _iceberg(spark, name, source)
-        if source.version is not None:
-            raise JobError(f"input.version: {source.table} is no Delta or Iceberg table, and has none. Remove the key.")
+        if source.version is not None:  # other formats, such as Paimon, have versions too
+            return spark.sql(f"SELECT * FROM {name} VERSION AS OF {source.version}"), {"snapshot": source.version}
         return spark.table(name), None
 
 
