@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup setup-integration setup-platforms demo test test-integration test-platforms lint bench quality league java
 
-setup: $(VENV)/ready java
+setup: $(VENV)/precompiled
 
 setup-integration: setup .venv-airflow/ready .venv-spark35/ready .venv-mlflow/ready .tools/ready .tools/jars
 
@@ -64,6 +64,11 @@ java: $(VENV)/ready
 	elif [ -n "$(CONDA)" ]; then "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$(VENV)/jdk" --override-channels -c conda-forge openjdk=21; \
 	else echo "Spark needs Java 17 or later. Install it with one of:" >&2; \
 	  echo "  sudo apt-get install openjdk-17-jre-headless" >&2; echo "  brew install openjdk@17" >&2; exit 1; fi
+
+# Jobs run without it, so a Java that cannot store its classes is no failure.
+$(VENV)/precompiled: $(VENV)/ready | java
+	-$(BIN)/sparkwide precompile
+	@touch $@
 
 # Airflow's Spark provider brings a package that shares files with PySpark.
 .venv-airflow/ready: tests/airflow/requirements.txt

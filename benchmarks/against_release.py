@@ -1,15 +1,18 @@
 """The suites that set this checkout beside the last release."""
 
 import json
+import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import data, ours
-from benchmarks.bench import ROOT, Bench
+from benchmarks.bench import ROOT, TWO_CORES, Bench, timed
 from benchmarks.results import Figures, Results
 from benchmarks.versions import Version
+from sparkwide.spark import session
 
 
 def _compare(results: Results, what: str, goal: str, figure: str = "seconds") -> None:
@@ -19,6 +22,54 @@ def _compare(results: Results, what: str, goal: str, figure: str = "seconds") ->
         results.compare(f"{what}: its speed ÷ the release's", now, before, goal)
     else:
         results.compare(f"{what}: the release's {figure.replace('_', ' ')} ÷ ours", before, now, goal, figure)
+
+
+def release_running(bench: Bench) -> Results:
+    """From the command to the table, in a new process and an empty workdir."""
+    folder = bench.scratch / "running"
+    settings = {
+        key: x for key, x in ours.clicks(bench.clicks(30_000), folder / "work", 10_000).items() if key != "split"
+    }
+    settings |= {"train": {"epochs": 2, "batch_size": 1024}, "score": {"path": str(folder / "predictions")}}
+    now, release = Version.both(bench)
+
+    def run(version: Version, **changes: Any) -> Figures:
+        shutil.rmtree(folder, ignore_errors=True)
+        return timed(partial(version.command, "run", settings | changes))()
+
+    what, cold = "`run` on 30,000 rows", "`run` on 30,000 rows, without `precompile`"
+    no_archive = {"spark": {"spark.driver.extraJavaOptions": session.FOR_SMALL_DATA}}
+    results = bench.in_turn(
+        {
+            f"{what}, now": partial(run, now),
+            cold: partial(run, now, **no_archive),
+            f"{what}, the release": partial(run, release),
+        }
+    )
+    _compare(results, what, "≥ 2")
+    results.compare(f"{cold}: the release's seconds ÷ ours", f"{what}, the release", cold, "", "seconds")
+    return results
+
+
+def release_feeding(bench: Bench) -> Results:
+    settings = ours.clicks(bench.clicks(), bench.folder / "beside-wide") | {"model": {"type": "wide"}}
+    now, release = Version.both(bench)
+
+    def feeding(version: Version, cores: list[int]) -> Callable[[], Figures]:
+        job_file = version.command("encode", settings) / "job.toml"
+        return lambda: json.loads(version.python(ROOT / "benchmarks/feeding.py", job_file, cores=cores))
+
+    what = "Batches with their unique ids"
+    results = bench.in_turn(
+        {
+            f"{what}, now": feeding(now, TWO_CORES[:1]),
+            f"{what}, two cores": feeding(now, TWO_CORES),
+            f"{what}, the release": feeding(release, TWO_CORES[:1]),
+        }
+    )
+    _compare(results, what, "≥ 1.5", "rows_per_second")
+    results.compare(f"{what}: two cores ÷ one", f"{what}, two cores", f"{what}, now", "≥ 1.6")
+    return results
 
 
 def release_encoding(bench: Bench) -> Results:

@@ -27,11 +27,12 @@ from sparkwide.dataset.batch import Block
 from sparkwide.dataset.stage import encode
 from sparkwide.inference.predictor import Predictor
 from sparkwide.spark import session
-from sparkwide.training.cluster.supervisor import ALLOCATOR
+from sparkwide.training.cluster.process import ALLOCATOR
 from sparkwide.training.plan import Training
 
 ROOT = Path(__file__).parents[1]
 SEED = 1975
+TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
 @dataclass

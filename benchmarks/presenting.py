@@ -17,7 +17,7 @@ _LINE, _LABELS, _BARS = 24, 240, 400  # pixels
 
 
 def tables(suites: Sequence[Results]) -> str:
-    ratios = [[title, f"{value:.2f}", goal] for results in suites for title, value, goal in results.ratios]
+    ratios = [[x.title, f"{x.value:.2f}", x.goal + ", **missed**" * x.is_missed] for y in suites for x in y.ratios]
     runs = [
         [name, str(len(rounds)), *(_cell(results, name, figure) for figure in _COLUMNS)]
         for results in suites

@@ -1,17 +1,25 @@
 """What one run of a suite found. Ratios are only ever taken within it."""
 
+import operator
 import statistics
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 Figures = dict[str, float | None]
+_MEETS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 
 
 class Ratio(NamedTuple):
     title: str
     value: float
     goal: str
+    """Such as "≥ 2", or empty."""
+
+    @property
+    def is_missed(self) -> bool:
+        sign, _, bound = self.goal.partition(" ")
+        return bool(self.goal) and not _MEETS[sign](self.value, float(bound))
 
 
 class Results(BaseModel):

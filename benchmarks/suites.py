@@ -1,6 +1,5 @@
 """Each suite runs us and our peers in turn, and records the ratios that it is about."""
 
-import os
 import subprocess
 import sys
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks import against_release, data, ours
-from benchmarks.bench import SEED, Bench, like_a_worker, timed
+from benchmarks.bench import SEED, TWO_CORES, Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import auc
@@ -22,7 +21,6 @@ from sparkwide.inference.scoring.stage import score
 from sparkwide.training.cluster.stage import train
 
 WIDE = {"model": {"type": "wide"}}
-TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
 def _clicks(bench: Bench, rows: int | None = None, buckets: int = BUCKETS) -> dict[str, Any]:
@@ -40,45 +38,48 @@ def _scoring(bench: Bench, rows: int) -> dict[str, Any]:
 
 
 def wide(bench: Bench) -> Results:
-    us, keras = "`wide`", "Keras `fit`, wide, 120 steps"
+    us, keras = "`wide`", "Keras `fit`, wide"
     results = bench.in_turn(
         {
             us: partial(bench.train, bench.encoded(_clicks(bench) | WIDE)),
             "Vowpal Wabbit": bench.peer("vowpal_wabbit", bench.clicks()),
-            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide", "--max-steps", 120),
+            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide"),
         },
         chart="Wide, with FTRL: rows a second",
     )
-    results.compare("`wide` ÷ Vowpal Wabbit", us, "Vowpal Wabbit", "≥ 4")
+    results.compare("`wide` ÷ Vowpal Wabbit", us, "Vowpal Wabbit", "≥ 5")
     results.compare("`wide` ÷ Keras `fit`", us, keras)
     return results
 
 
 def wide_deep(bench: Bench) -> Results:
-    us, keras, deepctr = "`wide_deep`", "Keras `fit`, 20 steps", "DeepCTR-Torch, 30 steps"
+    us, keras, deepctr = "`wide_deep`", "Keras `fit`, 120 steps", "DeepCTR-Torch, 60 steps"
     results = bench.in_turn(
         {
             us: partial(bench.train, bench.encoded(_clicks(bench))),
             "Its dense layers alone": like_a_worker("limit"),
             "PyTorch": bench.peer("torch_wide_deep", bench.clicks()),
-            deepctr: bench.peer("deepctr_torch", bench.clicks(), "--max-steps", 30),
-            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide_deep", "--max-steps", 20),
+            "PyTorch, compiled": bench.peer("torch_wide_deep", bench.clicks(), "--compile"),
+            deepctr: bench.peer("deepctr_torch", bench.clicks(), "--max-steps", 60),
+            keras: bench.peer("keras_fit", bench.clicks(), "--model", "wide_deep", "--max-steps", 120),
         },
         chart="Wide & deep: rows a second",
     )
     results.compare("`wide_deep` ÷ Keras `fit`", us, keras, "≥ 5")
-    results.compare("`wide_deep` ÷ the faster PyTorch", us, max("PyTorch", deepctr, key=results.median), "≥ 1.5")
-    results.compare("`wide_deep` ÷ its dense layers alone", us, "Its dense layers alone", "≥ 0.7")
+    fastest = max("PyTorch", "PyTorch, compiled", deepctr, key=results.median)
+    results.compare("`wide_deep` ÷ the fastest PyTorch", us, fastest, "≥ 2")
+    results.compare("`wide_deep` ÷ its dense layers alone", us, "Its dense layers alone", "≥ 0.85")
     return results
 
 
 def din(bench: Bench) -> Results:
     settings = bench.encoded(ours.histories(bench.histories(), bench.folder / "ours-din"))
-    results = bench.in_turn(
-        {"`din`": partial(bench.train, settings), "PyTorch DIN": bench.peer("torch_din", bench.histories())},
-        chart="DIN: rows a second",
-    )
-    results.compare("`din` ÷ PyTorch", "`din`", "PyTorch DIN", "≥ 1.5")
+    peers = {
+        "PyTorch DIN": bench.peer("torch_din", bench.histories()),
+        "PyTorch DIN, compiled": bench.peer("torch_din", bench.histories(), "--compile"),
+    }
+    results = bench.in_turn({"`din`": partial(bench.train, settings)} | peers, chart="DIN: rows a second")
+    results.compare("`din` ÷ the faster PyTorch", "`din`", max(peers, key=results.median), "≥ 1.5")
     return results
 
 
@@ -100,18 +101,19 @@ def epochs(bench: Bench) -> Results:
 
 
 def workers(bench: Bench) -> Results:
-    settings = bench.encoded(_clicks(bench))
+    """Each worker has one core, and 4,096 rows a step."""
+    one = _short(settings := bench.encoded(_clicks(bench)))
+    two, sharded = (_short(settings, batch_size=8192, shard_tables=x) for x in (False, True))
     results = bench.in_turn(
         {
-            "1 worker on 1 core": partial(bench.train, _short(settings), TWO_CORES[:1]),
-            "2 workers": partial(bench.train, _short(settings), TWO_CORES),
-            "2 workers, sharded": partial(bench.train, _short(settings, shard_tables=True), TWO_CORES),
-            "2 separate runs at once": partial(bench.train_apart, _short(settings), TWO_CORES),
+            "1 worker on 1 core": partial(bench.train, one, TWO_CORES[:1]),
+            "2 workers": partial(bench.train, two, TWO_CORES),
+            "2 workers, sharded": partial(bench.train, sharded, TWO_CORES),
+            "2 separate runs": partial(bench.train_apart, one, TWO_CORES),
         }
     )
-    for name in ("2 workers", "2 workers, sharded"):
-        results.compare(f"{name}, a core each ÷ 1", name, "1 worker on 1 core", "≥ 1.4")
-    results.compare("2 separate runs, a core each ÷ 1", "2 separate runs at once", "1 worker on 1 core")
+    for name, goal in {"2 workers": "", "2 workers, sharded": "≥ 1.5", "2 separate runs": ""}.items():
+        results.compare(f"{name}, a core each ÷ 1", name, "1 worker on 1 core", goal)
     return results
 
 
@@ -182,7 +184,7 @@ def end_to_end(bench: Bench) -> Results:
 
     theirs = partial(mllib.logistic_regression, spark, bench.clicks(), bench.scratch / "out")
     results = bench.in_turn({"Text to table": timed(text_to_table), "MLlib, text to table": timed(theirs)})
-    results.compare("Text to table, MLlib's time ÷ ours", "MLlib, text to table", "Text to table", "≥ 2", "seconds")
+    results.compare("Text to table, MLlib's time ÷ ours", "MLlib, text to table", "Text to table", "≥ 8", "seconds")
     return results
 
 
@@ -243,7 +245,9 @@ SUITES = {
         encoding,
         columns,
         bags,
+        against_release.release_running,
         against_release.release_encoding,
+        against_release.release_feeding,
         against_release.release_training,
         against_release.release_predicting,
         end_to_end,

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import tomli_w
 
 from benchmarks.bench import ROOT, Bench
 from benchmarks.results import Figures
+from sparkwide.training.cluster.process import ALLOCATOR
 
 RELEASE = "28ad2e1"
 
@@ -34,8 +35,11 @@ class Version:
         """The same job in a workdir of this version's."""
         return settings | {"workdir": f"{settings['workdir']}-{self.name.split()[-1]}"}
 
-    def python(self, *arguments: object) -> str:
-        return subprocess.check_output([sys.executable, *map(str, arguments)], text=True, **self._place)
+    def python(self, *arguments: object, cores: Sequence[int] = ()) -> str:
+        """With `cores`, it is pinned to them and has a worker's allocator."""
+        place, pinning = self._place, ["taskset", "-c", ",".join(map(str, cores))] if cores else []
+        place["env"] |= {"GLIBC_TUNABLES": ALLOCATOR} if cores else {}
+        return subprocess.check_output([*pinning, sys.executable, *map(str, arguments)], text=True, **place)
 
     def command(self, name: str, settings: dict[str, Any], *options: str) -> Path:
         """Returns the workdir."""

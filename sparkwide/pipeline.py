@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -34,7 +34,7 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 from sparkwide.tracking import runs as tracking
 from sparkwide.training.cluster import preflight
-from sparkwide.training.cluster.stage import train
+from sparkwide.training.cluster.stage import early_start, train
 from sparkwide.training.plan import check_continuation
 
 _SMALL_BYTES = 40 << 20
@@ -113,7 +113,12 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
     check_outputs(job, stages)
     if {"evaluate", "promote"} & {*stages}:
         tracking.check_installed(job)
-    with claim(job, *stages), spark_for(job, spark, stages) as spark:
+    spark, trains_later = spark or SparkSession.getActiveSession(), "train" in stages[1:]
+    with (
+        claim(job, *stages),
+        early_start(job, spark) if trains_later else nullcontext(),
+        spark_for(job, spark, stages) as spark,
+    ):
         if "score" in stages:
             check_table(spark, job)
         yield spark

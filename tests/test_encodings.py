@@ -197,7 +197,7 @@ def test_tasks_and_predict_encode_alike(spark, tmp_path, seed, ansi, zone):
     )
     with session.settings(spark, {"spark.sql.ansi.enabled": ansi, "spark.sql.session.timeZone": zone}):
         encoded = encode(spark, job)
-    by_spark = sql.collect_arrow(read_split(spark, encoded, "test"))
+    by_spark = sql.collect_arrow(read_split(spark, encoded, "test").frame)
     raw = rows.take([key["row"] for key in by_spark["carried"].to_pylist()])
     by_arrow = encoded.encoder.encode(raw_columns(encoded.encoder, raw), encoded.vocabularies)
     assert len(raw) > 1000

@@ -13,7 +13,7 @@ from sparkwide.models.table import EmbeddingTable
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import preflight
-from sparkwide.training.cluster.supervisor import _visible
+from sparkwide.training.cluster.process import _visible
 from sparkwide.training.feeding import as_int32, to_device
 from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.plan import Training

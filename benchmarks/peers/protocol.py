@@ -23,6 +23,7 @@ def arguments(description: str | None, learning_rate: float | None = None) -> ar
     parser.add_argument("--max-steps", type=int, help="train on this many batches only")
     parser.add_argument("--learning-rate", type=float, default=learning_rate)
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="tune on valid")
+    parser.add_argument("--compile", action="store_true", help="for plain PyTorch: use torch.compile")
     return parser
 
 

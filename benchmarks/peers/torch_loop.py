@@ -20,13 +20,15 @@ def run(
     trial: Trial, model: nn.Module, optimizers: Sequence[torch.optim.Optimizer], options: argparse.Namespace
 ) -> None:
     """Trains a model that maps a batch's columns, as keywords, to logits. Then scores it and reports."""
+    forward = torch.compile(model, dynamic=False) if options.compile else model
     for step, batch in enumerate(trial.records.batches("train", options.max_steps)):
         if step == WARM_UP_STEPS:
             _wait_for_device()
             trial.start(WARM_UP_STEPS)
         inputs, labels = _tensors(batch)
         model.zero_grad()
-        nn.functional.binary_cross_entropy_with_logits(model(**inputs), labels).backward()
+        is_full = len(labels) == trial.records.batch_size  # a short last batch would be compiled for, within the timing
+        nn.functional.binary_cross_entropy_with_logits((forward if is_full else model)(**inputs), labels).backward()
         for optimizer in optimizers:
             optimizer.step()
     _wait_for_device()

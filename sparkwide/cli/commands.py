@@ -195,6 +195,14 @@ def doctor(path: JobFile, settings: Settings = None, variables: Variables = None
 
 
 @app.command()
+def precompile() -> None:
+    """Make local Spark start sooner, by storing its classes in this Python environment. It takes 200 MB."""
+    from sparkwide.cli import precompiling
+
+    print(f"Wrote {precompiling.precompile()}. Run this again after you upgrade Java or Spark.")
+
+
+@app.command()
 def demo(settings: Settings = None, force: Force = False) -> None:
     """Predict which of 336,776 New York flights arrive late. Writes to work/flights."""
     from sparkwide.demo import prepare

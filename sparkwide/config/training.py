@@ -166,7 +166,7 @@ class Train(Section):
     threads: Count | None = None
     """Compute threads of each worker. OMP_NUM_THREADS, or else the worker's share of the cores, if absent."""
     readers: Count = 1
-    """Petastorm reader threads of each replica."""
+    """Petastorm reader threads of each replica. As many more find the unique ids of its batches."""
     interface: str | None = None
     """The network interface on which workers meet, such as eth0. The executor's address if absent."""
     ports: tuple[Annotated[int, Field(gt=0, lt=65536)], Annotated[int, Field(gt=0, lt=65536)]] | None = None

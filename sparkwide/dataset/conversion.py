@@ -38,7 +38,7 @@ def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
     encoder, splits = encoded.encoder, [split for split in SPLITS if encoded.rows(split)]
     with publishing(root, Conversion.FILE) as draft:
         for split in splits:
-            rows = read_split(spark, encoded, split)
+            rows = read_split(spark, encoded, split).frame
             if to == "hugectr":
                 _write_slots(rows, encoder, draft / split, root / split)
             else:

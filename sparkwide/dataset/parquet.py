@@ -6,10 +6,12 @@ from itertools import chain, pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from sparkwide.dataset.encoded import Encoded, ParquetFile
 from sparkwide.dataset.groups import list_ends
+from sparkwide.sources.formats.parquet import read_alike
+from sparkwide.sources.rows import Rows
 from sparkwide.storage.location import Location
 
 _GROUP_BYTES = 4 << 20  # a row group is what a reader holds and shuffles
@@ -52,7 +54,7 @@ def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 <<
         yield from pq.ParquetFile(source, page_checksum_verification=True).iter_batches(rows, None, columns, False)
 
 
-def read_split(spark: SparkSession, encoded: Encoded, split: str) -> DataFrame:
+def read_split(spark: SparkSession, encoded: Encoded, split: str) -> Rows:
     encoded.verify(split)
-    reader = spark.read.option("parquet.page.verify-checksum.enabled", "true")
-    return reader.parquet(*(file.for_spark_reader for file in encoded.files(split)))
+    wanted = set(encoded.files(split))
+    return read_alike(spark, [file for file in (encoded.root / split).files() if file.location in wanted])

@@ -18,7 +18,6 @@ from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
-from sparkwide.spark.arrow import map_batches, schema_of
 from sparkwide.storage.location import Location
 from sparkwide.tasks import Target
 from sparkwide.values.lists import lists_of
@@ -31,10 +30,10 @@ def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bu
         for split in (split for split in HELD_OUT if encoded.rows(split)):
             rows = read_split(spark, encoded, split)
             fields = {"split": "string"} | {name: "double" for name in bundle.encoder.judged_columns if name != GROUP}
-            fields |= {field.name: field.type for field in schema_of(rows) if field.name == PASSTHROUGH}
+            fields |= {field.name: field.type for field in rows.schema if field.name == PASSTHROUGH}
             fields |= {x.name.replace(OUTPUTS, "prediction"): x.type for x in scorer.schema if x.name != PROBLEM}
             schema = pa.schema(fields | {"slices": pa.list_(pa.string())} | ({"group": "string"} if job.group else {}))
-            frames.append(map_batches(rows, partial(_predict, scorer, job, split, schema), rows.columns, schema))
+            frames.append(rows.map(partial(_predict, scorer, job, split, schema), rows.schema.names, schema))
         predictions = reduce(DataFrame.unionByName, frames)
         predictions.write.parquet(folder.for_spark)
     return spark.read.schema(predictions.schema).parquet(folder.for_spark_reader)

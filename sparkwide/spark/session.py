@@ -17,10 +17,13 @@ from pyspark.sql import SparkSession
 from sparkwide import host
 from sparkwide.errors import JobError
 
-_FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
 _ON_INTERRUPTION = ("KeyboardInterrupt while sending command", "Exception occurred while shutting down connection")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
+_SMALL_QUERIES = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
+"""What `sparkwide precompile` writes. The JVM passes over one that was made for another Java or Spark."""
 
 
 def submitted() -> bool:
@@ -39,8 +42,8 @@ def start(
 ) -> SparkSession:
     """A new session: local, with at least `slots`, unless spark-submit, SPARK_REMOTE or `options` say otherwise.
 
-    With `catalog`, tables last beyond the session. With `small` data, the JVM does without a large
-    heap and its optimizing compiler, which would take more time than they saved.
+    With `catalog`, tables last beyond the session. With `small` data, the JVM does without a large heap and its
+    optimizing compiler, and Spark without adapting and compiling whole stages. They would cost more than they saved.
     """
     if "spark.remote" in options or "SPARK_REMOTE" in os.environ:
         return _build(options)
@@ -57,10 +60,13 @@ def start(
     cores = host.cores()
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
     if options.get("spark.master", "local").startswith("local"):
-        tuning = _FOR_SMALL_DATA if small else _FOR_LARGE_DATA
+        tuning = FOR_SMALL_DATA if small else _FOR_LARGE_DATA
         if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):  # a JVM that is given two collectors does not start
             tuning = ""
+        if CLASS_ARCHIVE.exists():
+            tuning += f' "-XX:SharedArchiveFile={CLASS_ARCHIVE}"'
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults |= _SMALL_QUERIES if small else {}
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",
@@ -69,7 +75,7 @@ def start(
             "spark.hadoop.hive.hmshandler.retry.attempts": "1",  # or a catalog that is in use is tried for 20 seconds
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
-            "spark.sql.shuffle.partitions": str(2 * cores),
+            "spark.sql.shuffle.partitions": str(cores if small else 2 * cores),
             "spark.ui.enabled": "false",
         }
     with _output_to(log):  # the JVM and its Python workers inherit the file and keep it

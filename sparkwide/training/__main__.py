@@ -1,5 +1,6 @@
 """A worker's process. Its supervisor writes the assignment to stdin, and reads events from a pipe."""
 
+import ctypes
 import faulthandler
 import os
 import signal
@@ -12,25 +13,30 @@ from sparkwide.progress import Failure, Pipe
 from sparkwide.training.plan import Assignment
 
 _SECONDS_TO_SAVE_AS_AN_ORPHAN = 15
+_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    if sys.platform == "linux":  # an orphan leaves when its stdin closes, which a stopped one would never notice
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     faulthandler.register(signal.SIGUSR1)
     pipe = Pipe(int(sys.argv[1]))
-    assignment = Assignment.model_validate_json(sys.stdin.readline())
-    threading.Thread(target=_leave_with_supervisor, args=[stop], daemon=True).start()
+    has_peers = False
     try:
         with host.importing():
             from sparkwide.training import devices, worker
 
+        assignment = Assignment.model_validate_json(sys.stdin.readline())
+        has_peers = len(assignment.addresses) > 1
+        threading.Thread(target=_leave_with_supervisor, args=[stop], daemon=True).start()
         worker.work(assignment, devices.join(assignment.job.train, assignment), pipe, stop)
     except Exception as error:
         traceback.print_exc()
         from_tensorflow = type(error).__module__.startswith("tensorflow.")
-        pipe.fail(Failure.of(error, echo=from_tensorflow and len(assignment.addresses) > 1))
+        pipe.fail(Failure.of(error, echo=from_tensorflow and has_peers))
     sys.stdout.flush()
     os._exit(int(pipe.failed))  # TensorFlow's server cannot be stopped, and would keep the process alive
 

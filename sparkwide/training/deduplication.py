@@ -1,5 +1,6 @@
 """Finds each batch's unique ids on the host, ahead of the step, so that a table row is read and updated once."""
 
+import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Deduplicator:
         self._encoder, self._space, self._owners = encoder, space, owners
         self.filler = shard_height(space.rows, owners) - 1
         """A row that nothing uses."""
-        self._cells = np.empty(space.rows + 1, np.int32)  # always written before it is read
+        self._of_thread = threading.local()
 
     def __call__(self, batches: Batch, row_counts: np.ndarray, packed: Mapping[str, np.ndarray]) -> Lookups:
         """`packed` has, for each packed bag, where each step's items end."""
@@ -40,19 +41,26 @@ class Deduplicator:
         grids = [x.swapaxes(1, 2) for x in (singles, *bags) if x.ndim == 3]
         index = np.ascontiguousarray(np.concatenate(grids, axis=1) if len(grids) > 1 else grids[0])
         order = np.arange(index[0].size + sum(max(map(len, steps)) for steps in items.values()), dtype=np.int32)
-        unique = []
+        cells, unique = self._cells, []
         for step, count in enumerate(row_counts):
             index[step, :, count:] = padding
             parts = [index[step].ravel(), *(steps[step] for steps in items.values())]
             ids = np.concatenate(parts, dtype=np.intp)
-            self._cells[ids] = order[: len(ids)]
-            distinct = ids[np.flatnonzero(self._cells.take(ids, mode="wrap") == order[: len(ids)])]
-            self._cells[distinct], by_owner = self._route(distinct, order[: len(distinct)])
+            cells[ids] = order[: len(ids)]
+            distinct = ids[np.flatnonzero(cells.take(ids, mode="wrap") == order[: len(ids)])]
+            cells[distinct], by_owner = self._route(distinct, order[: len(distinct)])
             for part in parts:  # in place, each becomes its inverse
-                self._cells.take(ids[: len(part)], out=part, mode="wrap")
+                cells.take(ids[: len(part)], out=part, mode="wrap")
                 ids = ids[len(part) :]
             unique.append(by_owner)
         return Lookups(unique, index, items)
+
+    @property
+    def _cells(self) -> np.ndarray:
+        """Each thread has its own. A cell is always written before it is read."""
+        if not hasattr(self._of_thread, "cells"):
+            self._of_thread.cells = np.empty(self._space.rows + 1, np.int32)
+        return self._of_thread.cells
 
     def _route(self, distinct: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sorts rows by the shard that owns them. Returns where each one went, and [count, owners]."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sparkwide.dataset.batch import Batch
 from sparkwide.dataset.stream.batches import Chunk, Stream
+from sparkwide.dataset.stream.prefetch import prefetch
 from sparkwide.encodings.spec import PADDING
 from sparkwide.training.capacities import Capacities
 from sparkwide.training.deduplication import Deduplicator, Lookups
@@ -87,10 +88,9 @@ class Feeder:
         groups = [[by_name[name].stored for name in names] for names in together]
         return {name: group for group in groups if self._stream.uneven_bags.keys() & group for name in group}
 
-    def prepare(self, chunks: Iterator[Chunk]) -> Generator[Prepared, None, None]:
-        """What needs no other replica, and so can run ahead."""
-        for chunk in chunks:
-            yield self._prepared(chunk)
+    def prepare(self, chunks: Generator[Chunk, None, None]) -> Generator[Prepared, None, None]:
+        """What needs no other replica, and so runs ahead on threads."""
+        return prefetch(chunks, self._prepared, self._stream.threads)
 
     def _prepared(self, chunk: Chunk) -> Prepared:
         ragged, (steps, rows), count = chunk.batches, chunk.batches.weight.shape, len(chunk.steps)

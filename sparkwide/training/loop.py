@@ -10,7 +10,6 @@ import numpy as np
 
 from sparkwide.dataset.stream.batches import Chunk, Stream
 from sparkwide.dataset.stream.order import BatchShard
-from sparkwide.dataset.stream.prefetch import prefetch
 from sparkwide.errors import Interrupted
 from sparkwide.progress import Listener
 from sparkwide.training import saving, streaming_auc
@@ -71,7 +70,7 @@ class Loop:
         self.stopwatch = Stopwatch()
 
     def run(self) -> None:
-        with closing(prefetch(self._train_step.feeder.prepare(self._chunks()))) as chunks:
+        with closing(self._train_step.feeder.prepare(self._chunks())) as chunks:
             while not self._finished:
                 self._train_on(next(chunks))
                 if not self._finished and self._group.host_max("stop", [self._stop.is_set()]).any():
@@ -178,7 +177,7 @@ class Loop:
         stream, feeder, step = self._valid_stream, self._valid_step.feeder, self.state.step
         batches = range(stream.steps_per_epoch)[: self._settings.valid_batches]
         totals, counts = np.zeros(3), streaming_auc.empty()
-        with closing(prefetch(feeder.prepare(stream.chunks(batches)))) as chunks:
+        with closing(feeder.prepare(stream.chunks(batches))) as chunks:
             for prepared in chunks:
                 for span in feeder.spans(prepared):
                     outcome = self._valid_step.run(span, span.steps, step)

@@ -1,7 +1,7 @@
 """A replica's shard of an epoch's batches, several steps at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -63,7 +63,7 @@ class Stream:
         fitting = int(_CHUNK_VALUES / (self.shard.size * max(slots, 16)))
         return max(1, min(fitting, _CHUNK_STEPS, self.steps_per_epoch))
 
-    def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Iterator[Chunk]:
+    def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Generator[Chunk, None, None]:
         """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:

@@ -1,21 +1,30 @@
 """Runs an iterator ahead of its consumer."""
 
 from collections import deque
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-T = TypeVar("T")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-def prefetch(items: Generator[T, None, None], depth: int = 2) -> Generator[T, None, None]:
-    """Keeps up to `depth` items ready, made on a thread of its own. No item may be None."""
-    thread = ThreadPoolExecutor(1, "prefetch")
-    ahead = deque(thread.submit(next, items, None) for _ in range(depth))
+def prefetch(
+    items: Generator[Item, None, None], then: Callable[[Item], Result], threads: int = 1
+) -> Generator[Result, None, None]:
+    """`then` of each item, in order. One thread takes the items, and `threads` others work on them. None ends it."""
+    taking, working = ThreadPoolExecutor(1, "take"), ThreadPoolExecutor(threads, "prefetch")
+
+    def start_one() -> Future[Result | None]:
+        taken = taking.submit(next, items, None)
+        return working.submit(lambda: None if (item := taken.result()) is None else then(item))
+
+    ahead = deque(start_one() for _ in range(threads + 1))
     try:
-        while (item := ahead.popleft().result()) is not None:
-            ahead.append(thread.submit(next, items, None))
-            yield item
+        while (result := ahead.popleft().result()) is not None:
+            ahead.append(start_one())
+            yield result
     finally:
-        thread.shutdown(cancel_futures=True)
+        taking.shutdown(cancel_futures=True)
+        working.shutdown(cancel_futures=True)
         items.close()

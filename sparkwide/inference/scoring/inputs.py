@@ -23,7 +23,7 @@ from sparkwide.sources.history import with_histories
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, open_source
 from sparkwide.spark import sql
-from sparkwide.spark.arrow import ColumnsFunction, with_columns
+from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.training.plan import Training
 from sparkwide.values.types import plain
@@ -50,11 +50,15 @@ def of_test_split(
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
     if bundle.manifest.encoded == encoded.manifest.fingerprint:
         rows = read_split(spark, encoded, "test")
-        keys = _keys(wanted, rows.schema[PASSTHROUGH].dataType.names) if wanted else []  # type: ignore[attr-defined]
-        hidden = {f"_sparkwide_key_{place}": f"{PASSTHROUGH}.{sql.name(key)}" for place, key in enumerate(keys)}
-        stored = FrameRows.of(sql.select(rows, hidden, keep=True))
-        scored = _mapped(stored, scorer.of_stored, scorer.schema, encoded.encoder.stored_columns, list(hidden))
-        scored = scored.toDF(*keys, *scorer.schema.names)
+        carried = rows.schema.field(PASSTHROUGH).type if wanted else pa.struct([])
+        keys = _keys(wanted, carried.names)
+
+        def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                yield pa.record_batch({x: batch[PASSTHROUGH].field(x) for x in keys} | dict(scorer.of_stored(batch)))
+
+        read = [*encoded.encoder.stored_columns, *[PASSTHROUGH] * bool(keys)]
+        scored = rows.map(score, read, pa.schema([*map(carried.field, keys), *scorer.schema]))
     else:  # another encoder made this model, so it needs the raw rows
         raw = Plan(spark, job, frame, encoded.manifest.recipe.starts, encoded.encoder).replay(encoded.encoder, "test")
         scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
@@ -81,7 +85,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
         return with_columns(rows_to_score(job, bundle.encoder, source, whole=True).frame, encode, problems)
 
     return Scored(
-        _mapped(rows, scorer.of_raw, scorer.schema, read, keys),
+        _mapped(rows, scorer, read, keys),
         keys,
         fingerprint(settings, source.version) if source.version else None,
         lambda: _content(rows_to_score(job, bundle.encoder, source, whole=True), source.columns),
@@ -124,14 +128,16 @@ def _keys(keys: Sequence[str], columns: list[str]) -> list[str]:
     return list(dict.fromkeys(find_column(key, columns, "keys") for key in keys))
 
 
-def _mapped(rows: Rows, function: ColumnsFunction, added: pa.Schema, read: list[str], keys: list[str]) -> DataFrame:
+def _mapped(rows: Rows, scorer: Scorer, read: list[str], keys: list[str]) -> DataFrame:
     """Only the keys and the outputs come back from the tasks."""
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in filter(len, batches):
-            yield pa.record_batch({key: plain(batch[key]) for key in keys} | dict(function(batch)))
+            yield pa.record_batch({key: plain(batch[key]) for key in keys} | dict(scorer.of_raw(batch)))
 
-    return rows.map(score, list(dict.fromkeys([*read, *keys])), pa.schema([*map(rows.schema.field, keys), *added]))
+    return rows.map(
+        score, list(dict.fromkeys([*read, *keys])), pa.schema([*map(rows.schema.field, keys), *scorer.schema])
+    )
 
 
 def _content(rows: Rows, columns: list[str]) -> str:

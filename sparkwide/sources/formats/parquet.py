@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
 
 from sparkwide.config.source import Format
 from sparkwide.errors import DataError
@@ -58,7 +59,21 @@ def footers(files: Sequence[File], as_released: bool = False) -> list[Footer]:
 
 
 def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
-    readers: dict[Any, _Reader] = {}
+    index = tuple(dict.fromkeys(column for footer in footers for column in footer.index_columns))
+    return ArrowRows.of(scanner, *_pieces(footers), format=format, index_columns=index)
+
+
+def read_alike(spark: SparkSession, files: Sequence[File]) -> Rows:
+    """Files of one schema, whose folders say nothing about their rows."""
+    (reader,), pieces = _pieces(footers(files))
+    values: dict[File, dict[str, pa.Scalar]] = {file: {} for file in files}
+    return ArrowRows(
+        files=tuple(files), format="parquet", spark=spark, pieces=pieces, columns=reader.schema, folder_values=values
+    )
+
+
+def _pieces(footers: Sequence[Footer]) -> tuple[list[Reader], list[Piece]]:
+    readers: dict[Any, Reader] = {}
     pieces = []
     for footer in [footer for footer in footers if footer.rows] or footers[:1]:
         if not (reader := readers.get((footer.schema, footer.names))):
@@ -67,8 +82,7 @@ def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
             if rows:  # a group's share of the file, unless that compresses unusually well
                 weight = max(footer.file.size * rows // footer.rows, size // 4, rows)
                 pieces.append(Piece(footer.file, reader, number, weight, rows))
-    index = tuple(dict.fromkeys(column for footer in footers for column in footer.index_columns))
-    return ArrowRows.of(scanner, readers.values(), pieces, format=format, index_columns=index)
+    return list(readers.values()), pieces
 
 
 class _Reader(Reader):

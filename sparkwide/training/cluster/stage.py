@@ -5,7 +5,8 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -18,6 +19,7 @@ from sparkwide.spark import session
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import barrier, preflight
+from sparkwide.training.cluster.process import Launch, standing_by
 from sparkwide.training.cluster.supervisor import supervise
 from sparkwide.training.plan import Assignment, Training
 
@@ -26,6 +28,15 @@ def needs_spark(job: Job) -> bool:
     """A single worker, or one that TF_CONFIG places, runs here without a JVM."""
     on_cluster = session.submitted() or "spark.master" in job.spark
     return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or on_cluster)
+
+
+def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[None]:
+    """For a lone worker on this machine. A workdir with a model may well be up to date, and need none."""
+    is_lone = not (needs_spark(job) or "TF_CONFIG" in os.environ) and (spark is None or session.is_local(spark))
+    workdir = Workdir.of(job.workdir)
+    if not (is_lone and workdir.root.is_local) or workdir.model.exists():
+        return nullcontext()
+    return standing_by(Launch(_log_of(job, 0), _threads(job, 1), job.train.interface))
 
 
 @claiming("train")
@@ -100,19 +111,23 @@ def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
             ) from None
         job = job.model_copy(update={"train": job.train.model_copy(update={"workers": len(peers)})})
         changes = {"job": job, "addresses": peers, "index": index}
-    threads = job.train.threads or 0  # on a cluster, each task knows its own share
-    if not threads and (spark is None or session.is_local(spark)):
-        threads = int(
-            os.environ.get("OMP_NUM_THREADS") or max(1, host.cores() // (1 if described else job.train.workers))
-        )
+    is_local = spark is None or session.is_local(spark)  # on a cluster, each task knows its own share
+    threads = _threads(job, 1 if described else job.train.workers) if is_local else job.train.threads or 0
     return assignment.model_copy(update=changes | {"threads": threads})
 
 
+def _threads(job: Job, workers_here: int) -> int:
+    return job.train.threads or int(os.environ.get("OMP_NUM_THREADS") or max(1, host.cores() // workers_here))
+
+
+def _log_of(job: Job, index: int) -> Path:
+    return Workdir.of(job.workdir).local_logs / f"worker-{index}.log"
+
+
 def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
-    workdir = Workdir.of(assignment.job.workdir)
-    output = workdir.local_logs / f"worker-{assignment.index}.log"
+    output = _log_of(assignment.job, assignment.index)
     failure = supervise(assignment, Listener(), lambda: "stop" if stop.is_set() else None, output)
-    workdir.keep_log(output)
+    Workdir.of(assignment.job.workdir).keep_log(output)
     return [failure] if failure else []
 
 

@@ -1,0 +1,97 @@
+"""Each worker is a fresh process, since TensorFlow's cluster must be set up before any of its operations."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+# A step allocates and frees the same large buffers again and again. Left to itself glibc hands them back to
+# the kernel each time, and faulting them in again takes a third of the step. Huge pages speed up the tables.
+ALLOCATOR = ":".join(
+    f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
+)
+
+
+class Launch(NamedTuple):
+    """All that must be known before the process starts."""
+
+    log: Path
+    threads: int
+    interface: str | None = None
+    addresses: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+
+
+class Worker(NamedTuple):
+    process: subprocess.Popen[bytes]
+    events: int
+    """The descriptor from which its events are read."""
+
+
+_standing_by: dict[Launch, tuple[Worker, ExitStack]] = {}
+
+
+@contextmanager
+def standing_by(launch: Launch) -> Iterator[None]:
+    """Starts a worker before its rows are encoded, so that it imports TensorFlow meanwhile."""
+    with ExitStack() as ending:
+        if launch not in _standing_by:
+            _standing_by[launch] = ending.enter_context(_started(launch)), ending
+            ending.callback(_standing_by.pop, launch, None)
+        yield
+
+
+@contextmanager
+def worker_process(launch: Launch) -> Iterator[Worker]:
+    """One that stands by, or a new one. It is gone when the block ends."""
+    worker, ending = _standing_by.pop(launch, (None, ExitStack()))
+    with ending:
+        yield worker or ending.enter_context(_started(launch))
+
+
+@contextmanager
+def _started(launch: Launch) -> Iterator[Worker]:
+    launch.log.parent.mkdir(parents=True, exist_ok=True)
+    events, their_end = os.pipe()
+    with launch.log.open("ab") as output:
+        # No preexec_fn: Python in a forked child closes the connections that other threads have to the JVM.
+        process = subprocess.Popen(
+            [sys.executable, "-m", "sparkwide.training", str(their_end)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[their_end],
+            env=_environment(launch),
+        )
+    os.close(their_end)
+    try:
+        yield Worker(process, events)
+    finally:
+        process.kill()
+        process.communicate()  # closes its stdin, whatever is left unwritten
+        os.close(events)
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    environment = {"GLIBC_TUNABLES": ALLOCATOR, "TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
+    environment["OMP_NUM_THREADS"] = str(launch.threads)
+    environment["no_grpc_proxy"] = ",".join(address.rpartition(":")[0] for address in launch.addresses)
+    environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"  # or its JVM takes over SIGTERM
+    environment.pop("TF_CONFIG", None)
+    if launch.gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(_visible(launch.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")))
+    if launch.interface:
+        environment["NCCL_SOCKET_IFNAME"] = launch.interface
+    return environment
+
+
+def _visible(addresses: Sequence[str], inherited: str | None) -> list[str]:
+    """Where the executor sees only some GPUs, Spark's addresses count within those, as in PySpark's distributor."""
+    allowed = inherited.split(",") if inherited else []
+    if all(address.isdigit() and int(address) < len(allowed) for address in addresses):
+        return [allowed[int(address)] for address in addresses]
+    return list(addresses)
