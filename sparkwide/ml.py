@@ -22,13 +22,14 @@ from pyspark.sql import functions as F
 
 from sparkwide.config import Feature, Job
 from sparkwide.config.loading import assign
-from sparkwide.dataset.stage import encode
+from sparkwide.dataset.stage import HEAVY_WEIGHT, encode
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import matches
 from sparkwide.inference.model import Model, load
 from sparkwide.inference.scoring.outputs import named_targets
 from sparkwide.models.bundle import Bundle
 from sparkwide.pipeline import spark_for
+from sparkwide.progress import log
 from sparkwide.spark import session, sql
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
@@ -38,6 +39,7 @@ from sparkwide.training.cluster.stage import train
 __all__ = ["SparkwideEstimator", "SparkwideModel"]
 
 _BUNDLE = "bundle"
+_SHORT = 1000  # places of a vector that can be stored dense
 
 
 class SparkwideEstimator(
@@ -155,8 +157,19 @@ def _vector_keys(frame: DataFrame, feature: Feature) -> dict[str, Any]:
     if column is None or _takes_vectors(feature):
         return {}
     example = frame.where(f"{sql.name(column)} IS NOT NULL").select(sql.name(column)).first()
+    if example and len(example[0]) <= _SHORT and _holds_amounts(frame, feature, column):
+        log.info('%r holds amounts of any size, so it gets the encoding "vector", which standardizes them.', column)
+        return {"encoding": "vector"}
     size = {"buckets": len(example[0])} if example and feature.encoding == "ids" and not feature.buckets else {}
     return {"values": f"{column}_values"} | size
+
+
+def _holds_amounts(frame: DataFrame, feature: Feature, column: str) -> bool:
+    """As a VectorAssembler's may. Unscaled, they would keep a bag from learning."""
+    if feature.encoding != "ids" or feature.model_fields_set - {"columns", "encoding", "name", "use"}:
+        return False
+    values = F.unwrap_udt(F.col(sql.name(column)))["values"]
+    return bool(frame.where(F.exists(values, lambda x: F.abs(x) > HEAVY_WEIGHT)).select(F.lit(1)).head(1))
 
 
 def _unpacked(frame: DataFrame, columns: Iterable[str]) -> DataFrame:

@@ -1,19 +1,25 @@
 """What differs between machines: containers, GPUs and stores."""
 
 import logging
+import os
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
 from sparkwide import JobError, host
 from sparkwide.config import Train
+from sparkwide.inference.scoring.stage import _check_arrived
+from sparkwide.models.runtime import load_saved_model
 from sparkwide.models.table import EmbeddingTable
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import preflight
-from sparkwide.training.cluster.process import _visible
+from sparkwide.training.cluster.process import Launch, _visible, standing_by, worker_process
 from sparkwide.training.feeding import as_int32, to_device
 from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.plan import Training
@@ -114,3 +120,29 @@ def test_the_loss_scale_keeps_a_gradient_within_float16(slope):
     settled = float(scale.value)
     scale.finite(lambda _: tf.ones(()), tf.constant(999))
     assert float(scale.value) == 2 * settled
+
+
+def test_predictions_that_the_driver_cannot_see_are_not_published(tmp_path):
+    pq.write_table(pa.table({"prediction": [0.1, 0.2]}), tmp_path / "part-0.parquet")
+    _check_arrived(Location.of(tmp_path), 2, "out")
+    with pytest.raises(JobError, match="wrote 5 rows for out, and the driver finds 2"):
+        _check_arrived(Location.of(tmp_path), 5, "out")
+
+
+def test_scoring_leaves_the_gpus_visible_to_a_later_trainer(trained, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    assert load_saved_model(f"{trained.job.workdir}/model/saved_model", hide_gpus=True).signatures
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_a_worker_that_stands_by_is_used_once_and_never_outlives_its_block(tmp_path):
+    launch = Launch(tmp_path / "worker.log", threads=1)
+    with standing_by(launch):
+        (waiting,) = (child for child in psutil.Process().children() if "sparkwide.training" in child.cmdline())
+        with worker_process(launch) as first:
+            assert first.process.pid == waiting.pid
+        with worker_process(launch) as second:
+            assert second.process.pid != waiting.pid
+    with standing_by(launch):
+        pass
+    assert not any("sparkwide.training" in child.cmdline() for child in psutil.Process().children())

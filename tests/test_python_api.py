@@ -2,8 +2,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
-from pyspark.ml.feature import FeatureHasher
+from pyspark.ml.feature import FeatureHasher, VectorAssembler
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 
 from sparkwide import DataError, Job
@@ -77,6 +78,17 @@ def rows(spark):
 @pytest.fixture
 def auc(spark):
     return BinaryClassificationEvaluator(rawPredictionCol="prediction")
+
+
+def test_unscaled_vectors_do_as_well_as_under_mllib(spark, auc, tmp_path):
+    rows = spark.range(0, 3000, 1, 1).selectExpr("49 + 15 * randn(0) AS age", "6e4 + 1.5e4 * randn(1) AS income")
+    rows = rows.selectExpr("*", "double((age - 49) / 15 + (income - 6e4) / 1.5e4 + randn(2) > 0) AS label")
+    rows = VectorAssembler(inputCols=["age", "income"], outputCol="features").transform(rows)
+    job = Job.of(
+        workdir=str(tmp_path), label={"column": "label"}, features=[{"columns": "features", "encoding": "ids"}]
+    )
+    theirs = LogisticRegression().fit(rows).summary.areaUnderROC
+    assert auc.evaluate(SparkwideEstimator(job).fit(rows).transform(rows)) > theirs - 0.01
 
 
 def test_a_pipeline_takes_sparse_vectors_and_saves_and_loads(pipeline, rows, auc, tmp_path):

@@ -120,7 +120,7 @@ def test_a_file_in_a_partition_that_is_none_of_its_rows_stays(spark, table, publ
 
 def test_only_the_partitions_that_where_selects_are_listed_and_versioned(spark, table):
     spark.sql(f"CREATE TABLE {table} (id BIGINT, dt INT) USING parquet PARTITIONED BY (dt)")
-    spark.sql(f"INSERT INTO {table} SELECT /*+ COALESCE(1) */ id, id FROM range(50)")
+    spark.sql(f"INSERT INTO {table} SELECT /*+ COALESCE(1) */ id, id FROM range(1000)")
 
     def version():
         source = Source(table=table, where="dt BETWEEN 3 AND 5 AND twice > 0")
@@ -128,9 +128,9 @@ def test_only_the_partitions_that_where_selects_are_listed_and_versioned(spark, 
 
     before = version()
     assert before["count"] == 3
-    spark.sql(f"INSERT INTO {table} VALUES (50, 50), (51, 2)")
+    spark.sql(f"INSERT INTO {table} VALUES (1000, 1000), (1001, 2)")
     assert version() == before
-    spark.sql(f"INSERT INTO {table} VALUES (52, 4)")
+    spark.sql(f"INSERT INTO {table} VALUES (1002, 4)")
     assert version() != before
 
 

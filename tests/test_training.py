@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from threading import Event
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,6 +19,7 @@ from sparkwide.dataset.stage import encode
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.errors import Interrupted
+from sparkwide.models.model import DenseModel
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Assignment, Training
@@ -206,6 +208,22 @@ def test_a_users_network_trains_and_scores_without_its_code(trained, tmp_path, m
     (tmp_path / "own_network.py").unlink()
     monkeypatch.delitem(sys.modules, "own_network")
     assert roc_auc_score(FRESH_ROWS["click"], model.predict(FRESH_ROWS)) > 0.76
+
+
+class Recurrent(keras.Layer):
+    def __init__(self, outputs):
+        super().__init__()
+        self.cell, self.head = keras.layers.GRU(4), keras.layers.Dense(outputs)
+
+    def call(self, inputs):
+        return self.head(self.cell(inputs["sequences"]["seen"]))
+
+
+def test_a_recurrent_network_of_the_users_does_without_cudnn(trained):
+    model = {"type": "custom", "network": f"{__name__}:Recurrent", "embedding_dim": 4}
+    training = Training.of(job := changed(trained.job, model=model))
+    (layer,) = DenseModel(job.model, training.encoded.encoder, training.layout, 0).network._layers.values()
+    assert layer.cell.use_cudnn is False
 
 
 def test_regression_survives_wild_numbers(spark, tmp_path):

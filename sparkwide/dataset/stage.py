@@ -39,7 +39,7 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 
-_HEAVY_WEIGHT = 100
+HEAVY_WEIGHT = 100
 _SAMPLE_NUMBERS = 50_000_000
 
 
@@ -155,7 +155,7 @@ def _accounted(job: Job, totals: Totals) -> RowCounts:
 def _warn_of_heavy_weights(encoder: Encoder, sample: Block) -> None:
     for feature in (f for f in encoder.lists if f.values):
         weights = np.abs(sample.rows.values[feature.stored].items)
-        if len(weights) and (heavy := np.quantile(weights, 0.999)) > _HEAVY_WEIGHT:
+        if len(weights) and (heavy := np.quantile(weights, 0.999)) > HEAVY_WEIGHT:
             log.warning(
                 "The values of %r reach %.3g, and a bag's values are not scaled, so training may fail to converge. "
                 'Scale them to about 1 (in MLlib, with a StandardScaler), or give such columns encoding = "numeric".',

@@ -43,6 +43,12 @@ def test_the_sample_is_bounded_and_spans_sorted_rows(spark):
     assert sample.column("m").is_nested
 
 
+def test_only_the_rows_that_where_selects_are_judged(spark, tmp_path):
+    (tmp_path / "data.csv").write_text("month,y\n" + "".join(f"{row % 12 + 1},{row % 5}\n" for row in range(600)))
+    sample = sampling.draw(spark, Source(path="data.csv", where="month > 9"))
+    assert (sample.rows, dict(sample.column("month").counts)) == (150, {"10": 50, "11": 50, "12": 50})
+
+
 def test_what_the_reader_asks_for_can_be_set(spark, tmp_path):
     (tmp_path / "data.csv").write_text("x;y\n" + "".join(f"1,{row:03};{row % 2}\n" for row in range(20)))
     with pytest.raises(DataError, match=r"Set input\.decimal .* --set input\.decimal="):

@@ -63,7 +63,9 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
     crosses = list(_crosses(categories, numbers, outcome, training, budget))
     width = len(numbers) + 2 * (len(counted) + len(crosses))
     model: dict[str, tuple[Any, str]] = {}
-    if len(plain) == len(columns):  # a list has no statistics, so it keeps its wide weights
+    if len(plain) == sum(
+        bool(uses[c.name].encodings) for c in columns
+    ):  # a list has no statistics, so it keeps its wide weights
         model["type"] = ("mlp", "on so few rows, a wide part would overfit before the layers have learned")
     if 0 < width <= _MOST_EMBEDDED_NUMBERS:
         model["number_dim"] = (8, "numbers get piecewise-linear embeddings")

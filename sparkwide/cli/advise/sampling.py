@@ -6,9 +6,9 @@ from pyspark.sql import types as T
 from sparkwide.cli.advise.sample import LONGEST_BAG, VECTOR_MARK, Sample
 from sparkwide.config import Source
 from sparkwide.errors import DataError
-from sparkwide.sources import formats
+from sparkwide.sources.derive import mentioned
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import open_source
+from sparkwide.sources.source import SETTINGS, open_source
 from sparkwide.spark import session, sql
 from sparkwide.values.column import MLLIB_FIELDS
 
@@ -17,13 +17,15 @@ _LONGEST_TEXT = 2000
 
 
 def draw(spark: SparkSession, source: Source) -> Sample:
-    with session.settings(spark, formats.SETTINGS):
+    with session.settings(spark, SETTINGS):
         opened = open_source(spark, source, numbers=(), derive={})
-        frame, columns = opened.rows.frame, opened.columns
+        columns = opened.columns
+        frame = opened.with_sql({}, {name: opened.kind_of(name) for name in mentioned([source.where], columns)}).frame
         read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
         if read == bad:
             reason = f"Each of its {bad:,} rows is bad; the first {frame.head(1)[0][PROBLEM]}" if bad else ""
-            raise DataError(f"{source.origin} has no rows to judge by. {reason or 'Check the path'}.")
+            advice = reason or ("Check `where` and the path" if source.where else "Check the path")
+            raise DataError(f"{source.origin} has no rows to judge by. {advice}.")
         wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
         rows = frame.where(f"{PROBLEM} IS NULL").sample(fraction=min(wanted / (read - bad), 1.0), seed=0)
         types = {field.name: field.dataType for field in frame.schema}

@@ -2,7 +2,6 @@
 
 import re
 
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -19,7 +18,8 @@ from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
-from sparkwide.sources.formats import PROBLEM, content
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.formats.parquet import footers
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import failures, session, sql
 from sparkwide.storage import ownership
@@ -149,14 +149,9 @@ def _source(job: Job, settings: Score) -> Source:
 
 def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
     """Executors that take a local path for their own disks report success all the same."""
-    names = (name for name in ownership.files_in(folder) if re.fullmatch(r"part-[^/]*\.parquet", name))
-    if (found := sum(content.for_each([folder / name for name in names], _rows_in))) < rows:
+    files = [file for file in folder.files() if re.fullmatch(r"part-[^/]*\.parquet", file.location.relative_to(folder))]
+    if (found := sum(footer.rows for footer in footers(files))) < rows:
         raise JobError(f"Spark wrote {rows:,} rows for {sink}, and the driver finds {found:,}. Use shared storage.")
-
-
-def _rows_in(file: Location) -> int:
-    with file.open() as source:
-        return pq.read_metadata(source).num_rows
 
 
 def _can_drift(encoder: Encoder, name: str) -> bool:
