@@ -31,7 +31,7 @@ from sparkwide.encodings import vocabulary
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
-from sparkwide.sources.source import SETTINGS
+from sparkwide.sources.source import SETTINGS, settings_for_flat_rows
 from sparkwide.spark import failures, session
 from sparkwide.storage.checksums import checksums
 from sparkwide.storage.claims import claiming
@@ -61,7 +61,8 @@ def encode(
         if not force and (current := _current(plan, parent, root)):
             log.info("encode: up to date")
             return current
-        with publishing(root) as draft:
+        faster = {} if job.derive else settings_for_flat_rows(plan.rows.schema)
+        with publishing(root) as draft, session.settings(spark, faster):
             manifest = build(plan, encoder, parent, draft)
             bad_rows.set_aside(plan.checked(encoder), manifest.rows.rejected, draft / REJECTED, root / REJECTED)
             manifest.write(draft)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
@@ -31,6 +32,17 @@ SETTINGS = formats.SETTINGS | {
 
 _COLUMNAR = ("parquet", "orc", "hugectr")
 _BYTES_A_ROW = 200
+_FLAT_COLUMNS = 100
+
+
+def settings_for_flat_rows(schema: pa.Schema) -> dict[str, str]:
+    """A table of few, single values reaches Python twice as fast if Spark does not measure its batch after each row."""
+    if len(schema) > _FLAT_COLUMNS or any(pa.types.is_nested(x) or pa.types.is_binary(x) for x in schema.types):
+        return {}
+    return {
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+        "spark.sql.codegen.maxFields": str(_FLAT_COLUMNS),
+    }
 
 
 def rough_text_bytes(file: File) -> int:

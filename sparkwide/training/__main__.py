@@ -26,8 +26,10 @@ def main() -> None:
     pipe = Pipe(int(sys.argv[1]))
     has_peers = False
     try:
+        sys.modules["keras"] = None  # type: ignore[assignment]  # TensorFlow would spend a second on importing it
         with host.importing():
             from sparkwide.training import devices, worker
+        del sys.modules["keras"]  # a network of the user's needs it
 
         assignment = Assignment.model_validate_json(sys.stdin.readline())
         has_peers = len(assignment.addresses) > 1

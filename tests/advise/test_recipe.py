@@ -32,6 +32,13 @@ def test_the_crosses_that_carry_signal_are_found_and_no_others():
     assert not any("noise" in members for members, _ in found)
 
 
+def test_where_a_few_columns_interact_all_pairs_of_those_that_matter_are_proposed():
+    x = categories(20_000, user=60, item=40, shop=50, noise=70)
+    logit = RANDOM.normal(0, 1.5, (60, 40))[x["user"], x["item"]] + RANDOM.normal(size=50)[x["shop"]]
+    pairs = [members for members, _ in crosses(proposed(as_text(x, logit))) if len(members) == 2]
+    assert pairs == [["user", "item"], ["user", "shop"], ["item", "shop"]]
+
+
 def test_held_out_labels_do_not_choose_crosses():
     x = categories(30_000, a=4, b=4, c=4) | {"row": np.arange(30_000)}
     day = RANDOM.integers(0, 30, 30_000)

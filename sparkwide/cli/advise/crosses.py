@@ -56,6 +56,11 @@ def find_crosses(
     return pairs, [x for x in triples if x.share > max(shares.get(pair, 0) for pair in combinations(x.members, 2)) / 2]
 
 
+def bears_on(codes: np.ndarray, labels: np.ndarray) -> bool:
+    """By itself, and beyond chance."""
+    return bool(_explained(codes, labels - labels.mean()))
+
+
 def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
     first, *rest = columns
     for codes in rest:

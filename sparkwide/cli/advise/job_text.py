@@ -64,7 +64,8 @@ def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
     blocks: dict[str, tuple[Encoding, list[str]]] = {}
     for name, use in proposal.uses.items():
         for encoding in use.encodings:
-            blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
+            if encoding["encoding"] != "bucketize" or proposal.recipe.needs_buckets:
+                blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
     for encoding, names in blocks.values():
         if encoding["encoding"] == "bucketize" or len(names) > _MOST_DESCRIBED:
             columns = _keys(columns=names)

@@ -5,13 +5,16 @@ embeddings do as well, and one pass over them is most of the work.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from sparkwide.cli.advise.crosses import Cross, find_crosses
+from sparkwide.cli.advise.crosses import bears_on, find_crosses
+from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.label import Outcome
 from sparkwide.cli.advise.sample import Column
 from sparkwide.cli.advise.uses import FEW_VALUES, Use
@@ -20,10 +23,12 @@ from sparkwide.encodings.bucketize import DEFAULT_BUCKETS, fit_edges
 Block = tuple[str, dict[str, Any]]
 """A comment, and the keys of a `[[features]]` block."""
 
-_MANY_ROWS = 1_000_000
+_SOME_ROWS, _MANY_ROWS = 100_000, 1_000_000
 _FEWEST_ROWS = 500  # below this, validation is too noisy to steer by
 _MOST_STATISTICS = 100
 _MOST_EMBEDDED_NUMBERS = 200
+_ALL_PAIRS = 48
+_ROWS_AN_ID = 100  # of a cross that gets ids; with fewer, their embeddings learn noise
 
 
 class Budget(NamedTuple):
@@ -38,6 +43,11 @@ class Recipe:
     sections: dict[str, dict[str, tuple[Any, str]]]
     """By section and key: the value, and why."""
 
+    @property
+    def needs_buckets(self) -> bool:
+        """Embeddings of numbers take their place, unless there is a wide part to serve."""
+        return not self.sections.get("model", {}).keys() >= {"type", "number_dim"}
+
 
 def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, training: np.ndarray) -> Recipe:
     """`training` says which rows of the sample are for training. No other's label is looked at."""
@@ -48,18 +58,18 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
     plain = [c for c in columns if not c.is_nested and (own := uses[c.name].encodings) and "separator" not in own[0]]
     categories = [c for c in plain if any(x["encoding"] in ("onehot", "hash") for x in uses[c.name].encodings)]
     numbers = [c for c in plain if uses[c.name].encodings[0]["encoding"] == "numeric"]
-    # A number whose values recur may be a code or a tariff as well.
-    recurring = [c for c in numbers if c not in categories and len(c.counts) < c.present / 20]
-    counted = (
-        [] if is_large else [c for c in (*categories, *recurring) if len(c.counts) > FEW_VALUES][:_MOST_STATISTICS]
-    )
+    evidence = Evidence(replace(outcome, values=np.where(training, outcome.values, np.nan)))
+    tariffs = [
+        c for c in numbers if c not in categories and c.numbers is not None and evidence.values_matter(c.numbers)
+    ]
+    counted = [] if is_large else [c for c in (*categories, *tariffs) if len(c.counts) > FEW_VALUES][:_MOST_STATISTICS]
 
     blocks: list[Block] = []
     for keys in ({}, {"normalize": True}):
         if names := [c.name for c in counted if ("normalize" in uses[c.name].encodings[0]) == bool(keys)]:
             comment = "Each value's mean label and count, from other rows only."
             blocks.append((comment, {"columns": names, "encoding": "target"} | keys))
-    budget = Budget(0, 0, 0) if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 8)
+    budget = Budget(0, 0, 0) if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 4)
     crosses = list(_crosses(categories, numbers, outcome, training, budget))
     width = len(numbers) + 2 * (len(counted) + len(crosses))
     model: dict[str, tuple[Any, str]] = {}
@@ -69,6 +79,8 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
         model["type"] = ("mlp", "on so few rows, a wide part would overfit before the layers have learned")
     if 0 < width <= _MOST_EMBEDDED_NUMBERS:
         model["number_dim"] = (8, "numbers get piecewise-linear embeddings")
+    if rows < _SOME_ROWS:
+        model |= {"towers": (3, "networks, which cost little on so few rows,"), "ensemble": (True, "and err apart")}
     return Recipe(blocks + crosses, _sections(is_large, model))
 
 
@@ -85,17 +97,32 @@ def _crosses(
     pairs, triples = find_crosses(
         codes, [np.searchsorted(fit_edges(x, DEFAULT_BUCKETS), x, "right") for x in values], labels
     )
-    few = {c.name for c in categories if len(c.counts) <= FEW_VALUES}
+    sizes, total = {c.name: len(c.counts) for c in categories}, categories[0].rows
+    proposed: set[tuple[str, ...]] = set()
 
-    def chosen(found: list[Cross], count: int, encoding: str) -> Iterator[Block]:
-        # A frequent value's statistic would only name its fold, so a cross of small columns gets ids.
-        for cross in [x for x in found if (set(x.members) <= few) == (encoding == "onehot")][:count]:
-            comment = f"Together they explain {cross.share:.1%} of what single columns leave."
-            yield comment, {"cross": list(cross.members), "encoding": encoding}
+    def is_small(members: tuple[str, ...]) -> bool:
+        """A frequent value's statistic would only name its fold, so a cross of small columns gets ids."""
+        return all(sizes[name] <= FEW_VALUES for name in members)
 
-    yield from chosen(pairs, budget.pairs, "target")
-    yield from chosen(triples, budget.triples, "target")
-    yield from chosen(sorted(pairs + triples, key=lambda x: -x.share), budget.small_crosses, "onehot")
+    small = [x for x in pairs if is_small(x.members) and prod(map(sizes.__getitem__, x.members)) * _ROWS_AN_ID <= total]
+    for encoding, found in (
+        ("target", [x for x in pairs if not is_small(x.members)][: budget.pairs]),
+        ("target", [x for x in triples if not is_small(x.members)][: budget.triples]),
+        ("onehot", small[: budget.small_crosses]),
+    ):
+        for members, share in found:
+            proposed.add(members)
+            comment = f"Together they explain {share:.1%} of what single columns leave."
+            yield comment, {"cross": list(members), "encoding": encoding}
+
+    # A linear model misses what a pair adds through its count, or in concert with others. Where columns are seen to
+    # interact and are few, the layers get all their pairs to judge.
+    interacting = {name for cross in pairs for name in cross.members}
+    telling = [name for name in codes if name in interacting or bears_on(codes[name], labels)]
+    others = [pair for pair in combinations(telling, 2) if not is_small(pair)]
+    if budget.triples and any(not is_small(x.members) for x in pairs) and len(others) <= _ALL_PAIRS:
+        for pair in (pair for pair in others if pair not in proposed):
+            yield "Each bears on the label, and other pairs interact.", {"cross": list(pair), "encoding": "target"}
 
 
 def _sections(is_large: bool, model: dict[str, tuple[Any, str]]) -> dict[str, dict[str, tuple[Any, str]]]:
@@ -104,13 +131,15 @@ def _sections(is_large: bool, model: dict[str, tuple[Any, str]]) -> dict[str, di
         return {"train": validations | {"patience": (2, "validations without a gain end training")}}
     return {
         "model": model,
-        "optimizer.layers": {"learning_rate": (0.003, "of the embeddings too")},
+        "optimizer.layers": {"learning_rate": (0.003, "three times that of the embeddings")},
+        "optimizer.embeddings": {"weight_decay": (0.003, "keeps them from overfitting before the layers have learned")},
         "train": validations
         | {
             "average": (1, "epochs over which the weights are averaged"),
             "absence_decay": (1, "holds rare ids back"),
             "plateau_factor": (0.5, "the rate is halved..."),
-            "plateau_patience": (2, "...after this many validations without a gain,"),
-            "patience": (6, "and training ends after this many"),
+            "plateau_patience": (4, "...after this many validations without a gain,"),
+            "patience": (10, "and training ends after this many,"),
+            "epochs": (40, "or at the latest here"),
         },
     }
