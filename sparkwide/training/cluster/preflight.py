@@ -61,7 +61,7 @@ def check_slots(spark: SparkSession, settings: Train) -> None:
         raise JobError(
             "Barrier tasks do not work with dynamic allocation. For train, set spark.dynamicAllocation.enabled=false."
         )
-    gpus_a_task = float(conf.get("spark.task.resource.gpu.amount", None) or 0)
+    gpus_a_task = _gpus_a_task(spark)
     if settings.gpus and not session.is_local(spark) and gpus_a_task < settings.gpus:
         raise JobError(
             f"train.gpus is {settings.gpus}, but spark.task.resource.gpu.amount is {gpus_a_task:g}. Raise that."
@@ -99,7 +99,7 @@ def _promised_slots(spark: SparkSession) -> int | None:
     if not (executors and cores):
         return None
     each = int(cores) // int(conf.get("spark.task.cpus", None) or 1)
-    if gpus := float(conf.get("spark.task.resource.gpu.amount", None) or 0):
+    if gpus := _gpus_a_task(spark):
         each = min(each, int(int(conf.get("spark.executor.resource.gpu.amount", None) or 0) / gpus))
     return int(executors) * each
 
@@ -109,7 +109,7 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
     cluster = spark if spark and not session.is_local(spark) else None
     if cluster:
         machine = Machine(*in_tasks(cluster, 1, Machine.this)[0])
-        assigned, workers_here = int(float(cluster.conf.get("spark.task.resource.gpu.amount", None) or 0)), 1
+        assigned, workers_here = int(_gpus_a_task(cluster)), 1
     else:
         machine = Machine.this()
         assigned = len(machine.gpu_memory) // workers_here
@@ -159,3 +159,7 @@ def _check_overhead(spark: SparkSession, needed: float) -> None:
             "Set spark.executor.memoryOverhead=%dg.",
             *(host.readable_bytes(needed), host.readable_bytes(room), math.ceil(needed / (1 << 30))),
         )
+
+
+def _gpus_a_task(spark: SparkSession) -> float:
+    return float(spark.conf.get("spark.task.resource.gpu.amount", None) or 0)
