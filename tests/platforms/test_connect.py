@@ -1,6 +1,7 @@
 """A session whose Spark runs in another process, behind Spark Connect."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ def remote(tmp_path, background):
     spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
     yield spark
     spark.stop()
+    del os.environ["SPARK_CONNECT_MODE_ENABLED"]  # PySpark leaves it set, and could then start no other kind of session
 
 
 def test_run_transform_and_the_estimator(remote, in_local_mode, tmp_path, caplog):
