@@ -28,7 +28,7 @@ from sparkwide.registry import live as registry
 from sparkwide.registry import stage as promotion
 from sparkwide.sources import formats
 from sparkwide.sources.source import rough_text_bytes
-from sparkwide.spark import failures, session
+from sparkwide.spark import failures, interruption, session
 from sparkwide.storage.claims import claim
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
@@ -157,14 +157,9 @@ def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
 @contextmanager
 def spark_for(job: Job, given: SparkSession | None = None, stages: Sequence[str] = ()) -> Iterator[SparkSession]:
     borrowed = given or SparkSession.getActiveSession()
-    spark = borrowed or _start(job)
-    try:
-        with failures.translated():
-            preflight.check_shared(spark, shared_folders(job, stages))
-            yield spark
-    finally:
-        if not borrowed:
-            spark.stop()
+    with interruption.unmasked(), nullcontext(borrowed) if borrowed else _start(job) as spark, failures.translated():
+        preflight.check_shared(spark, shared_folders(job, stages))
+        yield spark
 
 
 def _start(job: Job) -> SparkSession:

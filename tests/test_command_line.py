@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 import sparkwide
+from sparkwide.spark import interruption
 from tests.running import command
 
 JOB = 'workdir = "work"\n[input]\npath = "rows.csv"\n[label]\ncolumn = "y"\n[[features]]\ncolumns = ["site"]\n'
@@ -51,6 +52,19 @@ def test_a_catalog_that_another_process_holds_is_named_before_any_work(tmp_path)
         finished = command("run", "job.toml", cwd=tmp_path)
     assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
     assert f"Another process holds the local catalog {tmp_path}/metastore_db" in finished.stderr
+
+
+def test_a_failure_while_cleaning_up_does_not_hide_ctrl_c():
+    def work(ending):
+        try:
+            raise ending
+        finally:
+            raise ConnectionError
+
+    with pytest.raises(KeyboardInterrupt), interruption.unmasked():
+        work(KeyboardInterrupt)
+    with pytest.raises(ConnectionError), interruption.unmasked():
+        work(ValueError)
 
 
 @pytest.mark.integration

@@ -1,13 +1,11 @@
 """Starts Spark, or borrows a session and leaves it as it was."""
 
-import logging
 import os
 import shutil
-import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -16,10 +14,10 @@ from pyspark.sql import SparkSession
 
 from sparkwide import host
 from sparkwide.errors import JobError
+from sparkwide.spark.interruption import cancel_jobs_on_ctrl_c
 
 FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
-_ON_INTERRUPTION = ("KeyboardInterrupt while sending command", "Exception occurred while shutting down connection")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
 _SMALL_QUERIES = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
 CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
@@ -122,29 +120,8 @@ def settings(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
 def _build(options: Mapping[str, str]) -> SparkSession:
     spark = SparkSession.builder.config(map=dict(options)).getOrCreate()
     if not is_remote(spark) and threading.current_thread() is threading.main_thread():
-        _interrupt_quietly(spark.sparkContext)
+        cancel_jobs_on_ctrl_c(spark.sparkContext)
     return spark
-
-
-def _interrupt_quietly(context: SparkContext) -> None:
-    """On Ctrl-C, PySpark cancels jobs through the very connection that waits for one, and Py4J logs a traceback."""
-
-    def cancel() -> None:
-        with suppress(Exception):  # the session may have ended
-            context.cancelAllJobs()
-
-    def interrupt(*_: object) -> None:
-        (cancelling := threading.Thread(target=cancel, daemon=True)).start()
-        cancelling.join(5)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt)
-    for logger in (logging.root, logging.getLogger("py4j.clientserver")):
-        logger.addFilter(_is_no_interruption)
-
-
-def _is_no_interruption(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(_ON_INTERRUPTION)
 
 
 def _find_java() -> None:
