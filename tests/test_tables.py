@@ -9,7 +9,7 @@ from sparkwide.config import Source
 from sparkwide.inference.scoring.sinks import PredictionsManifest, Table
 from sparkwide.outputs import check_table
 from sparkwide.sources import versions
-from sparkwide.sources.source import open_source
+from sparkwide.sources.source import open_source, settings_for_a_table
 from sparkwide.spark import session, sql
 from sparkwide.storage.location import Location
 from tests.running import changed
@@ -132,6 +132,12 @@ def test_only_the_partitions_that_where_selects_are_listed_and_versioned(spark, 
     assert version() == before
     spark.sql(f"INSERT INTO {table} VALUES (1002, 4)")
     assert version() != before
+
+
+@pytest.mark.parametrize(("length", "is_limited"), [(10, False), (50_000, True)])
+def test_batches_of_long_rows_keep_sparks_limit_on_bytes(spark, length, is_limited):
+    rows = spark.range(200).selectExpr("id", f"repeat('x', {length}) AS payload")
+    assert ("spark.sql.execution.arrow.maxBytesPerBatch" not in settings_for_a_table(rows)) == is_limited
 
 
 def test_a_format_that_the_catalog_lacks_is_refused_before_any_work(spark, table, tmp_path):

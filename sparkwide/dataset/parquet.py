@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 
 from sparkwide.dataset.encoded import Encoded, ParquetFile
 from sparkwide.dataset.groups import list_ends
-from sparkwide.sources.formats.parquet import read_alike
+from sparkwide.sources.formats.parquet import read_unpartitioned
 from sparkwide.sources.rows import Rows
 from sparkwide.storage.location import Location
 
@@ -57,4 +57,4 @@ def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 <<
 def read_split(spark: SparkSession, encoded: Encoded, split: str) -> Rows:
     encoded.verify(split)
     wanted = set(encoded.files(split))
-    return read_alike(spark, [file for file in (encoded.root / split).files() if file.location in wanted])
+    return read_unpartitioned(spark, [file for file in (encoded.root / split).files() if file.location in wanted])

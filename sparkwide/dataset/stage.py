@@ -31,7 +31,7 @@ from sparkwide.encodings import vocabulary
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
-from sparkwide.sources.source import SETTINGS, settings_for_flat_rows
+from sparkwide.sources.source import SETTINGS, settings_for_a_table
 from sparkwide.spark import failures, session
 from sparkwide.storage.checksums import checksums
 from sparkwide.storage.claims import claiming
@@ -61,8 +61,7 @@ def encode(
         if not force and (current := _current(plan, parent, root)):
             log.info("encode: up to date")
             return current
-        faster = {} if job.derive else settings_for_flat_rows(plan.rows.schema)
-        with publishing(root) as draft, session.settings(spark, faster):
+        with publishing(root) as draft:
             manifest = build(plan, encoder, parent, draft)
             bad_rows.set_aside(plan.checked(encoder), manifest.rows.rejected, draft / REJECTED, root / REJECTED)
             manifest.write(draft)
@@ -75,7 +74,9 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
     job, parent_id = plan.job, parent and parent.manifest.model_id
     sources, settings = plan.versions, recipe.row_settings(job)
     with failures.translated(), bad_rows.explained(plan.checked(encoder)):
-        encoder, totals = write_splits(plan, encoder, parent, folder)
+        is_plain_table = job.input.table and not (job.derive or job.history)  # so a look at its first rows is cheap
+        with session.settings(plan.spark, settings_for_a_table(plan.rows.frame) if is_plain_table else {}):
+            encoder, totals = write_splits(plan, encoder, parent, folder)
     files = {split: tuple(file for own, file in totals.files if own == split) for split in SPLITS}
 
     columns = [*encoder.stored_columns, *encoder.outcome_columns]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
@@ -32,16 +31,18 @@ SETTINGS = formats.SETTINGS | {
 
 _COLUMNAR = ("parquet", "orc", "hugectr")
 _BYTES_A_ROW = 200
-_FLAT_COLUMNS = 100
+_NARROW_COLUMNS, _NARROW_BYTES, _MEASURED_ROWS = 100, 1000, 100
 
 
-def settings_for_flat_rows(schema: pa.Schema) -> dict[str, str]:
-    """A table of few, single values reaches Python twice as fast if Spark does not measure its batch after each row."""
-    if len(schema) > _FLAT_COLUMNS or any(pa.types.is_nested(x) or pa.types.is_binary(x) for x in schema.types):
+def settings_for_a_table(frame: DataFrame) -> dict[str, str]:
+    """Narrow rows reach Python sooner if Spark does not measure its batch after each one. Wide rows need that limit."""
+    if len(frame.columns) > _NARROW_COLUMNS:
+        return {}
+    if sql.collect_arrow(frame.limit(_MEASURED_ROWS)).nbytes > _MEASURED_ROWS * _NARROW_BYTES:
         return {}
     return {
         "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
-        "spark.sql.codegen.maxFields": str(_FLAT_COLUMNS),
+        "spark.sql.codegen.maxFields": str(_NARROW_COLUMNS),
     }
 
 

@@ -27,14 +27,15 @@ _SOME_ROWS, _MANY_ROWS = 100_000, 1_000_000
 _FEWEST_ROWS = 500  # below this, validation is too noisy to steer by
 _MOST_STATISTICS = 100
 _MOST_EMBEDDED_NUMBERS = 200
-_ALL_PAIRS = 48
 _ROWS_AN_ID = 100  # of a cross that gets ids; with fewer, their embeddings learn noise
 
 
 class Budget(NamedTuple):
-    pairs: int
-    triples: int
-    small_crosses: int
+    pairs: int = 0
+    triples: int = 0
+    small_crosses: int = 0
+    all_pairs: int = 0
+    """If there are no more than these, they need no evidence of their own."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,12 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
         if names := [c.name for c in counted if ("normalize" in uses[c.name].encodings[0]) == bool(keys)]:
             comment = "Each value's mean label and count, from other rows only."
             blocks.append((comment, {"columns": names, "encoding": "target"} | keys))
-    budget = Budget(0, 0, 0) if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 4)
+    budget = Budget() if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 4, 48)
     crosses = list(_crosses(categories, numbers, outcome, training, budget))
     width = len(numbers) + 2 * (len(counted) + len(crosses))
     model: dict[str, tuple[Any, str]] = {}
-    if len(plain) == sum(
-        bool(uses[c.name].encodings) for c in columns
-    ):  # a list has no statistics, so it keeps its wide weights
+    used = [c for c in columns if uses[c.name].encodings]
+    if len(plain) == len(used):  # a list has no statistics, so it keeps its wide weights
         model["type"] = ("mlp", "on so few rows, a wide part would overfit before the layers have learned")
     if 0 < width <= _MOST_EMBEDDED_NUMBERS:
         model["number_dim"] = (8, "numbers get piecewise-linear embeddings")
@@ -120,7 +120,7 @@ def _crosses(
     interacting = {name for cross in pairs for name in cross.members}
     telling = [name for name in codes if name in interacting or bears_on(codes[name], labels)]
     others = [pair for pair in combinations(telling, 2) if not is_small(pair)]
-    if budget.triples and any(not is_small(x.members) for x in pairs) and len(others) <= _ALL_PAIRS:
+    if any(not is_small(x.members) for x in pairs) and len(others) <= budget.all_pairs:
         for pair in (pair for pair in others if pair not in proposed):
             yield "Each bears on the label, and other pairs interact.", {"cross": list(pair), "encoding": "target"}
 

@@ -19,6 +19,7 @@ from sparkwide.sources.formats.pieces import ArrowRows, Columns, Piece, Reader, 
 from sparkwide.sources.formats.pruning import Bounds
 from sparkwide.sources.formats.rows import PROBLEM, Rows
 from sparkwide.sources.formats.scan import Scanner
+from sparkwide.sources.formats.widening import common_schema
 from sparkwide.storage.location import File
 from sparkwide.values.types import plain, plain_type
 
@@ -63,12 +64,13 @@ def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
     return ArrowRows.of(scanner, *_pieces(footers), format=format, index_columns=index)
 
 
-def read_alike(spark: SparkSession, files: Sequence[File]) -> Rows:
-    """Files of one schema, whose folders say nothing about their rows."""
-    (reader,), pieces = _pieces(footers(files))
+def read_unpartitioned(spark: SparkSession, files: Sequence[File]) -> Rows:
+    """Files whose folders say nothing about their rows."""
+    readers, pieces = _pieces(footers(files))
+    columns = common_schema([reader.schema for reader in readers])
     values: dict[File, dict[str, pa.Scalar]] = {file: {} for file in files}
     return ArrowRows(
-        files=tuple(files), format="parquet", spark=spark, pieces=pieces, columns=reader.schema, folder_values=values
+        files=tuple(files), format="parquet", spark=spark, pieces=pieces, columns=columns, folder_values=values
     )
 
 
