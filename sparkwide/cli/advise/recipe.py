@@ -60,9 +60,9 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
     categories = [c for c in plain if any(x["encoding"] in ("onehot", "hash") for x in uses[c.name].encodings)]
     numbers = [c for c in plain if uses[c.name].encodings[0]["encoding"] == "numeric"]
     evidence = Evidence(replace(outcome, values=np.where(training, outcome.values, np.nan)))
-    tariffs = [
+    tariffs = (
         c for c in numbers if c not in categories and c.numbers is not None and evidence.values_matter(c.numbers)
-    ]
+    )
     counted = [] if is_large else [c for c in (*categories, *tariffs) if len(c.counts) > FEW_VALUES][:_MOST_STATISTICS]
 
     blocks: list[Block] = []
@@ -105,8 +105,9 @@ def _crosses(
         return all(sizes[name] <= FEW_VALUES for name in members)
 
     small = [x for x in pairs if is_small(x.members) and prod(map(sizes.__getitem__, x.members)) * _ROWS_AN_ID <= total]
+    large = [x for x in pairs if not is_small(x.members)]
     for encoding, found in (
-        ("target", [x for x in pairs if not is_small(x.members)][: budget.pairs]),
+        ("target", large[: budget.pairs]),
         ("target", [x for x in triples if not is_small(x.members)][: budget.triples]),
         ("onehot", small[: budget.small_crosses]),
     ):
@@ -120,7 +121,7 @@ def _crosses(
     interacting = {name for cross in pairs for name in cross.members}
     telling = [name for name in codes if name in interacting or bears_on(codes[name], labels)]
     others = [pair for pair in combinations(telling, 2) if not is_small(pair)]
-    if any(not is_small(x.members) for x in pairs) and len(others) <= budget.all_pairs:
+    if large and len(others) <= budget.all_pairs:
         for pair in (pair for pair in others if pair not in proposed):
             yield "Each bears on the label, and other pairs interact.", {"cross": list(pair), "encoding": "target"}
 
