@@ -41,7 +41,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .venv-peers/ready
+bench: setup .venv-peers/ready .venv-trees/ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 quality: setup

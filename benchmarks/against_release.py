@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import time
+import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -48,6 +50,34 @@ def release_running(bench: Bench) -> Results:
     )
     _compare(results, what, "≥ 2")
     results.compare(f"{cold}: the release's seconds ÷ ours", f"{what}, the release", cold, "", "seconds")
+    return results
+
+
+def release_advising(bench: Bench) -> Results:
+    """The job that each version's `init` writes, with no edit but the split, from text to table."""
+    clicks, folder = bench.clicks(), bench.scratch / "advising"
+    held_out = ours.clicks(clicks, folder)["split"]
+    seconds = {}
+
+    def run(version: Version) -> Figures:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        version.python("-m", "sparkwide", "init", clicks / "train", "--label", "first", "-o", folder / "job.toml")
+        places = {"workdir": str(folder / "work"), "split": held_out, "score": {"path": str(folder / "predictions")}}
+        settings, began = tomllib.loads((folder / "job.toml").read_text()) | places, time.perf_counter()
+        workdir = version.command("run", settings)
+        seconds[version.name] = time.perf_counter() - began
+        auc = json.loads((workdir / "metrics.json").read_text())["test"]["auc"]
+        return {"seconds": seconds[version.name], "auc": auc}
+
+    what, trees = "`init`'s job", "CatBoost, given 5 times as long"
+    contenders = {f"{what}, {version.name}": partial(run, version) for version in Version.both(bench)}
+    results = bench.in_turn(
+        contenders | {trees: lambda: bench.peer("catboost_fit", clicks, "--seconds", 5 * seconds["now"])()}
+    )
+    _compare(results, what, "≥ 1")
+    results.compare(f"{what}: its AUC ÷ the release's", *contenders, "≥ 1", "auc")
+    results.compare(f"{trees}: its AUC ÷ ours", trees, f"{what}, now", "< 1", "auc")
     return results
 
 

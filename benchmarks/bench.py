@@ -25,9 +25,9 @@ from benchmarks.results import Figures, Results
 from sparkwide import Job
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.stage import encode
+from sparkwide.host import ALLOCATOR
 from sparkwide.inference.predictor import Predictor
 from sparkwide.spark import session
-from sparkwide.training.cluster.process import ALLOCATOR
 from sparkwide.training.plan import Training
 
 ROOT = Path(__file__).parents[1]
@@ -107,15 +107,15 @@ class Bench:
             return {"rows_per_second": sum(run["rows_per_second"] or 0 for run in runs)}
 
     def peer(self, name: str, folder: Path, *options: object) -> Callable[[], Figures]:
-        python = sys.executable if name == "keras_fit" else ROOT / ".venv-peers/bin/python"
+        python = sys.executable if name in ("keras_fit", "catboost_fit") else ROOT / ".venv-peers/bin/python"
         command = [python, "-m", f"benchmarks.peers.{name}", "--data", folder, "--work", self.scratch, *options]
-        return partial(_measured_process, command)
+        return partial(_measured_process, command, {"PYTHONPATH": ".venv-trees"} if name == "catboost_fit" else {})
 
 
 def like_a_worker(module: str, *arguments: str) -> Callable[[], Figures]:
     """One of our own modules, with the allocator that the trainer has."""
     command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
-    return partial(_measured_process, command, {"GLIBC_TUNABLES": ALLOCATOR})
+    return partial(_measured_process, command, ALLOCATOR)
 
 
 def _measured_process(command: Sequence[object], environment: Mapping[str, str] = {}) -> Figures:

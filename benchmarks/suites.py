@@ -1,5 +1,6 @@
 """Each suite runs us and our peers in turn, and records the ratios that it is about."""
 
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -18,6 +19,7 @@ from sparkwide import Job
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.scoring.stage import score
+from sparkwide.pipeline import running
 from sparkwide.training.cluster.stage import train
 
 WIDE = {"model": {"type": "wide"}}
@@ -172,13 +174,16 @@ def bags(bench: Bench) -> Results:
 
 def end_to_end(bench: Bench) -> Results:
     spark, out = bench.spark, bench.scratch / "scored"
-    job = Job.of(**_clicks(bench) | WIDE | {"score": {"path": str(out)}})
+    job = Job.of(**_clicks(bench) | WIDE | {"workdir": str(bench.scratch / "whole"), "score": {"path": str(out)}})
 
     def text_to_table() -> Figures:
-        stages = {
-            f"{stage.__name__}_seconds": timed(partial(stage, spark, job, force=True))()["seconds"]
-            for stage in (encode, train, score)
-        }
+        """As `run` does it, but with no metrics or report, which the peer has not either."""
+        shutil.rmtree(job.workdir, ignore_errors=True)
+        with running(job, "encode", "train", "score", spark=spark):
+            stages = {
+                f"{stage.__name__}_seconds": timed(partial(stage, spark, job, force=True))()["seconds"]
+                for stage in (encode, train, score)
+            }
         written = pq.read_table(out)
         return stages | {"auc": auc(np.array(written["label"].to_pylist(), int), written["prediction"].to_numpy())}
 
@@ -246,6 +251,7 @@ SUITES = {
         columns,
         bags,
         against_release.release_running,
+        against_release.release_advising,
         against_release.release_encoding,
         against_release.release_feeding,
         against_release.release_training,

@@ -14,7 +14,7 @@ import tomli_w
 
 from benchmarks.bench import ROOT, Bench
 from benchmarks.results import Figures
-from sparkwide.training.cluster.process import ALLOCATOR
+from sparkwide.host import ALLOCATOR
 
 RELEASE = "28ad2e1"
 
@@ -38,7 +38,7 @@ class Version:
     def python(self, *arguments: object, cores: Sequence[int] = ()) -> str:
         """With `cores`, it is pinned to them and has a worker's allocator."""
         place, pinning = self._place, ["taskset", "-c", ",".join(map(str, cores))] if cores else []
-        place["env"] |= {"GLIBC_TUNABLES": ALLOCATOR} if cores else {}
+        place["env"] |= ALLOCATOR if cores else {}
         return subprocess.check_output([*pinning, sys.executable, *map(str, arguments)], text=True, **place)
 
     def command(self, name: str, settings: dict[str, Any], *options: str) -> Path:

@@ -3,11 +3,18 @@
 import gc
 import os
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+# A step, or a batch, allocates and frees the same large buffers again and again. Left to itself glibc hands them back
+# to the kernel each time, and faulting them in again takes a third of the work. Huge pages speed up the tables.
+_MALLOC = ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
+ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{x}" for x in _MALLOC), "ARROW_DEFAULT_MEMORY_POOL": "system"}
+"""For the environment of a process that does such work."""
 
 
 def cores() -> int:
@@ -44,13 +51,19 @@ def gpu_memory_bytes() -> list[int]:
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """For TensorFlow, whose many lasting objects the garbage collector would search again and again."""
-    was_enabled = gc.isenabled()
+def importing(without: Iterable[str] = ()) -> Iterator[None]:
+    """For TensorFlow, whose many lasting objects the garbage collector would search again and again.
+
+    The packages `without` seem absent meanwhile.
+    """
+    was_enabled, hidden = gc.isenabled(), [name for name in without if name not in sys.modules]
     gc.disable()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
+        for name in hidden:
+            del sys.modules[name]
         if was_enabled:
             gc.enable()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,6 @@ from sparkwide.storage.location import Location
 
 _GROUP_BYTES = 4 << 20  # a row group is what a reader holds and shuffles
 _OPTIONS = {
-    "compression": "lz4",  # as small as Snappy, and read in a third of the time
-    "use_dictionary": False,  # ids gain little from one
     "write_statistics": False,  # of shuffled rows, they would never spare a read
     "write_page_checksum": True,
 }
@@ -36,7 +35,7 @@ def write_file(
     required, sizes, packed = set(never_null), [], []
     schema = pa.schema(field.with_nullable(field.name not in required) for field in first.schema)
     step = max(_GROUP_BYTES * len(first) // first.nbytes, 1)
-    with file.create() as sink, pq.ParquetWriter(sink, schema, **_OPTIONS) as writer:
+    with file.create() as sink, pq.ParquetWriter(sink, schema, **_OPTIONS, **_packing(first[:step])) as writer:
         for batch in chain([first], batches):
             cuts = np.append(np.arange(step, len(batch), step), len(batch))
             if list_size > 1:
@@ -47,6 +46,15 @@ def write_file(
                 writer.write_batch(pa.RecordBatch.from_arrays(group.columns, schema=schema), len(group))
                 sizes.append(len(group))
     return ParquetFile(name=file.name, size=file.files()[0].size, row_groups=sizes, packed=packed)
+
+
+def _packing(sample: pa.RecordBatch) -> dict[str, Any]:
+    """A column whose values recur is stored as bit-packed codes, which are smaller than LZ4 and faster to read."""
+    flat = (field.name for field in sample.schema if pa.types.is_primitive(field.type) and field.type != pa.null())
+    coded = [name for name in flat if 2 * len(sample[name].unique()) <= len(sample)]
+    pq.write_metadata(sample.schema, footer := pa.BufferOutputStream())  # for the paths of nested columns
+    paths = [column.path for column in pq.read_metadata(footer.getvalue()).schema]
+    return {"use_dictionary": coded, "compression": {path: "none" if path in coded else "lz4" for path in paths}}
 
 
 def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 << 19) -> Iterator[pa.RecordBatch]:

@@ -23,7 +23,9 @@ from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.values.types import plain
 
 ORDER = "_sparkwide_order"
-PARCELS = pa.schema({"route": "int32", "shard": "int32", "fate": "string", "count": "int64", "rows": "binary"})
+PARCELS = pa.schema(
+    {"route": "int32", "shard": "int32", "fate": "string", "count": "int64", "schema": "binary", "rows": "binary"}
+)
 _COPIES = "_sparkwide_copies"
 _ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
 _ITEMS_A_BAG = 20  # a guess, where the job sets no limit
@@ -98,14 +100,14 @@ def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _parcel(routes: Sequence[int], shard: int, fate: str, count: int, rows: pa.RecordBatch | None) -> pa.RecordBatch:
-    sink = pa.BufferOutputStream()
-    if rows is not None:
-        with pa.ipc.new_stream(sink, rows.schema) as stream:
-            stream.write(rows)
-    content = sink.getvalue()
+    contents = [pa.nulls(1, pa.binary())] * 2 if rows is None else [_binary(x.serialize()) for x in (rows.schema, rows)]
+    return pa.record_batch([[routes[shard]], [shard], [fate], [count], *contents], PARCELS)
+
+
+def _binary(content: pa.Buffer) -> pa.Array:
+    """As one value, without a copy."""
     ends = pa.array([0, content.size], pa.int32()).buffers()[1]
-    payload = pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
-    return pa.record_batch([[routes[shard]], [shard], [fate], [count], payload], PARCELS)
+    return pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,10 @@ class Shard:
             for label, payload in zip(batch.drop_columns("rows").to_pylist(), batch["rows"], strict=True):
                 shard = shards.setdefault(label["shard"], cls(label["shard"], defaultdict(int), defaultdict(list)))
                 shard.counts[label["fate"]] += label["count"]
-                if (content := payload.as_buffer()).size:
+                if payload.is_valid:
+                    schema = pa.ipc.read_schema(pa.py_buffer(label["schema"]))
                     split = "train" if label["fate"] == CARRIED_OVER else label["fate"]
-                    shard.arrived[split].append(pa.ipc.open_stream(content).read_next_batch())
+                    shard.arrived[split].append(pa.ipc.read_record_batch(payload.as_buffer(), schema))
         return shards.values()
 
     def rows(self, split: str, job: Job, label: str) -> Iterator[pa.RecordBatch]:

@@ -16,16 +16,9 @@ ENOUGH = 20
 """Rows of each kind. With fewer, their own spread is too rough a guide to the error."""
 
 
-def sums(metric: Metric) -> str:
-    """Spark SQL over rows that have `weight` and its square, `weight2`."""
-    a, b = f"({metric.term})", f"({metric.over})"
-    products = (
-        f"weight * {a}",
-        f"weight * {b}",
-        f"weight2 * {a} * {a}",
-        f"weight2 * {a} * {b}",
-        f"weight2 * {b} * {b}",
-    )
+def sums(a: str, b: str) -> str:
+    """Spark SQL over rows that have the columns `a` and `b`, `weight` and its square, `weight2`."""
+    products = (f"weight * {a}", f"weight * {b}", *(f"weight2 * {x} * {y}" for x, y in ((a, a), (a, b), (b, b))))
     return f"array({', '.join(f'sum({product})' for product in products)})"
 
 

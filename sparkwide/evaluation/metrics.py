@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from sparkwide.dataset.encoded import RowCounts
@@ -73,9 +73,17 @@ def totals(
         rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in of_groups.items()))
     rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
     support = ", ".join(map(effective_rows, target.support().values()))
-    columns: list[Column] = [F.expr(f"{sums(metric)} AS {name}") for name, metric in metrics.items()]
-    grouped = (ranked(rows, by, predictions) if target.RANKS else rows).groupBy(*by)
-    return grouped.agg(F.expr("sum(rows) AS rows"), F.expr(f"array({support}) AS support"), *columns)
+    rows = ranked(rows, by, predictions) if target.RANKS else rows
+    return _summed(rows, by, metrics, "sum(rows) AS rows", f"array({support}) AS support")
+
+
+def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *others: str) -> DataFrame:
+    """Each distinct term becomes a column first, which Spark then plans and works out once, and not in each sum."""
+    terms = dict.fromkeys(term for metric in metrics.values() for term in (metric.term, metric.over))
+    names = {term: f"_term{number}" for number, term in enumerate(terms)}
+    own = (f"{sums(names[metric.term], names[metric.over])} AS {name}" for name, metric in metrics.items())
+    rows = rows.selectExpr("*", *(f"{term} AS {name}" for term, name in names.items()))
+    return rows.groupBy(*by).agg(*map(F.expr, (*others, *own)))
 
 
 def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
@@ -109,12 +117,8 @@ def _group_totals(
     """The metrics whose sample is the groups: the name of their count, the metrics, and their totals."""
 
     def summed(count: str, own: dict[str, Metric], groups: DataFrame) -> tuple[str, dict[str, Metric], DataFrame]:
-        cells = groups.selectExpr("*", "1D AS weight", "1D AS weight2").groupBy(*_CELL)
-        return (
-            count,
-            own,
-            cells.agg(F.expr(f"count(1) AS {count}"), *(F.expr(sums(x)).alias(n) for n, x in own.items())),
-        )
+        groups = groups.selectExpr("*", "1D AS weight", "1D AS weight2")
+        return count, own, _summed(groups, _CELL, own, f"count(1) AS {count}")
 
     if target.gain:
         yield summed("ranked_groups", ranking_metrics(k), by_group(rows, _CELL, target.gain, k))

@@ -140,7 +140,8 @@ class Inputs:
                 if table.is_wide and index.shape.rank == 2
                 else optimization_barrier(tf.gather(rows, optimization_barrier(index)))
             )
-            return tf.cast(found[..., self.tower * width : (self.tower + 1) * width], dtype)
+            own = found[..., self.tower * width : (self.tower + 1) * width] if self.towers > 1 else found
+            return tf.cast(own, dtype)
 
         singles, *bags = self.indices[table.space]
         names = tuple(feature.name for feature in space.members(self.encoder.scalars))

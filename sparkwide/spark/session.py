@@ -63,8 +63,10 @@ def start(
             tuning = ""
         if CLASS_ARCHIVE.exists():
             tuning += f' "-XX:SharedArchiveFile={CLASS_ARCHIVE}"'
+        if sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable:  # macOS forks less safely
+            defaults["spark.python.daemon.module"] = "sparkwide.daemon"
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        defaults |= _SMALL_QUERIES if small else {}
+        defaults |= _SMALL_QUERIES if small else {f"spark.executorEnv.{key}": x for key, x in host.ALLOCATOR.items()}
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",

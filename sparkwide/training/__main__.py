@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from sparkwide.training.plan import Assignment
 
 _SECONDS_TO_SAVE_AS_AN_ORPHAN = 15
 _PR_SET_PDEATHSIG = 1
+_OPTIONAL_TO_TENSORFLOW = ("keras", "jax", "scipy", "h5py")  # it would spend two seconds on importing them
 
 
 def main() -> None:
@@ -26,10 +28,9 @@ def main() -> None:
     pipe = Pipe(int(sys.argv[1]))
     has_peers = False
     try:
-        sys.modules["keras"] = None  # type: ignore[assignment]  # TensorFlow would spend a second on importing it
-        with host.importing():
+        with host.importing(without=_OPTIONAL_TO_TENSORFLOW):
             from sparkwide.training import devices, worker
-        del sys.modules["keras"]  # a network of the user's needs it
+        gc.freeze()
 
         assignment = Assignment.model_validate_json(sys.stdin.readline())
         has_peers = len(assignment.addresses) > 1

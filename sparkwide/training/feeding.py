@@ -21,7 +21,7 @@ class Feed(NamedTuple):
     """What has the same shape in every chunk. Each array starts with [steps]."""
 
     batch: Batch
-    """Without its ids, for which the inverses stand in, and without packed bags."""
+    """Without its ids, for which the inverses stand in, and without packed bags. Numbers lie a feature at a time."""
     row_counts: tf.Tensor
     inverses: list[tf.Tensor]
     """By space."""
@@ -121,7 +121,7 @@ class Feeder:
                 }
             )
         with tf.device(self._group.device):
-            batch = batches._replace(ids=batches.ids[..., :0]).map(to_device)
+            batch = batches._replace(ids=batches.ids[..., :0], numbers=batches.numbers.swapaxes(1, 2)).map(to_device)
             feed = Feed(batch, to_device(chunk.row_counts), [to_device(found.inverse) for found in lookups])
         return Prepared(chunk, feed, lookups, items)
 

@@ -138,7 +138,8 @@ class Training:
         if table and table.frozen:
             return Tracking()
         decays = bool(table and not table.is_wide and not table.pretrained)
-        return Tracking(train.average and 1 / (train.average * steps), decays * train.absence_decay / steps)
+        average_rate = train.average and 1 / (train.average * steps)
+        return Tracking(average_rate, decays * train.absence_decay / steps, rests=bool(table))
 
     @property
     def steps_per_epoch(self) -> int:

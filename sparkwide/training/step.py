@@ -193,6 +193,7 @@ class Step:
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:
         """The batch with its packed bags, and each space's indices into the served rows, as `Inputs` takes them."""
         batch = feed.batch._replace(
+            numbers=tf.transpose(feed.batch.numbers),
             bags=feed.batch.bags | {name: bag.ids for name, bag in items.items()},
             values=feed.batch.values | {name: x for bag in items.values() for name, x in bag.values.items()},
             row_ids={name: bag.row_ids for name, bag in items.items()},

@@ -16,20 +16,25 @@ import pyarrow as pa
 
 Piece = TypeVar("Piece")
 
-_REMOVED = {"pyarrow.filesystem": "LocalFileSystem", "pyarrow.hdfs": "HadoopFileSystem"}
+_REMOVED = {
+    "pyarrow.filesystem": "LocalFileSystem",
+    "pyarrow.hdfs": "HadoopFileSystem",
+    "distutils.version": "LooseVersion",  # setuptools would stand in for it, after a slow import
+}
 _PIECES_AHEAD_A_THREAD = 4
 
 
 @contextmanager
 def _removed_modules() -> Iterator[None]:
-    """Petastorm imports two modules that pyarrow no longer has, for code that never runs here."""
-    for name, missing_class in _REMOVED.items():
+    """Petastorm imports modules that pyarrow and Python no longer have, for code that never runs here."""
+    absent = _REMOVED.keys() - sys.modules.keys()
+    for name in absent:
         sys.modules[name] = ModuleType(name)
-        setattr(sys.modules[name], missing_class, type(missing_class, (), {}))
+        setattr(sys.modules[name], _REMOVED[name], type(_REMOVED[name], (), {}))
     try:
         yield
     finally:
-        for name in _REMOVED:
+        for name in absent:
             del sys.modules[name]
 
 

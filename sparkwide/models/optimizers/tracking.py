@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from sparkwide.models.backend import tf
@@ -22,23 +23,26 @@ class Tracking:
     average_rate: float = 0.0
     """−log β"""
     absence_rate: float = 0.0
+    rests: bool = True
+    """A layer's weights never do, and so have nothing to catch up on."""
 
     @property
     def slots(self) -> tuple[str, ...]:
         """They follow the optimizer's, start at 0, and are no part of a bundle."""
-        return ("updated", "average") if self.average_rate else ("updated",) if self.absence_rate else ()
+        needs_clock = self.rests and bool(self.average_rate or self.absence_rate)
+        return ("updated",) * needs_clock + ("average",) * bool(self.average_rate)
 
     def update(self, optimizer: BaseOptimizer, state: State, g: tf.Tensor, context: StepContext, by_row: bool) -> State:
-        if not self.slots:
-            return optimizer.update(state, g, context, by_row=by_row)
-        (w, *own), (updated, *_) = state[: -len(self.slots)], state[-len(self.slots) :]
-        step = tf.cast(context.step, tf.float32)
-        absent = tf.where(updated > 0, step - updated, 0.0)
-        decayed = w * (1 - tf.minimum(self.absence_rate * absent, 1.0)) if self.absence_rate else w
-        after = [*optimizer.update([decayed, *own], g, context, by_row=by_row), tf.zeros_like(w) + (step + 1)]
+        (w, *own), step = state[: len(state) - len(self.slots)], tf.cast(context.step, tf.float32)
+        if self.absence_rate:
+            updated = self._updated(state)
+            w *= 1 - tf.minimum(self.absence_rate * tf.where(updated > 0, step - updated, 0.0), 1.0)
+        after = list(optimizer.update([w, *own], g, context, by_row=by_row))
+        if "updated" in self.slots:
+            after.append(tf.zeros_like(w) + (step + 1))
         if self.average_rate:
             average = self._caught_up(state, step)
-            after.append(average - tf.math.expm1(-self.average_rate) * (after[0] - average))
+            after.append(average - math.expm1(-self.average_rate) * (after[0] - average))
         return after
 
     def weights(self, state: State, steps: tf.Tensor | int) -> tf.Tensor:
@@ -48,6 +52,12 @@ class Tracking:
         steps = tf.cast(steps, tf.float32)
         return self._caught_up(state, steps) / -tf.math.expm1(-self.average_rate * steps)
 
+    def _updated(self, state: State) -> tf.Tensor:
+        """[rows, 1]. The slot is as wide as the others, but a row's weights all rest together."""
+        return state[-len(self.slots)][:, :1]
+
     def _caught_up(self, state: State, steps: tf.Tensor) -> tf.Tensor:
-        w, updated, average = state[0], *state[-2:]
-        return average - tf.math.expm1(self.average_rate * (updated - steps)) * (w - average)
+        w, average = state[0], state[-1]
+        if not self.rests:
+            return average
+        return average - tf.math.expm1(self.average_rate * (self._updated(state) - steps)) * (w - average)

@@ -8,11 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-# A step allocates and frees the same large buffers again and again. Left to itself glibc hands them back to
-# the kernel each time, and faulting them in again takes a third of the step. Huge pages speed up the tables.
-ALLOCATOR = ":".join(
-    f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
-)
+from sparkwide.host import ALLOCATOR
 
 
 class Launch(NamedTuple):
@@ -76,7 +72,7 @@ def _started(launch: Launch) -> Iterator[Worker]:
 
 
 def _environment(launch: Launch) -> dict[str, str]:
-    environment = {"GLIBC_TUNABLES": ALLOCATOR, "TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
+    environment = ALLOCATOR | {"TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
     environment["OMP_NUM_THREADS"] = str(launch.threads)
     environment["no_grpc_proxy"] = ",".join(address.rpartition(":")[0] for address in launch.addresses)

@@ -1,0 +1,30 @@
+"""Stands in front of PySpark's daemon, from which local Spark forks its Python workers.
+
+What it has imported, no worker needs to. Nor does the garbage collector search that again after every task.
+"""
+
+import gc
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from sparkwide import host
+
+
+def main() -> None:
+    # An installed PySpark has bytecode, whereas the archive inside it is compiled anew by each process.
+    sys.path[:] = [x for x in sys.path if not Path(x).match("*-packages/pyspark/python/lib/pyspark.zip")]
+    with host.importing():
+        import numpy.random
+        import pandas  # noqa: F401 (pyarrow imports it on first use)
+
+        from sparkwide.dataset import writing  # noqa: F401
+        from sparkwide.evaluation import predictions  # noqa: F401
+    gc.freeze()
+    os.register_at_fork(after_in_child=numpy.random.seed)  # or all workers would draw the same numbers
+    runpy.run_module("pyspark.daemon", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
