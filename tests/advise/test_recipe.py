@@ -60,3 +60,21 @@ def test_held_out_labels_do_not_choose_crosses():
 def test_a_label_that_is_never_negative_and_mostly_zero_or_heavy_tailed_gets_its_own_loss(values, loss):
     settings = proposed({"x": RANDOM.normal(size=3000), "y": values}).label.settings
     assert (settings["task"], settings.get("loss")) == ("regression", loss)
+
+
+def test_ids_with_statistics_learn_slowly_and_only_counts_keep_their_buckets():
+    x = categories(3000, user=300, site=5)
+    numbers = {"visits": RANDOM.lognormal(3, 1.5, 3000).round().astype(int), "heat": RANDOM.normal(size=3000)}
+    encodings = proposed(as_text(x, x["site"] / 5) | numbers).recipe.encodings
+    assert [("optimizer" in own) for name in x for own in encodings[name]] == [True, False]
+    assert [[own["encoding"] for own in encodings[name]] for name in numbers] == [["numeric", "bucketize"], ["numeric"]]
+
+
+def test_a_triple_is_proposed_only_if_it_explains_much():
+    x = categories(40_000, user=40, a=2, b=2)
+    habit, parity = RANDOM.normal(size=(40, 2))[x["user"], x["a"]], RANDOM.choice([-1, 1], 40)[x["user"]]
+    twist = parity * (2 * (x["a"] == x["b"]) - 1)
+    for strength, expected in ((0.17, False), (1, True)):
+        found = crosses(proposed(as_text(x, habit / 6 + strength * twist)))
+        assert (["user", "a"], "target") in found
+        assert ((["user", "a", "b"], "target") in found) == expected

@@ -62,17 +62,19 @@ def _origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
     """Columns that are encoded alike share a block."""
     blocks: dict[str, tuple[Encoding, list[str]]] = {}
-    for name, use in proposal.uses.items():
-        for encoding in use.encodings:
-            if encoding["encoding"] != "bucketize" or proposal.recipe.needs_buckets:
-                blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
+    for name, encodings in proposal.recipe.encodings.items():
+        for encoding in encodings:
+            blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
     for encoding, names in blocks.values():
         if encoding["encoding"] == "bucketize" or len(names) > _MOST_DESCRIBED:
             columns = _keys(columns=names)
         else:
             described = (f"  {_value(name)},  {_comment(proposal.uses[name].reason)}" for name in names)
             columns = ["columns = [", *described, "]"]
-        yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]]), *columns, *_keys(**encoding)]
+        purpose = _PURPOSES[encoding["encoding"]] + " They have statistics too, so they learn slowly." * (
+            "optimizer" in encoding
+        )
+        yield ["[[features]]", _comment(purpose), *columns, *_keys(**encoding)]
 
 
 def _keys(**settings: Any) -> list[str]:

@@ -17,8 +17,9 @@ from sparkwide.cli.advise.crosses import bears_on, find_crosses
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.label import Outcome
 from sparkwide.cli.advise.sample import Column
-from sparkwide.cli.advise.uses import FEW_VALUES, Use
+from sparkwide.cli.advise.uses import FEW_VALUES, Encoding, Use
 from sparkwide.encodings.bucketize import DEFAULT_BUCKETS, fit_edges
+from sparkwide.encodings.numeric import is_heavy_tailed
 
 Block = tuple[str, dict[str, Any]]
 """A comment, and the keys of a `[[features]]` block."""
@@ -28,6 +29,7 @@ _FEWEST_ROWS = 500  # below this, validation is too noisy to steer by
 _MOST_STATISTICS = 100
 _MOST_EMBEDDED_NUMBERS = 200
 _ROWS_AN_ID = 100  # of a cross that gets ids; with fewer, their embeddings learn noise
+_TELLING_TRIPLE = 0.01  # among so many candidates, one that explains less brings more noise than signal
 
 
 class Budget(NamedTuple):
@@ -43,18 +45,15 @@ class Recipe:
     blocks: list[Block]
     sections: dict[str, dict[str, tuple[Any, str]]]
     """By section and key: the value, and why."""
-
-    @property
-    def needs_buckets(self) -> bool:
-        """Embeddings of numbers take their place, unless there is a wide part to serve."""
-        return not self.sections.get("model", {}).keys() >= {"type", "number_dim"}
+    encodings: dict[str, tuple[Encoding, ...]]
+    """By column, in place of its own."""
 
 
 def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, training: np.ndarray) -> Recipe:
     """`training` says which rows of the sample are for training. No other's label is looked at."""
     rows = columns[0].rows
     if rows < _FEWEST_ROWS:
-        return Recipe([], {})
+        return Recipe([], {}, {name: use.encodings for name, use in uses.items()})
     is_large = rows >= _MANY_ROWS
     plain = [c for c in columns if not c.is_nested and (own := uses[c.name].encodings) and "separator" not in own[0]]
     categories = [c for c in plain if any(x["encoding"] in ("onehot", "hash") for x in uses[c.name].encodings)]
@@ -81,7 +80,26 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
         model["number_dim"] = (8, "numbers get piecewise-linear embeddings")
     if rows < _SOME_ROWS:
         model |= {"towers": (3, "networks, which cost little on so few rows,"), "ensemble": (True, "and err apart")}
-    return Recipe(blocks + crosses, _sections(is_large, model))
+    encodings = {name: use.encodings for name, use in uses.items()}
+    if not is_large and model.keys() >= {"type", "number_dim"}:
+        encodings |= {c.name: _without_buckets(encodings[c.name]) for c in numbers if c in counted or not _is_count(c)}
+    encodings |= {c.name: tuple(map(_held_back, encodings[c.name])) for c in counted}
+    return Recipe(blocks + crosses, _sections(rows, model), encodings)
+
+
+def _is_count(column: Column) -> bool:
+    """Its first few values differ in kind, so it keeps its buckets. For other numbers, embeddings take their place."""
+    return column.is_whole and column.numbers is not None and is_heavy_tailed(column.numbers[~np.isnan(column.numbers)])
+
+
+def _without_buckets(encodings: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
+    return tuple(x for x in encodings if x["encoding"] != "bucketize")
+
+
+def _held_back(encoding: Encoding) -> Encoding:
+    """Where statistics say most of what an id can, its embedding would mostly learn noise."""
+    slow = {"optimizer": {"learning_rate": 0.0003, "weight_decay": 0.003}}
+    return encoding | slow if encoding["encoding"] in ("onehot", "hash") else encoding
 
 
 def _crosses(
@@ -108,7 +126,7 @@ def _crosses(
     large = [x for x in pairs if not is_small(x.members)]
     for encoding, found in (
         ("target", large[: budget.pairs]),
-        ("target", [x for x in triples if not is_small(x.members)][: budget.triples]),
+        ("target", [x for x in triples if x.share >= _TELLING_TRIPLE and not is_small(x.members)][: budget.triples]),
         ("onehot", small[: budget.small_crosses]),
     ):
         for members, share in found:
@@ -126,15 +144,16 @@ def _crosses(
             yield "Each bears on the label, and other pairs interact.", {"cross": list(pair), "encoding": "target"}
 
 
-def _sections(is_large: bool, model: dict[str, tuple[Any, str]]) -> dict[str, dict[str, tuple[Any, str]]]:
+def _sections(rows: int, model: dict[str, tuple[Any, str]]) -> dict[str, dict[str, tuple[Any, str]]]:
     validations = {"validations": (4, "in each epoch")}
-    if is_large:
+    if rows >= _MANY_ROWS:
         return {"train": validations | {"patience": (2, "validations without a gain end training")}}
     return {
         "model": model,
         "optimizer.layers": {"learning_rate": (0.003, "three times that of the embeddings")},
-        "optimizer.embeddings": {"weight_decay": (0.003, "keeps them from overfitting before the layers have learned")},
-        "train": validations
+        "optimizer.embeddings": {"weight_decay": (0.001, "keeps them from overfitting before the layers have learned")},
+        "train": ({"batch_size": (256, "in place of an ensemble, more steps")} if rows >= _SOME_ROWS else {})
+        | validations
         | {
             "average": (1, "epochs over which the weights are averaged"),
             "absence_decay": (1, "holds rare ids back"),
