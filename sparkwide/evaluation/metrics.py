@@ -10,6 +10,7 @@ from sparkwide.dataset.encoded import RowCounts
 from sparkwide.evaluation.auc import ranked
 from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows, sums
 from sparkwide.evaluation.ranking import by_group, ranking_metrics
+from sparkwide.spark import sql
 from sparkwide.tasks import Metric, Target
 from sparkwide.tasks.multiclass import likeliest
 
@@ -81,7 +82,7 @@ def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *
     """Each distinct term becomes a column first, which Spark then plans and works out once, and not in each sum."""
     terms = dict.fromkeys(term for metric in metrics.values() for term in (metric.term, metric.over))
     names = {term: f"_term{number}" for number, term in enumerate(terms)}
-    own = (f"{sums(names[metric.term], names[metric.over])} AS {name}" for name, metric in metrics.items())
+    own = (f"{sums(names[metric.term], names[metric.over])} AS {sql.name(name)}" for name, metric in metrics.items())
     rows = rows.selectExpr("*", *(f"{term} AS {name}" for term, name in names.items()))
     return rows.groupBy(*by).agg(*map(F.expr, (*others, *own)))
 
