@@ -4,13 +4,14 @@ BIN := $(VENV)/bin
 UV_INSTALL := $(BIN)/uv pip install --quiet
 EVERYTHING := -c constraints.txt -e '.[dev]'
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+SIDE_BY_SIDE := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 TABLES := tests/platforms/test_table_formats.py
 PLATFORMS := PATH="$(CURDIR)/.tools/bin:$$PATH" tests/platforms/sealed.sh $(BIN)/pytest -m platforms
 
 # Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-integration setup-platforms demo test test-integration test-platforms lint bench quality league java
+.PHONY: setup setup-integration setup-platforms demo test test-slow test-integration test-platforms lint bench quality league java
 
 setup: $(VENV)/precompiled
 
@@ -22,7 +23,10 @@ demo: setup
 	@$(BIN)/sparkwide demo
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(SIDE_BY_SIDE) $(ARGS)
+
+test-slow: setup
+	$(SIDE_BY_SIDE) -m slow $(ARGS)
 
 test-integration: setup-integration
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m integration $(ARGS)

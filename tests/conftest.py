@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,10 @@ pytest_plugins = ["sparkwide.testing"]
 def pytest_configure():
     # These models are tiny, and optimizing their code takes longest.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or searching the imported libraries for garbage takes a tenth of the time
 
 
 @pytest.fixture(scope="session")

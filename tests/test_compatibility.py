@@ -75,6 +75,7 @@ def test_a_killed_run_resumes_to_the_same_model(spark, runs, tmp_path):
 
 
 @each_version
+@pytest.mark.slow
 def test_a_finished_day_is_skipped_and_the_next_one_continues_it(spark, runs, tmp_path, caplog):
     folder = moved(runs / "days", tmp_path)
     check_predictions(live := sparkwide.load(folder / "live"), folder)

@@ -10,6 +10,7 @@ from sparkwide import JobError, cli
 from tests.running import changed, train_here
 
 
+@pytest.mark.slow
 def test_one_command_trains_gates_and_scores_with_the_live_model(spark, trained, tmp_path, monkeypatch, capsys, caplog):
     def day(as_of, **settings):
         shutil.copytree(trained.job.workdir, tmp_path / as_of)
@@ -46,6 +47,7 @@ def test_one_command_trains_gates_and_scores_with_the_live_model(spark, trained,
     assert sparkwide.rollback(live) == first_id == sparkwide.load(live).model_id
 
 
+@pytest.mark.slow
 def test_a_run_with_no_date_scores_after_its_model_has_displaced_its_own_parent(spark, trained, tmp_path):
     live = str(tmp_path / "live")
     shutil.copytree(trained.job.workdir, tmp_path / "first")

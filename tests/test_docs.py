@@ -72,6 +72,7 @@ def test_troubleshooting_quotes_real_messages():
     assert [message for message in quoted if message not in source] == []
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = [block for page in ("python.md", "serving.md") for block in blocks(ROOT / "docs" / page, "python")]

@@ -48,14 +48,14 @@ def test_sparks_gpu_addresses_count_within_those_that_the_executor_sees(addresse
 def test_tables_must_leave_room_for_a_step_and_for_finding_unique_ids(monkeypatch):
     monkeypatch.setattr(preflight.Machine, "this", lambda: preflight.Machine(1000, []))
 
-    def check(table_bytes, rows):
+    def check(table_bytes, rows, readers=1):
         layout = SimpleNamespace(training_bytes=table_bytes, spaces=[SimpleNamespace(rows=rows)])
-        preflight.check_room(None, Train(), layout, 1)
+        preflight.check_room(None, Train(readers=readers), layout, 1)
 
     check(800, 10)
-    for table_bytes, rows in ((950, 0), (800, 20)):
+    for sizes in ((950, 0), (800, 20), (800, 10, 2)):
         with pytest.raises(JobError, match="a step needs room"):
-            check(table_bytes, rows)
+            check(*sizes)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def auc(spark):
     return BinaryClassificationEvaluator(rawPredictionCol="prediction")
 
 
+@pytest.mark.slow
 def test_unscaled_vectors_do_as_well_as_under_mllib(spark, auc, tmp_path):
     rows = spark.range(0, 3000, 1, 1).selectExpr("49 + 15 * randn(0) AS age", "6e4 + 1.5e4 * randn(1) AS income")
     rows = rows.selectExpr("*", "double((age - 49) / 15 + (income - 6e4) / 1.5e4 + randn(2) > 0) AS label")

@@ -9,6 +9,7 @@ import pytest
 from sparkwide import DataError, Job
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import Encoded, EncodedManifest, ParquetFile, RowCounts
+from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.order import BatchShard, shuffling
 from sparkwide.encodings.encoder import Encoder
@@ -101,3 +102,13 @@ def test_a_part_changed_after_encoding_is_named(trained, tmp_path):
     stream = Stream(Encoded.open(Location.of(tmp_path / "encoded")), "train", BatchShard.of(100))
     with pytest.raises(DataError, match=f"{part} cannot be read"):
         list(stream.chunks(range(3)))
+
+
+def test_only_columns_whose_values_recur_are_stored_as_codes(tmp_path):
+    random = np.random.default_rng(0)
+    bags = [[number % 3] for number in range(1000)]
+    rows = pa.record_batch({"id": random.integers(0, 9, 1000), "number": random.random(1000), "bag": bags})
+    write_file(file := Location.of(tmp_path / "rows.parquet"), [rows])
+    columns = map(pq.read_metadata(file.path).row_group(0).column, range(3))
+    assert [(x.has_dictionary_page, x.compression[:3]) for x in columns] == [(True, "UNC"), *[(False, "LZ4")] * 2]
+    assert next(read_file(file)).to_pydict() == rows.to_pydict()

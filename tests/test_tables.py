@@ -118,6 +118,7 @@ def test_a_file_in_a_partition_that_is_none_of_its_rows_stays(spark, table, publ
         assert file.read_bytes() == b"mine"
 
 
+@pytest.mark.slow
 def test_only_the_partitions_that_where_selects_are_listed_and_versioned(spark, table):
     spark.sql(f"CREATE TABLE {table} (id BIGINT, dt INT) USING parquet PARTITIONED BY (dt)")
     spark.sql(f"INSERT INTO {table} SELECT /*+ COALESCE(1) */ id, id FROM range(1000)")

@@ -38,6 +38,7 @@ def test_each_epoch_sees_each_row_once_and_the_model_learns(trained):
     assert roc_auc_score(FRESH_ROWS["click"], trained.result.model.predict(FRESH_ROWS)) > 0.77
 
 
+@pytest.mark.slow
 def test_replicas_and_shards_do_not_change_the_model(trained, tmp_path):
     model = {
         "type": "din",
@@ -64,6 +65,7 @@ def test_replicas_and_shards_do_not_change_the_model(trained, tmp_path):
     assert padded[0] == pytest.approx(last.predict([row])[0], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_two_workers_give_one_workers_losses_and_table_rows(spark, trained, tmp_path):
     """Paddle's network and test, with the second run in Spark barrier tasks."""
     sgd = {

@@ -66,7 +66,8 @@ def start(
         if sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable:  # macOS forks less safely
             defaults["spark.python.daemon.module"] = "sparkwide.daemon"
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        defaults |= _SMALL_QUERIES if small else {f"spark.executorEnv.{key}": x for key, x in host.ALLOCATOR.items()}
+        allocator = {f"spark.executorEnv.{key}": x for key, x in host.ALLOCATOR.items() if key not in os.environ}
+        defaults |= _SMALL_QUERIES if small else allocator
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.host": "127.0.0.1",

@@ -53,6 +53,9 @@ class Workdir:
         appends = self.root.is_local and not self.root.uri.startswith(_MOUNTS)
         return self.logs.as_path() if appends else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
 
+    def worker_log(self, index: int) -> Path:
+        return self.local_logs / f"worker-{index}.log"
+
     def keep_log(self, log: Path) -> None:
         """Copies one of `local_logs` into the workdir, unless it lies there."""
         if Location.of(log.parent) != self.logs and log.exists():

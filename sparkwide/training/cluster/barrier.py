@@ -77,7 +77,7 @@ def _task(order_of_work: str, mailbox: Mailbox) -> Failure | None:
         return mailbox.order() if os.getppid() == parent else "stop"  # the executor is gone, and so is its daemon
 
     workdir = Workdir.of(assignment.job.workdir)
-    log = workdir.local_logs / f"worker-{index}.log"
+    log = workdir.worker_log(index)
     failure = supervise(assignment, sender, orders, log)
     if failure and failure.kind != "Interrupted":
         mailbox.give("abort")

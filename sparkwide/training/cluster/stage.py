@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -36,7 +35,7 @@ def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[
     workdir = Workdir.of(job.workdir)
     if not (is_lone and workdir.root.is_local) or workdir.model.exists():
         return nullcontext()
-    return standing_by(Launch(_log_of(job, 0), _threads(job, 1), job.train.interface))
+    return standing_by(Launch(workdir.worker_log(0), _threads(job, 1), job.train.interface))
 
 
 @claiming("train")
@@ -120,14 +119,11 @@ def _threads(job: Job, workers_here: int) -> int:
     return job.train.threads or int(os.environ.get("OMP_NUM_THREADS") or max(1, host.cores() // workers_here))
 
 
-def _log_of(job: Job, index: int) -> Path:
-    return Workdir.of(job.workdir).local_logs / f"worker-{index}.log"
-
-
 def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
-    output = _log_of(assignment.job, assignment.index)
+    workdir = Workdir.of(assignment.job.workdir)
+    output = workdir.worker_log(assignment.index)
     failure = supervise(assignment, Listener(), lambda: "stop" if stop.is_set() else None, output)
-    Workdir.of(assignment.job.workdir).keep_log(output)
+    workdir.keep_log(output)
     return [failure] if failure else []
 
 
