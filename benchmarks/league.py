@@ -36,7 +36,7 @@ def ours(data: Path, work: Path, settings: dict[str, Any]) -> Predict:
 def catboost(train: pd.DataFrame, valid: pd.DataFrame) -> Predict:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    texts = list(train.select_dtypes(object))
+    texts = list(train.select_dtypes(exclude=["number", bool]))
 
     def inputs(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.drop(columns="label").fillna(dict.fromkeys(texts, ""))
@@ -50,7 +50,10 @@ def catboost(train: pd.DataFrame, valid: pd.DataFrame) -> Predict:
 def lightgbm(train: pd.DataFrame, valid: pd.DataFrame) -> Predict:
     import lightgbm
 
-    kinds = {name: pd.CategoricalDtype(train[name].dropna().unique()) for name in train.select_dtypes(object)}
+    kinds = {
+        name: pd.CategoricalDtype(train[name].dropna().unique())
+        for name in train.select_dtypes(exclude=["number", bool])
+    }
 
     def inputs(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.drop(columns="label").astype(kinds)
