@@ -168,7 +168,8 @@ def test_predict_needs_no_spark_and_maps_its_tables(trained, expected, tmp_path)
 
 def test_json_that_leaves_out_a_key_all_day_is_scored(spark, trained, scoring, tmp_path):
     rows = ROWS.drop_columns("price").slice(0, 20)
-    rows.to_pandas(integer_object_nulls=True).to_json(tmp_path / "day.jsonl", "records", "iso", lines=True)
+    frame = rows.to_pandas(integer_object_nulls=True)
+    frame.to_json(tmp_path / "day.jsonl", orient="records", date_format="iso", lines=True)
     score(spark, scoring(input={"path": str(tmp_path / "day.jsonl"), "keys": ["id"]}, path=str(tmp_path / "out")))
     written = pq.read_table(tmp_path / "out").sort_by([("id", "descending")])
     expected = trained.result.model.predict(rows.append_column("price", pa.nulls(20)))

@@ -85,6 +85,7 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
     table = _table(label, *headings, f"constant on {split}")
     for column in table.columns[:-1]:
         column.no_wrap = True
+    table.columns[-1].overflow = "fold"
     figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")
     for name in ("rows", *figures_shown):
         cells: list[str | Text] = []

@@ -71,10 +71,8 @@ def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
         else:
             described = (f"  {_value(name)},  {_comment(proposal.uses[name].reason)}" for name in names)
             columns = ["columns = [", *described, "]"]
-        purpose = _PURPOSES[encoding["encoding"]] + " They have statistics too, so they learn slowly." * (
-            "optimizer" in encoding
-        )
-        yield ["[[features]]", _comment(purpose), *columns, *_keys(**encoding)]
+        held_back = " They have statistics too, so they learn slowly." if "optimizer" in encoding else ""
+        yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]] + held_back), *columns, *_keys(**encoding)]
 
 
 def _keys(**settings: Any) -> list[str]:
