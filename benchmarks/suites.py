@@ -145,22 +145,6 @@ def encoding(bench: Bench) -> Results:
     return results
 
 
-def columns(bench: Bench) -> Results:
-    contenders = {}
-    for count in (100, 1000):
-        data.write_columns(file := bench.scratch / f"columns-{count}.parquet", count, SEED)
-        for kind in ("onehot", "hash"):
-            job = Job.of(**ours.plain(file, bench.scratch / "columns", columns="c*", encoding=kind))
-            contenders[f"{count:,} `{kind}` columns"] = timed(partial(encode, bench.spark, job, force=True))
-    for warm_up in list(contenders.values())[:2]:
-        warm_up()
-    results = bench.in_turn(contenders)
-    for kind in ("`onehot`", "`hash`"):
-        title = f"`encode`'s time, 1,000 {kind} columns ÷ 100"
-        results.compare(title, f"1,000 {kind} columns", f"100 {kind} columns", "≤ 12", "seconds")
-    return results
-
-
 def bags(bench: Bench) -> Results:
     contenders = {}
     for name, long in {"Bags of 3": 3, "Bags of 3, and three of 5,000": 5000}.items():
@@ -211,20 +195,41 @@ def scoring(bench: Bench) -> Results:
 
 
 def scale(bench: Bench) -> Results:
-    contenders, sizes = {}, {"usual rows": bench.rows, "10× rows": 10 * bench.rows}
-    for size, rows in sizes.items():
-        settings = _clicks(bench, rows) | WIDE | _scoring(bench, rows)
-        for stage in (encode, train, evaluate, score):
-            work = partial(stage, bench.spark, Job.of(**settings), force=True)
-            contenders[f"`{stage.__name__}`, {size}"] = timed(
-                partial(bench.train, settings) if stage is train else work
-            )
-    for warm_up in (work for name, work in contenders.items() if "usual" in name):  # a cold JVM would flatter the ratio
-        warm_up()
-    results = bench.in_turn(contenders)
-    for name in ("`encode`", "`train`", "`evaluate`", "`score`"):
-        results.compare(f"{name}'s time, 10× rows", f"{name}, 10× rows", f"{name}, usual rows", "≤ 11", "seconds")
+    """A share of the rows is held out, so that `evaluate`'s grow with the others."""
+    shares = {"workdir": str(bench.scratch / "scale"), "split": {"valid": 0.05, "test": 0.05}}
+    jobs = (_clicks(bench, rows) | WIDE | _scoring(bench, rows) | shares for rows in (bench.rows, 10 * bench.rows))
+    results = _tenfold(bench, "rows", *jobs)
     results.compare("`train`'s memory, 10× rows", "`train`, 10× rows", "`train`, usual rows", "≤ 1.3", "peak_bytes")
+    return results
+
+
+def columns(bench: Bench) -> Results:
+    """100 and 1,000, each of them both `onehot` and `hash`."""
+
+    def job(count: int) -> dict[str, Any]:
+        data.write_columns(file := bench.scratch / f"columns-{count}.parquet", count, SEED)
+        return ours.plain(file, bench.scratch / "columns") | {
+            "features": [{"columns": "c*", "encoding": kind} for kind in ("onehot", "hash")],
+            "train": {"epochs": 1},
+            "score": {"input": {"path": str(file)}},
+        }
+
+    return _tenfold(bench, "columns", job(100), job(1000))
+
+
+def _tenfold(bench: Bench, what: str, usual: dict[str, Any], large: dict[str, Any]) -> Results:
+    """The time of each stage, for a job and for one with ten times `what`."""
+
+    def stages(settings: dict[str, Any], size: str) -> dict[str, Any]:
+        works = {x: partial(x, bench.spark, Job.of(**settings), force=True) for x in (encode, train, evaluate, score)}
+        works[train] = partial(bench.train, settings)
+        return {f"`{stage.__name__}`, {size} {what}": timed(work) for stage, work in works.items()}
+
+    for warm_up in stages(usual, "usual").values():  # a cold JVM would flatter the ratio
+        warm_up()
+    results = bench.in_turn(stages(usual, "usual") | stages(large, "10×"))
+    for name in ("`encode`", "`train`", "`evaluate`", "`score`"):
+        results.compare(f"{name}'s time, 10× {what}", f"{name}, 10× {what}", f"{name}, usual {what}", "≤ 11", "seconds")
     return results
 
 
