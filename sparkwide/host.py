@@ -13,7 +13,7 @@ import psutil
 # A step, or a batch, allocates and frees the same large buffers again and again. Left to itself glibc hands them back
 # to the kernel each time, and faulting them in again takes a third of the work. Huge pages speed up the tables.
 _MALLOC = ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
-ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{x}" for x in _MALLOC), "ARROW_DEFAULT_MEMORY_POOL": "system"}
+ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{x}" for x in _MALLOC)}
 """For the environment of a process that does such work."""
 
 

@@ -20,6 +20,8 @@ FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:Reserved
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
 _SMALL_QUERIES = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+# Arrow may use it too in these workers of one thread. A trainer's threads would wait for each other at its one arena.
+_WORKERS_ALLOCATOR = host.ALLOCATOR | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
 """What `sparkwide precompile` writes. The JVM passes over one that was made for another Java or Spark."""
 
@@ -66,7 +68,7 @@ def start(
         if sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable:  # macOS forks less safely
             defaults["spark.python.daemon.module"] = "sparkwide.daemon"
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        allocator = {f"spark.executorEnv.{key}": x for key, x in host.ALLOCATOR.items() if key not in os.environ}
+        allocator = {f"spark.executorEnv.{key}": x for key, x in _WORKERS_ALLOCATOR.items() if key not in os.environ}
         defaults |= _SMALL_QUERIES if small else allocator
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
