@@ -20,7 +20,7 @@ FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:Reserved
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
 _SMALL_QUERIES = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
-# Arrow may use it too in these workers of one thread. A trainer's threads would wait for each other at its one arena.
+# Spark's workers gain when Arrow allocates from glibc too. A trainer, which has several threads, is slowed by that.
 _WORKERS_ALLOCATOR = host.ALLOCATOR | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
 """What `sparkwide precompile` writes. The JVM passes over one that was made for another Java or Spark."""
