@@ -22,9 +22,10 @@ from pyspark.sql import functions as F
 
 from sparkwide.config import Feature, Job
 from sparkwide.config.loading import assign
-from sparkwide.dataset.stage import HEAVY_WEIGHT, encode
+from sparkwide.dataset.stage import encode
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import matches
+from sparkwide.encodings.spec import HEAVY_WEIGHT
 from sparkwide.inference.model import Model, load
 from sparkwide.inference.scoring.outputs import named_targets
 from sparkwide.models.bundle import Bundle

@@ -253,9 +253,7 @@ def test_hundreds_of_columns_are_each_fitted_to_their_own_values(spark, tmp_path
     np.testing.assert_allclose(sizes[150:], np.maximum(1024, 16 * np.arange(1, 151)), rtol=0.1)
 
 
-def test_large_values_of_a_bag_are_warned_of_and_fractions_are_never_hashed(spark, tmp_path, caplog):
+def test_fractions_are_never_hashed(spark, tmp_path):
     rows = spark.range(100).selectExpr("id % 2 AS y", "array(0, 1) AS x", "array(id * 1000.5D, 1D) AS v")
-    encode(spark, job_over(tmp_path, features=[{"columns": "x", "encoding": "ids", "values": "v"}]), rows)
-    assert "a bag's values are not scaled" in caplog.text
     with pytest.raises(JobError, match="lists of fractions"):
         encode(spark, job_over(tmp_path, features=[{"columns": "v", "buckets": 9}]), rows)

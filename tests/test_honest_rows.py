@@ -22,16 +22,6 @@ def job_over(folder, rows, **sections):
     return sparkwide.Job.of(workdir=str(folder / "work"), input={"path": path}, **defaults | sections)
 
 
-@pytest.mark.parametrize("copies", [1, 5])
-def test_copies_of_training_rows_among_the_held_out_ones_are_warned_of(spark, tmp_path, caplog, copies):
-    random = np.random.default_rng(0)
-    x, y = random.integers(0, 1500, 3000), random.random(3000) < 0.3
-    taken = np.repeat(np.arange(3000), np.where(y, copies, 1))  # positives are upsampled, and each copy gets an id
-    rows = {"id": np.arange(len(taken)), "x": x[taken], "site": taken % 50 * (copies > 1), "y": y[taken]}
-    encode(spark, job_over(tmp_path, rows, features=[{"columns": ["x", "site"], "buckets": 10_000}]))
-    assert ("copies of training rows" in caplog.text) == (copies > 1)
-
-
 def test_negatives_that_are_carried_over_are_corrected_once(spark, tmp_path):
     def day(seed):
         random = np.random.default_rng(seed)

@@ -97,6 +97,31 @@ def test_by_time_a_row_sees_the_days_before_it_and_the_totals_grow_under_a_warm_
         encode(spark, again)
 
 
+def test_a_count_is_as_large_in_training_as_when_scoring(spark, tmp_path):
+    encoded = encode(spark, job_on(log(20_000, [0]).assign(user=lambda x: x["user"] % 4), tmp_path, {}))
+    trained, tested = (np.expm1(statistics(encoded, split)[1]).mean() for split in ("train", "test"))
+    assert trained == pytest.approx(tested, rel=0.005)
+
+
+@pytest.mark.parametrize("second", [1, 1000])
+def test_a_half_life_is_in_days_over_a_count_of_seconds_or_milliseconds(spark, tmp_path, second):
+    rows = log(500, np.arange(0, 30, 0.01))
+    counted = rows.assign(day=((1_700_000_000 + rows["day"] * 86_400) * second).round().astype(int))
+    split = {"by": "time", "column": "day", "valid": 0}
+    found = statistics(encode(spark, job_on(counted, tmp_path, split, half_life=7)), "test")
+    earlier = rows.drop(found.index)
+    weights = 0.5 ** ((earlier["day"].max() - earlier["day"]) / 7)
+    prior = np.average(earlier["y"], weights=weights)
+    expected = wanted(rows.loc[found.index], lambda _: earlier, prior, lambda *_: weights)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_half_life_that_would_forget_every_row_is_refused(spark, tmp_path):
+    job = job_on(log(500, np.arange(10**7)), tmp_path, {"by": "time", "column": "day"}, half_life=7)
+    with pytest.raises(JobError, match="half_life of 'user' is so short"):
+        encode(spark, job)
+
+
 def test_sampled_rows_stand_for_the_others_and_rare_values_are_dropped_beyond_the_limit(spark, tmp_path):
     rows = log(40_000, [0]).assign(user=lambda x: (x["user"] // 10 * 10).where(x["id"] % 10 > 0, 1000 + x["id"]))
     job = changed(job_on(rows, tmp_path, {}, max_size=4), sample={"train": 0.5, "negatives": 0.4})

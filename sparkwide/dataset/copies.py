@@ -1,55 +1,148 @@
-"""Notices held-out rows that are mere copies of training rows, as after upsampling or a join that fanned out.
+"""Tells copies of a row from rows that merely agree, so that the split and the folds can treat each kind rightly.
 
-Equal features alone prove nothing, since simple rows recur by chance. But then their labels often differ, and a copy's
-never does.
+Copies come from upsampling or from a join that fanned out, and may have new row ids. They must share a split and a
+fold, or the model is judged on what it has learned by heart. Rows that agree in a few small columns are separate
+events, and must be split like any others. Two signs tell the kinds apart: copies agree in more than the frequencies of
+their values can explain, and their labels never differ.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
-from sparkwide.encodings.encoder import Encoder
-from sparkwide.sources.rows import columns_of
+from sparkwide.storage.manifests import Record
 from sparkwide.values import mixing
+from sparkwide.values.column import Columns
 
-Sighting = tuple[int, int, bool, int]
-"""The hash of some rows' features, that of their label, whether they are held out, and their count."""
-SAMPLE_ROWS = 20_000
-_RARE, _FEW_LABELS = 20, 20
-_LEAST_SHARE, _LEAST_EVIDENCE = 0.2, 10
-
-
-def sightings(encoder: Encoder, rows: pa.RecordBatch, held_out: bool, rate: float) -> list[Sighting]:
-    """Rows are sampled by their features, so a row and its copies are taken or left together."""
-    columns = columns_of(rows, encoder.version)
-    features = columns.digest([f.stored for f in encoder.features if not encoder.fixed.keys() & f.columns])
-    taken = np.flatnonzero(mixing.uniform(features) < rate)
-    labels = columns_of(rows.select([encoder.target.stored]).take(taken), encoder.version)[encoder.target.stored]
-    pairs, counts = np.unique(np.column_stack([features[taken], labels.digest()]), axis=0, return_counts=True)
-    return [(a, b, held_out, count) for (a, b), count in zip(pairs.tolist(), counts.tolist(), strict=True)]
+_SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 400_000, 2_000, 20_000
+_ROWS_ALIKE = 20  # a batch gives the sample no more rows than this with the same features
+_LEAST_EVIDENCE = 5  # so many sets of twins would have differing labels if they were no copies
+_MANY_VALUES = 100
+_COUNT, _HELD_OUT, _LABEL, _DIGESTS = range(4)
 
 
-def copied_share(seen: Sequence[Sighting]) -> float:
-    """Of the held-out rows, or of those with one label if that is more. 0 unless it is large and beyond chance."""
-    trained: dict[int, Counter[int]] = defaultdict(Counter)
-    labels: Counter[int] = Counter()
-    for features, label, _, count in (sighting for sighting in seen if not sighting[2]):
-        trained[features][label] += count
-        labels[label] += count
+class Identity(Record):
+    """What makes a row the same row, where the job names no `split.key`."""
 
-    strata: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(4))
-    total = labels.total()
-    for features, label, _, count in (sighting for sighting in seen if sighting[2]):
-        twins = trained.get(features, Counter())
-        recurs, agrees = 0 < twins.total() <= _RARE, twins.keys() == {label}
-        differs_by_chance = 1 - labels[label] / max(total, 1)
-        found = [1, recurs and agrees, recurs and not agrees, recurs * differs_by_chance]
-        strata[label if len(labels) <= _FEW_LABELS else 0] += count * np.array(found, float)
-    shares = [
-        copies / rows
-        for rows, copies, differing, expected in strata.values()
-        if expected >= _LEAST_EVIDENCE and differing < expected / 4 and copies / rows >= _LEAST_SHARE
-    ]
-    return float(max(shares, default=0))
+    columns: tuple[str, ...] = ()
+    """Rows that agree in these stay together. If there are none, that goes for all but the labels and weights."""
+    is_numbered: bool = False
+    """Whether rows that agree in all columns are separate events, which are told apart by counting them."""
+
+    def __str__(self) -> str:
+        if self.columns:
+            return f"some rows are copies of others, with the same {', '.join(map(repr, self.columns[:5]))} and label"
+        return "many rows agree by chance" if self.is_numbered else "rows that agree are copies"
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Samples rows by their features, so that a row and its copies are taken or left together."""
+
+    columns: Sequence[str]
+    """The source's columns, but for those that make up the labels and weights."""
+    features: Sequence[str]
+    """Those of the columns that the features read, without the job's keys."""
+    rough_count: int
+
+    def __call__(
+        self, columns: Columns, labels: np.ndarray, held_out: np.ndarray, wanted: np.ndarray
+    ) -> list[list[int]]:
+        """Gives each distinct row's count, whether it is held out, and the hashes of its labels and its columns."""
+        size = min(max(_SAMPLE_VALUES // len(self.columns), _LEAST_ROWS), _MOST_ROWS)
+        features = columns.digest(self.features)
+        taken = np.flatnonzero(wanted & (mixing.uniform(features) * self.rough_count < size))
+        parts = [features, held_out.astype(np.uint64), labels, *(columns[name].digest() for name in self.columns)]
+        rows = np.column_stack([part[taken] for part in parts])
+        _, firsts, counts = np.unique(mixing.mixed(rows.T, len(rows)), return_index=True, return_counts=True)
+        order = np.argsort(rows[firsts, 0], kind="stable")
+        rows, counts = rows[firsts[order]], counts[order]
+        is_kept = np.arange(len(rows)) - rows[:, 0].searchsorted(rows[:, 0]) < _ROWS_ALIKE
+        rows[:, _COUNT] = counts
+        return rows[is_kept].tolist()
+
+
+@dataclass(frozen=True)
+class Sample:
+    sampler: Sampler
+    rows: np.ndarray
+    """What the sampler gave for all batches."""
+    total: int
+    """The number of rows that it was drawn from."""
+
+    def identity(self, repeated_share: float) -> Identity:
+        """`repeated_share` is the share of rows that equal an earlier row of their batch."""
+        if len(self.rows):
+            for columns in filter(None, (self.sampler.features, self._without_row_ids)):
+                twins = self._twins(columns)
+                if twins.are_copies(among=twins.differ_elsewhere):
+                    return Identity(columns=tuple(columns))
+        is_whole = len(self.rows) and self.rows[:, _COUNT].sum() >= self.total
+        if len(self.rows) < _MANY_VALUES and not is_whole:  # the features have so few values that sampling missed them
+            agree_by_chance = repeated_share >= 0.5
+        else:
+            agree_by_chance = self._twins(self.sampler.columns).are_separate_events
+        return Identity(is_numbered=agree_by_chance)
+
+    @property
+    def copied_share(self) -> float:
+        """The share of the held-out rows that are copies of training rows."""
+        held_out = self.rows[:, _COUNT] * self.rows[:, _HELD_OUT]
+        if not (held_out.any() and self._without_row_ids):
+            return 0.0
+        twins = self._twins(self._without_row_ids)
+        held_out = np.bincount(twins.sets, held_out)
+        is_divided = (held_out > 0) & (held_out < twins.sizes)
+        return float(held_out[is_divided].sum() / held_out.sum()) if twins.are_copies(among=is_divided) else 0.0
+
+    @cached_property
+    def _without_row_ids(self) -> list[str]:
+        columns = zip(self.sampler.columns, self.rows[:, _DIGESTS:].T, strict=True)
+        return [name for name, digests in columns if len(np.unique(digests)) < self.rows[:, _COUNT].sum()]
+
+    def _twins(self, columns: Sequence[str]) -> "_Twins":
+        return _Twins(self.rows, self.rows[:, [_DIGESTS + self.sampler.columns.index(x) for x in columns]], self.total)
+
+
+class _Twins:
+    """The sets of sampled rows that agree in some columns. Each array has an entry for each set."""
+
+    def __init__(self, rows: np.ndarray, digests: np.ndarray, total: int) -> None:
+        keys, counts = mixing.mixed(digests.T, len(rows)), rows[:, _COUNT].astype(float)
+        _, firsts, self.sets = np.unique(keys, return_index=True, return_inverse=True)
+        self.sizes = sizes = np.bincount(self.sets, counts)
+
+        def frequencies(values: np.ndarray) -> np.ndarray:
+            places = np.unique(values, return_inverse=True)[1]
+            return np.bincount(places, counts)[places[firsts]]
+
+        def differ(values: np.ndarray) -> np.ndarray:
+            return np.bincount(self.sets, values != values[firsts][self.sets]) > 0
+
+        # A set is in the sample whole, whereas the other rows that have one of its values are there in proportion.
+        shares = [(frequencies(x) - sizes) / counts.sum() + sizes / max(total, counts.sum()) for x in digests.T]
+        self.is_surprising = total * np.prod(shares, axis=0) < (sizes - 1) / 2
+        self.has_one_rich_column = sum(np.ptp(digests, axis=0) > 0) == 1 and len(sizes) > _MANY_VALUES
+        self.labels_differ = differ(rows[:, _LABEL])
+        self.chance_to_differ = 1 - (frequencies(rows[:, _LABEL]) / counts.sum()) ** (sizes - 1)
+        self.differ_elsewhere = differ(mixing.mixed(rows[:, _DIGESTS:].T, len(rows)))
+
+    def are_copies(self, among: np.ndarray) -> bool:
+        is_enough = self.chance_to_differ[among].sum() >= _LEAST_EVIDENCE
+        return bool(is_enough and self._labels_agree(among) and self.is_surprising[among].mean() >= 0.5)
+
+    @property
+    def are_separate_events(self) -> bool:
+        """Whether so many rows agree by chance that keeping them together would distort the split."""
+        twins, rows = self.sizes > 1, self.sizes.sum()
+        if not twins.any():
+            return False
+        if self._labels_agree(twins) and (self.has_one_rich_column or self.is_surprising[twins].mean() >= 0.5):
+            return False
+        expected, differing = (self.sizes[twins & x].sum() / rows for x in (~self.is_surprising, self.labels_differ))
+        return bool(expected >= 0.05 or differing >= 0.3)
+
+    def _labels_agree(self, among: np.ndarray) -> bool:
+        return bool(self.labels_differ[among].sum() <= self.chance_to_differ[among].sum() / 5)

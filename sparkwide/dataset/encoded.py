@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from pydantic import Field
 
 from sparkwide.config import Job
+from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.profile import Profile
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.encodings.encoder import Encoder
@@ -17,7 +18,7 @@ from sparkwide.storage.checksums import damage
 from sparkwide.storage.claims import encoded_of
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
-from sparkwide.storage.migrations.data import data_from_1
+from sparkwide.storage.migrations.data import data_from_1, data_from_2
 from sparkwide.tasks import Target
 
 SPLITS = ("train", "valid", "test")
@@ -26,7 +27,7 @@ DROPPED, REJECTED, CARRIED_OVER = "dropped", "rejected", "carried over"
 FATES = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
 """What becomes of a row that is read. One that an earlier run held out is carried over into training."""
 SAMPLE_ROWS = 100_000
-EXAMPLES = "_examples.parquet"
+HASHES = "_hashes"
 
 
 class RowCounts(Record):
@@ -53,6 +54,7 @@ class Recipe(Record):
     """The job's sections that concern rows, with absolute paths."""
     starts: dict[str, float]
     """For a split by time: where valid and test began."""
+    identity: Identity = Identity()
 
     @property
     def job(self) -> Job:
@@ -82,7 +84,7 @@ class Summary(Record):
 
 
 class EncodedManifest(Manifest, Summary):
-    MIGRATIONS = (data_from_1,)
+    MIGRATIONS = (data_from_1, data_from_2)
 
     fingerprint: str
     sources: dict[str, Any]
@@ -97,8 +99,6 @@ class EncodedManifest(Manifest, Summary):
     """By onehot feature, the share of held-out values that its vocabulary lacks."""
     checksums: dict[str, str] = Field(default_factory=dict)
     """Of the vocabularies' files. The splits have Parquet's own."""
-    copied_share: float = 0.0
-    """Of the held-out rows, those that are mere copies of training rows."""
     test_digest: str | None = None
 
 

@@ -8,7 +8,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import JobError
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
-from sparkwide.storage.migrations.data import data_from_1
+from sparkwide.storage.migrations.data import data_from_1, data_from_2
 from sparkwide.storage.pointer import Pointer
 from sparkwide.storage.workdir import Workdir
 
@@ -16,7 +16,7 @@ from sparkwide.storage.workdir import Workdir
 class BundleData(Manifest):
     """The part of a bundle's manifest that describes its data."""
 
-    MIGRATIONS = (data_from_1,)
+    MIGRATIONS = (data_from_1, data_from_2)
 
     model_id: str
     encoder: Encoder

@@ -1,6 +1,6 @@
 """How a job's raw rows are read, derived and divided. The gate finds held-out rows again by the same plan."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
@@ -10,16 +10,19 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job, Sample, Source
 from sparkwide.dataset.bad_rows import Checked
-from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT
+from sparkwide.dataset.copies import Identity, Sampler
+from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT, Recipe
+from sparkwide.dataset.funnel import Funnel
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.preparing import CONTENT, FATE, Preparer
+from sparkwide.dataset.spellings import spellings_of
 from sparkwide.dataset.split import Splitter, content_columns, period_starts
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import find_column, resolve
 from sparkwide.errors import JobError
-from sparkwide.sources.derive import Kind, mentioned
+from sparkwide.sources.derive import Kind, mentioned, needed_by
 from sparkwide.sources.history import with_histories
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, given, open_source
@@ -40,6 +43,24 @@ class Part:
     def with_findings(self) -> DataFrame:
         return with_columns(self.rows.frame, self.preparer.findings, self.preparer.findings_schema)
 
+    def with_fitted_funnel(self) -> "Part":
+        """A funnel takes a pass of its own over the rows, which counts the gaps in its labels."""
+        preparer = self.preparer
+        if not preparer.funnel.steps:
+            return self
+
+        def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for prepared in map(preparer.labelled, filter(len, batches)):
+                kinds = np.column_stack([prepared.fates, preparer.funnel.states(prepared.outcomes)])
+                kinds, counts = np.unique(kinds, axis=0, return_counts=True)
+                yield pa.record_batch([kinds.tolist(), counts], schema)
+
+        schema = pa.schema({"kind": pa.list_(pa.int8()), "rows": pa.int64()})
+        found = sorted(self.rows.map(count, self.rows.schema.names, schema).groupBy("kind").sum().collect())
+        kinds = np.array([kind for kind, _ in found]).reshape(-1, 1 + len(preparer.encoder.targets))
+        funnel = preparer.funnel.fitted(kinds[:, 0], kinds[:, 1:], np.array([rows for _, rows in found]))
+        return Part(self.rows, replace(preparer, funnel=funnel))
+
 
 class Plan:
     def __init__(
@@ -47,11 +68,13 @@ class Plan:
         spark: SparkSession,
         job: Job,
         frame: DataFrame | None = None,
-        starts: Mapping[str, float] | None = None,
+        recipe: Recipe | None = None,
         earlier: Encoder | None = None,
     ) -> None:
-        """To repeat or continue a run, give its `starts` or its encoder: values then mean what they meant to it."""
-        self.spark, self.job, self._starts = spark, job, starts
+        """To repeat or continue a run, give its `recipe` or its encoder: values then mean what they meant to it."""
+        self.spark, self.job, self._recipe = spark, job, recipe
+        self.identity = recipe.identity if recipe else Identity()
+        """The encode stage sets it anew if the rows turn out to need another."""
         self._version = earlier.version if earlier else VERSION
         self.main = self._open(job.input) if frame is None else given(job.input, frame)
         self.sources = {"input": self.main}
@@ -72,7 +95,7 @@ class Plan:
 
     @cached_property
     def starts(self) -> dict[str, float]:
-        return period_starts(self.job, self.main, self.rows) if self._starts is None else dict(self._starts)
+        return self._recipe.starts if self._recipe else period_starts(self.job, self.main, self.rows)
 
     @property
     def versions(self) -> dict[str, Version]:
@@ -81,6 +104,25 @@ class Plan:
     @cached_property
     def rough_count(self) -> int:
         return sum(source.rough_count(self._derived(source)) for source in self.sources.values())
+
+    def sampler(self, encoder: Encoder) -> Sampler | None:
+        """There are no copies to look for where a time or a history tells the rows apart."""
+        if self.job.split.column or self.job.history:
+            return None
+
+        def sources(columns: Iterable[str]) -> list[str]:
+            names = list(map(sql.name, columns))
+            return mentioned([*names, *needed_by(names, self.job.derive).values()], self.main.columns)
+
+        features = sources(encoder.input_columns)
+        left_out = {*sources(self.job.outcome_columns)} - {*features}
+        everywhere = [list(map(str.lower, source.columns)) for source in self.sources.values()]
+        columns = [x for x in content_columns(self.job, self.main) if x not in left_out]
+        columns = [x for x in columns if all(x.lower() in own for own in everywhere)]
+        keys = mentioned(map(sql.name, self.job.input.keys), columns)
+        features = [x for x in features if x in columns]
+        features = [x for x in features if x not in keys] or features
+        return Sampler(columns, features, self.rough_count) if features else None
 
     def encoder(self, parent: Parent | None) -> Encoder:
         """Not yet fitted. Before any heavy work, this finds each change that a warm start cannot take."""
@@ -96,14 +138,23 @@ class Plan:
         ]
         job = self.job
         targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
+        if job.history:  # a history that is handed to the model later is cut as those of training were
+            described = [job.history.item, *job.history.attributes]
+            features = [f.as_history(described, job.history.max_length) for f in features]
         encoder = Encoder(
-            features=features, targets=targets, lists_labels=bool(job.labels), derive=job.derive, types=self.types
+            features=features,
+            targets=targets,
+            lists_labels=bool(job.labels),
+            derive=job.derive,
+            types=self.types,
+            spellings=spellings_of(job, features, self.types, self.main, schema),
         ).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
     def parts(self, encoder: Encoder, parent: Parent | None = None) -> list[Part]:
         own = [self._part(encoder, name, source) for name, source in self.sources.items()]
-        return own + (self._held_out_by(parent, encoder, own) if parent and self.job.train.learn_held_out else [])
+        carried = self._held_out_by(parent, encoder, own) if parent and self.job.train.learn_held_out else []
+        return [part.with_fitted_funnel() for part in own + carried]
 
     def checked(self, encoder: Encoder) -> list[Checked]:
         def check(name: str, source: OpenSource) -> DataFrame:
@@ -114,7 +165,12 @@ class Plan:
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
         """The raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
         name = split if split in self.sources else "input"
-        return self._part(encoder, name, self.sources[name]).with_findings().where(f"{FATE} = '{split}'")
+        return (
+            self._part(encoder, name, self.sources[name])
+            .with_fitted_funnel()
+            .with_findings()
+            .where(f"{FATE} = '{split}'")
+        )
 
     def _open(self, source: Source) -> OpenSource:
         job = self.job
@@ -151,10 +207,11 @@ class Plan:
         }
         passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
 
-        preparer = Preparer(job, encoder, name, content, list(passthrough))
+        preparer = Preparer(job, encoder, name, content, list(passthrough), Funnel(encoder.targets))
         if name == "input":
-            splitter = Splitter.of(job, source, rows, self.starts, encoder.version)
-            rows, has_sums = splitter.ready(rows, content), any(f.has_sums for f in encoder.features)
+            splitter = Splitter.of(job, source, rows, self.starts, encoder.version, self.identity)
+            rows = splitter.ready(rows, content, encoder, preparer.outcomes)
+            has_sums = any(f.has_sums for f in encoder.features)
             preparer = replace(preparer, fate=splitter, splitter=splitter if has_sums else None)
         preparer(pa.RecordBatch.from_pylist([], rows.schema))
         return Part(rows, preparer)
@@ -163,17 +220,16 @@ class Plan:
         """As training rows: those that an earlier run held out, and that are not among this run's own."""
         recipe = parent.manifest.data.recipe
         changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
-        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe.starts, encoder)
+        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe, encoder)
         today = reduce(DataFrame.union, map(_contents, own))
         parts = []
-        for part in earlier.parts(encoder):
+        for part in (earlier._part(encoder, name, source) for name, source in earlier.sources.items()):
             held_out = part.with_findings().where(f"{FATE} IN ({sql.literals(HELD_OUT)})")
             rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
-            parts.append(
-                Part(
-                    rows, Preparer(self.job, encoder, CARRIED_OVER, part.preparer.content, (), own[0].preparer.splitter)
-                )
-            )
+            preparer = replace(own[0].preparer, fate=CARRIED_OVER, content=part.preparer.content, passthrough=())
+            if preparer.splitter:  # the rows are still numbered as the earlier run had them
+                preparer = replace(preparer, splitter=replace(preparer.splitter, identity=recipe.identity))
+            parts.append(Part(rows, preparer))
         return parts
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkwide.config import Job, Label
+from sparkwide.config import Job
 from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
-from sparkwide.dataset.split import Splitter
+from sparkwide.dataset.funnel import Funnel
+from sparkwide.dataset.outcomes import Outcome, Outcomes
+from sparkwide.dataset.split import Splitter, own_hashes
 from sparkwide.encodings.encoder import GROUP, Encoder
-from sparkwide.encodings.spec import LARGEST_NUMBER
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.rows import HIDDEN, columns_of, visible
+from sparkwide.sources.rows import HIDDEN, columns_for, visible
 from sparkwide.values import mixing
 from sparkwide.values.column import Columns
 
@@ -28,8 +29,9 @@ class Prepared(NamedTuple):
     fates: np.ndarray
     """Each row's place in FATES."""
     content: np.ndarray
+    outcomes: list[Outcome]
     tokens: dict[str, pa.Array]
-    """Those of the features, with the labels and their weights. A missing label is null."""
+    """Those of the features, with the labels and their weights. A label that does not count is null."""
 
 
 @dataclass(frozen=True)
@@ -41,31 +43,48 @@ class Preparer:
     content: Sequence[str]
     passthrough: Sequence[str]
     """What scoring and evaluating need of a held-out row, besides its features."""
+    funnel: Funnel
     splitter: Splitter | None = None
     """Today's, if target statistics need it."""
 
-    def __call__(self, batch: pa.RecordBatch) -> Prepared:
-        job = self.job
-        columns = columns_of(batch, self.encoder.version, fitting=True)
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.job, self.encoder)
+
+    def labelled(self, batch: pa.RecordBatch) -> Prepared:
+        """Gives the rows their splits and reads their labels, but makes no tokens."""
+        columns, fate = columns_for(self.encoder, batch, fitting=True), self.fate
         content = columns.digest(self.content)
-        fate = self.fate
         fates = np.full(len(batch), FATES.index(fate), np.int8) if isinstance(fate, str) else fate(columns, content)
+        return Prepared(columns, fates, content, self.outcomes(columns), {})
+
+    def __call__(self, batch: pa.RecordBatch) -> Prepared:
+        job, (columns, fates, content, outcomes, _) = self.job, self.labelled(batch)
         held_out = np.isin(fates, [FATES.index(split) for split in HELD_OUT])
-
-        tokens = self._outcomes(columns, held_out) | self.encoder.tokens(columns, in_training=~held_out)
-        if self.splitter and (draws := self.splitter.period_draws(columns, content)) is not None:
-            tokens[PERIOD] = pa.array(draws)
-
+        tokens = self._stored_outcomes(columns, self.funnel(outcomes, fates), held_out)
+        teaches = np.any([np.asarray(tokens[t.stored].is_valid()) for t in self.encoder.targets], axis=0)
+        tokens |= self.encoder.tokens(columns, in_training=~held_out)
+        if self.splitter:
+            tokens[PERIOD] = pa.array(self.splitter.period_draws(columns, content))
         # By content, so that these rows can be found again. Training rows are sampled when they are shuffled.
         for split in (split for split in HELD_OUT if getattr(job.sample, split) < 1):
-            draws = mixing.uniform(mixing.mixed([content, content], len(batch), job.seed))
+            draws = mixing.uniform(mixing.mixed([own_hashes(columns, content)] * 2, len(batch), job.seed))
             fates[(fates == FATES.index(split)) & (draws >= getattr(job.sample, split))] = FATES.index(DROPPED)
+        fates[~(held_out | teaches)] = FATES.index(DROPPED)
         fates[~columns.checks.sound] = FATES.index(REJECTED)
-        return Prepared(columns, fates, content, tokens)
+        return Prepared(columns, fates, content, outcomes, tokens)
 
     def order(self, batch: pa.RecordBatch, prepared: Prepared) -> np.ndarray:
-        """A hash of all that a row holds. Being a function of the row, it is safe to shuffle by under task retries."""
-        rest = columns_of(batch, self.encoder.version).digest(list(set(visible(batch.schema.names)) - {*self.content}))
+        """A hash of all that a row holds. Being a function of the row, it is safe to shuffle by under task retries.
+
+        A label that does not count is left out, unless the row is one whose keys come back with its prediction.
+        """
+        columns, is_test = prepared.columns, prepared.fates == FATES.index("test")
+        digests = {name: columns[name].digest() for name in visible(batch.schema.names) if name not in self.content}
+        for label, outcome in zip(self.job.every_label, prepared.outcomes, strict=True):
+            name = columns.spelled(label.column)
+            digests[name] = np.where(outcome.is_known | is_test, digests[name], mixing.MISSING)
+        rest = mixing.mixed((digests[name] for name in sorted(digests, key=str.lower)), len(batch))
         own = mixing.mixed([prepared.content, rest], len(batch), self.job.seed)
         if GROUP not in prepared.tokens:
             return own
@@ -87,34 +106,20 @@ class Preparer:
             PROBLEM: prepared.columns.checks.as_array(),
         } | {HIDDEN + name: tokens[stored] for name, stored in self.encoder.judged_columns.items()}
 
-    def _outcomes(self, columns: Columns, held_out: np.ndarray) -> dict[str, pa.Array]:
+    def _stored_outcomes(
+        self, columns: Columns, outcomes: Sequence[Outcome], held_out: np.ndarray
+    ) -> dict[str, pa.Array]:
         job, found = self.job, dict[str, pa.Array]()
-        for target, settings in zip(self.encoder.targets, job.every_label, strict=True):
-            column, weights = columns[settings.column], self._weights(columns, settings)
-            if job.labels and (missing := column.is_missing(marks=not target.COUNTS_CLASSES)).any():
-                labels = target.read(column.only(np.flatnonzero(~missing)), settings)
-                labels = labels.take(pa.array(np.cumsum(~missing) - 1, mask=missing))
-            else:
-                labels = target.read(column, settings)
-            if target.given:
-                stopped = pc.equal(found[self.encoder.target_named(target.given).stored], 0).fill_null(False)
-                column.flag(pc.and_(stopped, pc.greater(labels, 0)), f"which must be 0 where {target.given!r} is")
-                labels = pc.if_else(stopped, 0.0, labels)
+        for target, outcome in zip(self.encoder.targets, outcomes, strict=True):
+            weights = outcome.weights * outcome.is_known
             if job.sample.source_negatives < 1:  # held-out negatives stand for those that the source left out
-                stand_ins = pc.and_(held_out, pc.equal(labels, 0))
-                weights = pc.if_else(stand_ins, pc.divide(weights, job.sample.source_negatives), weights)
-            found |= {target.stored: labels, target.stored_weight: pc.if_else(labels.is_null(), 0.0, weights)}
+                stand_ins = held_out & np.asarray(pc.equal(outcome.labels, 0).fill_null(False))
+                weights = np.where(stand_ins, weights / job.sample.source_negatives, weights)
+            found[target.stored] = pc.if_else(weights > 0, outcome.labels, None)
+            found[target.stored_weight] = pa.array(weights)
         if self.encoder.is_listwise:
             keys = (group := columns[job.label_group or ""]).keys()
             group.flag(keys.is_null(), "the group")
             hashes = mixing.mixed([keys.fill_null(0).to_numpy().view(np.uint64)], len(columns), job.seed)
             found[GROUP] = pa.array(hashes.view(np.int64))
         return found
-
-    def _weights(self, columns: Columns, settings: Label) -> pa.Array:
-        if not settings.weight:
-            return pa.array(np.ones(len(columns)))
-        weights = (column := columns[settings.weight]).numbers()
-        unsound = pc.or_(pc.less(weights, 0), pc.greater(weights, LARGEST_NUMBER)).fill_null(True)
-        column.flag(unsound, "the weight, which must be finite and not negative")
-        return weights

@@ -6,19 +6,21 @@ a few large values and never looks at a row. A writing task then sorts its shard
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import TypeAdapter
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import CARRIED_OVER, FATES, HELD_OUT, SPLITS
 from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.values.types import plain
 
@@ -26,7 +28,7 @@ ORDER = "_sparkwide_order"
 PARCELS = pa.schema(
     {"route": "int32", "shard": "int32", "fate": "string", "count": "int64", "schema": "binary", "rows": "binary"}
 )
-_COPIES = "_sparkwide_copies"
+_COPIES, _SURVEY = "_sparkwide_copies", "survey"
 _ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
 _ITEMS_A_BAG = 20  # a guess, where the job sets no limit
 _HELD_BYTES = 64 << 20
@@ -54,15 +56,16 @@ def shuffled(parcels: Sequence[DataFrame], shards: int) -> DataFrame:
 
 def packed(
     preparer: Preparer,
-    prepare: Callable[[pa.RecordBatch], Prepared],
+    prepare: Callable[[pa.RecordBatch], tuple[Prepared, Survey]],
     routes: Sequence[int],
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """In a reading task: raw batches to PARCELS. Rows that are dropped or rejected are only counted."""
     held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
-    size = 0
+    size, survey = 0, Survey()
     for batch in filter(len, batches):
-        prepared = prepare(batch)
+        prepared, noticed = prepare(batch)
+        survey.add(noticed)
         rows = pa.record_batch(prepared.tokens | {ORDER: preparer.order(batch, prepared)})
         for number in np.flatnonzero(counts := np.bincount(prepared.fates)):
             fate, chosen = FATES[number], rows
@@ -70,13 +73,20 @@ def packed(
                 yield _parcel(routes, 0, fate, counts[number], None)
                 continue
             if fate in HELD_OUT and preparer.passthrough:
-                fields = [plain(batch[column]) for column in preparer.passthrough]
+                fields = [_carried(preparer, prepared, batch, column) for column in preparer.passthrough]
                 chosen = rows.append_column(PASSTHROUGH, pa.StructArray.from_arrays(fields, preparer.passthrough))
             held[fate].append(chosen if counts[number] == len(batch) else chosen.filter(prepared.fates == number))
         if (size := size + rows.get_total_buffer_size()) > _HELD_BYTES:
             yield from _sent(held, routes)
             size = 0
     yield from _sent(held, routes)
+    yield pa.record_batch([routes[:1], [0], [_SURVEY], [0], [None], [TypeAdapter(Survey).dump_json(survey)]], PARCELS)
+
+
+def _carried(preparer: Preparer, prepared: Prepared, batch: pa.RecordBatch, column: str) -> pa.Array:
+    """Metrics need only tell groups apart, so a group that is neither a key nor a slice travels as its hash."""
+    is_shown = column.lower() in map(str.lower, (*preparer.job.held_out_keys, *preparer.job.evaluate.slices))
+    return plain(batch[column]) if is_shown else prepared.columns[column].keys()
 
 
 def _sent(held: dict[str, list[pa.RecordBatch]], routes: Sequence[int]) -> Iterator[pa.RecordBatch]:
@@ -119,6 +129,7 @@ class Shard:
     """By fate."""
     arrived: dict[str, list[pa.RecordBatch]]
     """By split."""
+    survey: Survey = field(default_factory=Survey)
 
     @classmethod
     def each(cls, parcels: Iterable[pa.RecordBatch]) -> Iterable["Shard"]:
@@ -126,6 +137,9 @@ class Shard:
         for batch in parcels:
             for label, payload in zip(batch.drop_columns("rows").to_pylist(), batch["rows"], strict=True):
                 shard = shards.setdefault(label["shard"], cls(label["shard"], defaultdict(int), defaultdict(list)))
+                if label["fate"] == _SURVEY:
+                    shard.survey.add(TypeAdapter(Survey).validate_json(payload.as_py()))
+                    continue
                 shard.counts[label["fate"]] += label["count"]
                 if payload.is_valid:
                     schema = pa.ipc.read_schema(pa.py_buffer(label["schema"]))

@@ -1,7 +1,7 @@
 """Which split each row belongs to. It follows from the row's values alone, so it can be found again."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +9,13 @@ import xxhash
 from pyspark.sql import types as T
 
 from sparkwide.config import Job, Split
-from sparkwide.dataset.encoded import HELD_OUT, SPLITS
+from sparkwide.dataset.copies import Identity
+from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, SPLITS
+from sparkwide.dataset.outcomes import Outcomes
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
-from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.rows import FrameRows, Rows, columns_for, columns_of, visible
 from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
@@ -20,7 +23,7 @@ from sparkwide.values import mixing, text, times
 from sparkwide.values.column import Columns
 
 _QUANTILE_SAMPLE = 100_000
-_SPARKS_DRAW, _GROUP_BEGAN = "_sparkwide_draw", "_sparkwide_began"
+_SPARKS_DRAW, _GROUP_BEGAN, _NUMBERED = "_sparkwide_draw", "_sparkwide_began", "_sparkwide_numbered"
 _SPARKS_SEED = 42
 
 
@@ -28,6 +31,11 @@ def content_columns(job: Job, source: OpenSource) -> list[str]:
     """What makes a row the same row. With the label among them, rows with equal features would be split by it."""
     outcomes = set(map(str.lower, job.outcome_columns))
     return [column for column in source.columns if column.lower() not in outcomes]
+
+
+def own_hashes(columns: Columns, content: np.ndarray) -> np.ndarray:
+    """Gives the hash of each row's content, or one of its own where rows that agree have been numbered."""
+    return columns[_NUMBERED].digest() if _NUMBERED in columns.arrays else content
 
 
 @dataclass(frozen=True)
@@ -38,27 +46,36 @@ class Splitter:
     numeric_time: bool
     version: int
     """The encoder's."""
-    group: str | None = None
+    identity: Identity = field(default_factory=Identity)
 
     @classmethod
-    def of(cls, job: Job, source: OpenSource, rows: Rows, starts: Mapping[str, float], version: int) -> "Splitter":
+    def of(
+        cls,
+        job: Job,
+        source: OpenSource,
+        rows: Rows,
+        starts: Mapping[str, float],
+        version: int,
+        identity: Identity | None = None,
+    ) -> "Splitter":
         """`rows` are the source's, with their derived columns."""
-        for key in job.split.key:
-            find_column(key, visible(rows.schema.names), "split.key")
-        group = job.label_group and find_column(job.label_group, visible(rows.schema.names), "label.group")
-        settings = job.split.model_copy(update={"key": job.split.key or ((group,) if group else ())})
-        return cls(settings, job.seed, starts, source.is_numeric(rows, job.split.column), version, group)
+        names = visible(rows.schema.names)
+        key = [find_column(column, names, "split.key") for column in job.split.key]
+        group = [find_column(job.label_group, names, "label.group")] if job.label_group else []
+        settings = job.split.model_copy(update={"key": tuple(key or group)})
+        return cls(
+            settings, job.seed, starts, source.is_numeric(rows, job.split.column), version, identity or Identity()
+        )
 
-    def ready(self, rows: Rows, content: Iterable[str]) -> Rows:
-        """Adds what only Spark can work out: when a row's group began, or version 1's hash of a row with no key."""
-        if self.settings.column and self.group:
-            own = pa.schema({_GROUP_BEGAN: pa.float64()})
-            timed = with_columns(
-                rows.frame, lambda x: {_GROUP_BEGAN: self._own_moments(columns_of(x, self.version))}, own
-            )
-            began = f"min({_GROUP_BEGAN}) OVER (PARTITION BY {sql.name(self.group)})"
-            return FrameRows(sql.select(timed, {_GROUP_BEGAN: began}, keep=True))
-        if self.version > 1 or self.settings.key or self.settings.column:
+    def ready(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
+        """Adds what only Spark can work out: when a row's group began, its number among the rows that equal it, or
+        version 1's hash of a row with no key.
+        """
+        if self.settings.column and self.settings.key:
+            return self._with_beginnings(rows, encoder)
+        if self.identity.is_numbered:
+            return rows if _NUMBERED in rows.schema.names else self._numbered(rows, content, encoder, outcomes)
+        if self.version > 1 or self.settings.key or self.settings.column or self.identity.columns:
             return rows
         atomic = {field.name for field in rows.frame.schema if isinstance(field.dataType, T.AtomicType)}
         values = [sql.name(x) if x in atomic else f"string({sql.name(x)})" for x in sorted(content, key=str.lower)]
@@ -66,12 +83,12 @@ class Splitter:
         return FrameRows(sql.select(rows.frame, {_SPARKS_DRAW: draw}, keep=True))
 
     def __call__(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        """Each row's place in SPLITS. `content` is the digest of its `content_columns`."""
+        """Each row's place in FATES. `content` is the digest of its `content_columns`."""
         settings, splits = self.settings, np.zeros(len(columns), np.int8)
         if settings.column:
-            moments = self.moments(columns)
-            for name in (name for name in HELD_OUT if name in self.starts):
-                splits[moments >= self.starts[name]] = SPLITS.index(name)
+            splits = self._periods(self.moments(columns))
+            # A group stays where it began, without the rows that would show that split what came after its end.
+            splits[self._periods(np.asarray(self._own_moments(columns))) != splits] = FATES.index(DROPPED)
             return splits
         draws = mixing.uniform(self._hashes(columns, content))
         test, valid = (settings.fraction(name) or 0.0 for name in ("test", "valid"))
@@ -84,16 +101,47 @@ class Splitter:
         own = self._own_moments(columns)
         return columns.arrays.get(_GROUP_BEGAN, own).to_numpy(zero_copy_only=False)
 
-    def period_draws(self, columns: Columns, content: np.ndarray) -> np.ndarray | None:
+    def period_draws(self, columns: Columns, content: np.ndarray) -> np.ndarray:
         """For target statistics: a row's moment, or a draw that it shares with all rows that the split keeps with it.
 
         A training row then sees of other rows just what a held-out one would.
         """
         if self.settings.column:
             return self.moments(columns)
-        if self.settings.by == "files" and not self.settings.key:
-            return None
         return mixing.uniform(mixing.mixed([self._hashes(columns, content)], len(columns)))
+
+    def _periods(self, moments: np.ndarray) -> np.ndarray:
+        splits = np.zeros(len(moments), np.int8)
+        for name in (name for name in HELD_OUT if name in self.starts):
+            splits[moments >= self.starts[name]] = SPLITS.index(name)
+        return splits
+
+    def _with_beginnings(self, rows: Rows, encoder: Encoder) -> Rows:
+        """A row with a missing key belongs to no group."""
+
+        def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+            columns = columns_for(encoder, batch)
+            groups = pa.array(self._hashes(columns, np.empty(0)).view(np.int64))
+            return {_GROUP_BEGAN: self._own_moments(columns), "_group": groups}
+
+        frame = with_columns(rows.frame, timed, pa.schema({_GROUP_BEGAN: "double", "_group": "int64"}))
+        has_none = " AND ".join(f"{sql.name(column)} IS NULL" for column in self.settings.key)
+        began = f"if({has_none}, {_GROUP_BEGAN}, min({_GROUP_BEGAN}) OVER (PARTITION BY _group))"
+        return FrameRows(sql.select(frame, {_GROUP_BEGAN: began}, keep=True).drop("_group"))
+
+    def _numbered(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
+        """Rows that agree in their labels too are interchangeable, so it does not matter which gets which number."""
+
+        def hashed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+            columns = columns_for(encoder, batch)
+            found = outcomes(columns)
+            weights = (np.asarray(x.weights, np.float64).view(np.uint64) for x in found)
+            parts = [columns.digest(content), outcomes.digest(columns, found), *weights]
+            return {_NUMBERED: pa.array(mixing.mixed(parts, len(batch)).view(np.int64))}
+
+        frame = with_columns(rows.frame, hashed, pa.schema({_NUMBERED: "int64"}))
+        number = f"row_number() OVER (PARTITION BY {_NUMBERED} ORDER BY {_NUMBERED})"
+        return FrameRows(sql.select(frame, {_NUMBERED: f"xxhash64({_NUMBERED}, {number})"}, keep=True))
 
     def _own_moments(self, columns: Columns) -> pa.Array:
         column = columns[self.settings.column or ""]
@@ -104,7 +152,13 @@ class Splitter:
             joined = text.cross_text([columns[key].under_version(1).texts() for key in self.settings.key])
             seed = xxhash.xxh64_intdigest(self.seed.to_bytes(4, "little"), _SPARKS_SEED)
             return text.keys(joined, seed).to_numpy().view(np.uint64)
-        return columns[_SPARKS_DRAW].digest() if self.version == 1 else mixing.mixed([content], len(content), self.seed)
+        if self.identity.is_numbered:
+            content = own_hashes(columns, content)
+        elif self.identity.columns:
+            content = columns.digest(self.identity.columns)
+        elif self.version == 1:
+            return columns[_SPARKS_DRAW].digest()
+        return mixing.mixed([content], len(content), self.seed)
 
 
 def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:

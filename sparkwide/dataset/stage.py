@@ -3,13 +3,11 @@
 import uuid
 from collections.abc import Callable
 
-import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset import bad_rows, recipe
 from sparkwide.dataset.batch import Block
-from sparkwide.dataset.copies import copied_share
 from sparkwide.dataset.encoded import (
     CARRIED_OVER,
     HELD_OUT,
@@ -39,7 +37,6 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 
-HEAVY_WEIGHT = 100
 _SAMPLE_NUMBERS = 50_000_000
 
 
@@ -87,7 +84,6 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         return Block.of(encoder, first_rows(found, columns, count)) if found else trained
 
     trained, targets, summaries = sample("train"), [], {}
-    _warn_of_heavy_weights(encoder, trained)
     for target, label in zip(encoder.targets, job.every_label, strict=True):
         some = trained.rows.labels[target.stored], trained.rows.labels.get(target.stored_weight, trained.rows.weight)
         labels = totals.of_labels(job, target)._replace(sample=some)
@@ -95,6 +91,8 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         summaries[target.stored] = target.mean(labels, label), totals.weight_mean(target)
     label_mean, weight_mean = summaries.pop(encoder.target.stored)
     encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
+    weighted = [f for f in encoder.lists if f.values and not parent]
+    encoder = encoder.with_features(f.with_values_scaled_to(trained.rows.values[f.stored].items) for f in weighted)
     encoder = encoder.changed(targets=targets)
     closed = [f.name for f in encoder.features if f.unknown_id is not None]
     held_out = profile_of(encoder, tally(encoder, sample(*HELD_OUT))) if closed else {}
@@ -115,9 +113,8 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         profile=profile_of(encoder, tally(encoder, trained)),
         unknown_rates={name: held_out[name].unknown_rate for name in closed},
         cut_bags=+totals.cut,
-        copied_share=copied_share(totals.sightings),
         test_digest=f"{totals.test_digest:016x}",
-        recipe=Recipe(settings=settings, starts=plan.starts),
+        recipe=Recipe(settings=settings, starts=plan.starts, identity=plan.identity),
     )
 
 
@@ -154,17 +151,6 @@ def _accounted(job: Job, totals: Totals) -> RowCounts:
     return RowCounts(read=arrived.total(), dropped=arrived["dropped"], rejected=arrived[REJECTED], **written)
 
 
-def _warn_of_heavy_weights(encoder: Encoder, sample: Block) -> None:
-    for feature in (f for f in encoder.lists if f.values):
-        weights = np.abs(sample.rows.values[feature.stored].items)
-        if len(weights) and (heavy := np.quantile(weights, 0.999)) > HEAVY_WEIGHT:
-            log.warning(
-                "The values of %r reach %.3g, and a bag's values are not scaled, so training may fail to converge. "
-                'Scale them to about 1 (in MLlib, with a StandardScaler), or give such columns encoding = "numeric".',
-                feature.name, heavy,
-            )  # fmt: skip
-
-
 def _report(job: Job, manifest: EncodedManifest) -> None:
     rows = manifest.rows
     log.info("encode: %s", ", ".join(f"{count:,} {name}" for name, count in rows if count or name in SPLITS))
@@ -174,9 +160,3 @@ def _report(job: Job, manifest: EncodedManifest) -> None:
         expected = (job.split.fraction(split) or 0) * getattr(job.sample, split) * rows.train
         if (count := getattr(rows, split)) < expected / 3:
             log.warning("The %s split has only %d rows. Are there few distinct rows, keys or times?", split, count)
-    if manifest.copied_share:
-        log.warning(
-            "Up to %.0f%% of the held-out rows of a label are copies of training rows, so the metrics will flatter the "
-            "model. Remove the copies, or keep them together: set split.key to the columns that they share.",
-            100 * manifest.copied_share,
-        )

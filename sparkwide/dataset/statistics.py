@@ -1,7 +1,8 @@
 """The labels' sums by value, for `encoding = "target"`, and which of them each training row may see.
 
 Training rows fall into periods. Under a split by time there are up to 100, and a row sees those before its own.
-Otherwise they are 10 folds, and a row sees the other nine. Every row sees the sums of the model that a run continues.
+Otherwise they are 10 folds, and a row sees the other nine, scaled up to ten so that its counts are as large as
+those of a row to score. Every row sees the sums of the model that a run continues.
 
 Each file's task sums its rows by value and period. Spark brings each range of a feature's keys to one task, which
 keeps the commonest values, and writes their sums: in all, for the bundle, and by period, for the training rows.
@@ -33,6 +34,9 @@ from sparkwide.values.lists import lists_of
 FOLDS, _MOST_PERIODS = 10, 100
 _EARLIER_RUNS = -1  # their period
 _FILES_A_RANGE = 8
+_DAY, _MOST_DAYS = 86_400, 3650
+_RECENT = (3e8, 4e9)  # in seconds since 1970: from 1979 to 2096
+_MOST_HALF_LIVES = 900  # beyond these, a weight leaves the range of float64
 _PARCELS = pa.schema({"feature": "string", "range": "int32", "file": "int32", "last": "double", "entries": "binary"})
 _REPORTS = pa.schema({"feature": "string", "range": "int32", "last": "double", "sums": pa.list_(pa.float64())})
 
@@ -45,8 +49,9 @@ class Statistics:
     root: Location
     scratch: Location
     parent: Location | None
-    day: float | None
-    """How long one is in the moments' unit, under a split by time."""
+    by_time: bool
+    counts_seconds: bool
+    """Whether the moments come from times. Otherwise they are a column's own numbers."""
     row_weights: Sequence[float]
     """What makes each label's weights count rows of the source."""
     negatives_kept: float
@@ -55,7 +60,7 @@ class Statistics:
         """By stored name."""
         first = self._starts[0]  # found once, before the tasks get their copies
         for feature in self._features.values():
-            if self.day and feature.until is not None and first < feature.until:
+            if self.by_time and feature.until is not None and first < feature.until:
                 raise JobError(
                     f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first row, "
                     "which so would see its own label or later ones. Read only newer rows, or start cold."
@@ -66,6 +71,8 @@ class Statistics:
         reports = defaultdict(list)
         for report in sorted(map_batches(ranges, self._sum_ranges, _PARCELS.names, _REPORTS).collect()):
             reports[report["feature"]].append(report)
+        for stored, own in reports.items():
+            self._refuse_short_half_life(self._features[stored], max(x["last"] for x in own))
         targets = self.encoder.targets
         widths = np.cumsum([1 + target.averaged(np.empty(0)).shape[1] for target in targets])[:-1]
         return {
@@ -73,7 +80,7 @@ class Statistics:
                 list(
                     zip((t.LINK for t in targets), np.split(np.sum([x["sums"] for x in own], 0), widths), strict=True)
                 ),
-                max(x["last"] for x in own) if self.day else None,
+                max(x["last"] for x in own) if self.by_time else None,
             )
             for stored, own in reports.items()
         }
@@ -86,11 +93,13 @@ class Statistics:
         known, places = np.unique(keys, return_inverse=True)
         at, result = places_among(known, rows[feature.stored].to_numpy()), np.zeros((len(rows), sums.shape[1]))
         state = np.zeros((len(known) + 1, sums.shape[1]))
-        if not self.day:
+        if not self.by_time:
+            is_own = np.append(entries["period"].to_numpy() != _EARLIER_RUNS, False)
+            sums = sums * np.where(is_own, FOLDS / (FOLDS - 1), 1)[:, None]
             np.add.at(state, places, sums[:-1])
         periods = zip(self._by_period(entries["period"].to_numpy()), self._by_period(self._periods(rows)), strict=True)
         for (own, chosen), (start, end) in zip(periods, pairwise([self._starts[0], *self._ends]), strict=True):
-            if self.day:
+            if self.by_time:
                 result[chosen] = state[at[chosen]]
                 if feature.half_life:
                     state *= self._decay(feature, end - start)
@@ -113,7 +122,7 @@ class Statistics:
     @cached_property
     def _starts(self) -> np.ndarray:
         """Of each period. The first also holds whatever is earlier still."""
-        if not self.day:
+        if not self.by_time:
             return np.arange(FOLDS) / FOLDS
         sample: pa.RecordBatch = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)
         moments = sample[PERIOD].to_numpy()
@@ -122,8 +131,6 @@ class Statistics:
         return np.unique(np.quantile(moments, np.arange(_MOST_PERIODS) / _MOST_PERIODS, method="lower"))
 
     def _periods(self, rows: pa.RecordBatch) -> np.ndarray:
-        if PERIOD not in rows.schema.names:
-            return np.arange(len(rows)) % FOLDS  # the rows are in random order
         return np.maximum(self._starts.searchsorted(rows[PERIOD].to_numpy(), "right") - 1, 0)
 
     def _by_period(self, periods: np.ndarray) -> list[np.ndarray]:
@@ -136,7 +143,25 @@ class Statistics:
         return np.append(self._starts, self._starts[-1])
 
     def _decay(self, feature: TargetStatistics, age: np.ndarray) -> np.ndarray:
-        return 0.5 ** (np.maximum(age, 0) / ((feature.half_life or np.inf) * (self.day or 1)))
+        return 0.5 ** (np.maximum(age, 0) / self._half_life(feature))
+
+    def _half_life(self, feature: TargetStatistics) -> float:
+        """Gives it in the moments' unit. Over seconds, milliseconds or finer units since 1970, a small one is days."""
+        if not (feature.half_life and self.by_time):
+            return np.inf
+        if self.counts_seconds:
+            return feature.half_life * _DAY
+        first, last = self._starts[[0, -1]]
+        would_forget_all = feature.half_life <= _MOST_DAYS and last - first > _MOST_HALF_LIVES * feature.half_life
+        second = next((unit for unit in (1, 1e3, 1e6, 1e9) if _RECENT[0] <= last / unit < _RECENT[1]), None)
+        return feature.half_life * (second * _DAY if second and would_forget_all else 1)
+
+    def _refuse_short_half_life(self, feature: TargetStatistics, last: float) -> None:
+        if last - self._starts[-1] > _MOST_HALF_LIVES * self._half_life(feature):
+            raise JobError(
+                f"The half_life of {feature.name!r} is so short beside the times in split.column that all rows would "
+                "be forgotten. Raise it: it counts days, or the units of a column of plain numbers."
+            )
 
     def _range_of(self, keys: np.ndarray) -> np.ndarray:
         return ((keys >> 32) + 2**31) * self._ranges >> 32
@@ -155,15 +180,11 @@ class Statistics:
         number, file = numbered
         for rows in read_file(file):
             terms, periods = self._terms(rows), self._periods(rows)
-            moments = rows[PERIOD].to_numpy() if self.day else np.zeros(len(rows))
+            moments = rows[PERIOD].to_numpy() if self.by_time else np.zeros(len(rows))
             for stored, feature in self._features.items():
                 # The last period's end is not known yet, so its sums stand as of its start, and grow from there.
                 ages = self._ends[periods + 1] - moments
-                weights = (
-                    0.5 ** np.maximum(ages / (feature.half_life * self.day), -900)
-                    if feature.half_life and self.day
-                    else 1
-                )
+                weights = 0.5 ** np.maximum(ages / self._half_life(feature), -_MOST_HALF_LIVES)
                 entries = _summed(np.column_stack([rows[stored].to_numpy(), periods]), terms * np.c_[weights])
                 cuts = self._range_of(entries["place"][:, 0]).searchsorted(np.arange(1, self._ranges))
                 for part, own in enumerate(np.split(entries, cuts)):

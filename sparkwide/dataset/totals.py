@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Job
-from sparkwide.dataset.copies import Sighting
 from sparkwide.dataset.encoded import ParquetFile
 from sparkwide.dataset.groups import group_ends
 from sparkwide.dataset.shuffle import ORDER
+from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.tasks import LabelTotals, Target
 from sparkwide.tasks.multiclass import MAX_CLASSES
@@ -24,16 +24,17 @@ class Totals:
     """Rows read, by fate."""
     files: list[tuple[str, ParquetFile]] = field(default_factory=list)
     """With their splits."""
-    labels: dict[str, list[tuple[int, float, float, float, float, float]]] = field(default_factory=dict)
-    """By label, for each batch of training rows: count, weight, weighted sum and exposure, plain mean and variance."""
+    labels: dict[str, list[tuple[int, float, float, float, float]]] = field(default_factory=dict)
+    """By label, for each batch of training rows: count, weight, and the weighted mean, variance and exposure."""
     classes: dict[str, dict[str, float]] = field(default_factory=dict)
     """By label, the weight that each has in training."""
     largest_group: int = 0
+    largest_training_group: int = 0
     longest: dict[str, int] = field(default_factory=dict)
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)
     cut: Counter[str] = field(default_factory=Counter)
     test_digest: int = 0
-    sightings: list[Sighting] = field(default_factory=list)
+    survey: Survey = field(default_factory=Survey)
 
     @classmethod
     def of(cls, encoder: Encoder, split: str, rows: pa.RecordBatch) -> "Totals":
@@ -41,6 +42,8 @@ class Totals:
         totals = cls(largest_group=np.diff(group_ends(rows), prepend=0).max().item() if encoder.is_listwise else 0)
         for target in encoder.targets:
             totals._add_labels(encoder, target, split, rows)
+        if split == "train":
+            totals.largest_training_group = totals.largest_group
         if split == "test":
             totals.test_digest = int(rows[ORDER].to_numpy().sum())
         for feature in encoder.features:
@@ -63,17 +66,19 @@ class Totals:
         if split == "train" and len(labels):
             y = np.zeros(len(labels)) if target.COUNTS_CLASSES else labels.to_numpy()
             exposure = rows[encoder.by_name[target.exposure].stored].filter(known).to_numpy() if target.exposure else 1
-            sums = [weights.sum(), (y * weights).sum(), (exposure * weights).sum()]
-            self.labels[target.stored] = [(len(y), sums[0], sums[1], sums[2], y.mean(), y.var())]
+            mean, total = np.average(y, weights=weights), weights.sum()
+            variance = np.average(np.square(y - mean), weights=weights)
+            self.labels[target.stored] = [(len(y), total, mean, variance, (exposure * weights).sum() / total)]
 
     def add(self, other: "Totals") -> "Totals":
         self.counts.update(other.counts)
         self.cut.update(other.cut)
         self.files += other.files
         self.largest_group = max(self.largest_group, other.largest_group)
+        self.largest_training_group = max(self.largest_training_group, other.largest_training_group)
         for label, batches in other.labels.items():
             self.labels.setdefault(label, []).extend(batches)
-        self.sightings += other.sightings
+        self.survey.add(other.survey)
         self.test_digest = (self.test_digest + other.test_digest) % 2**64
         for label, weights in other.classes.items():
             own = self.classes.setdefault(label, {})
@@ -94,7 +99,7 @@ class Totals:
         return sum(batch[1] for batch in batches) / (sum(batch[0] for batch in batches) or 1)
 
     def of_labels(self, job: Job, target: Target) -> LabelTotals:
-        counts, weights, sums, exposures, means, variances = np.array(self.labels[target.stored]).T
-        variance = np.average(variances + np.square(means - np.average(means, weights=counts)), weights=counts)
-        kept = job.sample.negatives * job.sample.source_negatives
-        return LabelTotals(sums.sum() / weights.sum(), np.sqrt(variance), kept, exposures.sum() / weights.sum())
+        _, weights, means, variances, exposures = np.array(self.labels[target.stored]).T
+        mean, exposure = np.average([means, exposures], axis=1, weights=weights)
+        variance = np.average(variances + np.square(means - mean), weights=weights)
+        return LabelTotals(mean, np.sqrt(variance), job.sample.negatives * job.sample.source_negatives, exposure)

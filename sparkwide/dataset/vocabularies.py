@@ -17,8 +17,6 @@ from sparkwide.encodings.onehot import OneHot
 from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, FOLDER, SCHEMA, folder_of, write_vocabulary
 from sparkwide.spark.arrow import map_batches, spark_schema
 from sparkwide.storage.location import Location
-from sparkwide.values.checks import Checks
-from sparkwide.values.column import Column
 from sparkwide.values.text import hashes
 
 _SIZES = pa.schema({"feature": pa.string(), "size": pa.int64()})
@@ -45,6 +43,8 @@ def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent
         entries = _continued(counts, known, limits, encoder.run)
     else:
         entries = _newcomers(counts.withColumn("kept", F.lit(0)), limits, encoder.run)
+    if private := [f.stored for f in fitted if encoder.is_private(f)]:
+        entries = entries.withColumn("value", F.when(~F.col("feature").isin(private), F.col("value")))
     in_order = entries.repartition("feature").sortWithinPartitions("feature", "key")
     written = map_batches(in_order, partial(_write, root), ["feature", *SCHEMA.names], _SIZES)
     sizes |= dict(map(tuple, written.collect()))
@@ -53,8 +53,7 @@ def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent
 
 
 def _given(owner: OneHot, encoder: Encoder) -> pa.RecordBatch:
-    listed = Column(owner.name, pa.array(owner.vocabulary), Checks(len(owner.vocabulary)), encoder.version)
-    values = owner.token(listed).unique()
+    values = owner.token(encoder.values_of(owner, pa.array(owner.vocabulary))).drop_null().unique()
     ids, runs = np.arange(len(values)) + FIRST_KNOWN_ID, np.zeros(len(values), int)
     return pa.record_batch([hashes(values), ids, values, runs, runs], SCHEMA.names).sort_by("key")
 

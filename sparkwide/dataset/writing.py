@@ -1,10 +1,11 @@
-"""From a plan to the files of the splits, and an encoder that fits them. The source is read once.
+"""From a plan to the files of the splits, and an encoder that fits them. The source is read once,
+unless its rows turn out to need another `Identity`.
 
 A feature that needs nothing fitted is encoded before the shuffle. If any other remains, the shards are written aside
 with its tokens, and are encoded the rest of the way once it has been fitted to them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -13,27 +14,30 @@ from pydantic import TypeAdapter
 from pyspark.sql import DataFrame
 
 from sparkwide.config import Job
-from sparkwide.dataset import bad_rows, copies, examples, shuffle
+from sparkwide.dataset import bad_rows, hashes, shuffle
 from sparkwide.dataset.batch import PASSTHROUGH
-from sparkwide.dataset.encoded import HELD_OUT, REJECTED, SPLITS, ParquetFile
+from sparkwide.dataset.copies import Sampler
+from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT, SPLITS, ParquetFile
 from sparkwide.dataset.fitting import TokenFiles
 from sparkwide.dataset.groups import list_size_for
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.dataset.refusals import refuse_what_cannot_train
 from sparkwide.dataset.statistics import Statistics
+from sparkwide.dataset.survey import Survey
 from sparkwide.dataset.totals import Totals
 from sparkwide.encodings.encoder import Encoder, encoded
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.encodings.target import TargetStatistics
 from sparkwide.encodings.vocabulary import Vocabularies
-from sparkwide.errors import DataError, SparkwideError
+from sparkwide.errors import SparkwideError
+from sparkwide.progress import log
 from sparkwide.spark.arrow import map_batches, map_each
 from sparkwide.storage.location import Location
 
 _TOKENS = "_tokens"
-_DAY = 86_400
 _REPORTS = pa.schema({"order": pa.int32(), "totals": pa.binary()})
 
 
@@ -43,18 +47,20 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
     is_final = not (late or encoder.is_listwise or any(target.COUNTS_CLASSES for target in encoder.targets))
     folder = root if is_final else root / _TOKENS
 
-    parts = plan.parts(encoder, parent)
-    routes = shuffle.routes_for(spark, shuffle.shards_for(plan.rough_count, encoder))
-    early = [f for f in encoder.features if f.name not in late]
-    parcels = []
-    for part in parts:
-        prepare = partial(_prepare, part.preparer, early, root if part is parts[0] else None)
-        pack = partial(shuffle.packed, part.preparer, prepare, routes)
-        parcels.append(part.rows.map(pack, part.rows.schema.names, shuffle.PARCELS))
-    writer = _Writer(job, encoder, folder, is_final, copies.SAMPLE_ROWS / max(plan.rough_count, 1))
-    totals = _collected(map_batches(shuffle.shuffled(parcels, len(routes)), writer, shuffle.PARCELS.names, _REPORTS))
-    _refuse_what_cannot_train(plan, encoder, totals)
-
+    writer, early = _Writer(job, encoder, folder, is_final), [f for f in encoder.features if f.name not in late]
+    sampler = plan.sampler(encoder)
+    totals = _shuffle(plan, parent, writer, partial(_prepare, early, sampler, root))
+    if sampler and _needs_identity(job, encoder):
+        survey = totals.survey
+        identity = survey.sampled_by(sampler).identity(survey.repeated / max(survey.compared, 1))
+        if identity != plan.identity:
+            log.info("encode: %s, so the rows are divided again.", identity)
+            plan.identity = identity
+            for split in SPLITS:
+                (folder / split).delete()
+            totals = _shuffle(plan, parent, writer, partial(_prepare, early, sampler, root))
+    refuse_what_cannot_train(plan, encoder, totals, sampler)
+    encoder = totals.survey.taught_to(encoder)
     encoder = encoder.with_features(encoder.by_name[x].changed(width=max(n, 1)) for x, n in totals.longest.items())
     if not is_final:
         files = [folder / split / file.name for split, file in totals.files]
@@ -62,16 +68,14 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
             targets=[target.with_classes(totals.classes.get(target.stored, {})) for target in encoder.targets],
             list_size=list_size_for(totals.largest_group, job.label_group) if encoder.is_listwise else 1,
         )
-        splitter = parts[0].preparer.splitter
         statistics = Statistics(
             encoder=encoder,
             files=[file for file in files if file.parent.name == "train"],
             root=root,
             scratch=folder / "sums",
             parent=parent.root if parent else None,
-            day=(1 if splitter.numeric_time and not job.split.time_format else _DAY)
-            if splitter and job.split.column
-            else None,
+            by_time=bool(job.split.column),
+            counts_seconds=bool(job.split.time_format) or not plan.main.is_numeric(plan.rows, job.split.column),
             row_weights=[1 / (totals.weight_mean(target) * job.sample.train) for target in encoder.targets],
             negatives_kept=job.sample.negatives * job.sample.source_negatives,
         )
@@ -84,15 +88,34 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
     return encoder, totals
 
 
+def _needs_identity(job: Job, encoder: Encoder) -> bool:
+    """Whether anything is drawn by the hash of a row: a split, or the folds of target statistics."""
+    draws = any(map(job.split.fraction, HELD_OUT)) or any(f.has_sums for f in encoder.features)
+    return draws and not (job.split.key or job.label_group)
+
+
+def _shuffle(
+    plan: Plan,
+    parent: Parent | None,
+    writer: "_Writer",
+    prepare: Callable[[Preparer, pa.RecordBatch], tuple[Prepared, Survey]],
+) -> Totals:
+    routes, parcels = shuffle.routes_for(plan.spark, shuffle.shards_for(plan.rough_count, writer.encoder)), []
+    for part in plan.parts(writer.encoder, parent):
+        pack = partial(shuffle.packed, part.preparer, partial(prepare, part.preparer), routes)
+        parcels.append(part.rows.map(pack, part.rows.schema.names, shuffle.PARCELS))
+    return _collected(map_batches(shuffle.shuffled(parcels, len(routes)), writer, shuffle.PARCELS.names, _REPORTS))
+
+
 def _prepare(
-    preparer: Preparer, early: Sequence[FeatureSpec], root: Location | None, batch: pa.RecordBatch
-) -> Prepared:
+    early: Sequence[FeatureSpec], sampler: Sampler | None, root: Location, preparer: Preparer, batch: pa.RecordBatch
+) -> tuple[Prepared, Survey]:
     prepared = preparer(batch)
     if not preparer.job.input.max_bad_rows:
         bad_rows.stop_at_the_first(prepared.columns.checks)
-    if root:
-        examples.offer(root, preparer.encoder, batch)
-    return prepared._replace(tokens=encoded(early, prepared.tokens, Vocabularies({})))
+    hashes.offer(root, preparer.encoder, prepared.tokens)
+    survey = Survey.of(preparer, prepared, None if preparer.fate == CARRIED_OVER else sampler)
+    return prepared._replace(tokens=encoded(early, prepared.tokens, Vocabularies({}))), survey
 
 
 @dataclass(frozen=True)
@@ -101,11 +124,10 @@ class _Writer:
     encoder: Encoder
     folder: Location
     is_final: bool
-    sighting_rate: float
 
     def __call__(self, parcels: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for shard in shuffle.Shard.each(parcels):
-            totals = Totals()
+            totals = Totals(survey=shard.survey)
             totals.counts.update(shard.counts)
             for split in SPLITS:
                 file, rows = self.folder / split / f"part-{shard.number:05d}.parquet", self._rows(shard, split, totals)
@@ -116,7 +138,6 @@ class _Writer:
     def _rows(self, shard: shuffle.Shard, split: str, totals: Totals) -> Iterator[pa.RecordBatch]:
         for rows in shard.rows(split, self.job, self.encoder.target.stored):
             totals.add(Totals.of(self.encoder, split, rows))
-            totals.sightings += copies.sightings(self.encoder, rows, split in HELD_OUT, self.sighting_rate)
             yield rows
 
 
@@ -160,23 +181,6 @@ def _report(order: int, totals: Totals) -> pa.RecordBatch:
 def _collected(reports: DataFrame) -> Totals:
     read = TypeAdapter(Totals).validate_json
     return reduce(Totals.add, (read(row["totals"]) for row in sorted(reports.collect(), key=lambda x: x[0])), Totals())
-
-
-def _refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals) -> None:
-    job, read = plan.job, totals.counts.total()
-    if not read:
-        advice = "Check `where` and the path" if job.input.where else "Check the path"
-        raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
-    if totals.counts[REJECTED] > job.input.max_bad_rows:
-        raise bad_rows.too_many(plan.checked(encoder), totals.counts[REJECTED], job.input.max_bad_rows)
-    for target in (target for target in encoder.targets if not totals.weight_mean(target)):
-        problem = f"has no weight for {target.column!r}" if totals.written("train") else "is empty"
-        raise DataError(f"The train split {problem}, of {read:,} rows read. Check [split], [sample] and [label].")
-    for split in HELD_OUT:
-        if not totals.written(split) and job.split.fraction(split) is None:
-            raise DataError(f"The {split} split is empty, of {read:,} rows read. Check split.{split}, or set it to 0.")
-    for target, settings in zip(encoder.targets, job.every_label, strict=True):
-        target.mean(totals.of_labels(job, target), settings)  # refuses a label with one class
 
 
 def _confirm(root: Location, totals: Totals) -> None:

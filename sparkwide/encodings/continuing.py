@@ -13,9 +13,15 @@ def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
     """`fresh` is what the job asks for today, not yet fitted."""
     if change := _first_change(fresh, earlier):
         raise cannot_carry_over(change)
-    features = tuple(now.continuing(before) for now, before in zip(fresh.features, earlier.features, strict=True))
+    features = tuple(
+        now.continuing(before).changed(log_values=before.log_values, largest_value=before.largest_value)
+        for now, before in zip(fresh.features, earlier.features, strict=True)
+    )
     targets = [before.changed(column=now.column) for now, before in zip(fresh.targets, earlier.targets, strict=True)]
-    return fresh.changed(features=features, targets=targets, run=earlier.run + 1, version=earlier.version)
+    spellings = {name: now.continuing(earlier.spelling_of(name)) for name, now in fresh.spellings.items()}
+    return fresh.changed(
+        features=features, targets=targets, spellings=spellings, run=earlier.run + 1, version=earlier.version
+    )
 
 
 def cannot_carry_over(change: str) -> JobError:

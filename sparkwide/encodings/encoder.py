@@ -1,6 +1,6 @@
 """The one encoder, for Spark's tasks and for `predict` alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal, Self
 
@@ -19,7 +19,9 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks import AnyTarget, Target
 from sparkwide.values import text
-from sparkwide.values.column import Columns
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Column, Columns
+from sparkwide.values.spelling import Spelling
 
 GROUP = "group"
 """Stored for ranking: the hash of each row's group."""
@@ -37,15 +39,34 @@ class Encoder(Record):
     derive: dict[str, str] = Field(default_factory=dict)
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
     """What SQL saw in each column that it used, so that it sees the same when scoring."""
+    spellings: dict[str, Spelling] = Field(default_factory=dict)
+    """How the training data wrote each column that the model reads, by its name in lower case."""
     run: int = 0
     """How many warm starts lie behind this encoder."""
     version: int = text.VERSION
     """Of the rules for canonical text and for a split with no key. A warm start keeps them."""
 
+    def read(self, arrays: Mapping[str, pa.Array], checks: Checks) -> Columns:
+        """Gives raw columns the meaning that they had in training."""
+        return Columns(arrays, checks, self.version, self.spellings)
+
+    def spelling_of(self, column: str) -> Spelling:
+        return self.spellings.get(column.lower()) or Spelling()
+
+    def values_of(self, feature: FeatureSpec, values: pa.Array) -> Column:
+        """Reads some values of a feature, which come from elsewhere than its column, as it reads that column's."""
+        name = feature.name if feature.is_cross else feature.columns[0]
+        return self.read({name: values}, Checks(len(values)))[name]
+
+    def is_private(self, feature: FeatureSpec) -> bool:
+        """Whether it reads a column that this or another feature hashes, so that its values may not be kept."""
+        return any(self.spelling_of(column).is_private for column in feature.columns)
+
     def tokens(
         self, columns: Columns, in_training: np.ndarray | None = None, only: Iterable[FeatureSpec] | None = None
     ) -> dict[str, pa.Array]:
         """By stored name. Columns known in training only keep their values in the rows `in_training`."""
+        columns = columns.copy()
         for name, value in self.fixed.items():
             fixed = pa.repeat(value, len(columns))
             columns[name] = fixed if in_training is None else pc.if_else(in_training, columns[name].texts(), fixed)
@@ -66,7 +87,7 @@ class Encoder(Record):
 
     @cached_property
     def _stacks(self) -> list[Stack]:
-        return stacks_of(self.features, self.fixed)
+        return stacks_of(self.features, self.fixed, self.spelling_of)
 
     def open_vocabularies(self, root: Location) -> Vocabularies:
         return Vocabularies(

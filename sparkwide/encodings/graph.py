@@ -32,6 +32,15 @@ class Graph:
         self.constants[name := f"encoder/constant{len(self.constants)}"] = np.asarray(value)
         return name
 
+    def refusing(self, wrong: str, message: str, x: str) -> str:
+        """Gives `x`, unless `wrong` holds anywhere. Then the run fails, and the runtime quotes the message.
+
+        ONNX has no assertion, so a node that is named after the message reads beyond the end of a constant.
+        """
+        any_wrong = self("ReduceSum", self("Cast", wrong, to=INT64), keepdims=0)
+        zero = self("Gather", np.zeros(1, np.int64), any_wrong, name=f"{message} ({len(self.nodes)})")
+        return self("Add", x, self("CastLike", zero, x))
+
     def count_up_to(self, ascending: np.ndarray, x: str) -> str:
         """How many are at or below each value: a binary search, which ONNX has no operator for."""
         table, count = self.constant(np.insert(ascending, 0, 0)), self("ConstantOfShape", self("Shape", x))

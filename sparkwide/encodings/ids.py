@@ -54,7 +54,8 @@ class Ids(FeatureSpec):
     def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
         ids = graph("Sub", token, self.first_id or 0)
         inside = graph("And", graph("GreaterOrEqual", ids, 0), graph("Less", ids, self.buckets))
-        return graph("Where", inside, ids, PADDING if self.is_bag else self.missing_id)  # a graph cannot refuse a row
+        outside = graph("Not", graph("Or", inside, graph("Equal", token, PADDING)))
+        return graph.refusing(outside, f"Column {self.columns[0]!r} has an id outside its table", ids)
 
     @property
     def needs(self) -> Need | None:

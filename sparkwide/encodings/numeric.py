@@ -15,6 +15,7 @@ from sparkwide.values.column import Column
 BINS = 32
 _HEAVY_SKEW = 2.0
 _UNSCALED_LIMIT = 1e6
+_LEAST_DEVIATION = 1e-30  # the network divides by it in float32
 
 
 class Scaling(Record):
@@ -124,7 +125,7 @@ def fit_scaling(values: np.ndarray, transform: str) -> Scaling:
     log = transform == "log" or (transform == "auto" and is_heavy_tailed(finite))
     if log:
         finite = signed_log(finite)
-    deviation = finite.std() if np.ptp(finite) > 0 else 1.0
+    deviation = max(finite.std(), _LEAST_DEVIATION) if np.ptp(finite) > 0 else 1.0
     return Scaling(log=log, mean=finite.mean(), deviation=deviation, flags_missing=flags_missing)
 
 

@@ -25,6 +25,7 @@ from sparkwide.values.column import Column, Columns
 from sparkwide.values.text import value_text
 
 PADDING = -1
+HEAVY_WEIGHT = 100
 LARGEST_NUMBER = 3e38  # stored numbers are float32, and infinities are held to this
 
 Kind = Literal["id", "bag", "number", "vector"]
@@ -97,6 +98,10 @@ class FeatureSpec(Record):
     max_length: int | None = None
     padding: str | None = None
     values: str | None = None
+    log_values: bool = False
+    """Whether the network takes the signed logarithm of the items' weights."""
+    largest_value: float = LARGEST_NUMBER
+    """The network holds the items' weights within this distance from zero."""
 
     @classmethod
     def of(cls, block: Feature, **identity: Any) -> list[Self]:
@@ -122,6 +127,17 @@ class FeatureSpec(Record):
         return tokens.flatten() if self.is_bag else tokens
 
     def fit(self, evidence: Evidence) -> Self:
+        return self
+
+    def with_values_scaled_to(self, sample: np.ndarray) -> Self:
+        """Weights of any size would keep a bag from learning, and one wild weight would overflow the network."""
+        is_heavy = len(sample) > 0 and np.quantile(np.abs(sample), 0.999) > HEAVY_WEIGHT
+        return self.changed(log_values=bool(is_heavy), largest_value=HEAVY_WEIGHT)
+
+    def as_history(self, described: Collection[str], max_length: int) -> Self:
+        """Limits a feature that reads the history of one of these columns to the newest events."""
+        if self.is_bag and self.columns[0].lower() in {f"{column}_history".lower() for column in described}:
+            return self.changed(max_length=min(self.max_length or max_length, max_length))
         return self
 
     def with_declared_ids(self, size: int, *, may_start_at_1: bool) -> Self:
@@ -210,7 +226,9 @@ class FeatureSpec(Record):
         items = column.items(bags)
         if self.padding is None:
             return items
-        is_padding = pc.equal(items.texts(), value_text(self.padding, items.version))
+        is_padding = pc.equal(
+            items.texts(), value_text(self.padding, items.version, keeps_zeros=items.spelling.kind == "text")
+        )
         return items.holding(pc.if_else(is_padding, None, items.values))
 
     def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:

@@ -1,15 +1,17 @@
 """For a few rows, the calls into Arrow cost more than the values do. So columns that are read alike go end to end."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.encodings.vocabulary import Vocabularies
+from sparkwide.errors import DataError
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Columns
+from sparkwide.values.spelling import Spelling
 
 FEW_ROWS = 64
 
@@ -31,8 +33,11 @@ class Stack(NamedTuple):
             by_type[kind].append((feature, array if array.null_count < rows else pa.nulls(rows, kind)))
         for members in by_type.values():
             first, values = members[0][0], pa.concat_arrays([array for _, array in members])
-            stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.version)
-            tokens = first.tokens(stacked)[first.stored]
+            stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.version, columns.spellings)
+            try:
+                tokens = first.tokens(stacked)[first.stored]
+            except DataError:
+                continue
             if stacked.checks.problems:
                 continue
             whole = first.encode({first.stored: tokens}, vocabularies) if self.encode_alike else tokens
@@ -41,12 +46,14 @@ class Stack(NamedTuple):
                 yield feature.stored, own if self.encode_alike else feature.encode({feature.stored: own}, vocabularies)
 
 
-def stacks_of(features: Iterable[FeatureSpec], fixed: Collection[str]) -> list[Stack]:
+def stacks_of(
+    features: Iterable[FeatureSpec], fixed: Collection[str], spelling_of: Callable[[str], Spelling]
+) -> list[Stack]:
     """Of the features that read one category or number."""
-    alike: dict[tuple[type, str], list[FeatureSpec]] = defaultdict(list)
+    alike: dict[tuple[object, ...], list[FeatureSpec]] = defaultdict(list)
     for f in features:
         if f.TOKEN in ("hash", "number") and not (f.is_bag or f.is_cross or f.IN_CROSSES or f.columns[0] in fixed):
-            alike[type(f), f.model_dump_json(include={"given"})].append(f)
+            alike[type(f), f.model_dump_json(include={"given"}), spelling_of(f.columns[0]).rules].append(f)
     return [Stack(own, len(set(map(_encoding_of, own))) == 1) for own in alike.values()]
 
 

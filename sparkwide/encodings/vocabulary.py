@@ -59,7 +59,8 @@ class Vocabularies:
         return entries[places_among(known, keys)]
 
     def values_of(self, name: str, ids: Collection[int]) -> dict[int, str]:
-        found = self.read(name, ["id", "value"], pc.field("id").isin(pa.array(ids, pa.int32())))
+        """A private feature has none."""
+        found = self.read(name, ["id", "value"], pc.field("id").isin(pa.array(ids, pa.int32()))).drop_null()
         return dict(zip(found["id"].to_pylist(), found["value"].to_pylist(), strict=True))
 
     def read(self, name: str, columns: list[str], where: pc.Expression = None) -> pa.Table:

@@ -25,7 +25,7 @@ from sparkwide.values.lists import lists_of
 
 def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bundle, folder: Location) -> DataFrame:
     """Saved in `folder`: `split`, the texts in `slices`, perhaps `group`, and what `of_label` picks from."""
-    scorer, frames = Scorer.of(bundle), []
+    scorer, frames = Scorer.of(bundle, strict=False), []
     with session.settings(spark, SETTINGS):
         for split in (split for split in HELD_OUT if encoded.rows(split)):
             rows = read_split(spark, encoded, split)
@@ -40,10 +40,10 @@ def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bu
 
 
 def of_label(rows: DataFrame, encoder: Encoder, target: Target, predictions: Iterable[str]) -> DataFrame:
-    """The rows that have this label, with its columns under their plain names."""
+    """The rows that count for this label and could be scored, with its columns under their plain names."""
     names = ["label", "weight", *["exposure"] * bool(target.exposure), *predictions]
     rows = sql.select(rows, {name: name + target.suffix for name in names}, keep=True)
-    return rows.where("weight > 0") if encoder.lists_labels else rows
+    return rows.where("weight > 0").dropna(subset=names)
 
 
 def _predict(

@@ -10,8 +10,6 @@ from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import DataError, JobError
 from sparkwide.inference.predictor import Predictor
 from sparkwide.inference.rows import array_of
-from sparkwide.values.checks import Checks
-from sparkwide.values.column import Column
 from sparkwide.values.lists import lists_of
 
 
@@ -20,12 +18,8 @@ def embeddings_of(predictor: Predictor, feature: FeatureSpec, values: Sequence[A
     if (table := layout.table_of(feature.name)) is None:
         raise JobError(f"{feature.name!r} has no embeddings: it is a number, or only the wide part sees it.")
     if values is not None:
-        column = Column(
-            feature.name,
-            array_of(list(values), feature.name, predictor.encoder.version),
-            Checks(len(values)),
-            predictor.encoder.version,
-        )
+        encoder = predictor.encoder
+        column = encoder.values_of(feature, array_of(list(values), feature.columns[0], encoder))
         single, shown = feature.changed(is_bag=False), column.values
         stored = single.encode({single.stored: single.token(column)}, vocabularies)
         if problems := column.checks.problems:
@@ -35,7 +29,7 @@ def embeddings_of(predictor: Predictor, feature: FeatureSpec, values: Sequence[A
             .to_numpy()
             .reshape(len(values), single.width if single.is_list else 1)
         )
-    elif feature.is_hashed:
+    elif feature.is_hashed or predictor.encoder.is_private(feature):
         raise JobError(f"{feature.name!r} is hashed, and a hash keeps no values. Pass those that you want as `values`.")
     else:
         meanings = dict(sorted(feature.meanings(range(feature.size), vocabularies).items()))

@@ -34,6 +34,7 @@ def explain(predictor: Predictor, block: Block, target: Target) -> tuple[np.ndar
         step = max(1, 1024 // len(rows))
         for first in range(0, len(coalitions), step):
             values[rows, first : first + step] = logits(coalitions[first : first + step])[:, range(len(rows)), chosen].T
+    values[~np.isfinite(values)] = np.nan
     return values[:, 0], values @ weights
 
 

@@ -14,7 +14,7 @@ from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.inference.embeddings import embeddings_of
 from sparkwide.inference.explaining import explain
-from sparkwide.inference.predictor import Predictor
+from sparkwide.inference.predictor import NOT_FINITE, Predictor
 from sparkwide.inference.rows import raw_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.runtime import signature_inputs
@@ -88,6 +88,7 @@ class Model:
         """
         encoder = self._bundle.encoder
         baseline, shares = explain(self._predictor, self._block(rows), encoder.target_named(label))
+        _refuse_overflow(shares)
         names = [f"{name}:column" if name == "baseline" else name for name in encoder.scoring_columns]
         return pa.table([baseline, *shares.T], ["baseline", *names])
 
@@ -119,7 +120,8 @@ class Model:
 
     def _outputs(self, rows: Any, label: str | None) -> np.ndarray:
         own = self._bundle.encoder.outputs_of(self._bundle.encoder.target_named(label))
-        return self._predictor.predict(self._block(rows))[:, own].astype(np.float64)
+        _refuse_overflow(outputs := self._predictor.predict(self._block(rows)))
+        return outputs[:, own]
 
     def _block(self, rows: Any) -> Block:
         columns = raw_columns(self._bundle.encoder, rows)
@@ -127,3 +129,8 @@ class Model:
         if problems := columns.checks.problems:
             raise DataError(f"Row {min(problems) + 1} {problems[min(problems)]}.")
         return Block.of(self._bundle.encoder, stored)
+
+
+def _refuse_overflow(outputs: np.ndarray) -> None:
+    if not (is_finite := np.isfinite(outputs).all(axis=1)).all():
+        raise DataError(f"Row {is_finite.argmin() + 1} {NOT_FINITE}.")

@@ -15,7 +15,7 @@ from sparkwide.dataset.batch import Block
 from sparkwide.encodings.graph import FLOAT, Graph
 from sparkwide.errors import JobError
 from sparkwide.inference.portable_inputs import RULES, Input, examples_for, inputs_of
-from sparkwide.inference.predictor import Predictor
+from sparkwide.inference.predictor import NOT_FINITE, Predictor
 from sparkwide.inference.rows import raw_columns
 from sparkwide.models.backend import tf
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle
@@ -50,15 +50,16 @@ def export_model(bundle: Bundle, folder: Location, largest_file: int = _LARGEST_
     predictor, encoder = Predictor(bundle), bundle.encoder
     inputs, network, graph = inputs_of(encoder), _network(predictor.bundle), Graph()
     _encode(graph, predictor, inputs, {x.name for x in network.graph.input})
+    outputs, first_after = list(network.graph.output), len(graph.nodes)
+    for name in (x.name for x in outputs):
+        found = f"network/{name}"
+        overflows = graph("Or", graph("IsNaN", found), graph("IsInf", found))
+        graph("Identity", graph.refusing(overflows, f"A row {NOT_FINITE}", found), output=name)
     is_large = sum(x.nbytes for x in graph.constants.values()) + network.ByteSize() > largest_file
-    outputs = list(network.graph.output)
     with publishing(folder, Description.FILE) as draft:
         network = onnx.compose.add_prefix(network, "network/")
         nodes = [helper.make_node(x.operator, x.inputs, [x.output], **x.attributes) for x in graph.nodes]
-        nodes += [
-            *network.graph.node,
-            *(helper.make_node("Identity", [f"network/{x.name}"], [x.name]) for x in outputs),
-        ]
+        nodes[first_after:first_after] = network.graph.node
         shapes = [
             helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(np.dtype(x.type)), x.shape)
             for x in inputs

@@ -16,11 +16,17 @@ from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, Vocabularies
 from sparkwide.storage.manifests import Record
 from sparkwide.values import lists, text
 from sparkwide.values.column import Columns
+from sparkwide.values.spelling import CSV_MISSING, Spelling
 
 RULES = {
     "hash": "XXH64, with seed 0, of the UTF-8 of the value's canonical text, as a signed integer. Missing is 0.",
     "canonical text": "Plain text stays as it is. A number has no trailing zeros and no needless point: 3, 0.5. "
-    "With text_version 2, true and false are 1 and 0, and a time is as 2024-05-01 12:30:00, in UTC.",
+    "That goes for text that spells a number too, except that leading zeros stay, and with `keeps_zeros` those at "
+    "the end of a fraction such as 2.10. With one of `number_formats`, first write a number in that format of "
+    "printf's; with several, only the column's own text will do. "
+    "With text_version 2, true and false are 1 and 0 in any letter case, and a time is as 2024-05-01 12:30:00, in UTC.",
+    "missing": "A column's value is missing if it is one of these texts, or a number that one of them spells.",
+    "trim": "Take the spaces off both ends of the column's text first.",
     "cross": "The text of several columns is, for each in turn, its canonical text's length in code points, a colon "
     "and the text; or a minus sign where it is missing. A time feature's text is its id.",
     "normalize": "Before hashing: NFKC, runs of white space as one space, trimmed, and case folded.",
@@ -28,8 +34,12 @@ RULES = {
     "id": "The whole number itself, or that `part` of the time in `timezone`, with Monday as 0. Missing is -1.",
     "vector": "Its raw numbers. Missing is NaN in every place.",
     "weights": "A number for each item of the bag, and 0 beyond them.",
-    "bag": "A shape with a named length takes a list: split text at `separator`, keep the last `max_length` items, "
-    "and fill up with missing values to one length of at least 1. An item that is `padding` is missing.",
+    "bag": "A shape with a named length takes a list. Keep its last `max_length` items, and fill up with missing "
+    "values to one length of at least 1. An item that is `padding` is missing, and keeps its place.",
+    "separator": "Split text into a list here, take the spaces off both ends of each item, and leave out the empty "
+    "ones. If the separator is a comma or a space, text between [], {} or () is a list as JSON, Python, NumPy or "
+    "PostgreSQL write it: the brackets and each item's quotes go, and an unquoted null, none or nan is missing. "
+    "A vector that is text is split likewise, at commas if it has no separator.",
     "fixed": "Pass this value for the column, whatever the row holds.",
 }
 _TYPES = {"hash": "int64", "id": "int64", "number": "float64", "vector": "float64", "weights": "float64"}
@@ -45,7 +55,7 @@ class Input(Record):
     type: str
     shape: tuple[str | int, ...]
     keys: dict[str, Any]
-    """What else the rules speak of."""
+    """What else the rules speak of. What may differ among the columns of a cross is given by column."""
     features: tuple[str, ...] = ()
 
     def of(self, encoder: Encoder, columns: Columns) -> np.ndarray:
@@ -80,6 +90,9 @@ def _inputs(encoder: Encoder, feature: FeatureSpec) -> Iterator[Input]:
     kind, keys = feature.TOKEN, feature.model_dump(mode="json", include=_CLIENTS_KEYS, exclude_defaults=True)
     keys |= {"timezone": feature.timezone} if isinstance(feature, Time) else {}
     keys |= {"text_version": encoder.version} if kind == "hash" else {}
+    for column in feature.columns:
+        for key, value in _spelling_keys(encoder.spelling_of(column), kind).items():
+            keys.setdefault(key, {})[column] = value
     if fixed := {column: encoder.fixed[column] for column in feature.columns if column in encoder.fixed}:
         keys["fixed"] = fixed
     width = [f"length of {feature.columns[0]}"] if feature.is_bag else [feature.width] * (kind == "vector")
@@ -89,6 +102,14 @@ def _inputs(encoder: Encoder, feature: FeatureSpec) -> Iterator[Input]:
     if feature.values:
         name, columns = f"{feature.name}:weights", (feature.values,)
         yield Input(name=name, kind="weights", columns=columns, type="float64", shape=("rows", *width), keys=keys)
+
+
+def _spelling_keys(spelling: Spelling, kind: str) -> dict[str, Any]:
+    keys: dict[str, Any] = {"missing": [*spelling.missing, *CSV_MISSING * spelling.is_csv]}
+    if kind == "hash":
+        keys |= {"trim": spelling.is_trimmed, "keeps_zeros": spelling.kind == "text"}
+        keys["number_formats"] = [f"%{x}" if x.endswith("f") else f"%{x}d" for x in spelling.formats]
+    return {key: value for key, value in keys.items() if value}
 
 
 def examples_for(encoder: Encoder, vocabularies: Vocabularies) -> Iterator[dict[str, Any]]:

@@ -16,6 +16,9 @@ from sparkwide.storage.location import Location
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lengths_of
 
+NOT_FINITE = "has numbers so far beyond those of training that its prediction is not finite"
+"""The problem of such a row, in words that read on from "row 17"."""
+
 
 class Predictor:
     def __init__(self, bundle: Bundle, *, hides_gpus: bool = False) -> None:
@@ -39,10 +42,19 @@ class Predictor:
         return stored
 
     def predict(self, block: Block) -> np.ndarray:
-        """[rows, outputs], with the labels side by side."""
-        predictions = np.empty((len(block), self.encoder.outputs), np.float32)
+        """[rows, outputs], with the labels side by side. A row on which the network overflows is NaN throughout."""
+        predictions = np.empty((len(block), self.encoder.outputs))
         for rows, batch in block.batches(self.least_widths):
-            predictions[rows] = self.run(batch, self.tables)["prediction"]
+            outputs = self.run(batch, self.tables)
+            found, logits = outputs["prediction"].astype(np.float64), outputs.get("logits")
+            if logits is not None:
+                is_finite = np.isfinite(logits)
+                for target in self.encoder.targets:
+                    own = np.s_[:, self.encoder.outputs_of(target)]
+                    found[own] = target.refined(found[own], np.where(is_finite, logits, 0)[own].astype(np.float64))
+                found[~is_finite] = np.nan
+            predictions[rows] = found
+        predictions[~np.isfinite(predictions).all(axis=1)] = np.nan
         return predictions
 
     def run(self, batch: Batch, tables: Arrays) -> Arrays:

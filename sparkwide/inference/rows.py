@@ -18,6 +18,7 @@ from sparkwide.values.checks import Checks
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lists_of
 from sparkwide.values.text import value_text
+from sparkwide.values.types import plain_type
 
 _BAG = list | tuple | np.ndarray | set | frozenset
 _TYPES = {str: pa.string(), int: pa.int64()}  # Arrow takes longer to infer a type than to convert a few values
@@ -28,12 +29,14 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
     if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
         rows = [dict(rows.items())]
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        arrays = {x: rows[_spelled(encoder, x, rows.schema.names)] for x in encoder.scoring_columns}
+        arrays = {
+            x: _of_arrow(rows[_spelled(encoder, x, rows.schema.names)], x, encoder) for x in encoder.scoring_columns
+        }
     elif hasattr(rows, "iloc"):
         rows = rows.reset_index([x for x in rows.index.names if x is not None and x not in rows.columns])
-        names, version = {str(name): name for name in rows.columns}, encoder.version
+        names = {str(name): name for name in rows.columns}
         arrays = {
-            x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, version) for x in encoder.scoring_columns
+            x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, encoder) for x in encoder.scoring_columns
         }
     elif isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
         arrays = _of_records(encoder, rows)
@@ -41,12 +44,11 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
         raise DataError(
             f"Rows must be a pandas DataFrame, an Arrow table or a list of dicts, not {type(rows).__name__}."
         )
-    whole = {name: x.combine_chunks() if isinstance(x, pa.ChunkedArray) else x for name, x in arrays.items()}
-    return Columns(whole, Checks(len(rows)), encoder.version)
+    return encoder.read(arrays, Checks(len(rows)))
 
 
 def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str, pa.Array]:
-    """An absent key is a missing value, as in JSON."""
+    """An absent key is a missing value, as in JSON, unless training makes it far likelier that the key was renamed."""
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
     spellings = defaultdict(list)
     for key in keys:
@@ -55,6 +57,7 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
     for wanted in (wanted for wanted in known if rows and not known[wanted]):
         if wanted in encoder.derive or not any(known.values()):
             _spelled(encoder, wanted, list(map(str, keys)))
+        refuse_if_absent(encoder, wanted, len(rows))
         warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
 
     def values(wanted: str, own: list[Any]) -> list[Any]:
@@ -62,7 +65,16 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
             return [row.get(own[0]) for row in rows]
         return [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows]
 
-    return {wanted: array_of(values(wanted, own), wanted, encoder.version) for wanted, own in known.items()}
+    return {wanted: array_of(values(wanted, own), wanted, encoder) for wanted, own in known.items()}
+
+
+def refuse_if_absent(encoder: Encoder, column: str, rows: int) -> None:
+    """Call this for a column that none of so many rows has."""
+    if not (spelling := encoder.spelling_of(column)).may_be_absent(rows):
+        raise DataError(
+            f"No row has the key {column!r}, which was missing in only {spelling.missing_rate:.0%} of the training "
+            "rows. If it was renamed, give it its old name. If it is truly missing, give it as null."
+        )
 
 
 def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
@@ -77,16 +89,42 @@ def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
         raise DataError(str(error)) from None
 
 
-def _of_series(series: Any, column: str, version: int) -> pa.Array:
+def _of_series(series: Any, column: str, encoder: Encoder) -> pa.Array:
     """pandas' own types that Arrow lacks, such as sparse or mixed categories, go by their values."""
     if series.ndim > 1:
         raise DataError(f"The rows have two columns {column!r}. Drop one.")
-    if hasattr(series.dtype, "pyarrow_dtype") or (series.dtype.kind in "biufMm" and not hasattr(series, "sparse")):
-        return pa.array(series, from_pandas=True)
-    return array_of(series.astype(object).tolist(), column, version)
+    is_typed = hasattr(series.dtype, "pyarrow_dtype") or (
+        series.dtype.kind in "biufMm" and not hasattr(series, "sparse")
+    )
+    marks = encoder.spelling_of(column).pandas_missing
+    if is_typed and not marks:
+        return _of_arrow(pa.array(series, from_pandas=True), column, encoder)
+    values = series.astype(object).tolist()
+    if marks and not any(isinstance(x, str) and x in marks for x in values):  # then the reader has taken them away
+        values = [_swallowed(column, encoder) if x is not None and _is_missing(x) else x for x in values]
+    return array_of(values, column, encoder)
 
 
-def array_of(values: list[Any], column: str, version: int) -> pa.Array:
+def _of_arrow(values: pa.Array | pa.ChunkedArray, column: str, encoder: Encoder) -> pa.Array:
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if values.null_count and encoder.spelling_of(column).pandas_missing and plain_type(values.type) != pa.string():
+        return array_of([_swallowed(column, encoder) if x is None else x for x in values.to_pylist()], column, encoder)
+    return values
+
+
+def _swallowed(column: str, encoder: Encoder) -> str:
+    """Gives the category, such as NA, that a reader of CSV has turned into a gap."""
+    spelling = encoder.spelling_of(column)
+    if spelling.missing_rate or len(spelling.pandas_missing) > 1:
+        raise DataError(
+            f"Column {column!r} has gaps that may stand for the text {spelling.pandas_missing[0]!r}, which was a "
+            "category of its own in training. Read the file with keep_default_na=False and dtype=str, or train with "
+            "that text in input.missing."
+        )
+    return spelling.pandas_missing[0]
+
+
+def array_of(values: list[Any], column: str, encoder: Encoder) -> pa.Array:
     """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
@@ -99,7 +137,7 @@ def array_of(values: list[Any], column: str, version: int) -> pa.Array:
             if all(bags):
                 lengths = np.array([0 if bag is None else len(bag) for bag in values])
                 return lists_of(
-                    lengths, array_of([x for bag in values if bag is not None for x in bag], column, version)
+                    lengths, array_of([x for bag in values if bag is not None for x in bag], column, encoder)
                 )
             if any(bags):
                 raise DataError(f"Column {column!r} holds both lists and single values. Give it one kind.")
@@ -108,11 +146,15 @@ def array_of(values: list[Any], column: str, version: int) -> pa.Array:
             return pa.array(values, _TYPES.get(kinds.pop()) if kinds else None)
         except (pa.ArrowException, OverflowError):  # such as integers beyond 64 bits
             pass
-    return pa.array([_written(value, version) for value in values], pa.string())
+    return pa.array([_written(value, column, encoder) for value in values], pa.string())
 
 
-def _written(value: Any, version: int) -> str | None:
+def _written(value: Any, column: str, encoder: Encoder) -> str | None:
     """As a file would have it. Canonical text would lose a time's zone."""
+    version, spelling = encoder.version, encoder.spelling_of(column)
+    if spelling.kind != "other" and isinstance(value, int | float) and not isinstance(value, bool):
+        with suppress(OverflowError):  # beyond 64 bits
+            return spelling.texts(pa.array([value]), version, column)[0].as_py()
     with suppress(UnicodeDecodeError):
         value = value.decode() if isinstance(value, bytes) and version > 1 else value
     if isinstance(value, datetime):

@@ -20,7 +20,7 @@ from sparkwide.storage.arrays import StoredArray
 from sparkwide.storage.checksums import damage_once
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
-from sparkwide.storage.migrations.model import bundle_from_1
+from sparkwide.storage.migrations.model import bundle_from_1, bundle_from_2
 from sparkwide.storage.pointer import Pointer
 
 SAVED_MODEL, NETWORK, STATE, LAYERS = "saved_model", "network.onnx", "state", "layers.npz"
@@ -39,7 +39,7 @@ class ModelRecord(Record):
 
 
 class BundleManifest(Manifest):
-    MIGRATIONS = (bundle_from_1,)
+    MIGRATIONS = (bundle_from_1, bundle_from_2)
 
     model_id: str
     fingerprint: str

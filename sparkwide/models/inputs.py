@@ -147,7 +147,10 @@ class Inputs:
         names = tuple(feature.name for feature in space.members(self.encoder.scalars))
         found = {names: gather(singles)} if names else {}
         for feature, index in zip(space.members(self.encoder.lists), bags, strict=True):
-            weights = tf.cast(self._bags(feature.name).mask, tf.float32) * self.batch.values.get(feature.stored, 1.0)
+            weights = tf.cast(self._bags(feature.name).mask, tf.float32)
+            if (values := self.batch.values.get(feature.stored)) is not None:
+                values = _signed_log(values) if feature.log_values else values
+                weights *= tf.clip_by_value(values, -feature.largest_value, feature.largest_value)
             found[feature.name,] = gather(index) * tf.cast(weights, dtype)[..., None]
         return found
 
@@ -166,15 +169,16 @@ class Inputs:
         parts = [_columns(self.batch.numbers, columns)] if columns else []
         x = tf.concat(parts + [self.batch.vectors[f.stored] for f in self.encoder.vectors if f.name in names], axis=1)
         missing = tf.math.is_nan(x)
-        x = tf.where(log > 0, tf.sign(x) * _log1p(tf.abs(x)), x)
+        x = tf.where(log > 0, _signed_log(x), x)
         x = tf.where(missing, 0.0, tf.clip_by_value((x - mean) / deviation, -limit, limit))
         flagged = np.flatnonzero([scaling.flags_missing for scaling in scalings])
         return [tf.cast(part, dtype) for part in (x, _columns(missing, flagged.tolist())) if part.shape[1]]
 
 
-def _log1p(x: tf.Tensor) -> tf.Tensor:
-    """For x ≥ 0. On a CPU, XLA vectorizes log but not log1p, which would take a third of a wide step."""
-    return tf.where(x < 0.01, x * (1 - x * (1 / 2 - x / 3)), tf.math.log(1 + x))
+def _signed_log(x: tf.Tensor) -> tf.Tensor:
+    """On a CPU, XLA vectorizes log but not log1p, which would take a third of a wide step."""
+    size = tf.abs(x)
+    return tf.sign(x) * tf.where(size < 0.01, size * (1 - size * (1 / 2 - size / 3)), tf.math.log(1 + size))
 
 
 def _columns(x: tf.Tensor, columns: list[int]) -> tf.Tensor:

@@ -86,12 +86,22 @@ def tensorflow_runner(loaded: Any) -> Runner:
 
 def to_onnx(function: Any, specs: list[Any]) -> bytes:
     """`function` is a `tf.function` of these arguments, whose names its inputs get."""
+    import onnx
     import tf2onnx
+    from tf2onnx.onnx_opset.controlflow import Select
 
     def erfc(graph: Any, node: Any, *_: Any) -> None:  # GELU needs it, and ONNX has only erf
         one, erf = graph.make_const(f"{node.name}/one", np.ones((), np.float32)), graph.make_node("Erf", node.input)
         node.type = "Sub"
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
-    model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET, custom_op_handlers={"Erfc": (erfc, [])})
+    def select(graph: Any, node: Any, *_: Any) -> None:
+        """By default tf2onnx multiplies both branches by masks, so an infinity in the unused one gives NaN."""
+        if graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
+            node.type = "Where"
+        else:
+            Select.version_9(graph, node)
+
+    handlers: dict[str, Any] = {"Erfc": (erfc, []), "SelectV2": (select, [])}
+    model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET, custom_op_handlers=handlers)
     return bytes(model.SerializeToString())

@@ -6,6 +6,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
+from sparkwide.dataset.outcomes import Outcomes
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.dataset.split import Splitter, content_columns
@@ -14,7 +15,7 @@ from sparkwide.evaluation.metrics import judged_split
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
 from sparkwide.inference.scoring.transform import with_derived, with_outputs
 from sparkwide.models.bundle import Bundle
-from sparkwide.sources.rows import HIDDEN, FrameRows, columns_of
+from sparkwide.sources.rows import HIDDEN, FrameRows, columns_for
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import with_columns
@@ -32,7 +33,7 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
     if not getattr(data.rows, split := judged_split(data.rows)):
         raise JobError("Comparing models takes held-out rows. Set split.test.")
     with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, None, data.recipe.starts, candidate.encoder)
+        plan = Plan(spark, job, None, data.recipe, candidate.encoder)
         rows, columns = plan.replay(candidate.encoder, split), list(candidate.encoder.judged_columns)
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:
@@ -51,10 +52,12 @@ def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
     if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
         return rows  # other files were its training rows
     derived = FrameRows(with_derived(live.encoder, rows, [*job.split.key, job.split.column]))
-    splitter, content = Splitter.of(job, plan.main, derived, recipe.starts, version), content_columns(job, plan.main)
+    splitter = Splitter.of(job, plan.main, derived, recipe.starts, version, recipe.identity)
+    content, outcomes = content_columns(job, plan.main), Outcomes.of(plan.job, live.encoder)
 
     def is_unseen(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        columns = columns_of(batch, version)
+        columns = columns_for(live.encoder, batch)
         return {_UNSEEN: pa.array(splitter(columns, columns.digest(content)) > 0)}
 
-    return with_columns(splitter.ready(derived, content).frame, is_unseen, pa.schema({_UNSEEN: "bool"})).where(_UNSEEN)
+    ready = splitter.ready(derived, content, live.encoder, outcomes)
+    return with_columns(ready.frame, is_unseen, pa.schema({_UNSEEN: "bool"})).where(_UNSEEN)

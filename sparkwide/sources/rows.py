@@ -1,13 +1,14 @@
 """Rows of any origin, as Spark's SQL and as Python's tasks see them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.sources.formats import FILE, PROBLEM
 from sparkwide.spark.arrow import BatchFunction, map_batches, schema_of
 from sparkwide.values.checks import Checks
@@ -52,7 +53,16 @@ def visible(columns: Iterable[str]) -> list[str]:
     return [column for column in columns if not column.startswith(HIDDEN)]
 
 
-def columns_of(batch: pa.RecordBatch, version: int, *, fitting: bool = False) -> Columns:
+def columns_of(batch: pa.RecordBatch, version: int) -> Columns:
     """Their checks start with what the reader found."""
     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-    return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)), version, fitting)
+    return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)), version)
+
+
+def columns_for(encoder: Encoder, batch: pa.RecordBatch, *, fitting: bool = False) -> Columns:
+    """Gives the columns the meaning that they had when the encoder was fitted."""
+    spellings = encoder.spellings
+    if FILE in batch.schema.names and batch[FILE].null_count < len(batch):
+        # The reader of a file has rewritten its decimal marks already.
+        spellings = spellings | {name: x.changed(decimal=None) for name, x in spellings.items() if x.decimal}
+    return replace(columns_of(batch, encoder.version), spellings=spellings, fitting=fitting)

@@ -43,6 +43,13 @@ class Binary(Target):
         column.flag(pc.invert(pc.or_(yes, no)), rule)
         return yes.cast(pa.float64())
 
+    def conventions(self, column: "Column", settings: Label) -> set[str]:
+        if settings.positive:
+            return set()
+        texts = pc.utf8_lower(column.label_texts().drop_null().unique())
+        numerals = {float(text) for text in texts.filter(pc.match_substring_regex(texts, NUMBER)).to_pylist()}
+        return {f"{value:g}" for value in numerals & {0, -1}} | ({"0"} if "false" in texts.to_pylist() else set())
+
     def mean(self, totals: LabelTotals, settings: Label) -> float:
         if not 0 < (rate := totals.mean) < 1:
             advice = "Check label.positive" if settings.positive else "Check the label and [split]"
@@ -62,7 +69,10 @@ class Binary(Target):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
 
-        return tf.sigmoid(self.logits(outputs))
+        return 1 / (1 + tf.exp(-self.logits(outputs)))  # ONNX Runtime's own sigmoid is coarse near zero
+
+    def refined(self, predictions: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -logits))
 
     def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
         """The logit of σ(u)·σ(v) is −log(e⁻ᵘ + e⁻ᵛ + e⁻ᵘ⁻ᵛ), which is never above u.

@@ -7,7 +7,7 @@ import numpy as np
 from sparkwide.config import Label
 from sparkwide.tasks.metric import Metric, with_baseline
 from sparkwide.tasks.regression import Regression
-from sparkwide.tasks.target import LabelTotals
+from sparkwide.tasks.target import LabelTotals, weighted_quantile
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -30,7 +30,7 @@ class Huber(Regression):
         for _ in range(60):  # the best constant is where the clipped errors cancel
             middle = (low + high) / 2
             low, high = (middle, high) if weights @ np.clip(labels - middle, -delta, delta) > 0 else (low, middle)
-        scale = float(np.median(np.abs(labels - low))) or delta  # outliers would inflate the deviation
+        scale = weighted_quantile(np.abs(labels - low), weights, 0.5) or delta  # outliers would inflate the deviation
         return self.changed(prior=(float(low),), delta=delta, deviation=scale if settings.standardize else 1.0)
 
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":

@@ -7,7 +7,7 @@ import numpy as np
 from sparkwide.config import Label
 from sparkwide.tasks.metric import Metric, with_baseline
 from sparkwide.tasks.regression import Regression
-from sparkwide.tasks.target import LabelTotals
+from sparkwide.tasks.target import LabelTotals, weighted_quantile
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,9 +25,7 @@ class Quantile(Regression):
     quantile: float = 0.5
 
     def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
-        labels, weights = totals.sample
-        best = np.quantile(labels, self.quantile, weights=weights, method="inverted_cdf")
-        return super().with_prior(totals, settings).changed(prior=(float(best),))
+        return super().with_prior(totals, settings).changed(prior=(weighted_quantile(*totals.sample, self.quantile),))
 
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
         import tensorflow as tf

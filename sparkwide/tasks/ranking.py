@@ -50,7 +50,7 @@ class Ranking(Target):
         import tensorflow as tf
 
         def of_group(values: tf.Tensor, reduce: Any = tf.math.unsorted_segment_sum) -> tf.Tensor:
-            return tf.gather(reduce(values, groups, groups.shape[0]), groups)
+            return tf.gather(reduce(values, groups, groups.shape[0] + 1), groups)
 
         scores, gains = outputs[:, 0], 2**labels - 1
         scores -= of_group(tf.stop_gradient(scores), tf.math.unsorted_segment_max)

@@ -25,8 +25,8 @@ class LabelTotals(NamedTuple):
     """Of the training rows."""
 
     mean: float
-    """Weighted."""
     deviation: float
+    """The mean and the deviation are both weighted."""
     negatives_kept: float
     """The share of negatives that sampling has left."""
     exposure: float = 1.0
@@ -106,6 +106,10 @@ class Target(Record):
     def read(self, column: "Column", settings: Label) -> pa.Array:
         """Each row's label as a double, or as its class's text. A row with no sound label is flagged."""
 
+    def conventions(self, column: "Column", settings: Label) -> set[str]:
+        """The values with which these rows say no. A label that has several of them in all is ambiguous."""
+        return set()
+
     def encode(self, labels: pa.Array) -> pa.Array:
         """What `read` gave, as it is stored."""
         return labels.cast(pa.float32(), safe=False).fill_null(0)
@@ -128,7 +132,7 @@ class Target(Record):
 
     @abstractmethod
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
-        """[rows, outputs] and [rows] → [rows]. `groups` has the place of the first row of each one's group."""
+        """[rows, outputs] and [rows] → [rows]. `groups` numbers each row's group, from 0 to the number of rows."""
 
     def logits(self, outputs: "tf.Tensor") -> "tf.Tensor":
         """[rows, outputs] → the same on the scale of `OUTPUT`."""
@@ -137,6 +141,10 @@ class Target(Record):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         """[rows, outputs] → [rows, outputs]"""
         return self.logits(outputs)
+
+    def refined(self, predictions: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """Gives the predictions again from their logits in float64, for a task where float32 would lose their order."""
+        return predictions
 
     def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
         """From outputs for the rows that pass the step before, whose logit is `earlier`, to those for all rows."""
@@ -186,6 +194,10 @@ def surprise(probability: str) -> str:
 
 def mean_surprise(probabilities: np.ndarray, weights: np.ndarray) -> float:
     return float(np.average(-np.log(np.maximum(probabilities, sys.float_info.epsilon)), weights=weights))
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
 def linked(link: Link, means: np.ndarray) -> np.ndarray:

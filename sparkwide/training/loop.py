@@ -20,6 +20,8 @@ from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Outcome, Step
 
+_MOST_ODD_SHARE = 0.05  # if more validation rows than this have no finite loss, the model is at fault and not the rows
+
 
 @dataclass
 class Stopwatch:
@@ -185,8 +187,9 @@ class Loop:
                     if self._binary:
                         counts += _histogram(prepared, span.steps, outcome)
                 self._listener.heartbeat()
-        loss, weight, _ = self._group.host_sum("valid totals", totals)
-        if not np.isfinite(loss):
+        loss, weight, odd_rows = self._group.host_sum("valid totals", totals)
+        judged_rows = min(len(batches) * stream.shard.batch_size, self._training.encoded.rows("valid"))
+        if not np.isfinite(loss) or odd_rows > _MOST_ODD_SHARE * judged_rows:
             raise saving.diverged(step, "The validation loss")
         return Validation(
             step=step, loss=loss / (weight or 1), auc=streaming_auc.auc(self._group.host_sum("valid auc", counts))

@@ -27,8 +27,8 @@ def load_pretrained(replica: Replica, listener: Listener) -> None:
         feature, spec, count = encoder.by_name[name], training.layout.table_of(name), 0
         table = next(table for table in replica.tables if table.spec == spec)
         offset = training.layout.spaces[table.spec.space].offsets[name]
-        for columns, vectors in _read(Location.of(block.pretrained), table.spec.dim // towers, encoder.version):
-            tokens = feature.token(columns["value"])
+        for values, vectors in _read(Location.of(block.pretrained), table.spec.dim // towers):
+            tokens = feature.token(encoder.values_of(feature, values))
             ids = feature.ids(tokens, vocabularies).astype(np.int64)
             known = tokens.is_valid().to_numpy(zero_copy_only=False) & (ids != feature.unknown_id)
             rows, first = np.unique(offset + ids[known], return_index=True)
@@ -42,7 +42,7 @@ def load_pretrained(replica: Replica, listener: Listener) -> None:
         listener.say(f"{count:,} embeddings of {name!r} start from {block.pretrained}.")
 
 
-def _read(place: Location, width: int, version: int) -> Iterator[tuple[Columns, np.ndarray]]:
+def _read(place: Location, width: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
     try:
         table = ds.dataset(place.path, filesystem=place.filesystem, format="parquet")
     except (OSError, pa.ArrowException) as error:
@@ -52,11 +52,11 @@ def _read(place: Location, width: int, version: int) -> Iterator[tuple[Columns, 
     if not (vector and (value := next((name for name in kinds if name != vector), None))):
         raise DataError(f"pretrained: {place} needs a column of values and a column of vectors, and has {list(kinds)}.")
     for batch in filter(len, table.to_batches([value, vector], use_threads=False)):
-        columns = Columns({"value": batch[value], "vector": batch[vector]}, Checks(len(batch)), version)
+        columns = Columns({"vector": batch[vector]}, Checks(len(batch)))
         vectors = columns["vector"].vectors(",")
         numbers = columns["vector"].items(vectors).numbers().to_numpy(zero_copy_only=False).astype(np.float32)
         if others := set(lengths_of(vectors).tolist()) - {width}:
             raise DataError(f"{place} has vectors of {max(others)} numbers, but embedding_dim is {width}. Match them.")
         if not np.isfinite(numbers).all():
             raise DataError(f"{place} has a vector with a missing or infinite number. Leave that row out.")
-        yield columns, numbers.reshape(-1, width)
+        yield batch[value], numbers.reshape(-1, width)

@@ -38,7 +38,10 @@ class Outcome(NamedTuple):
     """Of some steps of a chunk."""
 
     totals: np.ndarray
-    """[steps, 3]: the weighted loss, the weight and the rows; in training, those of the global batch."""
+    """[steps, 3]: the weighted loss, the weight and the rows; in training, those of the global batch.
+
+    Validation leaves out a row whose loss is not finite, and counts only those rows in the third place.
+    """
     predictions: np.ndarray
     """[steps, rows] of this replica; for several classes, the first one's."""
 
@@ -167,11 +170,14 @@ class Step:
             if training:  # the network learns true odds, and sampling's share of the odds is added here
                 members = [outputs - math.log(self._data.negatives_kept) for outputs in members]
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.
-            objective = tf.add_n([self._loss(outputs, batch) for outputs in members])
+            losses = tf.add_n([self._losses(outputs, batch) for outputs in members])
+            is_odd = tf.zeros_like(losses, tf.bool) if training else ~tf.math.is_finite(losses)
+            objective = tf.reduce_sum(tf.where(is_odd, 0.0, losses))
             loss = objective * (self._data.weight_mean / len(members))
             if training and training.penalties:
                 objective += tf.add_n(training.penalties) * tf.reduce_sum(mask)
-        sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(batch.weight), tf.reduce_sum(mask)])}
+        rows_counted = tf.reduce_sum(mask if training else tf.cast(is_odd, tf.float32))
+        sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(tf.where(is_odd, 0.0, batch.weight)), rows_counted])}
         predictions = target.predict(replica.model.by_label(tf.add_n(members) / len(members), batch)[0])[:, 0]
         if not training:
             return [], sums, predictions
@@ -179,15 +185,16 @@ class Step:
         row_gradients, layer_gradients = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) / scale, scaled)
         return row_gradients, sums | layer_gradients | training.statistics, predictions
 
-    def _loss(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """Summed over rows and labels, with each label's weights scaled to a mean of 1."""
-        replica, losses = self._replica, []
-        groups = None if batch.group is None else tf.range(self._shard.size) - tf.maximum(batch.group, 0)
+    def _losses(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Gives each row's loss, summed over the labels, with each label's weights scaled to a mean of 1."""
+        replica, size, losses = self._replica, self._shard.size, []
+        firsts = None if batch.group is None else tf.range(size) - tf.maximum(batch.group, 0)
         labels = zip(self._encoder.targets, replica.training.job.every_label, strict=True)
         for (target, settings), own in zip(labels, replica.model.by_label(outputs, batch), strict=True):
             weights = batch.labels.get(target.stored_weight, batch.weight)
-            total = tf.reduce_sum(target.loss(own, batch.labels[target.stored], groups) * weights)
-            losses.append(total * (settings.loss_weight / self._data.weight_mean_of(target)))
+            groups = None if firsts is None else tf.where(weights > 0, firsts, size)  # the others leave their lists
+            scale = settings.loss_weight / self._data.weight_mean_of(target)
+            losses.append(target.loss(own, batch.labels[target.stored], groups) * weights * scale)
         return tf.add_n(losses)
 
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:

@@ -16,10 +16,10 @@ class Checks:
             marked = np.flatnonzero(earlier.is_valid().to_numpy(zero_copy_only=False))
             self.problems = dict(zip(marked.tolist(), earlier.take(marked).to_pylist(), strict=True))
 
-    def flag(self, rows: np.ndarray, values: pa.Array, column: str, rule: str) -> None:
-        """`values` are what `rows` hold in `column`, against the `rule`."""
+    def flag(self, rows: np.ndarray, values: pa.Array, column: str, rule: str, *, private: bool = False) -> None:
+        """`values` are what `rows` hold in `column`, against the `rule`. A `private` value is not shown."""
         for row, value in zip(rows.tolist(), values.to_pylist(), strict=True):
-            shown = "nothing" if value is None else f"'{value!s:.{_LONGEST_VALUE}}'"
+            shown = "nothing" if value is None else "a value" if private else f"'{value!s:.{_LONGEST_VALUE}}'"
             self.problems.setdefault(row, f"has {shown} in column {column!r}, {rule}")
 
     @property

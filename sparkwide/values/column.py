@@ -12,10 +12,12 @@ from sparkwide.errors import DataError
 from sparkwide.values import lists, mixing, text, times
 from sparkwide.values.checks import Checks
 from sparkwide.values.numbers import parse_numbers, parse_whole_numbers, without_missing_marks
-from sparkwide.values.types import plain
+from sparkwide.values.spelling import Spelling
+from sparkwide.values.types import is_number, plain
 
 MLLIB_FIELDS = ["type", "size", "indices", "values"]
 _LONGEST_VECTOR = 10_000
+_PLAIN = Spelling()
 
 
 def is_mllib_vector(kind: pa.DataType) -> bool:
@@ -33,6 +35,7 @@ class Column:
     values: pa.Array
     checks: Checks
     version: int = text.VERSION
+    spelling: Spelling = _PLAIN
     rows: np.ndarray | None = None
     """For the items of bags: the row of each."""
 
@@ -40,18 +43,23 @@ class Column:
         return replace(self, values=values)
 
     def under_version(self, version: int) -> "Column":
-        return self if version == self.version else replace(self, version=version)
+        """Reads the values by that version's rules alone, whatever their spelling in training."""
+        return replace(self, version=version, spelling=_PLAIN)
 
     def flag(self, wrong: pa.Array | np.ndarray, rule: str, shown: pa.Array | None = None) -> None:
         """`rule` reads on from the column's name. `shown` stands for the values in the message."""
         mask = wrong if isinstance(wrong, np.ndarray) else wrong.fill_null(False).to_numpy(zero_copy_only=False)
         if len(places := np.flatnonzero(mask)):
             values = (self.values if shown is None else shown).take(places)
-            self.checks.flag(places if self.rows is None else self.rows[places], values, self.name, rule)
+            rows = places if self.rows is None else self.rows[places]
+            self.checks.flag(rows, values, self.name, rule, private=self.spelling.is_private and shown is None)
 
     def texts(self, *, normalize: bool = False) -> pa.Array:
         """Canonical."""
         return (self._normalized if normalize else self._texts).take(self._distinct.indices)
+
+    def distinct(self) -> pa.Array:
+        return self._distinct.dictionary
 
     def keys(self, *, normalize: bool = False) -> pa.Array:
         """The hashes of `texts`."""
@@ -71,7 +79,8 @@ class Column:
             return self.values.cast(pa.float64(), safe=False)
         if pa.types.is_floating(kind):
             return pc.if_else(pc.is_nan(self.values), None, self.values.cast(pa.float64()))
-        texts = self._written if pa.types.is_string(kind) else self._texts
+        texts = self._written if pa.types.is_string(kind) else text.text(self._written, self.version)
+        decimal = decimal or self.spelling.decimal
         return self._parsed(texts, lambda texts: parse_numbers(texts, symbols, decimal), "which must hold numbers")
 
     def whole_numbers(self) -> pa.Array:
@@ -89,8 +98,9 @@ class Column:
             self.flag(pc.and_(counts.is_valid(), found.is_null()), f"which must hold times, counted in {unit!r}")
             return found
         layout = time_format or "ISO 8601; for another form set time_format or unit"
+        written = self._written.cast(pa.string()) if pa.types.is_binary(kind) else self._written
         return self._parsed(
-            text.text(self._written.cast(pa.string()) if pa.types.is_binary(kind) else self._written),
+            self._texts if is_number(kind) else text.text(written),  # a number may have lost its leading zero
             lambda texts: times.parse_times(pc.utf8_trim_whitespace(texts), time_format, zone),
             f"which must hold times ({layout})",
         )
@@ -142,6 +152,10 @@ class Column:
 
     def digest(self) -> np.ndarray:
         """A uint64 for each value as it is written, of whatever type."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> np.ndarray:
         values, kind = self.values, self.values.type
         if pa.types.is_map(kind):
             values = values.cast(kind := pa.list_(pa.struct([kind.key_field, kind.item_field])))
@@ -175,11 +189,12 @@ class Column:
 
     @cached_property
     def _texts(self) -> pa.Array:
-        return text.text(self._written, self.version)
+        given = self._distinct.dictionary if self.spelling.formats else self._written
+        return self.spelling.texts(given, self.version, self.name)
 
     @cached_property
     def _normalized(self) -> pa.Array:
-        return text.text(text.normalized(self._texts), self.version)
+        return text.text(text.normalized(self._texts), self.version, keeps_zeros=self.spelling.kind == "text")
 
     @cached_property
     def _hashes(self) -> pa.Array:
@@ -200,6 +215,8 @@ class Columns:
     arrays: Mapping[str, pa.Array]
     checks: Checks
     version: int = text.VERSION
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    """By the column's name in lower case."""
     fitting: bool = False
     """Whether these rows are being encoded for training, so that what is fitted to them may still grow."""
     _read: dict[str, Column] = field(default_factory=dict)
@@ -216,9 +233,18 @@ class Columns:
         return name if name in self.arrays else next(x for x in self.arrays if x.lower() == name.lower())
 
     def __setitem__(self, name: str, values: pa.Array) -> None:
+        spelling = self.spellings.get(name.lower(), _PLAIN)
         # A column with nothing in it has whatever type its library chose, such as pandas' float for a lone NaN.
         values = pa.nulls(len(values)) if 0 < values.null_count == len(values) else plain(values)
-        self._read[name] = Column(name, values, self.checks, self.version)
+        values = spelling.without_missing_marks(values, self.version)
+        self._read[name] = Column(name, values, self.checks, self.version, spelling)
+
+    def copy(self) -> "Columns":
+        """The copy shares its checks and what has been read, but setting one of its columns leaves these alone."""
+        return replace(self, _read=dict(self._read))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.arrays or name.lower() in map(str.lower, self.arrays)
 
     def __len__(self) -> int:
         return self.checks.rows

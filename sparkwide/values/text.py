@@ -6,6 +6,8 @@ The rules have a version, which an encoder records, since its ids depend on them
 2. Besides, a value agrees with the text that a CSV file has for it: true, "True" and 1; 0.5 and "0.50"; a time and
    its ISO 8601 form; a date and its midnight. Bytes that are UTF-8 agree with their text, and a float32 with the
    float64 that it was widened to.
+
+In a column that was text in training, the zeros at the end of a fraction count, so that "2.1" and "2.10" differ.
 """
 
 import math
@@ -27,16 +29,19 @@ _BOOLEAN = r"(?i:true|false)"
 _FRACTION = r"-?[0-9]{1,40}(?:\.[0-9]{1,40}|(?:\.[0-9]{1,40})?[eE][+-][0-9]{1,3})"  # 12e34 may be a hexadecimal id
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
 _REWRITTEN = {1: _WHOLE_WITH_POINT, 2: f"{_BOOLEAN}|{_FRACTION}|{_TIME}"}
+_ENDS_IN_ZEROS = r"-?[0-9]+\.[0-9]*[1-9]0+"
 _TELLTALES = b".-+uUlL"  # whatever is rewritten has one of these
 _FIXED_POINT_RANGE = (1e-9, 2.0**63)  # outside it, floats are written with an exponent
 _FIXED_POINT_PLACES, _EXPONENT_PLACES = 18, 14
 
 
-def value_text(value: Any, version: int = 1) -> str | None:
+def value_text(value: Any, version: int = 1, *, keeps_zeros: bool = False) -> str | None:
     """None for a missing value, which NaN is too."""
     if value is None:
         return None
     if isinstance(value, str):
+        if keeps_zeros and re.fullmatch(_ENDS_IN_ZEROS, value):
+            return value
         return _rewritten(value, version) if re.fullmatch(_REWRITTEN[version], value) else value
     if isinstance(value, bool | np.bool_):
         return str(value).lower() if version == 1 else str(int(value))
@@ -51,12 +56,12 @@ def value_text(value: Any, version: int = 1) -> str | None:
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             if version > 1:
-                return value_text(value.decode(), version)
+                return value_text(value.decode(), version, keeps_zeros=keeps_zeros)
         return value.hex().upper()
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def text(values: pa.Array, version: int = 1) -> pa.Array:
+def text(values: pa.Array, version: int = 1, *, keeps_zeros: bool = False) -> pa.Array:
     """`value_text` of each. It calls Python for many kinds of value, so give it distinct ones."""
     kind = values.type
     if pa.types.is_integer(kind) or pa.types.is_null(kind):
@@ -66,10 +71,10 @@ def text(values: pa.Array, version: int = 1) -> pa.Array:
         if not any(byte in content for byte in _TELLTALES):
             return values
         odd = pc.match_substring_regex(values, f"^(?:{_REWRITTEN[version]})$").fill_null(False)
-        rewritten = [_rewritten(value, version) for value in values.filter(odd).to_pylist()]
+        rewritten = [value_text(value, version, keeps_zeros=keeps_zeros) for value in values.filter(odd).to_pylist()]
         return pc.replace_with_mask(values, odd, pa.array(rewritten, pa.string())) if rewritten else values
     each = values.to_numpy(zero_copy_only=False) if pa.types.is_floating(kind) else values.to_pylist()
-    return pa.array([value_text(value, version) for value in each], pa.string())
+    return pa.array([value_text(value, version, keeps_zeros=keeps_zeros) for value in each], pa.string())
 
 
 def normalized(texts: pa.Array) -> pa.Array:

@@ -19,6 +19,10 @@ _PLAIN = {
 }
 
 
+def is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type in which `plain` gives values of this one."""
     if isinstance(kind, pa.UuidType):

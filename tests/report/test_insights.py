@@ -31,11 +31,15 @@ def test_a_column_s_encodings_and_crosses_are_shuffled_as_one(report, trained):
     assert report.features["price"].importance == report.features["price:bucketize"].importance
 
 
-def test_weights_have_real_names_and_the_right_sign(report):
+def test_weights_have_real_names_and_the_right_sign(report, trained):
     weights = report.insights.weights
     positive, negative = ({weight.name for weight in side} for side in (weights.positive, weights.negative))
     assert {"site=shop", "site=<script>alert(1)</script>", "site=(missing)"} <= positive
-    assert {"site=news", 'site=""', "site=news × device=phone"} <= negative
+    assert {"site=news", 'site=""'} <= negative
+    (bucket,) = trained.result.model.to_csr(
+        trained.rows[:1].to_pylist()[0] | {"site": "news", "device": "phone"}, ["site_x_device"]
+    ).indices
+    assert f"site × device in bucket {bucket}" in negative
     for names, sign in ((positive, 1), (negative, -1)):
         items = [int(name.removeprefix("item=")) for name in names if name.startswith("item=")]
         assert set(np.sign(np.cos(items))) == {sign}

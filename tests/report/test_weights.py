@@ -69,10 +69,10 @@ def test_every_encoding_is_named(strongest):
 
 def test_a_shared_bucket_is_marked_and_a_split_hash_is_summed(strongest, report):
     tags, device = (sample_of(report.run.encoded, report.run.bundle.encoder.by_name[n]) for n in ("tags", "device"))
-    shared, tv = tags.ids[tags.sizes.argmax(), 0], device.ids[device.commonest.to_pylist().index("tv")]
-    first, second, *_ = strongest({("tags", shared): 9} | {("device", id_): 1 for id_ in tv}).positive
-    assert (first.name[:-1], first.value, first.shared_with) == ("tags has ", 9, 1)
-    assert (second.name, second.value, second.shared_with) == ("device=tv", 4, 0)
+    shared, (a, b, c, d) = tags.ids[tags.sizes.argmax(), 0], device.ids[0]
+    first, second, *_ = strongest({("tags", shared): 9} | {("device", id_): 1 for id_ in (a, b, c, d)}).positive
+    assert (first.name, first.value, first.shared_with) == (f"tags in bucket {shared}", 9, 1)
+    assert (second.name, second.value, second.shared_with) == (f"device in bucket {a}-{b}-{c}-{d}", 4, 0)
 
 
 def test_towers_are_averaged_and_regression_is_in_the_label_s_unit(strongest):

@@ -1,15 +1,13 @@
-"""Which values a hashed feature's ids stand for, as far as the encoded data's examples show."""
+"""Which of a hashed feature's ids are in use and how many values share each, in a sample of the values' hashes."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkwide.dataset.encoded import EXAMPLES, Encoded
+from sparkwide.dataset.encoded import HASHES, Encoded
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.encodings.vocabulary import Vocabularies
-from sparkwide.values.text import keys
 
 _MOST_VALUES = 50_000  # only bags can have more
 
@@ -20,8 +18,6 @@ class Sample:
 
     ids: np.ndarray
     """[buckets, ids]"""
-    commonest: pa.Array
-    """Each bucket's most frequent value."""
     sizes: np.ndarray
     """The number of distinct values in each bucket."""
 
@@ -31,21 +27,14 @@ class Sample:
 
 
 def sample_of(encoded: Encoded, feature: FeatureSpec) -> Sample | None:
-    """None for a feature that is not hashed, or has no value in the examples."""
-    examples = encoded.root / EXAMPLES
-    if not (feature.is_hashed and examples.exists()):
+    """Gives None for a feature that is not hashed, or has no value in the sample."""
+    folder = encoded.root / HASHES
+    if not (feature.is_hashed and folder.exists()):
         return None
-    texts = pq.read_table(examples.path, columns=[feature.stored], filesystem=examples.filesystem)[0].combine_chunks()
-    values, counts = (texts.flatten() if feature.is_bag else texts).drop_null().value_counts().flatten()
-    if not len(values):
+    tokens = pq.read_table(folder.path, columns=[feature.stored], filesystem=folder.filesystem)[0].combine_chunks()
+    if not len(hashes := (tokens.flatten() if feature.is_bag else tokens).drop_null().unique()[:_MOST_VALUES]):
         return None
-    values = values.take(np.argsort(-counts.to_numpy(), kind="stable")[:_MOST_VALUES])
-    ids, first, sizes = np.unique(_ids(feature, values), axis=0, return_index=True, return_counts=True)
-    return Sample(ids, values.take(first), sizes)
-
-
-def _ids(feature: FeatureSpec, values: pa.Array) -> np.ndarray:
-    """[values, ids], from the encoding itself, to which each value is a row of its own."""
-    single = feature.changed(is_bag=False)
-    ids = single.encode({single.stored: keys(values)}, Vocabularies({}))
-    return (ids.flatten() if single.is_list else ids).to_numpy().reshape(len(values), -1)
+    single = feature.changed(is_bag=False)  # to which each value is a row of its own
+    ids = single.encode({single.stored: hashes}, Vocabularies({}))
+    ids = (ids.flatten() if single.is_list else ids).to_numpy().reshape(len(hashes), -1)
+    return Sample(*np.unique(ids, axis=0, return_counts=True))

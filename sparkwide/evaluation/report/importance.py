@@ -25,6 +25,7 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
     A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses.
     """
     encoder = predictor.encoder
+    rows = rows.filter((rows[WEIGHT].to_numpy() > 0) & ~np.isnan(predictor.predict(Block.of(encoder, rows))[:, 0]))
     labels, weights = (rows[column].to_numpy() for column in (encoder.target.stored, WEIGHT))
     groups = rows[GROUP].to_numpy() if encoder.is_listwise else None
     if not weights.any():
@@ -38,7 +39,10 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
         for column in (column for f in features for column in (f.stored, f.stored_values) if column):
             mixed = mixed.set_column(rows.schema.get_field_index(column), column, shuffled[column])
         predictions = predictor.predict(Block.of(encoder, mixed))[:, encoder.outputs_of(encoder.target)]
-        return encoder.target.mean_loss(predictions, labels, weights, groups)
+        kept = ~np.isnan(predictions[:, 0])
+        return encoder.target.mean_loss(
+            predictions[kept], labels[kept], weights[kept], None if groups is None else groups[kept]
+        )
 
     intact = loss_with_shuffled([])
     rises = {

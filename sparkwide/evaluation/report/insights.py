@@ -17,6 +17,7 @@ from sparkwide.models.bundle import Bundle, layers_file
 from sparkwide.spark.arrow import map_each
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
+from sparkwide.storage.migrations.model import insights_from_1
 
 
 class FeatureInsight(Record):
@@ -35,6 +36,7 @@ class FeatureInsight(Record):
 
 class Insights(Manifest):
     FILE: ClassVar[str] = "insights.json"
+    MIGRATIONS = (insights_from_1,)
 
     model_id: str
     rows: int

@@ -37,6 +37,12 @@ def value_name(encoder: Encoder, feature: FeatureSpec, text: str | None) -> str:
     return f"{subject(feature)} has {shown(text)}" if feature.is_bag else equation(subject(feature), text)
 
 
+def bucket_name(feature: FeatureSpec, ids: Collection[int]) -> str:
+    """A hashed value is private, so only its bucket is named."""
+    name = " × ".join(feature.columns) if feature.is_cross else subject(feature)
+    return f"{name} in bucket {'-'.join(map(str, ids))}"
+
+
 def id_names(bundle: Bundle, feature: FeatureSpec, ids: Collection[int]) -> dict[int, str]:
     """For a feature that is not hashed. An id that stands for nothing, such as a forgotten value's, has no name."""
     encoder = bundle.encoder

@@ -7,7 +7,7 @@ import numpy as np
 from sparkwide.encodings.numeric import Scaling
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.evaluation.report.hashed import Sample
-from sparkwide.evaluation.report.names import id_names, subject, value_name
+from sparkwide.evaluation.report.names import bucket_name, id_names, subject, value_name
 from sparkwide.models.bundle import Bundle, table_file
 from sparkwide.models.layout import WIDE
 from sparkwide.storage.arrays import pieces, read_named
@@ -94,7 +94,7 @@ class _WidePart:
 
     def _of_buckets(self, feature: FeatureSpec, rows: np.ndarray, sample: Sample) -> Iterator[Weight]:
         for bucket, towards, value in self._extremes(len(sample.ids), lambda piece: rows[sample.ids[piece]].sum(1)):
-            name = value_name(self.encoder, feature, sample.commonest[bucket].as_py())
+            name = bucket_name(feature, sample.ids[bucket].tolist())
             yield Weight(name=name, value=value, towards=towards, shared_with=int(sample.sizes[bucket]) - 1)
 
     def _of_row(self, name: str, row: np.ndarray) -> Iterator[Weight]:

@@ -1,6 +1,6 @@
 """The rows to score, with the model's outputs: a source of their own, or the test split."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
+from sparkwide.inference.rows import refuse_if_absent
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
 from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
 from sparkwide.models.bundle import Bundle
@@ -44,7 +45,10 @@ class Scored:
 def of_test_split(
     spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies | None
 ) -> Scored:
-    encoded, scorer = Training.of(job).encoded, Scorer.of(bundle, tallies=tallies, reasons=_reasons(job))
+    encoded, scorer = (
+        Training.of(job).encoded,
+        Scorer.of(bundle, strict=not job.input.max_bad_rows, tallies=tallies, reasons=_reasons(job)),
+    )
     wanted = job.held_out_keys
     if not encoded.rows("test"):
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
@@ -60,7 +64,7 @@ def of_test_split(
         read = [*encoded.encoder.stored_columns, *[PASSTHROUGH] * bool(keys)]
         scored = rows.map(score, read, pa.schema([*map(carried.field, keys), *scorer.schema]))
     else:  # another encoder made this model, so it needs the raw rows
-        raw = Plan(spark, job, frame, encoded.manifest.recipe.starts, encoded.encoder).replay(encoded.encoder, "test")
+        raw = Plan(spark, job, frame, encoded.manifest.recipe, encoded.encoder).replay(encoded.encoder, "test")
         scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
@@ -77,12 +81,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
 
     def check(source: OpenSource) -> DataFrame:
         lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
-
-        def encode(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-            lenient.predictor.encode(columns := columns_of(batch, lenient.predictor.encoder.version))
-            return {PROBLEM: columns.checks.as_array()}
-
-        return with_columns(rows_to_score(job, bundle.encoder, source, whole=True).frame, encode, problems)
+        return with_columns(rows_to_score(job, bundle.encoder, source, whole=True).frame, lenient.of_raw, problems)
 
     return Scored(
         _mapped(rows, scorer, read, keys),
@@ -99,7 +98,12 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     source = open_source(spark, settings, numbers, encoder.derive, outcomes, encoder.version)
     made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
-    return source.having(needed) if mentioned(map(sql.name, needed), source.columns) else source
+    if not mentioned(map(sql.name, needed), source.columns) or (filled := source.having(needed)) is source:
+        return source
+    rows = source.rows.frame.count()
+    for column in set(filled.columns) - set(source.columns):
+        refuse_if_absent(encoder, column, rows)
+    return filled
 
 
 def rows_to_score(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool = False) -> Rows:

@@ -15,11 +15,12 @@ from sparkwide.dataset.batch import Block
 from sparkwide.dataset.profile import tally
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.inference.explaining import explain
-from sparkwide.inference.predictor import Predictor, shared_predictor
+from sparkwide.inference.predictor import NOT_FINITE, Predictor, shared_predictor
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.rows import columns_of
+from sparkwide.sources.rows import columns_for
 from sparkwide.tasks import Target
+from sparkwide.values.checks import Checks
 from sparkwide.values.lists import lists_of
 
 OUTPUTS = "_sparkwide_outputs"
@@ -66,30 +67,34 @@ class Scorer:
         return shared_predictor(self.root, self.model_id)
 
     def of_raw(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        columns = columns_of(batch, self.predictor.encoder.version)
-        stored = self.predictor.encode(columns)
-        if self.strict:
-            stop_at_the_first(columns.checks)
-        if not columns.checks.problems:
-            return self.of_stored(stored)
-        sound = columns.checks.sound
-        places, found = pa.array(np.cumsum(sound) - 1, mask=~sound), self.of_stored(stored.filter(sound))
-        return {name: values.take(places) for name, values in found.items()} | {PROBLEM: columns.checks.as_array()}
+        columns = columns_for(self.predictor.encoder, batch)
+        return self._scored(self.predictor.encode(columns), columns.checks)
 
     def of_stored(self, stored: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        encoder = self.predictor.encoder
-        block = Block.of(encoder, stored)
+        return self._scored(stored, Checks(len(stored)))
+
+    def _scored(self, stored: pa.RecordBatch, checks: Checks) -> Mapping[str, pa.Array]:
+        if self.strict:
+            stop_at_the_first(checks)
+        encoder, rows = self.predictor.encoder, np.flatnonzero(checks.sound)
+        block = Block.of(encoder, stored.take(rows) if checks.problems else stored)
         if self.tallies is not None:
             self.tallies.add(tally(encoder, block))
-        outputs, found = self.predictor.predict(block).astype(np.float64), {}
+        outputs, found = self.predictor.predict(block), {}
         for target in encoder.targets:
             own = pa.array(outputs[:, encoder.outputs_of(target)].ravel())
             found[OUTPUTS + target.suffix] = (
-                lists_of(np.full(len(stored), target.outputs), own) if target.classes else own
+                lists_of(np.full(len(block), target.outputs), own) if target.classes else own
             )
         if self.reasons:
             found[REASONS] = self._reasons(block)
-        return found | {PROBLEM: pa.nulls(len(stored), pa.string())}
+        checks.problems |= dict.fromkeys(rows[np.isnan(outputs[:, 0])].tolist(), NOT_FINITE)
+        if checks.problems:
+            if self.strict:
+                stop_at_the_first(checks)
+            places = pa.array(rows.searchsorted(np.arange(len(stored))), mask=~checks.sound)
+            found = {name: values.take(places) for name, values in found.items()}
+        return found | {PROBLEM: checks.as_array()}
 
     def _reasons(self, block: Block) -> pa.Array:
         encoder = self.predictor.encoder

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
@@ -13,7 +14,7 @@ from sparkwide.inference.scoring.outputs import PREDICTION, Scorer, named_target
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.sources.derive import Kind, derived, mentioned, windowed
-from sparkwide.sources.rows import FrameRows, columns_of, visible
+from sparkwide.sources.rows import FrameRows, columns_for, visible
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import schema_of, with_columns
@@ -31,14 +32,30 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
             "Pass all that it should see, or supply the column yourself.", name,
         )  # fmt: skip
     with session.settings(frame.sparkSession, SETTINGS):  # for parsing; the rows run under the user's own
-        replaced = {
-            name: f"_sparkwide_own_{place}"
-            for place, name in enumerate(mentioned(map(sql.name, derive), frame.columns))
-        }
-        rows = sql.select(frame, {hidden: sql.name(name) for name, hidden in replaced.items()}, keep=True)
+        restored = _as_in_training(bundle.encoder, frame)
+        changing = dict.fromkeys([*mentioned(map(sql.name, derive), frame.columns), *restored])
+        replaced = {name: f"_sparkwide_own_{place}" for place, name in enumerate(changing)}
+        rows = sql.select(frame, restored | {hidden: sql.name(name) for name, hidden in replaced.items()}, keep=True)
         own = [F.expr(sql.name(replaced.get(name, name))).alias(name) for name in frame.columns]
         predictions = [prediction_of(target).alias(name) for name, target in added.items()]
         return with_outputs(bundle, FrameRows.of(rows).frame).select(*own, *predictions)
+
+
+def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
+    """Gives SQL that undoes what Spark's own reader of a file does differently from ours.
+
+    It takes a time with no zone for an instant in the session's zone, and knows no marks of missing values.
+    """
+    restored = {}
+    for field in frame.schema:
+        spelling, column = encoder.spelling_of(field.name), sql.name(field.name)
+        if spelling.is_wall_clock and isinstance(field.dataType, T.TimestampType):
+            restored[field.name] = f"CAST({column} AS TIMESTAMP_NTZ)"
+        elif spelling.missing and mentioned([column], encoder.types) and isinstance(field.dataType, T.AtomicType):
+            kind = field.dataType.simpleString()
+            marks = ", ".join(f"try_cast({sql.literal(mark)} AS {kind})" for mark in spelling.missing)
+            restored[field.name] = f"if({column} IN ({marks}), NULL, {column})"
+    return restored
 
 
 def with_outputs(bundle: Bundle, rows: DataFrame, scorer: Scorer | None = None) -> DataFrame:
@@ -77,5 +94,5 @@ def derivation(
 def check_columns(encoder: Encoder, schema: pa.Schema, whose: str) -> list[str]:
     """Those that the model reads, as the rows spell them. Refuses one that is absent or of the wrong kind."""
     found = list(dict.fromkeys(find_column(x, visible(schema.names), whose) for x in encoder.scoring_columns))
-    encoder.tokens(columns_of(pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, found))), encoder.version))
+    encoder.tokens(columns_for(encoder, pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, found)))))
     return found

@@ -1,18 +1,36 @@
-"""Version 1's encoder, as it stands in encoded data and in bundles. Each feature held its whole block of the job."""
+"""The encoders of earlier versions, as they stand in encoded data and in bundles."""
 
 from typing import Any
 
 Document = dict[str, Any]
 
+_MISSING_BIN = 32
 _OF_THE_MODEL = ("columns", "use", "embedding_dim", "pooling", "optimizer")
 _DEFAULTS = {"encoding": "hash", "min_count": 1, "transform": "auto", "parts": ["hour", "dayofweek"], "timezone": "UTC"}
 
 
 def data_from_1(manifest: Document) -> Document:
+    """In version 1, each feature held its whole block of the job."""
     encoder = manifest["encoder"]
     features = list(map(_feature_from_1, encoder["features"]))
     target = encoder["target"] | {"column": manifest.get("data", manifest)["recipe"]["settings"]["label"]["column"]}
     return manifest | {"encoder": encoder | {"features": features, "targets": [target], "version": 1}}
+
+
+def data_from_2(manifest: Document) -> Document:
+    """Version 2 had no spellings. Its recipe still names the marks of missing values, and its profile their rates."""
+    encoder, data = manifest["encoder"], manifest.get("data", manifest)
+    marks = data["recipe"]["settings"].get("input", {}).get("missing", [])
+    spellings: dict[str, Document] = {}
+    for feature in encoder["features"]:
+        for column in feature["columns"]:
+            own = spellings.setdefault(column.lower(), {} if column in encoder["derive"] else {"missing": marks})
+            if len(feature["columns"]) == 1 and feature["encoding"] in ("hash", "split_hash"):
+                own["is_private"] = True
+            if len(feature["columns"]) == 1 and feature["encoding"] not in ("target", "split_hash"):
+                histogram = data["profile"][feature["name"]]
+                own["missing_rate"] = histogram["counts"][_MISSING_BIN] / max(histogram["rows"], 1)
+    return manifest | {"encoder": encoder | {"spellings": spellings}}
 
 
 def _feature_from_1(feature: Document) -> Document:

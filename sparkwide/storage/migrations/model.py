@@ -1,13 +1,29 @@
-"""Version 1's bundle and checkpoint. Neither had checksums, and the encoder held what the model does with a feature."""
+"""The bundles, checkpoints and insights of earlier versions."""
 
-from sparkwide.storage.migrations.data import Document, data_from_1
+from sparkwide.storage.migrations.data import Document, data_from_1, data_from_2
 
 _SLOTS = {"ftrl": ["n", "z"], "adam": ["m", "v"], "adagrad": ["n"], "sgd": []}
 
 
 def bundle_from_1(manifest: Document) -> Document:
+    """Version 1 had no checksums, and its encoder held what the model does with a feature."""
     layout = _layout_from_1(manifest["layout"], manifest["encoder"]["features"], manifest["model"]["type"] == "din")
     return data_from_1(manifest) | {"layout": layout, "checksums": {}}
+
+
+def bundle_from_2(manifest: Document) -> Document:
+    """In version 2, only the recipe knew how long a history may be."""
+    manifest = data_from_2(manifest)
+    if history := manifest["data"]["recipe"]["settings"].get("history"):
+        histories = {f"{column}_history".lower() for column in (history["item"], *history.get("attributes", ()))}
+        for feature in (f for f in manifest["encoder"]["features"] if f["columns"][0].lower() in histories):
+            feature["max_length"] = min(filter(None, (feature.get("max_length"), history.get("max_length", 50))))
+    return manifest
+
+
+def insights_from_1(manifest: Document) -> Document:
+    """Version 1 named the values of hashed features among the strongest weights, so no report shows those again."""
+    return manifest | {"weights": None}
 
 
 def checkpoint_from_1(manifest: Document) -> Document:

@@ -1,0 +1,46 @@
+"""What only shows once all rows have been read, and would give a wrong model or wrong metrics."""
+
+from sparkwide.dataset import bad_rows
+from sparkwide.dataset.copies import Sampler
+from sparkwide.dataset.encoded import HELD_OUT, REJECTED
+from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.totals import Totals
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.errors import DataError
+
+_MOST_COPIED = 0.1  # of the held-out rows
+
+
+def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampler: Sampler | None) -> None:
+    job, read = plan.job, totals.counts.total()
+    if not read:
+        advice = "Check `where` and the path" if job.input.where else "Check the path"
+        raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
+    if totals.counts[REJECTED] > job.input.max_bad_rows:
+        raise bad_rows.too_many(plan.checked(encoder), totals.counts[REJECTED], job.input.max_bad_rows)
+    for column, conventions in totals.survey.conventions.items():
+        if len(conventions) > 1:
+            raise DataError(
+                f"The label {column!r} holds both -1 and 0, so it is neither 0/1 nor -1/+1. If -1 means unknown, leave "
+                "those rows out with input.where. If both mean no, set label.positive = 1."
+            )
+    for target in (target for target in encoder.targets if not totals.weight_mean(target)):
+        is_weightless = totals.written("train") or any(label.weight for label in job.every_label)
+        problem = f"has no weight for {target.column!r}" if is_weightless else "is empty"
+        raise DataError(f"The train split {problem}, of {read:,} rows read. Check [split], [sample] and [label].")
+    for split in HELD_OUT:
+        if not totals.written(split) and job.split.fraction(split) is None:
+            raise DataError(f"The {split} split is empty, of {read:,} rows read. Check split.{split}, or set it to 0.")
+    for target, settings in zip(encoder.targets, job.every_label, strict=True):
+        target.mean(totals.of_labels(job, target), settings)  # refuses a label with one class
+    if totals.largest_training_group == 1:
+        raise DataError(
+            f"Each group of {job.label_group!r} has one row, so there is no order to learn. "
+            "Set label.group to the column that a list's rows share, such as the query."
+        )
+    if sampler and (share := totals.survey.sampled_by(sampler).copied_share) >= _MOST_COPIED:
+        advice = "Remove them" if job.split.by == "files" else "Set split.key to columns that copies share"
+        raise DataError(
+            f"{share:.0%} of the held-out rows are copies of training rows, so the metrics would flatter the model. "
+            f"{advice}, or leave the split to sparkwide."
+        )

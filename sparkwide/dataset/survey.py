@@ -1,0 +1,91 @@
+"""What the reading tasks notice about the raw rows, which are gone once they are encoded. Surveys add up."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from sparkwide.dataset.copies import Sample, Sampler
+from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
+from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.values.column import Column, Columns
+from sparkwide.values.spelling import forms_of
+
+_FIRST_ROWS = 2048  # of each batch, for what need not be seen in every row
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)
+    """By column, the rows that have no value."""
+    forms: dict[str, set[str]] = field(default_factory=dict)
+    """By column of text, what `forms_of` found in it."""
+    conventions: dict[str, set[str]] = field(default_factory=dict)
+    """By label, what `Target.conventions` found in it."""
+    sample: list[list[int]] = field(default_factory=list)
+    """The rows in which to look for copies."""
+    compared: int = 0
+    repeated: int = 0
+    """Of the `compared` rows, those that equal an earlier row of their batch."""
+
+    @classmethod
+    def of(cls, preparer: Preparer, prepared: Prepared, sampler: Sampler | None) -> "Survey":
+        encoder, columns, survey = preparer.encoder, prepared.columns, cls(rows=len(prepared.columns))
+        for name in (*encoder.scoring_columns, *encoder.types):
+            if name.lower() in encoder.spellings and name in columns:
+                survey.gaps[name.lower()] = columns[name].values.null_count
+        for column in _texts(encoder, columns):
+            survey.add(cls(forms={column.name.lower(): forms_of(column.distinct(), encoder.version)}))
+        for target, settings, outcome in zip(encoder.targets, preparer.job.every_label, prepared.outcomes, strict=True):
+            survey.conventions[target.column] = target.conventions(outcome.column, settings)
+        if sampler:
+            held_out, left_out = (
+                np.isin(prepared.fates, list(map(FATES.index, x))) for x in (HELD_OUT, (DROPPED, REJECTED))
+            )
+            counts = ~left_out & np.any([outcome.is_known for outcome in prepared.outcomes], axis=0)
+            survey.sample = sampler(columns, preparer.outcomes.digest(columns, prepared.outcomes), held_out, counts)
+            first = prepared.content[:_FIRST_ROWS]
+            survey.compared, survey.repeated = len(first), len(first) - len(np.unique(first))
+        return survey
+
+    def add(self, other: "Survey") -> "Survey":
+        self.rows += other.rows
+        self.gaps.update(other.gaps)
+        for ours, theirs in ((self.forms, other.forms), (self.conventions, other.conventions)):
+            for name, found in theirs.items():
+                ours.setdefault(name, set()).update(found)
+        self.sample += other.sample
+        self.compared += other.compared
+        self.repeated += other.repeated
+        return self
+
+    def sampled_by(self, sampler: Sampler) -> Sample:
+        return Sample(sampler, np.array(self.sample, np.uint64).reshape(-1, 3 + len(sampler.columns)), self.rows)
+
+    def taught_to(self, encoder: Encoder) -> Encoder:
+        """Gives the encoder with the spellings that these rows have shown."""
+        spellings = {
+            name: spelling.changed(
+                forms=sorted({*spelling.forms, *self.forms.get(name, ())}),
+                missing_rate=self.gaps[name] / self.rows if name in self.gaps else None,
+            )
+            for name, spelling in encoder.spellings.items()
+        }
+        return encoder.changed(spellings=spellings)
+
+
+def _texts(encoder: Encoder, columns: Columns) -> Iterator[Column]:
+    """Yields the columns of text that features read as categories or times. For a bag, it yields some of the items."""
+    found: dict[tuple[str, bool], Column] = {}
+    for feature in (f for f in encoder.features if not (f.READS_NUMBERS or f.TAKES_VECTORS)):
+        for name in (x for x in feature.columns if encoder.spelling_of(x).kind == "text"):
+            column = columns[name]
+            if feature.is_bag:
+                first = column.holding(column.values[:_FIRST_ROWS])
+                column = first.items(first.bags(feature.separator))
+            found[name, feature.is_bag] = column
+    return (column for column in found.values() if pa.types.is_string(column.values.type))

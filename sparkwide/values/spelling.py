@@ -1,0 +1,173 @@
+"""How the training data wrote a column's values. A bundle carries this, so that other readers' values mean the same.
+
+pandas, pyarrow and Spark each guess the types of a CSV file. They turn the code 007 into the number 7, and the
+version 2.10 into 2.1. A spelling turns such a number back into the text that training saw, or refuses the column
+where that cannot be done.
+"""
+
+import re
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.errors import DataError
+from sparkwide.storage.manifests import Record
+from sparkwide.values import text
+from sparkwide.values.numbers import NUMBER
+from sparkwide.values.types import is_number
+
+CSV_MISSING = ("", r"\N")
+"""These texts are missing values in every CSV file."""
+PANDAS_MISSING = (
+    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
+    "NULL", "NaN", "None", "n/a", "nan", "null",
+)  # fmt: skip
+"""pandas reads these texts as missing values by default. To us they are categories, such as NA for Namibia."""
+_DECIMAL = r"^[+-]?[0-9]+(\.[0-9]+)?$"
+_MINUTES, _WALL_CLOCK = "hours and minutes", "wall clock"
+_CLOCKS = {_MINUTES: r"^\d\d:\d\d$", _WALL_CLOCK: r"^\d{4}-\d\d-\d\d[ T][0-9:.]+$"}
+_JUDGED_VALUES = 256
+_LEAST_CHANCE = 1e-6
+
+
+class Spelling(Record):
+    kind: Literal["text", "integer", "other"] = "other"
+    """The type of the column, or of its lists' items, in training. In text, 2.1 and 2.10 are two values."""
+    missing: tuple[str, ...] = ()
+    """The job's `input.missing`."""
+    is_csv: bool = False
+    is_trimmed: bool = False
+    """Whether the CSV delimiter has spaces beside it, which are no part of a value."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if the CSV reader had to rewrite this column's numbers."""
+    is_private: bool = False
+    """Whether a feature hashes the column, so that no message or stored file may hold its values."""
+    forms: tuple[str, ...] = ()
+    """What `forms_of` found among the training data's texts."""
+    missing_rate: float | None = None
+    """The share of the training data's rows that had no value, where that is known."""
+
+    @classmethod
+    def of_type(cls, kind: pa.DataType) -> Self:
+        kind = kind.value_type if pa.types.is_list(kind) else kind
+        return cls(kind="text" if pa.types.is_string(kind) else "integer" if pa.types.is_integer(kind) else "other")
+
+    def continuing(self, earlier: Self) -> Self:
+        """Known values keep their meaning in a warm start, whatever type today's data has."""
+        return self.changed(kind=earlier.kind, forms=earlier.forms)
+
+    def without_missing_marks(self, values: pa.Array, version: int) -> pa.Array:
+        """The mark -999 also stands for the numbers -999 and -999.0."""
+        if not self.missing or pa.types.is_nested(values.type) or pa.types.is_null(values.type):
+            return values
+        marks = pa.array(self.missing)
+        if pa.types.is_floating(values.type):  # this spares turning every fraction into text
+            numbers = marks.filter(pc.match_substring_regex(marks, NUMBER)).to_pylist()
+            is_mark = pc.is_in(values, pa.array(map(float, numbers), pa.float64()).cast(values.type, safe=False))
+        else:
+            distinct, keeps_zeros = values.unique(), self.kind == "text"
+            texts, marks = (text.text(x, version, keeps_zeros=keeps_zeros) for x in (distinct, marks))
+            is_mark = pc.is_in(values, distinct.filter(pc.is_in(texts, marks)))
+        return pc.if_else(is_mark, None, values)
+
+    def texts(self, distinct: pa.Array, version: int, column: str) -> pa.Array:
+        """Gives the canonical text of each value. It calls Python for many of them, so pass distinct values."""
+        if is_number(distinct.type):
+            self._refuse_rounded_ids(distinct, column)
+            texts = text.text(distinct, version)
+            return pa.array([self._written(x, column) for x in texts.to_pylist()], "string") if self.formats else texts
+        if self.is_csv and pa.types.is_string(distinct.type):
+            distinct = pc.utf8_trim(distinct, " ") if self.is_trimmed else distinct
+            if (is_missing := pc.is_in(distinct, pa.array(CSV_MISSING))).true_count:
+                distinct = pc.if_else(is_missing, None, distinct)
+        if _MINUTES in self.forms and pa.types.is_string(distinct.type):  # pyarrow adds the seconds
+            distinct = pc.replace_substring_regex(distinct, r"^(\d\d:\d\d):00$", r"\1")
+        return text.text(distinct, version, keeps_zeros=self.kind == "text")
+
+    @property
+    def pandas_missing(self) -> list[str]:
+        """The categories of a CSV file that pandas takes for missing values."""
+        return [form for form in self.forms if form in PANDAS_MISSING] if self.is_csv else []
+
+    @property
+    def is_wall_clock(self) -> bool:
+        """Whether training had times as text with no zone."""
+        return _WALL_CLOCK in self.forms
+
+    def may_be_absent(self, rows: int) -> bool:
+        """Whether the column could be missing in so many rows in a row, rather than renamed or dropped."""
+        return self.missing_rate is None or self.missing_rate**rows >= _LEAST_CHANCE
+
+    @property
+    def rules(self) -> tuple[object, ...]:
+        """Two columns with equal rules read every value alike."""
+        return self.kind, self.missing, self.is_csv, self.is_trimmed, self.decimal, self.formats, _MINUTES in self.forms
+
+    @cached_property
+    def formats(self) -> tuple[str, ...]:
+        """Python's format for the way in which training wrote numbers, such as "05" or ".2f". There are several if no
+        one format explains all numerals, and none if the numerals are plain.
+        """
+        numerals = [form for form in self.forms if re.match(_DECIMAL, form)]
+        candidates = sorted({"", *map(_format_of, numerals)})
+        for candidate in candidates:
+            if all(_canonical(_formatted(x, candidate)) == x for x in numerals):
+                return (candidate,) if candidate else ()
+        return tuple(candidates)
+
+    def _written(self, numeral: str | None, column: str) -> str | None:
+        if numeral is None or not re.match(_DECIMAL, numeral):
+            return numeral
+        first, *others = sorted({_canonical(_formatted(numeral, style)) for style in self.formats})
+        if others:
+            raise DataError(
+                f"Column {column!r} holds numbers, but in training it was text that spelled one number in several "
+                "ways, as 7 and 007 or 2.1 and 2.10 do. Read the column as text."
+            )
+        return first
+
+    def _refuse_rounded_ids(self, values: pa.Array, column: str) -> None:
+        if self.kind == "other" or not pa.types.is_floating(values.type):
+            return
+        exact_below = 2.0 ** (53 if values.type == pa.float64() else 24)
+        if pc.and_(pc.greater_equal(pc.abs(values), exact_below), pc.is_finite(values)).true_count:
+            raise DataError(
+                f"Column {column!r} holds long ids as floating-point numbers, which have lost their last digits. "
+                "Read the column as text or as integers, such as pandas' Int64."
+            )
+
+
+def forms_of(distinct: pa.Array, version: int) -> set[str]:
+    """Finds what other readers would change among some distinct texts. The result gives no value away.
+
+    It holds those of PANDAS_MISSING that occur, the names of the kinds of clock time that occur, and the shapes of the
+    numerals. A shape keeps only the sign, the length and the outer zeros: 011 for 007, and 1.10 for 2.50.
+    """
+    some = distinct.take(np.arange(0, len(distinct), len(distinct) // _JUDGED_VALUES + 1))
+    numerals = text.text(some.filter(pc.match_substring_regex(some, _DECIMAL)), version, keeps_zeros=True)
+    return {
+        *distinct.filter(pc.is_in(distinct, pa.array(PANDAS_MISSING))).to_pylist(),
+        *(name for name, pattern in _CLOCKS.items() if pc.match_substring_regex(some, pattern).true_count),
+        *pc.replace_substring_regex(numerals, r"[2-9]|\B0\B", "1").unique().to_pylist(),
+    }
+
+
+def _format_of(numeral: str) -> str:
+    sign, whole, fraction = re.fullmatch(r"([+-]?)(\d+)\.?(\d*)", numeral).groups()  # type: ignore[union-attr]
+    width = f"0{len(numeral)}" if len(whole) > 1 and whole.startswith("0") else ""
+    return sign.strip("-") + width + (f".{len(fraction)}f" if fraction.endswith("0") else "")
+
+
+def _formatted(numeral: str, style: str) -> str:
+    """A format that would round the number does not apply to it."""
+    number = Decimal(numeral.rstrip("0").removesuffix(".") if "." in numeral else numeral)
+    written = format(number, style if style.endswith("f") else f"{style}f")
+    return written if Decimal(written) == number else f"{number:f}"
+
+
+def _canonical(numeral: str) -> str:
+    return str(text.value_text(numeral, text.VERSION, keeps_zeros=True))
