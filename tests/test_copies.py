@@ -59,6 +59,11 @@ CASES = {
         ["user"],
         Identity(columns=("user", "x", "site", "slot")),
     ),
+    "copies of one column under new ids": (
+        with_ids(copied(RICH[["x", "y"]], 3)),
+        ["x"],
+        Identity(columns=("x",)),
+    ),
     "small columns with ids": (with_ids(RICH[["site", "slot", "y"]]), ["site", "slot"], Identity()),
     "a label that small columns settle": (
         with_ids(RICH[["site", "slot"]].assign(y=RICH.site < RICH.slot)),

@@ -88,8 +88,9 @@ def test_what_is_fitted_sees_the_training_period_alone(spark, tmp_path):
     assert encoded.manifest.unknown_rates == {"x": 1.0}
 
 
-def test_all_spellings_of_a_label_agree_and_names_may_be_odd(spark, tmp_path):
-    labels = ["1", "+1", "true", "TRUE", "1.0", "0", "-1", "false", "0.0"]
+@pytest.mark.parametrize("negatives", [["0", "False", "false", "0.0"], ["-1", "-1.0", "-1", "-1e+00"]])
+def test_all_spellings_of_a_label_agree_and_names_may_be_odd(spark, tmp_path, negatives):
+    labels = ["1", "+1", "true", "TRUE", "1.0", *negatives]
     content = "\n".join(["Is.Click,it's `x`,prediction", *(f"{label},a,0.5" for label in labels)])
     features = [{"columns": ["IT'S `X`", "twice"], "buckets": 10}]
     job = job_over(

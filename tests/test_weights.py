@@ -120,5 +120,5 @@ def test_gaps_in_a_funnel_leave_its_rates_as_they_are(spark, tmp_path, gaps):
 
 
 def test_a_binary_label_of_minus_one_zero_and_one_is_refused(spark, tmp_path):
-    with pytest.raises(DataError, match="'binary' holds both -1 and 0"):
+    with pytest.raises(DataError, match="'binary' of the input rows holds both -1 and 0"):
         encoded_job(spark, tmp_path / "a", drawn(0).assign(binary=np.arange(ROWS) % 3 - 1), label={"column": "binary"})

@@ -19,7 +19,7 @@ from sparkwide.values.column import Columns
 _SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 400_000, 2_000, 20_000
 _ROWS_ALIKE = 20  # a batch gives the sample no more rows than this with the same features
 _LEAST_EVIDENCE = 5  # so many sets of twins would have differing labels if they were no copies
-_MANY_VALUES = 100
+_FEW_SETS, _MANY_VALUES = 100, 500
 _COUNT, _HELD_OUT, _LABEL, _DIGESTS = range(4)
 
 
@@ -80,7 +80,7 @@ class Sample:
                 if twins.are_copies(among=twins.differ_elsewhere):
                     return Identity(columns=tuple(columns))
         is_whole = len(self.rows) and self.rows[:, _COUNT].sum() >= self.total
-        if len(self.rows) < _MANY_VALUES and not is_whole:  # the features have so few values that sampling missed them
+        if len(self.rows) < _FEW_SETS and not is_whole:  # the features have so few values that sampling missed them
             agree_by_chance = repeated_share >= 0.5
         else:
             agree_by_chance = self._twins(self.sampler.columns).are_separate_events
@@ -124,7 +124,10 @@ class _Twins:
         # A set is in the sample whole, whereas the other rows that have one of its values are there in proportion.
         shares = [(frequencies(x) - sizes) / counts.sum() + sizes / max(total, counts.sum()) for x in digests.T]
         self.is_surprising = total * np.prod(shares, axis=0) < (sizes - 1) / 2
-        self.has_one_rich_column = sum(np.ptp(digests, axis=0) > 0) == 1 and len(sizes) > _MANY_VALUES
+        self._has_one_column = sum(np.ptp(digests, axis=0) > 0) == 1
+        if self._has_one_column and len(sizes) > _MANY_VALUES:
+            # A lone column's frequencies explain everything. If it has many values, each is as good as a whole row.
+            self.is_surprising = sizes <= _ROWS_ALIKE
         self.labels_differ = differ(rows[:, _LABEL])
         self.chance_to_differ = 1 - (frequencies(rows[:, _LABEL]) / counts.sum()) ** (sizes - 1)
         self.differ_elsewhere = differ(mixing.mixed(rows[:, _DIGESTS:].T, len(rows)))
@@ -139,10 +142,10 @@ class _Twins:
         twins, rows = self.sizes > 1, self.sizes.sum()
         if not twins.any():
             return False
-        if self._labels_agree(twins) and (self.has_one_rich_column or self.is_surprising[twins].mean() >= 0.5):
+        if self._labels_agree(twins) and self.is_surprising[twins].mean() >= 0.5:
             return False
-        expected, differing = (self.sizes[twins & x].sum() / rows for x in (~self.is_surprising, self.labels_differ))
-        return bool(expected >= 0.05 or differing >= 0.3)
+        explained, differing = (self.sizes[twins & x].sum() / rows for x in (~self.is_surprising, self.labels_differ))
+        return bool(self._has_one_column or explained >= 0.05 or differing >= 0.3)
 
     def _labels_agree(self, among: np.ndarray) -> bool:
         return bool(self.labels_differ[among].sum() <= self.chance_to_differ[among].sum() / 5)

@@ -7,6 +7,7 @@ from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.totals import Totals
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError
+from sparkwide.values.spelling import Spelling
 
 _MOST_COPIED = 0.1  # of the held-out rows
 
@@ -18,12 +19,13 @@ def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampl
         raise DataError(f"{job.input.origin or 'The DataFrame'} has no rows. {advice}.")
     if totals.counts[REJECTED] > job.input.max_bad_rows:
         raise bad_rows.too_many(plan.checked(encoder), totals.counts[REJECTED], job.input.max_bad_rows)
-    for column, conventions in totals.survey.conventions.items():
+    for label, conventions in totals.survey.conventions.items():
         if len(conventions) > 1:
             raise DataError(
-                f"The label {column!r} holds both -1 and 0, so it is neither 0/1 nor -1/+1. If -1 means unknown, leave "
+                f"The label {label} holds both -1 and 0, so it is neither 0/1 nor -1/+1. If -1 means unknown, leave "
                 "those rows out with input.where. If both mean no, set label.positive = 1."
             )
+    _refuse_renamed_keys(plan, totals)
     for target in (target for target in encoder.targets if not totals.weight_mean(target)):
         is_weightless = totals.written("train") or any(label.weight for label in job.every_label)
         problem = f"has no weight for {target.column!r}" if is_weightless else "is empty"
@@ -44,3 +46,14 @@ def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampl
             f"{share:.0%} of the held-out rows are copies of training rows, so the metrics would flatter the model. "
             f"{advice}, or leave the split to sparkwide."
         )
+
+
+def _refuse_renamed_keys(plan: Plan, totals: Totals) -> None:
+    """The files of a held-out split may lack a key only if the other rows often do."""
+    survey = totals.survey
+    for split, source in plan.sources.items():
+        written = {name.lower() for name in source.files.schema.names} if source.files else set()
+        for name in (name for name in survey.gaps if source.files and name not in written):
+            if name in map(str.lower, source.columns) and (rows := totals.counts[split]):
+                rate = max(survey.gaps[name] - rows, 0) / (survey.rows - rows)
+                Spelling(missing_rate=rate).refuse_if_absent(name, rows, has_unread_keys=False)

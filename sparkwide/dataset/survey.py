@@ -25,7 +25,7 @@ class Survey:
     forms: dict[str, set[str]] = field(default_factory=dict)
     """By column of text, what `forms_of` found in it."""
     conventions: dict[str, set[str]] = field(default_factory=dict)
-    """By label, what `Target.conventions` found in it."""
+    """By label and source, what `Target.conventions` found in it."""
     sample: list[list[int]] = field(default_factory=list)
     """The rows in which to look for copies."""
     compared: int = 0
@@ -41,7 +41,8 @@ class Survey:
         for column in _texts(encoder, columns):
             survey.add(cls(forms={column.name.lower(): forms_of(column.distinct(), encoder.version)}))
         for target, settings, outcome in zip(encoder.targets, preparer.job.every_label, prepared.outcomes, strict=True):
-            survey.conventions[target.column] = target.conventions(outcome.column, settings)
+            source = preparer.fate if isinstance(preparer.fate, str) else "input"
+            survey.conventions[f"{target.column!r} of the {source} rows"] = target.conventions(outcome.column, settings)
         if sampler:
             held_out, left_out = (
                 np.isin(prepared.fates, list(map(FATES.index, x))) for x in (HELD_OUT, (DROPPED, REJECTED))

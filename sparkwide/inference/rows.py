@@ -54,10 +54,11 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
     for key in keys:
         spellings[str(key).lower()].append(key)
     known = {wanted: spellings[wanted.lower()] for wanted in encoder.scoring_columns}
+    has_unread_keys = sum(map(len, known.values())) < len(keys)
     for wanted in (wanted for wanted in known if rows and not known[wanted]):
         if wanted in encoder.derive or not any(known.values()):
             _spelled(encoder, wanted, list(map(str, keys)))
-        refuse_if_absent(encoder, wanted, len(rows))
+        encoder.spelling_of(wanted).refuse_if_absent(wanted, len(rows), has_unread_keys=has_unread_keys)
         warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
 
     def values(wanted: str, own: list[Any]) -> list[Any]:
@@ -66,15 +67,6 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
         return [next((row[key] for key in (wanted, *own) if key in row), None) for row in rows]
 
     return {wanted: array_of(values(wanted, own), wanted, encoder) for wanted, own in known.items()}
-
-
-def refuse_if_absent(encoder: Encoder, column: str, rows: int) -> None:
-    """Call this for a column that none of so many rows has."""
-    if not (spelling := encoder.spelling_of(column)).may_be_absent(rows):
-        raise DataError(
-            f"No row has the key {column!r}, which was missing in only {spelling.missing_rate:.0%} of the training "
-            "rows. If it was renamed, give it its old name. If it is truly missing, give it as null."
-        )
 
 
 def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:

@@ -98,9 +98,19 @@ class Spelling(Record):
         """Whether training had times as text with no zone."""
         return _WALL_CLOCK in self.forms
 
-    def may_be_absent(self, rows: int) -> bool:
-        """Whether the column could be missing in so many rows in a row, rather than renamed or dropped."""
-        return self.missing_rate is None or self.missing_rate**rows >= _LEAST_CHANCE
+    def refuse_if_absent(self, column: str, rows: int, *, has_unread_keys: bool) -> None:
+        """Call this for a key that none of so many rows has. JSON leaves missing values out, but it may be renamed.
+
+        Where the rows hold nothing else that it could have been renamed to, it takes some twenty of them to tell.
+        """
+        if (
+            self.missing_rate is not None
+            and max(self.missing_rate, 0 if has_unread_keys else 0.5) ** rows < _LEAST_CHANCE
+        ):
+            raise DataError(
+                f"No row has the key {column!r}, which was missing in only {self.missing_rate:.0%} of the training "
+                "rows. If it was renamed, give it its old name. If it is truly missing, give it as null."
+            )
 
     @property
     def rules(self) -> tuple[object, ...]:

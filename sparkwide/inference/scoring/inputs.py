@@ -14,7 +14,6 @@ from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
-from sparkwide.inference.rows import refuse_if_absent
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
 from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
 from sparkwide.models.bundle import Bundle
@@ -100,9 +99,9 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
     if not mentioned(map(sql.name, needed), source.columns) or (filled := source.having(needed)) is source:
         return source
-    rows = source.rows.frame.count()
+    rows, has_unread_keys = source.rows.frame.count(), len(filled.columns) > len({*needed, *settings.keys})
     for column in set(filled.columns) - set(source.columns):
-        refuse_if_absent(encoder, column, rows)
+        encoder.spelling_of(column).refuse_if_absent(column, rows, has_unread_keys=has_unread_keys)
     return filled
 
 
