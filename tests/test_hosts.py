@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,11 +19,13 @@ from sparkwide.models.runtime import load_saved_model
 from sparkwide.models.table import EmbeddingTable
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
-from sparkwide.training.cluster import preflight
+from sparkwide.training import devices, listening
+from sparkwide.training.cluster import addresses, preflight
 from sparkwide.training.cluster.process import Launch, _visible, standing_by, worker_process
 from sparkwide.training.feeding import as_int32, to_device
 from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.plan import Training
+from tests.integration.conftest import connects
 
 
 @pytest.mark.parametrize(
@@ -146,3 +149,31 @@ def test_a_worker_that_stands_by_is_used_once_and_never_outlives_its_block(tmp_p
     with standing_by(launch):
         pass
     assert not any("sparkwide.training" in child.cmdline() for child in psutil.Process().children())
+
+
+def test_workers_on_one_host_meet_on_loopback_whatever_it_is_called():
+    own = [x.address for found in psutil.net_if_addrs().values() for x in found if x.family == socket.AF_INET]
+    given = [f"{name}:{port}" for port, name in enumerate(["localhost", "127.0.1.1", *own], 1)]
+    assert addresses.endpoints(given, 1, 0) == [("127.0.0.1", port + 1) for port in range(len(given))]
+    with pytest.raises(JobError, match="must be a host and a port"):
+        addresses.endpoints(["localhost"], 0, 0)
+
+
+def test_a_reserved_port_is_held_on_loopback_alone():
+    with addresses.reserve_port(Train()) as holder:
+        ip, port = holder.getsockname()
+        assert ip == "127.0.0.1"
+        with pytest.raises(JobError, match="every port"):
+            addresses.reserve_port(Train(ports=(port, port)))
+
+
+def test_a_workers_port_hears_only_the_hosts_of_its_peers():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        listening._admit_only(server, {"127.0.0.2", "127.0.0.4"})
+        assert [connects(f"127.0.0.{n}", server.getsockname()) for n in (2, 3, 4)] == [True, False, True]
+
+
+def test_nccl_keeps_to_loopback_on_one_host(monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth0")
+    devices._confine_nccl("127.0.0.1", Train(interface="eth0"))
+    assert os.environ["NCCL_SOCKET_IFNAME"] == "=lo"

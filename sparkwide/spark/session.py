@@ -20,6 +20,8 @@ FOR_SMALL_DATA = "-XX:+UseSerialGC -Xmn256m -XX:TieredStopAtLevel=1 -XX:Reserved
 _FOR_LARGE_DATA = "-XX:+UseParallelGC" + " -XX:+UseTransparentHugePages" * (sys.platform == "linux")
 _DERBY_APPENDS = "-Dderby.infolog.append=true"
 _SMALL_QUERIES = {"spark.sql.adaptive.enabled": "false", "spark.sql.codegen.wholeStage": "false"}
+# Spark's UI listens on every interface whatever the driver's host is, and lets anyone read the settings and kill jobs.
+_ON_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
 # Spark's workers gain when Arrow allocates from glibc too. A trainer, which has several threads, is slowed by that.
 _WORKERS_ALLOCATOR = host.ALLOCATOR | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
@@ -53,12 +55,14 @@ def start(
     if submitted():
         SparkContext._ensure_initialized()
         chosen = dict(SparkConf().getAll())
+        if (chosen | dict(options)).get("spark.master", "local").startswith("local"):
+            defaults |= _ON_LOOPBACK
         return _build({key: value for key, value in defaults.items() if key not in chosen} | dict(options))
 
     _find_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     cores = host.cores()
-    defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN"}
+    defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN", "spark.ui.enabled": "false"}
     if options.get("spark.master", "local").startswith("local"):
         tuning = FOR_SMALL_DATA if small else _FOR_LARGE_DATA
         if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):  # a JVM that is given two collectors does not start
@@ -70,16 +74,15 @@ def start(
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         allocator = {f"spark.executorEnv.{key}": x for key, x in _WORKERS_ALLOCATOR.items() if key not in os.environ}
         defaults |= _SMALL_QUERIES if small else allocator
+        defaults |= _ON_LOOPBACK
         defaults |= {
             "spark.master": f"local[{max(cores, slots)}]",
-            "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
             "spark.driver.extraJavaOptions": f'{tuning} {_DERBY_APPENDS} "-Dderby.stream.error.file={log}.derby"',
             "spark.hadoop.hive.hmshandler.retry.attempts": "1",  # or a catalog that is in use is tried for 20 seconds
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(cores if small else 2 * cores),
-            "spark.ui.enabled": "false",
         }
     with _output_to(log):  # the JVM and its Python workers inherit the file and keep it
         return _build(defaults | dict(options))

@@ -38,8 +38,8 @@ def main() -> None:
         worker.work(assignment, devices.join(assignment.job.train, assignment), pipe, stop)
     except Exception as error:
         traceback.print_exc()
-        from_tensorflow = type(error).__module__.startswith("tensorflow.")
-        pipe.fail(Failure.of(error, echo=from_tensorflow and has_peers))
+        may_be_the_network = isinstance(error, ConnectionError) or type(error).__module__.startswith("tensorflow.")
+        pipe.fail(Failure.of(error, echo=may_be_the_network and has_peers))
     sys.stdout.flush()
     os._exit(int(pipe.failed))  # TensorFlow's server cannot be stopped, and would keep the process alive
 

@@ -8,6 +8,8 @@ import tensorflow as tf
 from sparkwide.config import Train
 from sparkwide.errors import JobError
 from sparkwide.host import gpu_memory_bytes
+from sparkwide.training import listening
+from sparkwide.training.cluster import addresses
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Assignment
 
@@ -31,15 +33,10 @@ def join(settings: Train, assignment: Assignment) -> list[Group]:
     transport = {"auto": "nccl" if kind == "GPU" else "ring"}.get(settings.collectives, settings.collectives)
 
     task, workers = "", len(assignment.addresses) or 1
-    if workers > 1:
-        cluster = {
-            "cluster": {"worker": assignment.addresses},
-            "task": {"type": "worker", "index": assignment.index},
-        }
-        os.environ["TF_CONFIG"] = json.dumps(cluster)
-        implementation = tf.distribute.experimental.CommunicationImplementation[transport.upper()]
-        options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
-        _STRATEGIES.append(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+    if workers == 1:
+        _confine_nccl(addresses.LOOPBACK, settings)
+    else:
+        _meet_peers(settings, assignment, transport)
         task = f"/job:worker/replica:0/task:{assignment.index}"
         hosts = Group(workers, assignment.index, f"{task}/device:CPU:0", key=2000)
         most, fewest_negated = hosts.host_max("devices", [gpus, -gpus])
@@ -47,6 +44,26 @@ def join(settings: Train, assignment: Assignment) -> list[Group]:
             raise JobError("The workers have different numbers of GPUs. Set train.gpus to what they all have.")
     first = assignment.index * count
     return [Group(workers * count, first + i, f"{task}/device:{kind}:{i}", transport) for i in range(count)]
+
+
+def _meet_peers(settings: Train, assignment: Assignment, transport: str) -> None:
+    peers = addresses.endpoints(assignment.addresses, assignment.index, settings.timeout)
+    own = peers[assignment.index]
+    _confine_nccl(own.ip, settings)
+    os.environ["no_grpc_proxy"] = ",".join(peer.ip for peer in peers)  # noqa: SIM112 (gRPC spells it so)
+    os.environ["TF_CONFIG"] = json.dumps(
+        {"cluster": {"worker": list(map(str, peers))}, "task": {"type": "worker", "index": assignment.index}}
+    )
+    implementation = tf.distribute.experimental.CommunicationImplementation[transport.upper()]
+    options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
+    with listening.confined(own, peers):
+        _STRATEGIES.append(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+
+
+def _confine_nccl(ip: str, settings: Train) -> None:
+    """NCCL opens ports of its own, even between the GPUs of one process, and prefers any interface to loopback."""
+    chosen = None if ip == addresses.LOOPBACK else settings.interface or os.environ.get("NCCL_SOCKET_IFNAME")
+    os.environ["NCCL_SOCKET_IFNAME"] = chosen or f"={addresses.interface_of(ip)}"
 
 
 def _claim_gpus(settings: Train, assignment: Assignment) -> int:

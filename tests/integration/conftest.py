@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import tomli_w
@@ -72,6 +73,36 @@ def wait_for(condition, seconds=180):
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def connects(source, target):
+    with suppress(TimeoutError), socket.create_connection(target, timeout=1, source_address=(source, 0)):
+        return True
+    return False
+
+
+def listened_on(*processes):
+    """The addresses and ports on which these processes, or any under them, listen now."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            for member in (process, *process.children(recursive=True)):
+                # psutil looks only into this network namespace, and a process may have one of its own.
+                own = {os.readlink(link) for link in Path(f"/proc/{member.pid}/fd").iterdir() if link.is_symlink()}
+                for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+                    for row in map(str.split, Path(f"/proc/{member.pid}/net/{table}").read_text().splitlines()):
+                        if row[3] == "0A" and f"socket:[{row[9]}]" in own:
+                            ip, port = (bytes.fromhex(part) for part in row[1].split(":"))
+                            ip = np.frombuffer(ip, np.uint32).byteswap().tobytes()
+                            found.add((socket.inet_ntop(family, ip).removeprefix("::ffff:"), int.from_bytes(port)))
+    return found
+
+
+def ever_listened_on(*processes):
+    """The addresses on which they listen at any time until they end."""
+    found = set()
+    wait_for(lambda: found.update(listened_on(*processes)) or all(x.poll() is not None for x in processes), 600)
+    return {ip for ip, _ in found}
 
 
 @pytest.fixture

@@ -15,7 +15,17 @@ import pytest
 import sparkwide
 from sparkwide.dataset.stage import encode
 from tests import generated
-from tests.integration.conftest import BIN, ROOT, environment, free_port, job_file, listening, succeed, wait_for
+from tests.integration.conftest import (
+    BIN,
+    ROOT,
+    environment,
+    ever_listened_on,
+    free_port,
+    job_file,
+    listening,
+    succeed,
+    wait_for,
+)
 from tests.running import changed, on_copy, report_of, train_here
 
 ROWS = generated.clicks(500, seed=1)
@@ -115,9 +125,18 @@ def test_two_workers_of_two_sharded_devices_from_tf_config_without_java(spark, t
         )
         for index in range(2)
     ]
+    assert ever_listened_on(*workers) == {"127.0.0.1"}
     assert [worker.wait(300) for worker in workers] == [0, 0], workers[0].output.read_text()
     assert (report_of(job)["workers"], report_of(job)["replicas"]) == (2, 4)
     agrees_with_one_replica(job, tmp_path / "alone")
+
+
+def test_local_mode_under_spark_submit_listens_on_loopback_alone(tmp_path, background):
+    script = tmp_path / "start.py"
+    script.write_text("import time\nfrom sparkwide.spark import session\nsession.start({}, None)\ntime.sleep(1)\n")
+    plain = {name: value for name, value in environment().items() if name != "SPARK_LOCAL_IP"}
+    driver = background(BIN / "spark-submit", "--master", "local[1]", script, env=plain)
+    assert (ever_listened_on(driver) - {"::1"}, driver.wait()) == ({"127.0.0.1"}, 0)
 
 
 def test_the_doctor(tmp_path):

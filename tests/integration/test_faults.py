@@ -20,7 +20,7 @@ from sparkwide.dataset.stage import encode
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.plan import Training
 from tests import generated
-from tests.integration.conftest import job_file, succeed, wait_for
+from tests.integration.conftest import job_file, listened_on, succeed, wait_for
 from tests.running import changed, on_copy, report_of, train_here
 
 ROWS = generated.clicks(500, seed=1)
@@ -74,6 +74,7 @@ def test_after_a_signal_to_the_whole_group_a_rerun_resumes(unbroken, tmp_path, b
     driver = background(*COMMAND, *arguments)
     wait_for(lambda: has_saved(job))
     family = driver.children(recursive=True)
+    assert {ip for ip, _ in listened_on(driver)} - {"::1"} == ({"127.0.0.1"} if workers > 1 else set())
     os.killpg(driver.pid, number)
     assert driver.wait(60) != 0
     with suppress(AssertionError):

@@ -8,10 +8,10 @@ import psutil
 import pyspark
 import pytest
 
-from tests.integration.conftest import BIN, ROOT, environment, succeed, wait_for
+from tests.integration.conftest import BIN, ROOT, connects, environment, listened_on, succeed, wait_for
 from tests.platforms.conftest import agree, has_saved, options, predictions_in, trainers_under, written
 
-HERE, THERE = "10.77.0.1", "10.77.0.2"
+HERE, THERE, STRANGER = "10.77.0.1", "10.77.0.2", "10.77.0.3"
 MASTER = f"spark://{HERE}:7077"
 TIMEOUT = 30
 
@@ -54,6 +54,10 @@ def test_a_cut_link_ends_the_attempt_in_time_and_the_job_resumes(cluster, in_loc
     wait_for(lambda: has_saved(tmp_path / "work") or driver.poll() is not None, 400)
     trainers = trainers_under(psutil.Process())
     assert len(trainers) == 2
+    servers = dict(listened_on(*trainers))
+    assert servers.keys() == {HERE, THERE}
+    succeed("ip", "address", "add", f"{STRANGER}/24", "dev", "cable")
+    assert [connects(source, (THERE, servers[THERE])) for source in (HERE, STRANGER)] == [True, False]
     cluster("down")
     assert not psutil.wait_procs(trainers, 2 * TIMEOUT)[1], "they should not wait for Spark's own 120 s"
     cluster("up")

@@ -1,11 +1,25 @@
-"""Where a worker listens."""
+"""Where a worker listens, and where it finds the others."""
 
 import socket
+import time
+from collections.abc import Sequence
+from ipaddress import ip_address
+from typing import NamedTuple
 
 import psutil
 
 from sparkwide.config import Train
 from sparkwide.errors import JobError
+
+LOOPBACK = "127.0.0.1"
+
+
+class Endpoint(NamedTuple):
+    ip: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.ip}]:{self.port}" if ":" in self.ip else f"{self.ip}:{self.port}"
 
 
 def host_of(settings: Train, executor_host: str) -> str:
@@ -21,18 +35,58 @@ def host_of(settings: Train, executor_host: str) -> str:
 
 
 def reserve_port(settings: Train) -> socket.socket:
-    """Holds a free port, so that no other worker on this host picks it. Close it just before use."""
+    """Holds a free port on loopback, so that no other worker on this host picks it. Close it just before use."""
     first, last = settings.ports or (0, 0)
     for port in range(first, last + 1):
-        holder = socket.socket()
         try:
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an earlier attempt's port is free
-            holder.bind(("", port))
-            holder.listen()
+            with socket.socket() as probe:  # it never listens, and only finds a port that is free on every interface
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an earlier attempt's port is free
+                probe.bind(("", port))
+                free = probe.getsockname()[1]
+            return socket.create_server((LOOPBACK, free))
         except OSError:
-            holder.close()
-        else:
-            return holder
+            continue
     raise JobError(
         f"train.ports: every port from {first} to {last} is taken on {socket.gethostname()}. Widen the range."
     )
+
+
+def endpoints(addresses: Sequence[str], index: int, timeout: float) -> list[Endpoint]:
+    """Each worker's `host:port` as the worker `index` uses it. Workers that are all on this host meet on loopback."""
+    deadline = time.monotonic() + timeout
+    found = [_resolved(address, deadline) for address in addresses]
+    if not (remote := [peer for peer in found if not interface_of(peer.ip)]):
+        return [Endpoint(LOOPBACK, peer.port) for peer in found]
+    # A host's own name often means loopback to it, or a service in front of it. The others come in by another address.
+    own = found[index].ip
+    if ip_address(own).is_loopback or not interface_of(own):
+        outward = _facing(next((peer for peer in remote if peer.ip != own), remote[0]))
+        return [peer._replace(ip=outward) if peer.ip == own else peer for peer in found]
+    return found
+
+
+def interface_of(ip: str) -> str | None:
+    """The network interface of this host that has the address, if any has."""
+    wanted = LOOPBACK if ip_address(ip).is_loopback else ip
+    return next((name for name, own in psutil.net_if_addrs().items() if wanted in (x.address for x in own)), None)
+
+
+def _resolved(address: str, deadline: float) -> Endpoint:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdigit() and 0 < int(port) < 1 << 16):
+        raise JobError(f"A worker's address must be a host and a port, such as node1:2222, and not {address!r}.")
+    while True:
+        try:
+            answers = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
+            return Endpoint(str(min(answers, key=lambda answer: answer[0] != socket.AF_INET)[4][0]), int(port))
+        except socket.gaierror as error:
+            if time.monotonic() > deadline:
+                raise JobError(f"The address of the worker on {host} is unknown here: {error.strerror}.") from None
+            time.sleep(1)  # on Kubernetes, a name exists only once its pod runs
+
+
+def _facing(peer: Endpoint) -> str:
+    """This host's address on the route to a peer. Connecting a datagram socket sends nothing."""
+    with socket.socket(socket.AF_INET6 if ":" in peer.ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect(peer)
+        return str(probe.getsockname()[0])

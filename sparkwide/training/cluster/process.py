@@ -16,8 +16,6 @@ class Launch(NamedTuple):
 
     log: Path
     threads: int
-    interface: str | None = None
-    addresses: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
 
 
@@ -75,13 +73,10 @@ def _environment(launch: Launch) -> dict[str, str]:
     environment = ALLOCATOR | {"TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
     environment["OMP_NUM_THREADS"] = str(launch.threads)
-    environment["no_grpc_proxy"] = ",".join(address.rpartition(":")[0] for address in launch.addresses)
     environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"  # or its JVM takes over SIGTERM
     environment.pop("TF_CONFIG", None)
     if launch.gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(_visible(launch.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")))
-    if launch.interface:
-        environment["NCCL_SOCKET_IFNAME"] = launch.interface
     return environment
 
 

@@ -35,7 +35,7 @@ def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[
     workdir = Workdir.of(job.workdir)
     if not (is_lone and workdir.root.is_local) or workdir.model.exists():
         return nullcontext()
-    return standing_by(Launch(workdir.worker_log(0), _threads(job, 1), job.train.interface))
+    return standing_by(Launch(workdir.worker_log(0), _threads(job, 1)))
 
 
 @claiming("train")

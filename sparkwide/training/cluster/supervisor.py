@@ -24,9 +24,7 @@ _SILENT_SECONDS = 5  # a worker this quiet when another gives up is the likelier
 
 def supervise(assignment: Assignment, listener: Listener, orders: Callable[[], Order], log: Path) -> Failure | None:
     """Returns once the process is gone, with what went wrong."""
-    launch = Launch(
-        log, assignment.threads, assignment.job.train.interface, assignment.addresses, tuple(assignment.gpus)
-    )
+    launch = Launch(log, assignment.threads, tuple(assignment.gpus))
     with worker_process(launch) as (process, events):
         assert process.stdin
         with suppress(BrokenPipeError):  # it has died, and its status will say how
