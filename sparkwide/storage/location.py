@@ -1,5 +1,6 @@
 """One type for a local path and a URI, usable by both pyarrow and Spark."""
 
+import ctypes
 import json
 import os
 import re
@@ -166,33 +167,22 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        """Writes a file that takes its place when it is whole. A failure leaves the earlier one."""
-        if not (self.renames_folders or self.exists()):  # nothing to lose, so spare the store a copy
-            with self._stream() as file:
-                yield file
-            return
+        """Writes a file that takes its place when it is whole. A failure leaves what is there, even a twin task's.
+
+        That takes a draft on an object store too, since pyarrow commits an upload however little of it was written.
+        """
         self.parent.make_folder()
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}"
-        try:
-            with draft._stream() as file:
-                yield file
-            draft.move_to(self)
-        except BaseException:
-            draft.delete()
-            raise
-
-    @contextmanager
-    def _stream(self) -> Iterator[BinaryIO]:
-        """pyarrow cannot abort an upload, so a partial one is committed and then deleted."""
-        file = self.filesystem.open_output_stream(self.path, compression=None)
+        file = self.filesystem.open_output_stream(draft.path, compression=None)
         try:
             yield file
+            file.close()
+            draft.move_to(self)
         except BaseException:
-            with suppress(OSError):  # if closing fails, nothing was committed
+            with suppress(OSError):  # the first failure is the one to tell
                 file.close()
-                self.delete()
+            draft.delete()
             raise
-        file.close()
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as file:
@@ -208,27 +198,47 @@ class Location:
     def move_to(self, target: "Location") -> None:
         """Within one store. A folder moves only where `renames_folders`."""
         target.parent.make_folder()
-        store = self.filesystem
-        if store.type_name == "abfs":  # only some Azure accounts can move, and only into a folder that exists
-            store.copy_file(self.path, target.path)
-            self.delete()
-        elif store.type_name == "s3" and (store.get_file_info(self.path).size or 0) > _LARGEST_S3_COPY:
-            with self.open() as source, target._stream() as sink:  # pyarrow's move is one CopyObject
-                while block := source.read(_BLOCK):
-                    sink.write(block)
-                    sink.flush()  # or parts that wait for their upload pile up in memory
+        # Only some Azure accounts can move, and only into a folder that exists.
+        if self.filesystem.type_name == "abfs" or self._exceeds_one_copy():
+            self.copy_within_store(target)
             self.delete()
         else:
-            store.move(self.path, target.path)
+            self.filesystem.move(self.path, target.path)
+
+    def copy_within_store(self, target: "Location") -> None:
+        """Copies a file on an object store, which does the work itself where it can."""
+        if self._exceeds_one_copy():
+            self._upload_to(target)
+        else:
+            self.filesystem.copy_file(self.path, target.path)
+
+    def _exceeds_one_copy(self) -> bool:
+        """On S3, pyarrow copies and moves a file with a single CopyObject."""
+        store = self.filesystem
+        return store.type_name == "s3" and (store.get_file_info(self.path).size or 0) > _LARGEST_S3_COPY
+
+    def _upload_to(self, target: "Location") -> None:
+        sink = target.filesystem.open_output_stream(target.path, compression=None)
+        try:
+            self._pour_into(sink)
+        except BaseException:
+            # Closing the stream, or collecting it, would commit this part over the target. So it is kept for ever.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(sink))
+            raise
+        sink.close()
+
+    def _pour_into(self, sink: BinaryIO) -> None:
+        with self.open() as source:
+            while block := source.read(_BLOCK):
+                sink.write(block)
+                sink.flush()  # or parts that wait for their upload pile up in memory
 
     def copy_to(self, target: "Location") -> None:
         """Copies a file or a folder's files, between any two stores."""
         for file in self.files():
             copy = Location(target.uri + file.location.uri.removeprefix(self.uri))
-            with file.location.open() as source, copy.create() as sink:
-                while block := source.read(_BLOCK):
-                    sink.write(block)
-                    sink.flush()
+            with copy.create() as sink:
+                file.location._pour_into(sink)
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):

@@ -1,5 +1,6 @@
 """Our side of an object store, against a real S3 server. Spark's side is among the platforms."""
 
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,6 +37,29 @@ def test_a_failed_write_leaves_what_was_there(bucket):
     with pytest.raises(TypeError):
         live.write_bytes("not bytes")
     assert {file.location.name: file.location.read_bytes() for file in bucket.files()} == {"live.json": b"second"}
+
+
+def test_a_failing_twin_leaves_the_file_that_the_other_finished(bucket):
+    def fail_after_the_other():
+        with (bucket / "part").create() as sink:
+            sink.write(b"half")
+            (bucket / "part").write_bytes(b"whole")
+            raise OSError("the task was killed")
+
+    with pytest.raises(OSError, match="was killed"):
+        fail_after_the_other()
+    assert {file.location.name: file.location.read_bytes() for file in bucket.files()} == {"part": b"whole"}
+
+
+def test_a_failed_move_of_a_large_file_leaves_its_target(bucket, monkeypatch):
+    (bucket / "part").write_bytes(b"whole")
+    with monkeypatch.context() as patch:
+        patch.setattr("sparkwide.storage.location._LARGEST_S3_COPY", 0)
+        patch.setattr("sparkwide.storage.location._BLOCK", "no size")  # so that reading fails once the upload has begun
+        with pytest.raises(TypeError):
+            (bucket / "part").write_bytes(b"the twin's")
+    gc.collect()
+    assert {file.location.name: file.location.read_bytes() for file in bucket.files()} == {"part": b"whole"}
 
 
 def test_a_file_too_large_for_one_copy_is_uploaded_again(bucket, monkeypatch):
