@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import ClassVar
@@ -16,6 +16,7 @@ from pyspark.sql.types import StringType, StructType
 
 from sparkwide.config import Job
 from sparkwide.errors import JobError
+from sparkwide.inference.scoring.stand_in import home_of, standing_in
 from sparkwide.sources.catalog import describe
 from sparkwide.spark import session, sql
 from sparkwide.storage import ownership
@@ -139,11 +140,12 @@ class Table:
         if not self.exists():
             self._create(schema)
         partition, details = self._as_registered(), describe(self.spark, self._quoted)
-        is_plain = details.get("Provider", "").lower() == "parquet" and "Num Buckets" not in details
-        if is_plain and _location(details).is_reachable:
+        provider = details.get("Provider", "").lower()
+        if provider in ("parquet", "orc") and "Num Buckets" not in details and _location(details).is_reachable:
             # Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows.
             folder = self._folder(details, partition)
-            manifest = folder.publish(schema, write)
+            write = partial(self._write_as_orc, schema, write) if provider == "orc" else write
+            manifest = self._replace(folder, partition, schema, write)
             if folder.partition:
                 place = sql.literal(folder.target.for_spark)
                 self.spark.sql(f"ALTER TABLE {self._quoted} ADD IF NOT EXISTS {_clause(partition)} LOCATION {place}")
@@ -152,6 +154,29 @@ class Table:
                 manifest = write(staged)
                 self._insert(partition, self.spark.read.schema(schema).parquet(staged.for_spark_reader))
         self.spark.catalog.refreshTable(self._quoted)
+        return manifest
+
+    def _replace(
+        self, folder: Folder, partition: Mapping[str, str], schema: StructType, write: Write
+    ) -> PredictionsManifest:
+        def register(place: Location) -> None:
+            self.spark.sql(
+                f"ALTER TABLE {self._quoted} {_clause(partition)} SET LOCATION {sql.literal(place.for_spark)}"
+            )
+
+        def write_and_divert_readers(draft: Location) -> PredictionsManifest:
+            manifest = write(draft)
+            if not draft.renames_folders:
+                diversion.enter_context(standing_in(folder.target, partial(self._location_of, partition), register))
+            return manifest
+
+        with ExitStack() as diversion:
+            return folder.publish(schema, write_and_divert_readers)
+
+    def _write_as_orc(self, schema: StructType, write: Write, folder: Location) -> PredictionsManifest:
+        with self._staged() as staged:
+            manifest = write(staged)
+            self.spark.read.schema(schema).parquet(staged.for_spark_reader).write.mode("append").orc(folder.for_spark)
         return manifest
 
     def _create(self, schema: StructType) -> None:
@@ -191,10 +216,10 @@ class Table:
 
     def _folder(self, details: Mapping[str, str], partition: Mapping[str, str]) -> Folder:
         """A table with the columns of predictions holds predictions, so its rows may go, whoever last wrote them."""
-        root = _location(details)
-        if registered := self._location_of(partition) if partition else root:
-            return Folder(registered, {}, partial(_is_part_of_table, registered, details["Provider"].lower()))
-        return Folder(root, partition)
+        if registered := self._location_of(partition):
+            home = home_of(registered)
+            return Folder(home, {}, partial(_is_part_of_table, home, details["Provider"].lower()))
+        return Folder(_location(details), partition)
 
     def _location_of(self, partition: Mapping[str, str]) -> Location | None:
         with sql.blaming("score.table"):
@@ -206,7 +231,7 @@ class Table:
                 raise
 
     def _insert(self, partition: Mapping[str, str], rows: DataFrame) -> None:
-        """For any other table. A dynamic overwrite would keep the earlier rows when there are no new ones."""
+        """For any other table. The overwrite is static, whatever the session prefers."""
         columns = ", ".join(sql.name(name) for name in self.spark.table(self._quoted).columns if name not in partition)
         view = f"sparkwide_{uuid.uuid4().hex}"
         rows.createTempView(view)
