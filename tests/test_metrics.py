@@ -7,8 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics as theirs
 
+from sparkwide.evaluation.confusion import MOST_CLASSES, cells_of, class_confusion, folded
 from sparkwide.evaluation.curves import score_histograms
-from sparkwide.evaluation.metrics import class_confusion, measure
+from sparkwide.evaluation.metrics import measure
+from sparkwide.evaluation.report.confusion import confusion_of
+from sparkwide.tasks import TASKS
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
@@ -47,7 +50,7 @@ def expected_of(rows):
     groups = [group for _, group in rows.groupby("group") if group.label[group.weight > 0].nunique() == 2]
     rate, logloss = np.average(y, weights=w), theirs.log_loss(y, p, sample_weight=w)
     return {
-        "rows": len(rows),
+        "rows": (w > 0).sum(),
         "auc": theirs.roc_auc_score(y, p, sample_weight=w),
         "pr_auc": theirs.average_precision_score(y, p, sample_weight=w),
         "logloss": logloss,
@@ -57,7 +60,7 @@ def expected_of(rows):
         "normalized_entropy": logloss / theirs.log_loss(y, [rate] * len(y), sample_weight=w),
         "group_auc": np.average(
             [theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups],
-            weights=list(map(len, groups)),
+            weights=[g.weight.sum() for g in groups],
         ),
     }
 
@@ -76,7 +79,7 @@ def test_the_interval_of_group_auc_is_that_of_a_sample_of_groups(spark, scored):
     rows = scored[scored.split == "wide"].reset_index(drop=True)
     groups = [group for _, group in rows.groupby("group") if group.label[group.weight > 0].nunique() == 2]
     aucs = np.array([theirs.roc_auc_score(g.label, g.prediction, sample_weight=g.weight) for g in groups])
-    sizes = np.array(list(map(len, groups)))
+    sizes = np.array([g.weight.sum() for g in groups])
     draws = np.random.default_rng(0).integers(0, len(groups), (4000, len(groups)))
     expected = np.quantile(np.average(aucs[draws], weights=sizes[draws], axis=1), [0.025, 0.975])
     ours = measure(frame_of(spark, rows), Binary(), 0.25)["wide"]
@@ -132,7 +135,42 @@ def test_regression_and_multiclass_metrics(spark):
     assert (ours["logloss"], ours["accuracy"]) == pytest.approx(
         (theirs.log_loss(y, p), theirs.accuracy_score(y, p.argmax(1)))
     )
-    assert class_confusion(frame, target)["test"] == theirs.confusion_matrix(y, p.argmax(1)).tolist()
+    assert class_confusion(frame, target)["test"].tolist() == theirs.confusion_matrix(y, p.argmax(1)).tolist()
+
+
+def test_ranking_metrics_go_by_weight_and_leave_out_lone_rows_and_those_that_do_not_count(spark):
+    random = np.random.default_rng(0)
+    group = np.repeat(np.arange(80), random.integers(1, 7, 80))
+    rows = pd.DataFrame(
+        {
+            "split": "test",
+            "label": random.choice([0.0, 0, 1, 2], len(group)),
+            "weight": random.choice([0.0, 1, 2], len(group)) * random.choice([1, 9], 80)[group],
+            "prediction": random.normal(size=len(group)),
+            "group": group.astype(str),
+        }
+    )
+    rows["slices"] = [["counts" if weight else "weightless"] for weight in rows.weight]
+    ours = measure(frame_of(spark, rows), TASKS["ranking"](prior=[0]), 0.0, ["s"], k=3)["test"]
+
+    wanted, weights = [], []
+    for _, own in rows[rows.weight > 0].sort_values("prediction", ascending=False).groupby("group"):
+        if len(own) > 1 and (hits := own.label.to_numpy() > 0).any():
+            ndcg = theirs.ndcg_score([2**own.label - 1], [own.prediction], k=3)
+            wanted.append([ndcg, hits[:3].sum() / hits.sum(), 1 / (hits.argmax() + 1), np.log(len(own))])
+            weights.append(own.weight.mean())
+    keys = ("ndcg@3", "recall@3", "mrr", "baseline_listwise_loss")
+    assert [ours[key] for key in keys] == pytest.approx(np.average(wanted, axis=0, weights=weights))
+    assert (ours["ranked_groups"], ours["rows"]) == (len(wanted), (rows.weight > 0).sum())
+    assert list(ours["slices"]["s"]) == ["counts"]
+
+
+def test_the_confusion_of_many_classes_is_bounded_and_loses_no_weight():
+    matrix, classes = np.diag(np.arange(1000.0)) + np.eye(1000, k=1), [f"c{number}" for number in range(1000)]
+    figures = folded(matrix, classes, MOST_CLASSES)
+    assert len(json.dumps(figures, indent=1)) < 150_000
+    assert np.sum(figures["confusion_matrix"]) == matrix.sum() == cells_of(matrix, classes)["weight"].to_numpy().sum()
+    assert confusion_of(figures) == confusion_of({"classes": classes, "confusion_matrix": matrix})
 
 
 def test_the_reported_auc_is_that_of_the_written_predictions(trained):

@@ -12,14 +12,18 @@ from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows, sum
 from sparkwide.evaluation.ranking import by_group, ranking_metrics
 from sparkwide.spark import sql
 from sparkwide.tasks import Metric, Target
-from sparkwide.tasks.multiclass import likeliest
 
 Metrics = dict[str, Any]
 """`rows` and each metric by name; `intervals`, by the same names; `support`; and `too_few`. See docs/metrics.md."""
 
 MISSING_VALUE = "(missing)"
-GROUP_AUC = Metric("group AUC", "auc * rows", over="rows", scale="share")
+GROUP_AUC = Metric("group AUC", "auc", scale="share")
 _CELL = ("split", "slice", "value")
+
+
+def counted(rows: DataFrame) -> DataFrame:
+    """A row of weight 0, or with no label, is in no metric, count, group or slice."""
+    return rows.where("weight > 0 AND label IS NOT NULL")
 
 
 def measure(
@@ -39,7 +43,7 @@ def measure(
         "-1, ''",
         *(f"{index}, coalesce(slices[{index}], '{MISSING_VALUE}')" for index in range(len(slices))),
     ]
-    rows = rows.selectExpr("*", f"stack({len(cells)}, {', '.join(cells)}) AS (slice, value)")
+    rows = counted(rows).selectExpr("*", f"stack({len(cells)}, {', '.join(cells)}) AS (slice, value)")
     metrics = target.metrics("prediction", constant)
     table = totals(rows, target, _CELL, ["prediction"], metrics)
     of_groups = list(_group_totals(rows, target, metrics, k)) if "group" in rows.columns else []
@@ -55,7 +59,7 @@ def measure(
         for count, own, _ in of_groups:
             figures[count] = row[count] or 0
             for name, metric in own.items():
-                mean = Estimate.of(metric, row[name], too_few=figures[count] < ENOUGH)
+                mean = Estimate.of(metric, row[name], too_few=round(row[f"{count}_in_effect"] or 0, 1) < ENOUGH)
                 figures[name], figures["intervals"][name] = mean.value, mean.interval
         if row["slice"] < 0:
             result[row["split"]] = figures
@@ -72,6 +76,7 @@ def totals(
     if target.LISTWISE:
         of_groups = {"rows": "sum(rows)"} | target.of_groups(predictions)
         rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in of_groups.items()))
+        rows = rows.withColumn("weight", F.expr("if(rows > 1, weight, 0)"))  # a lone row has no order
     rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
     support = ", ".join(map(effective_rows, target.support().values()))
     rows = ranked(rows, by, predictions) if target.RANKS else rows
@@ -102,7 +107,7 @@ def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: 
 
 
 def of_no_rows(target: Target) -> Metrics:
-    """For a label that is missing in a whole split."""
+    """For a split in which no row counts."""
     nothing = dict.fromkeys(metrics := target.metrics("prediction", None))
     return figures_of(Row(rows=0, support=[0] * len(target.support()), **nothing), target, metrics)
 
@@ -118,26 +123,18 @@ def _group_totals(
     """The metrics whose sample is the groups: the name of their count, the metrics, and their totals."""
 
     def summed(count: str, own: dict[str, Metric], groups: DataFrame) -> tuple[str, dict[str, Metric], DataFrame]:
-        groups = groups.selectExpr("*", "1D AS weight", "1D AS weight2")
-        return count, own, _summed(groups, _CELL, own, f"count(1) AS {count}")
+        groups = groups.selectExpr("*", "weight * weight AS weight2")
+        counts = f"count(1) AS {count}", f"{effective_rows('true')} AS {count}_in_effect"
+        return count, own, _summed(groups, _CELL, own, *counts)
 
     if target.gain:
         yield summed("ranked_groups", ranking_metrics(k), by_group(rows, _CELL, target.gain, k))
     if "auc" in metrics:
         members = rows.where("`group` IS NOT NULL").withColumnRenamed("group", "member")
-        each = totals(members, target, [*_CELL, "member"], ["prediction"], {"auc": metrics["auc"]})
-        each = each.selectExpr(*_CELL, "rows", "try_divide(auc[0], auc[1]) AS auc")
+        wanted = {"auc": metrics["auc"], "total": Metric("weight", "1")}
+        each = totals(members, target, [*_CELL, "member"], ["prediction"], wanted)
+        each = each.selectExpr(*_CELL, "total[0] AS weight", "try_divide(auc[0], auc[1]) AS auc")
         yield summed("groups", {"group_auc": GROUP_AUC}, each.where("auc IS NOT NULL"))
-
-
-def class_confusion(rows: DataFrame, target: Target) -> dict[str, list[list[float]]]:
-    """By split: the weight of each true class (rows) by predicted class (columns)."""
-    size = len(target.classes)
-    matrices: dict[str, list[list[float]]] = {}
-    cells = rows.groupBy("split", "label", F.expr(likeliest("prediction"))).sum("weight")
-    for split, true, predicted, weight in cells.collect():
-        matrices.setdefault(split, [[0.0] * size for _ in range(size)])[int(true)][predicted] = weight
-    return matrices
 
 
 def judged_split(rows: RowCounts) -> str:

@@ -23,7 +23,10 @@ def ranking_metrics(k: int) -> dict[str, Metric]:
 
 
 def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame:
-    """A row for each `group` within `by` that has a relevant row: one whose `gain` is above zero."""
+    """A row for each `group` within `by` that has an order to judge: two rows or more, one with a `gain` above zero.
+
+    A group's `weight` is the mean of its rows', so a long list counts for no more than a short one.
+    """
     keys = [*by, "group"]
     group = f"PARTITION BY {', '.join(map(sql.name, keys))}"
     tied = f"OVER ({group}, prediction)"
@@ -46,12 +49,14 @@ def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame
         },
         {"log_missed": f"sum(log(greatest(1 - hit, 1e-300))) {before}"},
     ]
-    rows = rows.where("`group` IS NOT NULL").selectExpr(*map(sql.name, keys), "prediction", f"{gain} AS gain")
+    rows = rows.where("`group` IS NOT NULL").selectExpr(*map(sql.name, keys), "prediction", "weight", f"{gain} AS gain")
     for columns in steps:
         rows = sql.select(rows, columns, keep=True)
     figures = rows.groupBy(*keys).agg(
         F.expr(f"try_divide(sum(gain * discount), sum(gain * {discount('ideal_place')})) AS ndcg"),
         F.expr("avg(if(gain > 0, shown, NULL)) AS recall"),
         F.expr("sum(hit * exp(coalesce(log_missed, 0)) / place) AS reciprocal_rank"),
+        F.expr("avg(weight) AS weight"),
+        F.expr("count(1) AS members"),
     )
-    return figures.where("ndcg IS NOT NULL")
+    return figures.where("ndcg IS NOT NULL AND members > 1")

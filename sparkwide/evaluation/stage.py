@@ -8,9 +8,10 @@ from pyspark.sql import SparkSession
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import HELD_OUT, Encoded
 from sparkwide.errors import JobError
+from sparkwide.evaluation.confusion import MOST_CLASSES, cells_of, class_confusion, folded
 from sparkwide.evaluation.curves import Curves, score_histograms
 from sparkwide.evaluation.judging import cautions, each_label, is_below_baseline, loss_of, shortage
-from sparkwide.evaluation.metrics import Metrics, class_confusion, measure, of_no_rows, with_labels
+from sparkwide.evaluation.metrics import Metrics, counted, measure, of_no_rows, with_labels
 from sparkwide.evaluation.predictions import of_label, predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
@@ -70,10 +71,13 @@ def _evaluate(
     settings, curves = job.evaluate, {}
     metrics: dict[str, dict[str, Metrics]] = {split: {} for split in splits}
     for target in encoder.targets:
-        rows, constant = of_label(every, encoder, target, ["prediction"]), encoded.manifest.label_mean_of(target)
+        rows = counted(of_label(every, encoder, target, ["prediction"]))
+        constant = encoded.manifest.label_mean_of(target)
         found = measure(rows, target, constant, settings.slices, settings.max_slice_values, settings.k)
         for split, matrix in class_confusion(rows, target).items() if target.classes else ():
-            found[split] |= {"classes": target.classes, "confusion_matrix": matrix}
+            found[split] |= folded(matrix, target.classes, MOST_CLASSES)
+            with (draft / f"confusion{target.suffix}-{split}.csv").create() as file:
+                pyarrow.csv.write_csv(cells_of(matrix, target.classes), file)
         for split, histogram in score_histograms(rows).items() if target.RANKS else ():
             found[split]["confusion_matrix"] = histogram.confusion_matrix()
             curves[split + target.suffix] = histogram.curves(min(found[split]["support"].values()))

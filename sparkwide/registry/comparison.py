@@ -5,7 +5,7 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.evaluation.metrics import Metrics, figures_of, of_no_rows, totals, with_labels
+from sparkwide.evaluation.metrics import Metrics, counted, figures_of, of_no_rows, totals, with_labels
 from sparkwide.evaluation.predictions import of_label
 from sparkwide.models.bundle import Bundle
 from sparkwide.tasks import Target
@@ -40,7 +40,7 @@ def compare(rows: DataFrame, target: Target, constant: float | None) -> tuple[di
         if "auc" in ours:
             parts["paired"]["auc_difference"] = ours["auc"].minus(theirs["auc"])
     every = {f"{part}_{name}": metric for part, metrics in parts.items() for name, metric in metrics.items()}
-    found = totals(rows.withColumn("whole", F.lit(True)), target, ["whole"], models, every).collect()
+    found = totals(counted(rows).withColumn("whole", F.lit(True)), target, ["whole"], models, every).collect()
     figures = {part: figures_of(row, target, metrics, f"{part}_") for row in found for part, metrics in parts.items()}
     paired = figures.pop("paired", {})
     return figures, paired

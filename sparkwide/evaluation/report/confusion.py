@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparkwide.evaluation.confusion import folded
 from sparkwide.evaluation.metrics import Metrics
 
 _MOST_CLASSES = 10
@@ -21,10 +22,7 @@ def confusion_of(metrics: Metrics) -> Confusion | None:
     if "confusion_matrix" not in metrics:
         return None
     matrix = np.array(metrics["confusion_matrix"], np.float64)
-    classes = list(metrics.get("classes", ("negative", "positive")))
-    if len(classes) > _MOST_CLASSES:
-        order = np.argsort(-matrix.sum(axis=1), kind="stable")
-        starts = np.arange(_MOST_CLASSES)
-        matrix = np.add.reduceat(np.add.reduceat(matrix[np.ix_(order, order)], starts, axis=0), starts, axis=1)
-        classes = [*(classes[index] for index in order[: starts[-1]]), f"({len(classes) - starts[-1]} others)"]
-    return Confusion(classes, [[(cell, cell and cell / sum(row)) for cell in row] for row in matrix.tolist()])
+    classes = metrics.get("classes", ("negative", "positive"))
+    shown = folded(matrix, classes, _MOST_CLASSES, metrics.get("other_classes", 0))
+    cells = [[(cell, cell and cell / sum(row)) for cell in row] for row in shown["confusion_matrix"]]
+    return Confusion(shown["classes"], cells)

@@ -47,9 +47,10 @@ def headline_of(run: Run) -> Headline:
 def _against_baseline(run: Run) -> tuple[Tone, str, str]:
     figures = run.metrics
     name, loss, baseline = loss_of(figures)
-    rows = f"{count(figures['rows'])} {'test' if run.split == 'test' else 'validation'} rows"
+    split = "test" if run.split == "test" else "validation"
+    rows = f"{count(figures['rows'])} {split} rows"
     if loss is None:
-        return "unsure", "Too few to judge", f"The {rows} weigh nothing, so the model cannot be judged"
+        return "unsure", "Too few to judge", f"The {split} rows weigh nothing, so the model cannot be judged"
     if few := shortage(figures):
         return "unsure", "Too few to judge", f"The {rows} hold {few}, so the model cannot be judged"
     start = f"On {rows}, {run.titles[name]} is"

@@ -1,0 +1,49 @@
+"""The confusion matrix of several classes. It grows with the square of their number, so the smallest are folded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkwide.evaluation.metrics import Metrics
+from sparkwide.spark import sql
+from sparkwide.tasks import Target
+from sparkwide.tasks.multiclass import likeliest
+
+MOST_CLASSES = 100
+
+
+def class_confusion(rows: DataFrame, target: Target) -> dict[str, np.ndarray]:
+    """By split: the weight of each true class (rows) by predicted class (columns)."""
+    cells = rows.groupBy("split", "label", F.expr(f"{likeliest('prediction')} AS predicted"))
+    table = sql.collect_arrow(cells.agg(F.expr("sum(weight) AS weight")))
+    splits, true, predicted, weights = (column.to_numpy() for column in table.columns)
+    matrices = {split: np.zeros((len(target.classes),) * 2) for split in set(splits)}
+    for split, matrix in matrices.items():
+        own = splits == split
+        matrix[true[own].astype(int), predicted[own]] = weights[own]
+    return matrices
+
+
+def cells_of(matrix: np.ndarray, classes: Sequence[str]) -> pa.Table:
+    """A row for each cell that is not empty."""
+    true, predicted = np.nonzero(matrix)
+    names = pa.array(classes, pa.string())
+    return pa.table({"true": names.take(true), "predicted": names.take(predicted), "weight": matrix[true, predicted]})
+
+
+def folded(matrix: np.ndarray, classes: Sequence[str], most: int, others: int = 0) -> Metrics:
+    """`classes` and a `confusion_matrix` with at most so many rows, the last of which may stand for `other_classes`.
+
+    `others` is the number of classes that the last row of `matrix` stands for already.
+    """
+    if len(classes) > most:
+        named = len(classes) - bool(others)
+        order = [*np.argsort(-matrix[:named].sum(axis=1), kind="stable"), *range(named, len(classes))]
+        starts, others = np.arange(most), others + named - (most - 1)
+        matrix = np.add.reduceat(np.add.reduceat(matrix[np.ix_(order, order)], starts, axis=0), starts, axis=1)
+        classes = [*(classes[index] for index in order[: most - 1]), f"({others} others)"]
+    figures: Metrics = {"classes": list(classes), "confusion_matrix": matrix.tolist()}
+    return figures | ({"other_classes": others} if others else {})
