@@ -23,9 +23,12 @@ from sparkwide.training import devices, listening
 from sparkwide.training.cluster import addresses, preflight
 from sparkwide.training.cluster.process import Launch, _visible, standing_by, worker_process
 from sparkwide.training.feeding import as_int32, to_device
+from sparkwide.training.group import Group
 from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.plan import Training
+from sparkwide.training.replica import Replica
 from tests.integration.conftest import connects
+from tests.running import changed
 
 
 @pytest.mark.parametrize(
@@ -52,13 +55,20 @@ def test_tables_must_leave_room_for_a_step_and_for_finding_unique_ids(monkeypatc
     monkeypatch.setattr(preflight.Machine, "this", lambda: preflight.Machine(1000, []))
 
     def check(table_bytes, rows, readers=1):
-        layout = SimpleNamespace(training_bytes=table_bytes, spaces=[SimpleNamespace(rows=rows)])
+        layout = SimpleNamespace(training_bytes=lambda _: table_bytes, spaces=[SimpleNamespace(rows=rows)])
         preflight.check_room(None, Train(readers=readers), layout, 1)
 
     check(800, 10)
     for sizes in ((950, 0), (800, 20), (800, 10, 2)):
         with pytest.raises(JobError, match="a step needs room"):
             check(*sizes)
+
+
+@pytest.mark.parametrize("settings", [{"train__average": 1}, {"train__absence_decay": 1}])
+def test_the_estimate_of_memory_is_what_the_tables_take(trained, settings):
+    training = Training.of(changed(trained.job, **settings))
+    taken = sum(table.bytes for table in Replica(training, Group()).tables)
+    assert training.layout.training_bytes(training.job.train) == pytest.approx(taken, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,8 @@ def show_rehearsal(rehearsal: Rehearsal) -> None:
     layout = rehearsal.layout
     console.print("\nrows      " + ", ".join(f"{count:,} {name}" for name, count in rehearsal.rows))
     console.print(
-        f"memory    {readable_bytes(layout.training_bytes)} to train and {readable_bytes(layout.weight_bytes)} to "
-        "score, for the tables; TensorFlow and the layers come on top"
+        f"memory    {readable_bytes(layout.training_bytes(rehearsal.job.train))} to train and "
+        f"{readable_bytes(layout.weight_bytes)} to score, for the tables; TensorFlow and the layers come on top"
     )
     console.print("\nThe job fits its data.")
 

@@ -14,7 +14,7 @@ _FIXED = re.compile(r"train\.(init_from|cold_start|learn_held_out|monitor|valid_
 
 
 class Range(Section):
-    """In `[tune.space]`: numbers between two ends. They are whole if both ends are."""
+    """In `[tune.space]`: numbers between two ends. They are whole if both ends are, or the key must be."""
 
     low: int | float
     """The least."""
@@ -22,6 +22,10 @@ class Range(Section):
     """The greatest."""
     log: bool = False
     """Draw evenly among the logarithms, as suits a rate."""
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
 
     @model_validator(mode="after")
     def _ends_fit(self) -> Self:

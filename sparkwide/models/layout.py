@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from sparkwide.config import Job, Optimizer
+from sparkwide.config import Job, Optimizer, Train
 from sparkwide.config.features import MAX_TABLE_ROWS, Pooling
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
@@ -14,6 +14,7 @@ from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
 from sparkwide.models.networks import network_of
 from sparkwide.models.optimizers import optimizer_of
+from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.storage.manifests import Record
 
 WIDE = "wide"
@@ -63,6 +64,12 @@ class TableSpec(Record):
     def parts(self) -> tuple[str, ...]:
         return ("weights", *self.slots)
 
+    def tracking(self, train: Train, steps_per_epoch: int = 1) -> Tracking:
+        if self.frozen:
+            return Tracking()
+        decay = 0.0 if self.is_wide or self.pretrained else train.absence_decay
+        return Tracking(train.average and 1 / (train.average * steps_per_epoch), decay / steps_per_epoch)
+
 
 class Layout(Record):
     """All that a job's `[[features]]` say about the model, so that a bundle needs no job. Keyed by feature name."""
@@ -105,9 +112,10 @@ class Layout(Record):
     def weight_bytes(self) -> int:
         return sum(4 * self.rows(table) * table.dim for table in self.tables)
 
-    @property
-    def training_bytes(self) -> int:
-        return sum(4 * self.rows(table) * table.dim * len(table.parts) for table in self.tables)
+    def training_bytes(self, train: Train) -> int:
+        """The tables' weights with all that training keeps beside them: the optimizer's state, and their average."""
+        slots = {table.name: len(table.parts) + len(table.tracking(train).slots) for table in self.tables}
+        return sum(4 * self.rows(table) * table.dim * slots[table.name] for table in self.tables)
 
 
 def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout:

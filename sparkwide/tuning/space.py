@@ -3,14 +3,16 @@
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from sparkwide.config import Job
+from sparkwide.config.loading import with_settings
 from sparkwide.config.tuning import Range, Space
+from sparkwide.errors import JobError
 from sparkwide.models.networks import network_of
 
 
 def space_of(job: Job) -> Space:
     """Rates are tried around the job's own. A warm start, or pretrained vectors, leave the model's shape as it is."""
     if job.tune.space:
-        return job.tune.space
+        return {key: _fitted(job, key, x) if isinstance(x, Range) else x for key, x in job.tune.space.items()}
     network, space = network_of(job.model), Space()
     parts = ["wide"] * network.WIDE + ["layers"] * network.DEEP
     for part in (*parts, *{"embeddings"} & job.optimizer.model_fields_set):
@@ -30,14 +32,25 @@ def space_of(job: Job) -> Space:
     return space
 
 
+def _fitted(job: Job, key: str, ends: Range) -> Range:
+    """A key that takes only whole numbers gets them, even if an end is written as 1e3."""
+    if ends.is_whole or ends.low % 1 or ends.high % 1:
+        return ends
+    try:
+        with_settings(job, {key: ends.low + 0.5})
+    except JobError:
+        return Range(low=int(ends.low), high=int(ends.high), log=ends.log)
+    return ends
+
+
 def distributions_of(space: Space) -> dict[str, BaseDistribution]:
     """A choice is drawn by its place, since Optuna takes no lists as values."""
 
     def distribution(values: Range | tuple[object, ...]) -> BaseDistribution:
         if isinstance(values, tuple):
             return CategoricalDistribution(range(len(values)))
-        if isinstance(values.low, int) and isinstance(values.high, int):
-            return IntDistribution(values.low, values.high, values.log)
+        if values.is_whole:
+            return IntDistribution(int(values.low), int(values.high), values.log)
         return FloatDistribution(values.low, values.high, values.log)
 
     return {key: distribution(values) for key, values in space.items()}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import optuna
 
-from sparkwide.config.tuning import Space
+from sparkwide.config.tuning import Range, Space
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.tuning.space import distributions_of
@@ -64,7 +64,7 @@ class Study:
             study.add_trial(optuna.create_trial(params=trial.draws, distributions=distributions, value=trial.score))
         draws = study.ask(distributions).params
         settings = {
-            key: values[draws[key]] if isinstance(values, tuple) else _rounded(draws[key])
+            key: values[draws[key]] if isinstance(values, tuple) else _rounded(draws[key], values)
             for key, values in self._space.items()
         }
         return self.save(Trial(number=number, draws=draws, settings=settings))
@@ -78,5 +78,10 @@ class Study:
         return tuple(median(min(x[:count]) for x in curves) if count > grace else _UNBEATABLE for count in counts)
 
 
-def _rounded(value: float) -> float:
-    return value if isinstance(value, int) else float(f"{value:.3g}")
+def _rounded(value: float, within: Range) -> float:
+    """A whole number, or one with as few digits as keep it in its range and tell it from other draws."""
+    if within.is_whole:
+        return min(max(round(value), within.low), within.high)
+    near = (float(f"{value:.{digits}g}") for digits in range(3, 17))
+    grain = (within.high - within.low) / 100
+    return next((x for x in near if within.low <= x <= within.high and abs(x - value) <= grain), value)

@@ -120,7 +120,7 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
             )
     gpus = assigned if settings.gpus is None else settings.gpus
     devices = gpus or settings.cpu_devices
-    each = layout.training_bytes / (settings.workers * devices if settings.shard_tables else 1)
+    each = layout.training_bytes(settings) / (settings.workers * devices if settings.shard_tables else 1)
     # On the host, for each thread that finds unique ids, and never sharded.
     seen_ids = _BYTES_A_SEEN_ID * sum(space.rows for space in layout.spaces) * devices * settings.readers
     on_gpus = bool(gpus and machine.gpu_memory)

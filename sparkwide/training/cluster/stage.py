@@ -58,7 +58,7 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
         job.model.type,
         settings.workers,
         f"{training.batch_size:,}",
-        host.readable_bytes(training.layout.training_bytes),
+        host.readable_bytes(training.layout.training_bytes(settings)),
     )
 
     # With TF_CONFIG, whatever started the workers must also restart them together.
