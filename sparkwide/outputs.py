@@ -9,7 +9,9 @@ from sparkwide.config import Job, Score
 from sparkwide.dataset.conversion import Conversion
 from sparkwide.dataset.encoded import HELD_OUT, EncodedManifest
 from sparkwide.errors import JobError
+from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.scoring import stage as scoring
+from sparkwide.inference.scoring.choosing import nothing_live, rejection
 from sparkwide.inference.scoring.sinks import Folder, Table
 from sparkwide.models.bundle import Bundle
 from sparkwide.registry import live as registry
@@ -75,6 +77,12 @@ def scores_with_live(job: Job) -> bool:
     return bool(model and job.promote and Location.of(model).followed() == Location.of(job.promote.to).followed())
 
 
+def lacks_scorer(job: Job, verdict: Verdict) -> bool:
+    """Whether a run would score with the live model, and the gate has left the pointer without one."""
+    names_another = job.score and job.score.model and not scores_with_live(job)
+    return not (verdict.promoted or verdict.live or names_another)
+
+
 def _score_folder(settings: Score) -> Folder | None:
     """Appending replaces nothing but a batch of its own."""
     if settings.table or settings.mode == "append":
@@ -93,6 +101,8 @@ def _check_scoring_model(job: Job, stages: Sequence[str]) -> None:
         return
     if scores_with_live(job):
         if "promote" not in stages:
+            if "train" not in stages and (rejected := rejection(job)):
+                raise nothing_live(rejected)
             advice = "Add --promote" if "train" in stages else "Run `sparkwide promote` first"
             raise JobError(f"score.model is the live pointer {root}, and no model is live yet. {advice}.")
     elif not ("train" in stages and root.is_within(Workdir.of(job.workdir).model)):

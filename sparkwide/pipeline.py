@@ -22,7 +22,7 @@ from sparkwide.inference.model import Model
 from sparkwide.inference.scoring import stage as scoring
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import lay_out
-from sparkwide.outputs import check_outputs, check_table, scores_with_live, shared_folders
+from sparkwide.outputs import check_outputs, check_table, lacks_scorer, scores_with_live, shared_folders
 from sparkwide.progress import log
 from sparkwide.registry import live as registry
 from sparkwide.registry import stage as promotion
@@ -63,6 +63,7 @@ def run(
     `data` takes the place of the rows of `job.input`. The session is `spark`, that of `data`, or the active one,
     and is left as it was; if there is none, a local one is started and stopped. `force` redoes work that is up to date.
     With `promote`, the model meets the gate before scoring, and whichever model is then live does the scoring.
+    If the gate refuses a pointer's first model, nothing is scored.
     """
     if promote and data is not None:
         raise JobError("The gate reads the rows again, so it cannot take a DataFrame. Save it, and name it in [input].")
@@ -76,16 +77,22 @@ def run(
             metrics = evaluate(spark, job, force=force).metrics if held_out else {}
             job = _from_todays_parent(job) if promote else job
             verdict = promotion.promote(spark, job) if promote else None
-            if job.score:
-                scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
-                if scorer != bundle.model_id:
-                    _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
+            try:
+                if job.score and verdict and lacks_scorer(job, verdict):
+                    log.warning("Nothing is scored, since the gate refused the model and no other is live.")
+                elif job.score:
+                    scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
+                    if scorer != bundle.model_id:
+                        _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
+            except Exception:  # the pointer may have moved, and MLflow's alias must follow it all the same
+                tracking.log_run(job, promoted=bool(verdict and verdict.promoted))
+                raise
             write_report(spark, job)
-            tracking.log_run(job)
+            tracking.log_run(job, promoted=bool(verdict and verdict.promoted))
     return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root), verdict)
 
 
-def promote(job: Job, *, spark: SparkSession | None = None, force: bool = False) -> Verdict:
+def promote(job: Job, spark: SparkSession | None = None, force: bool = False) -> Verdict:
     """Makes the workdir's model live at `job.promote.to`, if it passes the gate or with `force`.
 
     A refusal raises nothing: see the verdict's `promoted` and `reasons`.
@@ -93,13 +100,19 @@ def promote(job: Job, *, spark: SparkSession | None = None, force: bool = False)
     with running(job, "promote", spark=spark) as spark:
         verdict = promotion.promote(spark, job, force=force)
         write_report(spark, job)
-        tracking.log_run(job)
+        tracking.log_run(job, promoted=verdict.promoted)
     return verdict
 
 
 def rollback(live: str | os.PathLike[str]) -> str:
-    """Makes the model before the live one live again, and returns its id. `live` is a job's `promote.to`."""
-    tracking.follow(pointer := registry.roll_back(Location.of(live)))
+    """Makes the model before the live one live again, and returns its id. `live` is a job's `promote.to`.
+
+    It raises if MLflow's alias cannot follow. The next call then finishes this rollback, and goes back no further.
+    """
+    pointer = registry.roll_back(root := Location.of(live))
+    if pointer.alias_pending:
+        tracking.follow(root, pointer)
+        registry.finish_rollback(root, pointer)
     return pointer.live.model_id
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from sparkwide.dataset.profile import Histogram
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
+from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.stage import score
 from sparkwide.models.bundle import Bundle
 from sparkwide.registry import gate
@@ -68,7 +70,8 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path,
     )
     assert verdict.paired["intervals"]["auc_difference"][1] < 0 < verdict.paired["intervals"]["relative_loss"][0] - 1
     assert json.loads((tmp_path / "2/verdict.json").read_text())["promoted"] is False
-    manifest = score(spark, changed(blind, score={"path": str(tmp_path / "scores"), "model": str(live)}))
+    scoring = changed(blind, score={"path": str(tmp_path / "scores")})
+    manifest = score(spark, scoring)
     assert (manifest.model_id, manifest.rows) == (first_id, test_rows)
 
     evaluate(spark, blind)
@@ -76,16 +79,69 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path,
     assert "promote.max_auc_drop" in (tmp_path / "2/report.html").read_text()
 
     assert promote(spark, blind, force=True).promoted
+    assert scoring_model(scoring).model_id == verdict.candidate
     status, said = command("promote", first_file)
     assert (status, "backfill never displaces" in said) == (3, True)
     assert "backfill never displaces" in (tmp_path / "1/report.html").read_text()
     assert Bundle.find(Location.of(live), before="2024-01-02").model_id == first_id
     assert command("rollback", live)[0] == 0
     assert sparkwide.load(live).model_id == first_id
+    # The verdict knows the pointer, so a job that no longer names it changes nothing.
+    assert scoring_model(scoring.model_copy(update={"promote": None})).model_id == first_id
     assert "rolled back" in promote(spark, blind).reasons[0]
     for mistake, message in ((live, "no earlier model"), (first_file, "is no live pointer")):
         status, said = command("rollback", mistake)
         assert (status, message in said) == (2, True)
+
+
+def test_a_first_model_that_fails_a_check_neither_goes_live_nor_scores(spark, trained, tmp_path, command):
+    shutil.copytree(trained.job.workdir, tmp_path / "work")
+    live, out = tmp_path / "live", tmp_path / "out"
+    job = changed(
+        trained.job,
+        workdir=str(tmp_path / "work"),
+        promote={"to": str(live)},
+        score={"path": str(out)},
+        model={"type": "wide", "initializer": "normal", "init_scale": 1.0},
+        optimizer={"wide": {"type": "sgd", "learning_rate": 1e-9}},
+        train={"steps": 1},
+    )
+    train_here(job)
+    (file := tmp_path / "job.toml").write_text(tomli_w.dumps(job.settings()))
+    status, said = command("run", file, "--promote")
+    assert (status, "the constant predictor's" in said, "Nothing is scored" in said) == (3, True, True)
+    for settings in ((), ("--set", f"score.model={live}")):
+        status, said = command("score", file, *settings)
+        assert (status, "The gate refused model" in said) == (2, True)
+    assert (out.exists(), (live / Pointer.FILE).exists()) == (False, False)
+    assert sparkwide.promote(job, spark, True).candidate == sparkwide.load(live).model_id
+
+
+def test_a_first_model_may_lose_to_the_constant_only_by_chance(judged):
+    def baseline(rows, prediction):
+        label = np.resize([1.0] + [0.0] * 9, rows)
+        return [checks["baseline"] for checks in judged(label=label, candidate=prediction(label))]
+
+    assert baseline(300, lambda label: 0.09 + label / 10) == [(True, True)] * 2
+    assert baseline(300, lambda _: 0.11) == [(True, False)] * 2
+    assert baseline(300, lambda _: 0.14) == [(False, False), (True, False)]
+    assert baseline(30_000, lambda _: 0.11) == [(False, True)] * 2
+
+
+def test_a_rollback_that_mlflow_missed_fails_and_its_retry_goes_no_further(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    root = Location.of(tmp_path / "live")
+    with socket.socket() as down:  # it holds the port, and does not listen
+        down.bind(("127.0.0.1", 0))
+        mlflow = {"tracking_uri": f"http://127.0.0.1:{down.getsockname()[1]}"}
+        entries = [Promotion(model_id=name, as_of=None, workdir=str(tmp_path), mlflow=mlflow) for name in "abcd"]
+        Pointer(promotions=tuple(entries)).write(root)
+        for _ in range(2):
+            status, said = command("rollback", root)
+            assert (status, "sparkwide@live has not followed" in said) == (1, True)
+            assert Pointer.find(root).live.model_id == "c"
+            registry.prune(root, keep=1, spared=Location.of(tmp_path))
 
 
 def test_a_day_unlike_the_live_models_is_refused(trained):

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import typer
@@ -66,7 +67,9 @@ def add_to(listing, names):
 
 
 def test_nothing_that_was_listed_is_gone():
-    assert set(LIST.read_text().splitlines()) - set(public_api()) == set()
+    now = set(public_api())
+    by_keyword = {re.sub(r"\(\d+:", "(*:", line) for line in now}  # an argument that has a place still has its name
+    assert set(LIST.read_text().splitlines()) - now - by_keyword == set()
 
 
 def test_all_that_is_public_is_listed():

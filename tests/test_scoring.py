@@ -105,6 +105,28 @@ def test_a_partition_is_replaced_alone_and_survives_a_failure(spark, scoring, tm
         score(spark, scoring(table="ads.scores"))
 
 
+@pytest.mark.parametrize(
+    "output",
+    [{"path": "out"}, {"path": "out", "mode": "append", "top": 300}, {"table": "standing", "partition": {"dt": "1"}}],
+    ids=["folder", "appended top", "partition"],
+)
+def test_having_nothing_to_score_leaves_the_predictions_that_stand(spark, scoring, tmp_path, output):
+    def standing():
+        rows = spark.table("standing").toPandas() if "table" in output else pd.read_parquet(tmp_path / "out")
+        return sorted(rows["prediction"].dropna())
+
+    job = scoring(**output | ({"path": str(tmp_path / "out")} if "path" in output else {}))
+    score(spark, job)
+    before = standing()
+    with pytest.raises(DataError, match=r"nothing to score in .*new\.parquet: it has no rows that `where` keeps"):
+        score(spark, changed(job, score__input__where="item < 0"))
+    for rows, cause in ((ROWS.slice(0, 0), "it has no rows"), (ROWS.set_column(5, "price", [["x"] * 300]), "all 300")):
+        generated.write(rows, tmp_path / "new.parquet")
+        with pytest.raises(DataError, match=f"nothing to score.*{cause}"):
+            score(spark, changed(job, score__input__max_bad_rows=300))
+    assert (standing(), len(before)) == (before, 300)
+
+
 def test_appending_again_makes_no_duplicates(spark, scoring, tmp_path):
     job = scoring(table="appended", mode="append")
     score(spark, job)

@@ -51,7 +51,7 @@ class StageOperator(SparkSubmitOperator):
 
 
 class PromoteOperator(StageOperator):
-    """Ends as skipped if the gate refuses. It asks verdict.json, because cluster mode loses exit statuses."""
+    """Ends as skipped if the gate keeps the live model. It asks verdict.json, as cluster mode loses exit statuses."""
 
     def __init__(self, *, storage_conn_id: str | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -67,6 +67,9 @@ class PromoteOperator(StageOperator):
             if not _refusal(file):
                 raise
         if refusal := _refusal(file):
+            # A day that succeeded would also end the cold starts, and leave later days no model to start from.
+            if json.loads(file.read_bytes())["live"] is None:
+                raise AirflowFailException(f"{refusal}. No other model is live, so the day cannot be scored.")
             self.log.warning("%s", refusal)
             raise AirflowSkipException(refusal)
         if not file.exists():

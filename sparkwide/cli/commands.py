@@ -49,10 +49,13 @@ def run(
     job = job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.cli import summary
+    from sparkwide.outputs import lacks_scorer
 
     with on_spark(job, *pipeline.stages_of(job, promote)) as spark:
         result = pipeline.run(job, spark=spark, force=force, promote=promote)
         summary.show_metrics(result.metrics)
+        if result.verdict and lacks_scorer(job, result.verdict):
+            job = job.model_copy(update={"score": None})  # there are no predictions to show
         summary.show_predictions(spark, job)
     summary.show_places(job)
     if result.verdict:
@@ -127,7 +130,8 @@ def promote(
 def _exit_if_refused(verdict: "Verdict") -> None:
     if not verdict.promoted:
         reasons = "".join(f"\n  - {reason}" for reason in verdict.reasons)
-        raise PromotionRefused(f"Model {verdict.candidate} is refused, and {verdict.live} stays live:{reasons}")
+        outcome = f"{verdict.live} stays live" if verdict.live else "none is live (`promote --force` overrules that)"
+        raise PromotionRefused(f"Model {verdict.candidate} is refused, and {outcome}:{reasons}")
 
 
 @app.command()
@@ -135,15 +139,16 @@ def rollback(
     live: Annotated[str, typer.Argument(metavar="LIVE", help="The live pointer: promote.to.", show_default=False)],
 ) -> None:
     """Make the model before the live one live again."""
+    from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
-    from sparkwide.registry import live as registry
     from sparkwide.storage.location import Location
-    from sparkwide.tracking import runs as tracking
+    from sparkwide.storage.pointer import Pointer
 
     with showing():
-        pointer = registry.roll_back(Location.of(live))
-        tracking.follow(pointer)
-    print(f"Model {pointer.live.model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
+        model_id = pipeline.rollback(live)
+    pointer = Pointer.find(Location.of(live))
+    assert pointer
+    print(f"Model {model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
 
 
 app.command()(searching.tune)

@@ -33,7 +33,7 @@ class Score(Section):
     input: Source | None = None
     """The rows to score, read like `[input]` except for `where`. The test split if absent."""
     model: str | None = None
-    """A bundle or live pointer. WORKDIR/model if absent."""
+    """A bundle or live pointer. If absent, WORKDIR/model, or the live model if that was refused or rolled back."""
     partition: dict[str, Text] = Field(default_factory=dict)
     """The partition to write, such as `{ dt = "${date}" }`. Others stay as they are."""
     mode: Literal["overwrite", "append"] = "overwrite"
@@ -79,11 +79,12 @@ class Promote(Section):
     to: str
     """The live pointer: a folder that sparkwide owns, accepted wherever a bundle's path is."""
     tolerance: NonNegative = 0.01
-    """How much higher the candidate's loss may be than the live model's, as a share of it."""
+    """How much higher the candidate's loss may be than the live model's, as a share of it.
+    A first model's loss may be that much above the constant predictor's, as long as that may be chance."""
     max_auc_drop: NonNegative = 0.005
     """How much lower the candidate's AUC may be."""
     when_unsure: Literal["keep", "promote"] = "keep"
-    """Where the held-out rows are too few to judge the candidate: keep the live model, or go by the other checks.
+    """Where the held-out rows are too few to judge the candidate: refuse it, or go by the other checks.
     `promote` also passes a loss or an AUC whose 95% interval reaches within its limit."""
     max_calibration_error: NonNegative = 0.1
     """How far the mean prediction may be from the mean label, as a share of it, beyond sampling error."""

@@ -168,7 +168,8 @@ class Train(Section):
     readers: Count = 1
     """Petastorm reader threads of each replica. As many more find the unique ids of its batches."""
     interface: str | None = None
-    """The network interface on which workers meet, such as eth0. The executor's address if absent."""
+    """The network interface on which workers meet, such as eth0. The executor's address if absent.
+    Workers that are all on one host use loopback."""
     ports: tuple[Annotated[int, Field(gt=0, lt=65536)], Annotated[int, Field(gt=0, lt=65536)]] | None = None
     """The first and last port that a worker may take. Any free port if absent."""
     timeout: Positive = 300

@@ -33,6 +33,8 @@ class Verdict(Manifest):
     """Of "candidate" and "live", on the same rows."""
     paired: Metrics = Field(default_factory=dict)
     """The candidate against the live model: `relative_loss`, `auc_difference`, and their `intervals`."""
+    pointer: str | None = None
+    """The live pointer that the candidate was put to."""
 
 
 def find_verdict(workdir: Workdir, candidate: Bundle) -> Verdict | None:

@@ -1,4 +1,4 @@
-"""The checks that a candidate must pass to replace the live model."""
+"""The checks that a candidate must pass to become the live model."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,8 @@ def _label_findings(
         yield Finding(
             check="rows",
             passed=False,
-            detail="no held-out row has a weight, is new to both models, and can be scored by the live one",
+            detail="no held-out row has a weight"
+            + (", is new to both models, and can be scored by the live one" if has_live else " and can be judged"),
         )
         return
     if few := shortage(candidate):
@@ -76,6 +77,8 @@ def _label_findings(
         yield Finding(check="too few", passed=passed, sure=False, detail=detail if passed else f"{detail} {advice}")
     elif live:
         yield from _against_live(settings, candidate, live, paired)
+    else:
+        yield _against_constant(settings, candidate)
     # The mean label of a rare class has an interval even where its errors have none.
     if ends := interval(candidate, "mean_error") or interval(candidate, "mean_label"):
         observed, predicted = candidate["mean_label"], candidate["mean_prediction"]
@@ -104,6 +107,17 @@ def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: 
         detail = f"AUC is {candidate['auc']:.4f}, and the live model's {live['auc']:.4f}{_spread(change, '+.4f')}"
         within = candidate["auc"] >= live["auc"] - settings.max_auc_drop
         yield finding("auc", within, -settings.max_auc_drop, change, detail, "promote.max_auc_drop")
+
+
+def _against_constant(settings: Promote, candidate: Metrics) -> Finding:
+    """The constant predictor is a first model's rival. The tolerance excuses only a loss that may be chance."""
+    name, loss, constant = loss_of(candidate)
+    change = [end - 1 for end in interval(candidate, "relative_loss") or ()]
+    sure = bool(change) and not change[0] < 0 < change[1]
+    excused = not sure and (loss <= constant * (1 + settings.tolerance) or settings.when_unsure == "promote")
+    detail = f"{name} is {loss:#.4g}, and the constant predictor's {constant:#.4g}{_spread(change, '+.1%')}"
+    doubt = "" if sure else ", too close to be sure (promote.tolerance, promote.when_unsure)"
+    return Finding(check="baseline", passed=loss <= constant or excused, sure=sure, detail=detail + doubt)
 
 
 def _spread(change: Sequence[float], style: str) -> str:

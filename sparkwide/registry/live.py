@@ -14,8 +14,6 @@ from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
 
-_REFUSED = "refused"
-
 
 def settings_of(job: Job) -> tuple[Promote, Location]:
     if job.promote is None:
@@ -47,20 +45,34 @@ def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promo
 
 
 def roll_back(root: Location) -> Pointer:
+    """Goes back by one model, unless the last rollback still waits for `finish_rollback`."""
     if Pointer.find(root) is None:
         raise JobError(f"{root} is no live pointer. Give the folder that the job has in promote.to.")
     with locked(root):
         pointer = Pointer.find(root)
+        if pointer and pointer.alias_pending:
+            return pointer
         if pointer is None or len(pointer.promotions) < 2:
             raise JobError(f"{root} has no earlier model to return to.")
-        pointer = Pointer(promotions=pointer.promotions[:-1], rolled_back=(*pointer.rolled_back, pointer.live))
+        pointer = Pointer(
+            promotions=pointer.promotions[:-1],
+            rolled_back=(*pointer.rolled_back, pointer.live),
+            alias_pending=bool(pointer.live.mlflow),
+        )
         pointer.write(root)
     return pointer
 
 
+def finish_rollback(root: Location, pointer: Pointer) -> None:
+    """Records that MLflow's alias has followed `pointer`."""
+    with locked(root):
+        if (now := Pointer.find(root)) and now.live == pointer.live:
+            now.changed(alias_pending=False).write(root)
+
+
 def record_refusal(root: Location, entry: Promotion) -> None:
-    """So that its workdir is pruned in its turn."""
-    (root / _REFUSED / f"{entry.model_id}.json").write_json(entry.model_dump())
+    """So that it never scores, and its workdir is pruned in its turn."""
+    Pointer.refusal_file(root, entry.model_id).write_json(entry.model_dump())
 
 
 def prune(root: Location, keep: int, spared: Location) -> None:
@@ -72,7 +84,7 @@ def prune(root: Location, keep: int, spared: Location) -> None:
         rolled_back = pointer.rolled_back[-keep:]
         old = [entry for entry in (*pointer.promotions, *pointer.rolled_back) if entry not in (*kept, *rolled_back)]
         if old:
-            Pointer(promotions=kept, rolled_back=rolled_back).write(root)
+            pointer.changed(promotions=kept, rolled_back=rolled_back).write(root)
     for entry in old:
         ownership.remove(Pointer.bundle_folder(root, entry.model_id))
     refusals = _refusals(root)[:-keep]
@@ -87,10 +99,10 @@ def prune(root: Location, keep: int, spared: Location) -> None:
 def _refusals(root: Location) -> list[tuple[Promotion, Location]]:
     """Oldest first, with their files."""
     found = []
-    for file in sorted((root / _REFUSED).files(), key=lambda file: file.modified_ns):
+    for file in sorted((root / Pointer.REFUSED).files(), key=lambda file: file.modified_ns):
         with suppress(ValueError):  # someone else's file
             entry = Promotion.model_validate(file.location.read_json())
-            if file.location == root / _REFUSED / f"{entry.model_id}.json":
+            if file.location == Pointer.refusal_file(root, entry.model_id):
                 found.append((entry, file.location))
     return found
 

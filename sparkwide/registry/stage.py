@@ -3,6 +3,7 @@
 from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
+from sparkwide.dataset.parent import find_parent
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.verdict import Verdict, find_verdict
 from sparkwide.models.bundle import Bundle
@@ -13,6 +14,7 @@ from sparkwide.registry.comparison import compare_labels
 from sparkwide.registry.unseen import scored_by_both
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.pointer import Pointer, Promotion
+from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import Training
 
 
@@ -20,15 +22,14 @@ from sparkwide.training.plan import Training
 def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     """With `force`, the findings are recorded and overruled. A refusal is a verdict, and raises nothing."""
     settings, root = registry.settings_of(job)
-    training = Training.of(job)
-    candidate, workdir = training.model(), training.workdir
+    workdir, pointer = Workdir.of(job.workdir), Pointer.find(root)
+    candidate = _candidate(job, workdir)
     entry = Promotion(
         model_id=candidate.model_id,
         as_of=job.as_of,
         workdir=str(workdir.root),
         mlflow=job.mlflow.model_dump() if job.mlflow else None,
     )
-    pointer = Pointer.find(root)
     if (
         pointer
         and pointer.live.model_id == candidate.model_id
@@ -49,7 +50,7 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
         findings += gate.model_findings(settings, metrics, paired, has_live=live is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []
     failed = [finding.detail for finding in findings if not finding.passed]
-    promoted = force or live is None or not failed  # with no live model, refusing would leave nothing to score with
+    promoted = force or not failed
     if promoted:
         registry.switch(root, pointer, candidate, entry)
         log.info("promote: model %s is live at %s", candidate.model_id, root)
@@ -67,8 +68,15 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
         findings=findings,
         metrics=metrics,
         paired=paired,
+        pointer=str(root),
     )
     workdir.verdict_json.write_json(verdict.model_dump(mode="json"))
     if settings.keep:
         registry.prune(root, settings.keep, spared=workdir.root)
     return verdict
+
+
+def _candidate(job: Job, workdir: Workdir) -> Bundle:
+    """A live model with no date may be its own job's `init_from`. That must not keep a retry from finishing."""
+    own, parent = Bundle.open(workdir.model), find_parent(job)
+    return own if parent and parent.manifest.model_id == own.model_id else Training.of(job).model()

@@ -22,10 +22,17 @@ class Promotion(Record):
 class Pointer(Manifest):
     FILE: ClassVar[str] = "live.json"
     BUNDLES: ClassVar[str] = "bundles"
+    REFUSED: ClassVar[str] = "refused"
 
     promotions: tuple[Promotion, ...]
     """Oldest first. The last is live, and the one before it is what a rollback returns to."""
     rolled_back: tuple[Promotion, ...] = ()
+    alias_pending: bool = False
+    """Whether the last rollback has yet to move MLflow's alias. The next one then finishes it, and goes no further."""
+
+    @classmethod
+    def refusal_file(cls, root: Location, model_id: str) -> Location:
+        return root / cls.REFUSED / f"{model_id}.json"
 
     @classmethod
     def bundle_folder(cls, root: Location, model_id: str) -> Location:

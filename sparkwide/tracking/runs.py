@@ -1,17 +1,19 @@
-"""Logs to MLflow after the work is done and stored, so a server that is down costs a warning and nothing else."""
+"""Logs to MLflow after the work is done and stored, so a server that is down loses none of it.
+
+A run that is not logged is a warning. An alias that should have moved is an error, since servers load what it names.
+"""
 
 import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from sparkwide._version import __version__
 from sparkwide.config import Job, Mlflow
-from sparkwide.errors import JobError
+from sparkwide.errors import JobError, SparkwideError
 from sparkwide.evaluation.report.run import Run
 from sparkwide.evaluation.stage import about
 from sparkwide.inference.cache import on_this_host
@@ -37,57 +39,73 @@ def check_installed(job: Job) -> None:
         raise JobError("[mlflow] needs its client. Install it with: pip install 'sparkwide[mlflow]'")
 
 
-def log_run(job: Job) -> None:
+def log_run(job: Job, *, promoted: bool = False) -> None:
     """Logs the workdir's model once, and brings its report and the alias up to date."""
     if not (settings := job.mlflow):
         return
     workdir = Workdir.of(job.workdir)
     bundle, run = Bundle.open(workdir.model), Run.find(job)
-    with _client(settings, "The run is not logged") as client:
-        experiment = client.get_experiment_by_name(settings.experiment)
-        place = experiment.experiment_id if experiment else client.create_experiment(settings.experiment)
-        earlier = client.search_runs([place], f"tags.{_TAG} = '{bundle.model_id}'")
-        logged = earlier[0] if earlier else client.create_run(place, tags={_TAG: bundle.model_id}, run_name=job.as_of)
-        run_id, whole = logged.info.run_id, logged.info.status == "FINISHED"
+    try:
+        client = _client(settings)
+        run_id = _registered(client, settings, bundle, workdir, job.as_of)
+        if job.promote and (pointer := Pointer.find(root := Location.of(job.promote.to))):
+            _move_alias(client, settings, root, pointer)
+        promoted = False  # the alias has moved, so a failure from here on costs only figures
         if run:
             _log_metrics(client, run_id, [(name, value, 0) for name, value in _figures(run.evaluation.metrics)])
         if workdir.report.exists():
             client.log_text(run_id, workdir.report.read_bytes().decode(), workdir.report.name)
-        if not whole:
-            _log_model(client, run_id, bundle, about(bundle, workdir.train_json))
-            client.set_terminated(run_id)
-        if not _version_of(client, settings, bundle.model_id):
-            name = settings.registered_model or settings.experiment
-            if not _is_registered(client, name):
-                client.create_registered_model(name)
-            client.create_model_version(name, f"{logged.info.artifact_uri}/model", run_id, {_TAG: bundle.model_id})
         log.info("mlflow: run %s", run_id)
-        if job.promote and (pointer := Pointer.find(Location.of(job.promote.to))):
-            _move_alias(client, settings, pointer.live.model_id)
+    except Exception as error:
+        if promoted:
+            raise _not_moved(settings, bundle.model_id, error, "Run `sparkwide promote` again to finish") from None
+        log.warning("The run is not logged, since MLflow failed: %.300s. A later run tries again.", error)
 
 
-def follow(pointer: Pointer) -> None:
+def follow(root: Location, pointer: Pointer) -> None:
     """After a rollback, which has no job: moves the alias that the model's own promotion had moved."""
-    if stored := pointer.rolled_back[-1].mlflow:
-        with _client(settings := Mlflow(**stored), "The alias is not moved") as client:
-            _move_alias(client, settings, pointer.live.model_id)
+    settings = Mlflow(**pointer.rolled_back[-1].mlflow or {})
+    try:
+        client = _client(settings)
+        # With no address, the client makes a store in the working directory, and an alias there would help nobody.
+        has_address = settings.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        if not (has_address or _is_registered(client, _model_name(settings))):
+            raise JobError("MLFLOW_TRACKING_URI is not set")
+        _move_alias(client, settings, root, pointer)
+    except Exception as error:
+        advice = "Run the rollback again, which finishes this one and goes back no further"
+        raise _not_moved(settings, pointer.live.model_id, error, advice) from None
 
 
-@contextmanager
-def _client(settings: Mlflow, consequence: str) -> Iterator[Any]:
+def _not_moved(settings: Mlflow, model_id: str, error: Exception, advice: str) -> SparkwideError:
+    return SparkwideError(
+        f"Model {model_id} is live, but MLflow's alias {_model_name(settings)}@{settings.alias} has not followed: "
+        f"{error!s:.300}. {advice}."
+    )
+
+
+def _client(settings: Mlflow) -> Any:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    import mlflow
 
-    class OnFirstUse:  # so that whatever goes wrong does so within the block
-        def __getattr__(self, name: str) -> Any:
-            import mlflow
+    return mlflow.MlflowClient(settings.tracking_uri, settings.tracking_uri)
 
-            return getattr(mlflow.MlflowClient(settings.tracking_uri, settings.tracking_uri), name)
 
-    try:
-        yield OnFirstUse()
-    except Exception as error:
-        log.warning("%s, since MLflow failed: %.300s. The model is safe; a later run tries again.", consequence, error)
+def _registered(client: Any, settings: Mlflow, bundle: Bundle, workdir: Workdir, as_of: str | None) -> str:
+    """Makes sure that the model has a run and a version in the registry, and gives the run's id."""
+    experiment = client.get_experiment_by_name(settings.experiment)
+    place = experiment.experiment_id if experiment else client.create_experiment(settings.experiment)
+    earlier = client.search_runs([place], f"tags.{_TAG} = '{bundle.model_id}'")
+    logged = (earlier[0] if earlier else client.create_run(place, tags={_TAG: bundle.model_id}, run_name=as_of)).info
+    if logged.status != "FINISHED":
+        _log_model(client, logged.run_id, bundle, about(bundle, workdir.train_json))
+        client.set_terminated(logged.run_id)
+    if not _version_of(client, settings, bundle.model_id):
+        if not _is_registered(client, name := _model_name(settings)):
+            client.create_registered_model(name)
+        client.create_model_version(name, f"{logged.artifact_uri}/model", logged.run_id, {_TAG: bundle.model_id})
+    return str(logged.run_id)
 
 
 def _log_model(client: Any, run_id: str, bundle: Bundle, training: dict[str, Any] | None) -> None:
@@ -149,11 +167,17 @@ def _is_registered(client: Any, name: str) -> bool:
 
 def _version_of(client: Any, settings: Mlflow, model_id: str) -> Any:
     versions = client.search_model_versions(f"tags.{_TAG} = '{model_id}'")
-    return next((x for x in versions if x.name == (settings.registered_model or settings.experiment)), None)
+    return next((x for x in versions if x.name == _model_name(settings)), None)
 
 
-def _move_alias(client: Any, settings: Mlflow, model_id: str) -> None:
-    if version := _version_of(client, settings, model_id):
-        client.set_registered_model_alias(version.name, settings.alias, version.version)
-    else:
-        log.warning("The live model %s was never logged to MLflow, so the alias stays where it is.", model_id)
+def _model_name(settings: Mlflow) -> str:
+    return settings.registered_model or settings.experiment
+
+
+def _move_alias(client: Any, settings: Mlflow, root: Location, pointer: Pointer) -> None:
+    live = pointer.live
+    if not _version_of(client, settings, live.model_id):  # it went live without MLflow
+        bundle = Bundle.open(Pointer.bundle_folder(root, live.model_id))
+        _registered(client, settings, bundle, Workdir.of(live.workdir), live.as_of)
+    version = _version_of(client, settings, live.model_id)
+    client.set_registered_model_alias(version.name, settings.alias, version.version)

@@ -44,7 +44,7 @@ holiday = PythonSensor(task_id="holiday", python_callable=lambda: False, timeout
 own_sensor = daily_dag(dag_id="own_sensor", wait_for=holiday, **shared)
 """
 ACCEPTED = {"promoted": True, "candidate": "abc", "reasons": []}
-REFUSED = {"promoted": False, "candidate": "abc", "reasons": ["it is worse"]}
+REFUSED = {"promoted": False, "candidate": "abc", "live": "xyz", "reasons": ["it is worse"]}
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +131,12 @@ def test_settings_are_not_templates_and_the_job_file_is_shipped(airflow, days):
     arguments = days.retried.calls["encode"]
     assert f"spark.note={JINJA}" in values_of("--conf", arguments)
     assert values_of("--files", arguments) == [f"extra.txt,{(airflow.folder / 'job.toml').as_uri()}"]
+
+
+def test_a_refused_first_model_fails_its_day_at_once(airflow):
+    run = run_day(airflow, "2026-03-06", promote=[{"verdict": REFUSED | {"live": None}, "status": 3}])
+    assert (run.state, run.tasks["promote"], run.tries["promote"]) == ("failed", "failed", 1)
+    assert "No other model is live" in run.log
 
 
 def test_a_day_whose_data_never_comes_fails_without_spark(airflow):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import sys
 
 import numpy as np
@@ -61,20 +62,22 @@ def test_mlflow_gets_the_run_serves_its_model_and_follows_the_live_pointer(
 
     def day(name):
         shutil.copytree(trained.job.workdir, tmp_path / name)
-        sections = {"promote": {"to": live}, "mlflow": {"tracking_uri": uri, "experiment": "it's clicks"}, "score": {}}
+        sections = {"promote": {"to": live}, "mlflow": {"experiment": "it's clicks"}, "score": {}}
         return changed(trained.job, workdir=str(tmp_path / name), **sections)
 
     live = str(tmp_path / "live")
-    result = sparkwide.run(first := day("first"), spark=spark, promote=True)
-    assert result.verdict.promoted
+    result = sparkwide.run(first := day("first"), spark=spark)
     assert "The run is not logged, since MLflow failed" in caplog.text
+    with pytest.raises(sparkwide.SparkwideError, match="@live has not followed"):
+        sparkwide.run(first, spark=spark, promote=True)
+    assert sparkwide.load(live).model_id == result.model.model_id
 
     store = ["--backend-store-uri", f"sqlite:///{tmp_path}/runs.db", "--artifacts-destination", tmp_path / "artifacts"]
     own = environment(PATH=f"{server.parent}:/usr/bin:/bin", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     background(server, "server", "--host", "127.0.0.1", "--port", port, "--workers", 1, *store, env=own, cwd=tmp_path)
     wait_for(lambda: listening(port))
-    for _ in range(2):
-        sparkwide.run(first, spark=spark)
+    assert sparkwide.promote(first, spark).promoted
+    sparkwide.run(first, spark=spark)
     client = mlflow.MlflowClient(uri)
     (run,) = client.search_runs([client.get_experiment_by_name("it's clicks").experiment_id])
     assert (run.data.params["model.hidden"], run.data.metrics["test.auc"]) == ("[16, 8]", result.metrics["test"]["auc"])
@@ -88,7 +91,15 @@ def test_mlflow_gets_the_run_serves_its_model_and_follows_the_live_pointer(
     second_id = train_here(second := changed(day("second"), model={"type": "wide"})).model_id
     sparkwide.promote(second, spark=spark, force=True)
     assert aliased() == second_id
+    with monkeypatch.context() as elsewhere, socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        elsewhere.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{down.getsockname()[1]}")
+        with pytest.raises(sparkwide.SparkwideError, match="Run the rollback again"):
+            sparkwide.rollback(live)
+    client.delete_model_version("it's clicks", "1")  # as if that model had gone live without MLflow
     assert sparkwide.rollback(live) == aliased() == result.model.model_id
+    with pytest.raises(sparkwide.JobError, match="no earlier model"):
+        sparkwide.rollback(live)
 
     model, wanted = "models:/it's clicks@live", pytest.approx(result.model.predict(ROWS), abs=1e-6)
     program = (

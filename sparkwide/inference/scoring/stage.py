@@ -7,16 +7,15 @@ from pyspark.sql import functions as F
 
 from sparkwide.config import Job, Score, Source
 from sparkwide.dataset import bad_rows
-from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import JobError
+from sparkwide.errors import DataError, JobError
+from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.columns import added_columns, predictions_of
 from sparkwide.inference.scoring.inputs import Scored, of_source, of_test_split, open_for_scoring, rows_to_score
 from sparkwide.inference.scoring.outputs import Sum
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
-from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.formats.parquet import footers
@@ -28,7 +27,6 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
-from sparkwide.training.plan import Training
 
 _BATCH = "batch"
 
@@ -36,7 +34,7 @@ _BATCH = "batch"
 @claiming("score")
 def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, force: bool = False) -> PredictionsManifest:
     settings, workdir = check_settings(job), Workdir.of(job.workdir)
-    bundle = Bundle.open(Location.of(settings.model)) if settings.model else own_model(job)
+    bundle = scoring_model(job)
     source = _source(job, settings)
     if settings.top and bundle.encoder.target.classes:
         raise JobError("score.top needs a prediction that can be ordered, and a class is none.")
@@ -65,6 +63,8 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
                 _check_arrived(folder, sql.observed(written).get("rows", 0), sink)
             counts = {"rows": 0, "rejected": 0} | sql.observed(observation)
             _set_aside(scored, counts["rejected"], source.max_bad_rows, workdir.score_rejected)
+            if counts["rows"] == counts["rejected"]:
+                raise _nothing_to_score(source, counts["rejected"], sink)
             profile, trained = (
                 profile_of(bundle.encoder, tallies.value) if tallies else {},
                 bundle.manifest.data.profile,
@@ -114,12 +114,6 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
         check_columns(encoder, rows_to_score(job, encoder, source).schema, "score.input")
 
 
-def own_model(job: Job) -> Bundle:
-    """The workdir's model. If the data that made it is still there, the job must not have changed since."""
-    workdir = Workdir.of(job.workdir)
-    return Training.of(job).model() if Encoded.folder(job).exists() else Bundle.open(workdir.model)
-
-
 def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
     """An appended batch is named by its rows, so a retry replaces itself and nothing else."""
     settings = check_settings(job)
@@ -145,6 +139,16 @@ def _source(job: Job, settings: Score) -> Source:
     source = settings.input.read_like(job.input, with_filter=False) if settings.input else job.input
     per = [column for column in settings.per if column.lower() not in map(str.lower, source.keys)]
     return source.model_copy(update={"keys": (*source.keys, *per)}) if per else source
+
+
+def _nothing_to_score(source: Source, rejected: int, sink: Table | Folder) -> DataError:
+    """No predictions never take the place of some: an empty input is most often one that has not arrived yet."""
+    if rejected:
+        cause, fix = f"all {rejected:,} of its rows are bad", "Mend them"
+    else:
+        cause, fix = "it has no rows" + " that `where` keeps" * bool(source.where), "Check that its data has arrived"
+    origin = source.origin or "the test split"
+    return DataError(f"There is nothing to score in {origin}: {cause}. {fix}. What {sink} held is left as it was.")
 
 
 def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
