@@ -85,7 +85,7 @@ def run(
                     if scorer != bundle.model_id:
                         _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
             except Exception:  # the pointer may have moved, and MLflow's alias must follow it all the same
-                tracking.log_run(job, promoted=bool(verdict and verdict.promoted))
+                tracking.log_run(job)
                 raise
             write_report(spark, job)
             tracking.log_run(job, promoted=bool(verdict and verdict.promoted))
