@@ -35,7 +35,7 @@ def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[
     workdir = Workdir.of(job.workdir)
     if not (is_lone and workdir.root.is_local) or workdir.model.exists():
         return nullcontext()
-    return standing_by(Launch(workdir.worker_log(0), _threads(job, 1), job.train.interface))
+    return standing_by(Launch(workdir.worker_log(0), _threads(job, 1)))
 
 
 @claiming("train")
@@ -58,7 +58,7 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
         job.model.type,
         settings.workers,
         f"{training.batch_size:,}",
-        host.readable_bytes(training.layout.training_bytes),
+        host.readable_bytes(training.layout.training_bytes(settings)),
     )
 
     # With TF_CONFIG, whatever started the workers must also restart them together.
