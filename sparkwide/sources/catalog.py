@@ -13,7 +13,8 @@ from sparkwide.storage.manifests import fingerprint
 
 def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]:
     """A Delta or Iceberg table is held at one version, so that every pass over it sees the same rows."""
-    with sql.blaming("input.table" if source.table else "input.path"):
+    key = "input.table" if source.table else "input.path"
+    with sql.blaming(key if source.version is None else f"{key} at input.version {source.version}"):
         if source.table:
             name = sql.table_name(source.table)
             spark.catalog.refreshTable(name)
@@ -25,32 +26,39 @@ def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]
         if provider == "iceberg":
             return _iceberg(spark, name, source)
         if source.version is not None:  # other formats, such as Paimon, have versions too
-            return spark.sql(f"SELECT * FROM {name} VERSION AS OF {source.version}"), {"snapshot": source.version}
+            return _as_of(spark, name, source.version), {"snapshot": source.version}
         return spark.table(name), None
+
+
+def _as_of(spark: SparkSession, name: str, version: int) -> DataFrame:
+    """Spark refuses this for a table that has no versions."""
+    return spark.sql(f"SELECT * FROM {name} VERSION AS OF {version}")
 
 
 def _delta(spark: SparkSession, name: str, version: int | None) -> tuple[DataFrame, Version]:
     """A table that is dropped and made again counts its versions from 0 again, but has a new id."""
     identity = spark.sql(f"DESCRIBE DETAIL {name}").collect()[0]["id"]
     version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0][0] if version is None else version
-    return spark.sql(f"SELECT * FROM {name} VERSION AS OF {version}"), {"snapshot": version, "table": identity}
+    return _as_of(spark, name, version), {"snapshot": version, "table": identity}
 
 
 def _iceberg(spark: SparkSession, name: str, source: Source) -> tuple[DataFrame, Version]:
     """A snapshot has the columns of its own time, and a change of columns makes no new snapshot."""
 
-    def read(part: str = "", **options: int) -> DataFrame:
-        reader = spark.read.options(**options)
+    def read(part: str = "") -> DataFrame:
         if source.table:
-            return reader.table(f"{name}.{part}" if part else name)
-        return reader.format("iceberg").load(f"{name}#{part}" if part else name)
+            return spark.table(f"{name}.{part}" if part else name)
+        return spark.read.format("iceberg").load(f"{name}#{part}" if part else name)
+
+    def as_of(snapshot: int) -> DataFrame:  # a reader's option would be ignored, without a word, by some versions
+        return _as_of(spark, name, snapshot) if source.table else read(f"snapshot_id_{snapshot}")
 
     if source.version is not None:
-        return read(versionAsOf=source.version), {"snapshot": source.version}
+        return as_of(source.version), {"snapshot": source.version}
     current, newest = read(), read("refs").where("name = 'main'").first()
     if newest is None:
         return current, None
-    held, version = read(versionAsOf=newest["snapshot_id"]), {"snapshot": newest["snapshot_id"]}
+    held, version = as_of(newest["snapshot_id"]), {"snapshot": newest["snapshot_id"]}
     if held.schema == current.schema:
         return held, version
     return current, version | {"columns": fingerprint(current.schema.json())}

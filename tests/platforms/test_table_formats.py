@@ -9,6 +9,7 @@ import sparkwide
 from sparkwide import DataError, JobError
 from sparkwide.config import Source
 from sparkwide.inference.scoring.stage import score
+from sparkwide.sources import catalog
 from sparkwide.sources.source import open_source
 from sparkwide.spark import session
 from tests.platforms.conftest import JARS, ROWS, SMALL, agree, job_with
@@ -92,6 +93,21 @@ def test_as_source_and_sink(spark, format, in_local_mode, tmp_path):
     assert seen <= {old, len(ROWS)}
     assert dict(spark.table(sink).groupBy("dt").count().collect()) == {"1": len(ROWS), "2": old}
     assert commits(spark, sink, format) == earlier + 1
+
+
+def test_a_version_is_honoured_or_refused_and_the_newest_is_held(spark, format):
+    name = f"{DATABASE[format]}.growing"
+    spark.sql(f"CREATE TABLE {name} USING {format} AS SELECT 1 AS x")
+    first, folder = newest(spark, name, format), catalog.describe(spark, name)["Location"]
+    origins = ({"table": name}, {"path": folder, "format": format})
+    held = [opened(spark, **origin) for origin in origins]
+    spark.sql(f"INSERT INTO {name} VALUES 2")
+    asked = [opened(spark, **origin, version=first) for origin in origins]
+    assert [source.rows.frame.count() for source in (*held, *asked)] == [1] * 4
+    for origin in origins:
+        with pytest.raises(JobError, match=r"input\.version"):
+            opened(spark, **origin, version=12345)
+    spark.sql(f"DROP TABLE {name} PURGE")
 
 
 def test_a_table_that_is_made_again_has_changed(spark, format):
