@@ -15,6 +15,7 @@ WALL_CLOCK = pa.timestamp("us")
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _SECOND, _DAY = 1_000_000, 86_400_000_000
 _LAST_MICROSECOND = 2.5e17  # in the year 9892
+_FIRST_SHORT_YEAR = 1950  # two digits stand for 1950 to 2049, as in RFC 5280
 SPREADSHEET_1970 = 25_569  # spreadsheets count days from 30 December 1899
 _ISO = (
     r"^(?P<Y>[0-9]{4})-(?P<m>[0-9]{1,2})-(?P<d>[0-9]{1,2})"
@@ -101,7 +102,7 @@ def _parsed(texts: pa.Array, pattern: str, zone: str) -> pa.Array:
         starts = pc.utf8_slice_codeunits(fields.get(name, pa.repeat("", len(texts))), 0, 3)
         return pc.index_in(starts, pa.array([word[:3] for word in words])).fill_null(-1).to_numpy() + 1
 
-    year = number("Y") if "Y" in fields else 2000 + number("y")
+    year = number("Y") if "Y" in fields else _FIRST_SHORT_YEAR + (number("y") - _FIRST_SHORT_YEAR) % 100
     month, day, minute, second = number("m") + among("b", *_MONTHS), number("d"), number("M"), number("S")
     hour = number("H") + number("I") % 12 + 12 * among("p", "pm")
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
