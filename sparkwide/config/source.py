@@ -49,7 +49,7 @@ class Source(Section):
     multiline: bool | None = None
     """CSV and JSON: whether a row may span lines. Such a file is read by one task. Detected if absent."""
     encoding: str | None = None
-    """CSV: the character set, such as utf-8, utf-16 or windows-1252. Detected if absent."""
+    """The character set of text with no byte-order mark, such as windows-1252 or gbk. It must be UTF-8 if absent."""
     decimal: Literal[".", ","] | None = None
     """CSV: the decimal mark. Detected if absent."""
     missing: Many[Text] = ()
@@ -59,9 +59,10 @@ class Source(Section):
     @classmethod
     def _known_character_set(cls, name: str | None) -> str | None:
         try:
+            "".encode(name or "utf-8")  # Python also has codecs, such as hex, that are not for text
             return name and codecs.lookup(name).name
         except LookupError:
-            raise ValueError(f"{name!r} is not a character set. Try utf-8, utf-16 or windows-1252") from None
+            raise ValueError(f"{name!r} is not a character set. Try utf-8, windows-1252 or gbk") from None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
 from sparkwide.sources import formats
-from sparkwide.sources.formats import FILE, PROBLEM
+from sparkwide.sources.formats import FILE, PROBLEM, RAW, fault_of
 from sparkwide.sources.rows import FrameRows
 from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
@@ -26,7 +26,7 @@ _POSITION = "_sparkwide_position"
 def stop_at_the_first(checks: Checks) -> None:
     """Fails the task, so that a mistake does not wait for the end of a large job."""
     if checks.problems:
-        raise DataError(_ALARM + checks.problems[min(checks.problems)])
+        raise DataError(_ALARM + fault_of(checks.problems[min(checks.problems)]))
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class Checked:
         if (row := self.bad_rows().select(FILE, PROBLEM).first()) is None:
             return None
         if not self.source.files:
-            return f"{self.source.settings.origin or 'The DataFrame'}: a row {row[PROBLEM]}"
+            return f"{self.source.settings.origin or 'The DataFrame'}: a row {fault_of(row[PROBLEM])}"
         file = formats.file_named(self.source.files, row[FILE])
         with suppress(SparkwideError):  # Spark does not know a row's number, so this one file is read again, in order
             single = self.source.only(file.location)
             positions = single.rows.frame.withColumn(_POSITION, F.monotonically_increasing_id())
             numbered = replace(single, rows=FrameRows(positions))
             if found := self.check(numbered).where(f"{PROBLEM} IS NOT NULL").select(_POSITION, PROBLEM).first():
-                return f"{file.location}, {formats.place_of(single.settings, file, found[0])}, {found[1]}"
-        return f"{file.location}: a row {row[PROBLEM]}"
+                return f"{file.location}, {formats.place_of(single.settings, file, found[0])}, {fault_of(found[1])}"
+        return f"{file.location}: a row {fault_of(row[PROBLEM])}"
 
 
 @contextmanager
@@ -73,9 +73,9 @@ def set_aside(sources: Sequence[Checked], count: int, folder: Location, final: L
     for checked in sources if count else ():
         rows = checked.bad_rows()
         fields = ", ".join(map(sql.name, checked.source.columns))
-        rows.selectExpr(f"{FILE} AS file", f"{PROBLEM} AS problem", f"to_json(struct({fields})) AS row").write.mode(
-            "append"
-        ).parquet(folder.for_spark)
+        parts = f"split({PROBLEM}, chr({ord(RAW)}), 2)"
+        saved = {"file": FILE, "problem": f"{parts}[0]", "row": f"to_json(struct({fields}))"}
+        sql.select(rows, saved | {"text": f"try_element_at({parts}, 2)"}).write.mode("append").parquet(folder.for_spark)
     if count:
         log.warning("%s bad rows are saved aside in %s. The first: %s.", f"{count:,}", final, _first(sources))
 

@@ -98,6 +98,7 @@ def _cast(column: str, kind: Kind) -> str:
 
 def _problem(column: str, kind: Kind) -> str:
     value, what = sql.name(column), "whole numbers" if kind == "integer" else "numbers"
-    rule = f"' in column {column!r}, which must hold {what} for the job's SQL; if that is wrong, set input.types"
+    rule = f"which must hold {what} for the job's SQL; if that is wrong, set input.types"
+    fault = f"has other text in column {column!r}, {rule}"
     unread = f"{_cast(column, kind)} IS NULL AND lower(trim({value})) NOT IN ({sql.literals(MISSING_MARKS)})"
-    return f"if({unread}, concat('has ', chr(39), left({value}, 80), {sql.literal(rule)}), NULL)"
+    return f"if({unread}, {sql.literal(fault)}, NULL)"

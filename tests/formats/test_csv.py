@@ -9,6 +9,7 @@ import pytest
 
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
+from sparkwide.sources.formats import RAW
 from sparkwide.sources.formats.csv import reader
 from tests.formats.support import by_file, listed, local_rows, place
 
@@ -25,9 +26,9 @@ VARIANTS = {
     "packed.csv.gz": gzip.compress(PLAIN.encode()),
     "blanks.csv": PLAIN.replace("\n", "\n\n \t\n,,\n,,,,\n"),
     "title.csv": "Sales, 2024\n,,\nAll shops,,\n\n" + PLAIN,
-    "excel.csv": ("sep=;\n" + PLAIN.replace(",", ";").replace("1.5", "1,5")).encode("cp1252"),
+    "excel.csv": ("sep=;\n" + PLAIN.replace(",", ";").replace("1.5", "1,5")).encode("utf-8-sig"),
     "unicode.csv": PLAIN.replace(",", "\t").replace("\n", "\r\n \r\n").encode("utf-16"),
-    "no mark.csv": PLAIN.encode("utf-16-be"),
+    "big end.csv": ("\ufeff" + PLAIN).encode("utf-16-be"),
     "backslash.csv": PLAIN.replace('""hi""', r"\"hi\""),
     "order.csv": 'PRICE,id,city\n1.5,007,Zürich\nNA,10000169349117863715,\n-2,7,"say ""hi"""',
 }
@@ -47,19 +48,19 @@ def test_bad_rows_stay_and_say_what_is_wrong(read, write, tmp_path):
     write("spanning.csv", 'a,b\r\n1,"x\r\ny"\r\n2\r\n')
     write("damaged.csv", "a,b\n1,éé\n".encode() + b"2,\xe9\n")
     write("genuine.csv", "a,b\n1,\ufffd\n")
-    rows = read(tmp_path)
+    rows = read(tmp_path, encoding="utf-8")
     assert by_file(rows) == {
         "ragged.csv": [
             ("1", "x"),
-            "has 1 field where the header has 2: 2",
-            'has 3 fields where the header has 2: 3,"y,z",4',
-            "has 3 fields where the header has 2: ,,5",
+            f"has 1 field where the header has 2{RAW}2",
+            f'has 3 fields where the header has 2{RAW}3,"y,z",4',
+            f"has 3 fields where the header has 2{RAW},,5",
             ("6", "w"),
             "has 1 field where the header has 2 and an unpaired quotation mark "
-            '(see input.multiline and input.quote): "7,v',
+            f'(see input.multiline and input.quote){RAW}"7,v',
         ],
-        "spanning.csv": [("1", "x\ny"), "has 1 field where the header has 2: 2"],
-        "damaged.csv": [("1", "éé"), "has bytes that are not utf-8 (see input.encoding): 2,\ufffd"],
+        "spanning.csv": [("1", "x\ny"), f"has 1 field where the header has 2{RAW}2"],
+        "damaged.csv": [("1", "éé"), "has bytes that are not utf-8 (see input.encoding)"],
         "genuine.csv": [("1", "\ufffd")],
     }
     assert rows.frame.where(f"{formats.PROBLEM} IS NOT NULL").count() == 6
@@ -69,7 +70,7 @@ def test_a_large_file_is_split_yet_skips_its_title_once_and_keeps_its_order(read
     monkeypatch.setattr(reader, "BLOCK", 500_000)
     lines = [f"{number % 1000},{'x' * 600}\n".encode() for number in range(8000)]
     path = write("large.csv", b"".join(lines) + b"1,caf\xe9\n")
-    rows = read(path, columns=["n", "text"], skip_rows=2)
+    rows = read(path, columns=["n", "text"], skip_rows=2, encoding="utf-8")
     assert len(rows.pieces) >= 4
     assert rows.frame.rdd.getNumPartitions() >= 2
     *sound, last = rows.frame.select("n", formats.PROBLEM).coalesce(1).collect()

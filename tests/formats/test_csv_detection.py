@@ -34,6 +34,9 @@ def surveyed(path, *, numeric=(), optional=(), **keys):
         ),
         ("1,5;2,5\n3,5;4,5\n", {}, {"c1": ["1,5", "3,5"], "c2": ["2,5", "4,5"]}),
         ("1,x,a|b\n2,y,c|d\n", {}, {"c1": ["1", "2"], "c2": ["x", "y"], "c3": ["a|b", "c|d"]}),
+        ("y,s,tags\n" + "1,x,a|b|c|d|e\n" * 70, {}, {"y": ["1"] * 70, "s": ["x"] * 70, "tags": ["a|b|c|d|e"] * 70}),
+        ("Title\ny;tags\n" + "1;a,b,c,d,e\n" * 70, {}, {"y": ["1"] * 70, "tags": ["a,b,c,d,e"] * 70}),
+        ("y\ttags\n" + "1\ta;b;c;d;e\n" * 70, {}, {"y": ["1"] * 70, "tags": ["a;b;c;d;e"] * 70}),
         ("|1x3 Cross validator\n1, a, ?\n", {"missing": "?"}, {"c1": ["1"], "c2": ["a"], "c3": [None]}),
         ("a,b\n1,2\n", {"columns": ["x", "y"]}, {"x": ["a", "1"], "y": ["b", "2"]}),
         ("Y,X\n1,2\n", {"columns": ["x", "y"]}, {"Y": ["1"], "X": ["2"]}),
@@ -54,8 +57,9 @@ def test_a_damaged_first_row_is_not_taken_for_a_title(write):
     assert surveyed(write("a.csv", "x,1\nx,2,3\ny,4,5\n")).dialect["skip_rows"] == 0
 
 
-def test_a_bad_byte_in_a_header_spoils_one_name(write):
-    assert surveyed(write("a.csv", b"x,y\xff\n" + "1,éé\n".encode())).schema.names == ["x", "y?"]
+def test_a_bad_byte_in_a_header_is_refused(write):
+    with pytest.raises(DataError, match=r"a\.csv, line 1, has bytes that are not utf-8"):
+        surveyed(write("a.csv", b"x,y\xff\n" + "1,éé\n".encode()), encoding="utf-8")
 
 
 def test_public_files(data):
@@ -103,13 +107,14 @@ def test_one_column_settles_the_decimal_mark_of_another(write):
     [
         ("x\ty\n1,234\t1\n", {}, r"'1,234' in column 'x' may be 1234 or 1\.234\. Set input\.decimal"),
         ("x;y\n1.234;1\n", {}, r"input\.decimal"),
-        ("x,y\n1,é\n".encode("cp1252"), {"encoding": "utf-8"}, r"not text in utf-8\. Set input\.encoding"),
+        ("x,y\n1,é\n".encode("cp1252"), {}, r"line 2, has bytes that are not utf-8\. Set input\.encoding"),
+        ("1,s3,a|b|c|d|e\n0,s4,b|c|d|e|f\n", {}, r'whether "," or "\|" separates its fields\. Set input\.delimiter'),
         (gzip.compress(b"x,y\n"), {}, r"ends in \.gz"),
         (b"PK\x03\x04....", {}, "zip archive or a workbook"),
         (b"x" * (17 << 20), {}, "more than 16 MiB"),
         ("1," * 20_000 + "1\n", {}, "20,001 columns"),
     ],
-    ids=["comma", "point", "charset", "gzip", "zip", "long line", "wide"],
+    ids=["comma", "point", "charset", "delimiter", "gzip", "zip", "long line", "wide"],
 )
 def test_refusals_name_file_and_cause(write, content, keys, message):
     with pytest.raises(DataError, match=rf"a\.csv.*{message}"):

@@ -9,6 +9,7 @@ from sklearn.datasets import load_svmlight_file
 
 from sparkwide.errors import DataError
 from sparkwide.sources import formats
+from sparkwide.sources.formats import RAW
 from sparkwide.storage.location import Location
 from tests.formats.support import by_file, mutated, place
 
@@ -35,7 +36,7 @@ def test_libsvm_lines(read, write):
     found = by_file(read(path))["a.libsvm"]
     assert found[: len(lines)] == list(lines.values())
     assert found[len(lines) :] == [
-        f"is not `label id:value ...` from here on: {line[start:]}" for line, start in faults.items()
+        f"is not `label id:value ...` from character {start + 1} on{RAW}{line}" for line, start in faults.items()
     ]
     assert place(path, 2) == "row 3 (line 7)"
 
@@ -72,8 +73,8 @@ def test_paddle(read, write, tmp_path):
         ([1, 0, 60], [5, 7], [1, 0.5], "1"),
         ([], [], [], "0"),
         ([3], [4], [1], None),
-        "is not `ids TAB id:value pairs TAB label`: 1 x\t2:1\t0",
-        "is not `ids TAB id:value pairs TAB label`: 1 2",
+        f"is not `ids TAB id:value pairs TAB label`{RAW}1 x\t2:1\t0",
+        f"is not `ids TAB id:value pairs TAB label`{RAW}1 2",
     ]
     assert place(path, 1, format="paddle") == "row 2 (line 3)"
 

@@ -65,7 +65,7 @@ def test_json_keeps_ids_exact_and_dates_as_text(read, write, tmp_path):
         "a.jsonl": [
             (str(BIG), 10000169349117863715, "2024-05-01", 0.5),
             ("3.0", None, None, 1.0),
-            'is not a JSON object: {"a":',
+            f'is not a JSON object{formats.RAW}{{"a":',
         ],
         "b.json": [("4", None, None, None), (None, None, None, 2.5)],
     }
@@ -79,6 +79,7 @@ def test_json_keeps_ids_exact_and_dates_as_text(read, write, tmp_path):
         ('[{"a": 1},\n{"a": ', {}, "is not one valid JSON array"),
         ('{\n"a": 1\n}\n{\n"a": 2\n}', {}, "is not JSON with an object a line"),
         ('{\n"a": 1\n}\n{\n"a": 2\n}', {"multiline": True}, "holds several JSON values"),
+        ('{"a": 1}{"a": 2}', {}, "holds several JSON values on one line"),
     ],
 )
 def test_json_that_would_lose_rows_is_refused(read, write, text, keys, message):

@@ -1,6 +1,5 @@
 """Looks into files without Spark."""
 
-import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,18 +49,6 @@ def head(location: Location, size: int) -> bytes:
     if remark := packing.other_than_text(start[:4096]):
         raise DataError(f"{location} is {remark}")
     return start
-
-
-def lines(location: Location, encoding: str = "utf-8") -> Iterator[str]:
-    """Each line without its end, which is LF, CRLF or CR as in Spark."""
-    with opened(location) as stream:
-        text = io.TextIOWrapper(stream, encoding, errors="replace")
-        line = text.readline(MAX_LINE + 1).removeprefix("\ufeff")
-        while line:
-            if len(line) > MAX_LINE:
-                raise line_too_long(location)
-            yield line.removesuffix("\n")
-            line = text.readline(MAX_LINE + 1)
 
 
 def line_too_long(location: Location) -> DataError:

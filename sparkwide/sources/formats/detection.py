@@ -6,7 +6,7 @@ from typing import get_args
 
 from sparkwide.config.source import Format, Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content, csv, hugectr, libsvm, packing, paddle, tfrecord
+from sparkwide.sources.formats import charsets, content, csv, hugectr, libsvm, packing, paddle, tfrecord
 from sparkwide.sources.formats.listing import files_at
 from sparkwide.storage.location import File
 
@@ -68,7 +68,8 @@ def _by_content(source: Source, file: File) -> Format:
         return "orc"
     if tfrecord.resembles(file.location):
         return "tfrecord"
-    text = content.head(file.location, _HEAD).decode("utf-8-sig", errors="replace")
+    encoding = charsets.of_file(file.location, source.encoding)
+    text = content.head(file.location, _HEAD).decode(encoding, errors="replace").removeprefix("\ufeff")
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return "json"
     lines = [line for line in text.splitlines() if line.strip()][:100]
@@ -82,7 +83,8 @@ def _by_content(source: Source, file: File) -> Format:
                 f"{file.location} is in {name}'s format, which is not read. Write it as LibSVM, CSV or Parquet. "
                 'If it is delimited text after all, set input.format = "csv".'
             )
-    if not text or _extension(file) in _TEXT_EXTENSIONS or csv.resembles(source, file):
+    lenient = source.model_copy(update={"encoding": encoding})  # odd bytes are for the reader to report
+    if not text or _extension(file) in _TEXT_EXTENSIONS or csv.resembles(lenient, file):
         return "csv"
     known = ", ".join(get_args(Format))
     raise DataError(f"The format of {file.location} is not clear. Set input.format to one of {known}.")

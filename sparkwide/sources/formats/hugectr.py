@@ -11,7 +11,7 @@ from pyspark.sql.types import ArrayType
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content, parquet
+from sparkwide.sources.formats import charsets, content, parquet
 from sparkwide.sources.formats.listing import files_at
 from sparkwide.sources.formats.parquet import Footer
 from sparkwide.sources.formats.rows import Rows
@@ -53,7 +53,7 @@ def file_lists(source: Source, path: str) -> list[Location]:
 
 
 def listed_files(file_list: Location) -> list[File]:
-    count, *paths = [line.strip() for line in content.lines(file_list) if line.strip()] or [""]
+    count, *paths = [line.strip() for line in charsets.lines(file_list) if line.strip()] or [""]
     if count != str(len(paths)) or not paths:
         raise DataError(f"{file_list} must start with the count of the paths below, of which it has {len(paths)}.")
     return content.for_each(paths, lambda path: _find(path, file_list))

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 from pyspark.sql import DataFrame
 
 from sparkwide.config.source import Source
 from sparkwide.sources.formats import content
 from sparkwide.sources.formats.rows import FILE, PROBLEM
-from sparkwide.sources.formats.scan import Scanner, excerpt
+from sparkwide.sources.formats.scan import Scanner, problem
 from sparkwide.sources.formats.sparse_text import (
-    HEAD,
     ID,
     LINE,
     NUMBER,
     PAIR,
+    lines_in,
     matches,
     pair_ids,
     pair_values,
@@ -24,12 +26,13 @@ from sparkwide.sources.formats.sparse_text import (
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
 
+_JUDGED_ROWS = 100
 _TOKEN_END = r"(?![^ \t])[ \t]*+"
 _ROW = f"(?:({NUMBER}){_TOKEN_END})?+(?:qid:({ID}){_TOKEN_END})?+" + run_of(PAIR, r" \t")
 
 
 def read(scanner: Scanner) -> DataFrame:
-    """Gives `label`, `ids` and `values`, and `qid` where the first file starts with one."""
+    """Gives `label`, `ids` and `values`, and `qid` where a file starts with one."""
     lines = scan_lines(scanner)
     lines = sql.select(lines, {LINE: f"btrim(substring_index({LINE}, '#', 1), ' \\t')"}, keep=True)
     lines = lines.where(f"{LINE} != ''")
@@ -44,16 +47,17 @@ def read(scanner: Scanner) -> DataFrame:
         "ids": pair_ids(sound),
         "values": pair_values(sound),
     }
-    if b"qid:" in content.head(scanner.files[0].location, HEAD):
+    if any(content.for_each(scanner.files, partial(_starts_with_queries, scanner.source))):
         columns["qid"] = f"CAST({first_match('qid:([0-9]+)')} AS BIGINT)"
     columns |= {key: sql.name(key) for key in scanner.partitions.types(beside=columns)}
     rest = f"regexp_replace({LINE}, {sql.literal('^' + _ROW)}, '')"
-    problem = f"concat('is not `label id:value ...` from here on: ', {excerpt(rest)})"
-    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({sound} IS NULL, {problem}, NULL)"})
+    place = f"length({LINE}) - length({rest}) + 1"
+    fault = problem(f"concat('is not `label id:value ...` from character ', {place}, ' on')", LINE)
+    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({sound} IS NULL, {fault}, NULL)"})
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
-    return (number for number, line in enumerate(content.lines(file.location), 1) if _body(line))
+    return (number for number, line in enumerate(lines_in(source, file), 1) if _body(line))
 
 
 def resembles(lines: Sequence[str]) -> bool:
@@ -67,6 +71,10 @@ def write_libsvm(frame: DataFrame, folder: Location) -> None:
     pairs = "zip_with(ids, `values`, (id, value) -> concat(id, ':', value))"
     line = f"regexp_replace(concat_ws(' ', CAST(label AS STRING), {pairs}), '[.]0(?= |$)', '')"
     frame.selectExpr(line).write.mode("overwrite").text(folder.for_spark, compression="none")
+
+
+def _starts_with_queries(source: Source, file: File) -> bool:
+    return any("qid:" in body for body in islice(filter(None, map(_body, lines_in(source, file))), _JUDGED_ROWS))
 
 
 def _body(line: str) -> str:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import orc
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
-from pyspark.sql.types import TimestampType
+from pyspark.sql.types import DataType, DateType, TimestampNTZType, TimestampType
 
 from sparkwide.errors import DataError
 from sparkwide.sources.formats import content
@@ -21,6 +21,7 @@ from sparkwide.storage.location import File
 class _Layout(NamedTuple):
     schema: pa.Schema
     by_spark: bool
+    by_java: bool
 
 
 def read(scanner: Scanner) -> DataFrame:
@@ -28,7 +29,7 @@ def read(scanner: Scanner) -> DataFrame:
         with content.as_listed(file) as stored:
             opened = orc.ORCFile(stored)
             by_spark = b"org.apache.spark.version" in opened.metadata
-            return file, _Layout(opened.schema.remove_metadata(), by_spark), opened.nrows
+            return file, _Layout(opened.schema.remove_metadata(), by_spark, opened.writer == "ORC_JAVA"), opened.nrows
 
     footers = content.for_each(content.written(scanner.files), footer_of)
     alike = defaultdict(list)
@@ -51,4 +52,15 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
         else sql.name(field.name)
         for field in frame.schema
     }
+    if not (layout.by_java or scanner.as_released):
+        dated = (x for x in frame.schema if isinstance(x.dataType, DateType | TimestampType | TimestampNTZType))
+        columns |= {x.name: _as_stored(columns[x.name], x.dataType) for x in dated}
     return sql.select(frame, columns | {PROBLEM: "CAST(NULL AS STRING)"})
+
+
+def _as_stored(time: str, kind: DataType) -> str:
+    """Spark takes days before 1582 for Julian, which only Java's writer makes them. This undoes its shift."""
+    year = f"(year({time}) - IF(month({time}) < 3, 1, 0))"
+    days = f"CAST(floor({year} / 100) - floor({year} / 400) - 2 AS INT)"
+    shift = days if kind == DateType() else f"make_dt_interval({days})"
+    return f"IF({time} < '1582-10-15', {time} + {shift}, {time})"

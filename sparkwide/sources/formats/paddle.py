@@ -7,15 +7,16 @@ from pyspark.sql import DataFrame
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content
+from sparkwide.sources.formats import charsets
 from sparkwide.sources.formats.listing import PADDLE_SIZES
 from sparkwide.sources.formats.rows import FILE, PROBLEM
-from sparkwide.sources.formats.scan import Scanner, excerpt
+from sparkwide.sources.formats.scan import Scanner, problem
 from sparkwide.sources.formats.sparse_text import (
     ID,
     LINE,
     NUMBER,
     PAIR,
+    lines_in,
     matches,
     numbers,
     pair_ids,
@@ -42,8 +43,8 @@ def read(scanner: Scanner) -> DataFrame:
         "label": f"nullif(trim({parts}[2]), '')",
     }
     columns |= {key: sql.name(key) for key in scanner.partitions.types(beside=columns)}
-    problem = f"concat('is not `ids TAB id:value pairs TAB label`: ', {excerpt(LINE)})"
-    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({parts} IS NULL, {problem}, NULL)"})
+    fault = problem("'is not `ids TAB id:value pairs TAB label`'", LINE)
+    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({parts} IS NULL, {fault}, NULL)"})
 
 
 def sizes(files: Sequence[File]) -> dict[str, int]:
@@ -57,7 +58,7 @@ def sizes(files: Sequence[File]) -> dict[str, int]:
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
-    return (number for number, line in enumerate(content.lines(file.location), 1) if line.strip(" "))
+    return (number for number, line in enumerate(lines_in(source, file), 1) if line.strip(" "))
 
 
 def resembles(lines: Sequence[str]) -> bool:
@@ -68,7 +69,7 @@ def resembles(lines: Sequence[str]) -> bool:
 
 
 def _declared_sizes(location: Location) -> dict[str, int]:
-    text = "\n".join(content.lines(location))
+    text = "\n".join(charsets.lines(location))
     found = {}
     for key, column in _SIZE_KEYS.items():
         if not (size := re.search(rf"^ *{key} *:[ \t]*([1-9][0-9]{{0,17}})\s*$", text, re.MULTILINE)):

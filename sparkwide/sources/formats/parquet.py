@@ -2,24 +2,27 @@
 
 import base64
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config.source import Format
 from sparkwide.errors import DataError
 from sparkwide.sources.formats import content
 from sparkwide.sources.formats.pieces import ArrowRows, Columns, Piece, Reader, batch_rows
 from sparkwide.sources.formats.pruning import Bounds
-from sparkwide.sources.formats.rows import PROBLEM, Rows
-from sparkwide.sources.formats.scan import Scanner
+from sparkwide.sources.formats.rows import PROBLEM, Rows, SparkRows
+from sparkwide.sources.formats.scan import Scanner, union_by_name
 from sparkwide.sources.formats.widening import common_schema
+from sparkwide.spark import sql
 from sparkwide.storage.location import File
 from sparkwide.values.types import plain, plain_type
 
@@ -37,6 +40,7 @@ class Footer:
     groups: tuple[tuple[int, int], ...]
     """The rows and the bytes, before compression, of each row group."""
     index_columns: tuple[str, ...]
+    has_legacy_dates: bool
 
     @property
     def rows(self) -> int:
@@ -44,19 +48,36 @@ class Footer:
 
 
 def footers(files: Sequence[File], as_released: bool = False) -> list[Footer]:
-    schemas: dict[pa.Schema, pa.Schema] = {}  # many files, few schemas
+    return content.for_each(content.written(files), partial(_footer, as_released=as_released, schemas={}))
 
-    def footer_of(file: File) -> Footer:
-        with content.as_listed(file) as stored:
-            opened = pq.ParquetFile(stored)
-            schema, groups = (
-                _as_meant(opened, as_released),
-                map(opened.metadata.row_group, range(opened.num_row_groups)),
-            )
-            sizes = tuple((group.num_rows, group.total_byte_size) for group in groups)
-            return Footer(file, schemas.setdefault(schema, schema), tuple(schema.names), sizes, _index_columns(opened))
 
-    return content.for_each(content.written(files), footer_of)
+def read_source(scanner: Scanner) -> Rows:
+    """pyarrow reads the files, except for two kinds that only Spark reads rightly.
+
+    Those have dates in the legacy calendar, or a map whose keys are declared optional, as by Athena and Trino.
+    """
+    schemas: dict[pa.Schema, pa.Schema] = {}
+
+    def footer_if_readable(file: File) -> Footer | None:
+        try:
+            return _footer(file, scanner.as_released, schemas)
+        except DataError as error:
+            if "Map keys must be annotated as required" not in str(error):
+                raise
+            return None
+
+    files, usual = content.written(scanner.files), []
+    for_spark: dict[pa.Schema | None, list[File]] = defaultdict(list)
+    for file, footer in zip(files, content.for_each(files, footer_if_readable), strict=True):
+        if footer and not footer.has_legacy_dates:
+            usual.append(footer)
+        else:
+            for_spark[footer.schema if footer else None].append(file)
+    if not for_spark:
+        return read(scanner, usual, "parquet")
+    frames = [_read_by_spark(scanner, alike, is_legacy=schema is not None) for schema, alike in for_spark.items()]
+    frames += [read(scanner, usual, "parquet").frame] if usual else []
+    return SparkRows(scan=union_by_name(frames), files=scanner.files, format="parquet")
 
 
 def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
@@ -72,6 +93,37 @@ def read_unpartitioned(spark: SparkSession, files: Sequence[File]) -> Rows:
     return ArrowRows(
         files=tuple(files), format="parquet", spark=spark, pieces=pieces, columns=columns, folder_values=values
     )
+
+
+def _footer(file: File, as_released: bool, schemas: dict[pa.Schema, pa.Schema]) -> Footer:
+    """Many files have few `schemas`, and share them."""
+    with content.as_listed(file) as stored:
+        opened = pq.ParquetFile(stored)
+        schema, groups = _as_meant(opened, as_released), map(opened.metadata.row_group, range(opened.num_row_groups))
+        sizes = tuple((group.num_rows, group.total_byte_size) for group in groups)
+        schema = schemas.setdefault(schema, schema)
+        return Footer(file, schema, tuple(schema.names), sizes, _index_columns(opened), _has_legacy_dates(opened))
+
+
+def _has_legacy_dates(opened: pq.ParquetFile) -> bool:
+    """Spark 2 and Hive count days before 1582 in the Julian calendar, and so does a later Spark if it is told to."""
+    notes = opened.metadata.metadata or {}
+    is_legacy = (
+        notes.keys() & {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}
+        or re.match(rb"2\.|3\.0\.", notes.get(b"org.apache.spark.version", b""))
+        or notes.get(b"writer.date.proleptic") == b"false"
+    )
+    leaves = map(opened.schema.column, range(opened.metadata.num_columns if is_legacy else 0))
+    return any(leaf.physical_type == "INT96" or leaf.logical_type.type in ("DATE", "TIMESTAMP") for leaf in leaves)
+
+
+def _read_by_spark(scanner: Scanner, files: Sequence[File], *, is_legacy: bool) -> DataFrame:
+    # Spark heeds these two modes only for files that it did not write itself.
+    options = {"datetimeRebaseMode": "LEGACY" if is_legacy else "CORRECTED", "int96RebaseMode": "CORRECTED"}
+    with sql.blaming("input.path"):
+        schema = scanner.infer(files[:1] if is_legacy else files, "parquet", {"mergeSchema": "true"})
+    frame = scanner.scan(files, "parquet", options, schema)
+    return sql.select(frame, {PROBLEM: "CAST(NULL AS STRING)"}, keep=True)
 
 
 def _pieces(footers: Sequence[Footer]) -> tuple[list[Reader], list[Piece]]:

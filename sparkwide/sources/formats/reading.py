@@ -15,7 +15,10 @@ from sparkwide.sources.formats.scan import Scanner
 from sparkwide.spark import session
 from sparkwide.storage.location import File
 
-SETTINGS = {"spark.sql.variable.substitute": "false"}  # or Spark cuts ${x} out of a column's name, even quoted
+SETTINGS = {
+    "spark.sql.variable.substitute": "false",  # or Spark cuts ${x} out of a column's name, even quoted
+    "spark.sql.legacy.javaCharsets": "true",  # or Spark 4 knows only Unicode's character sets and Latin-1
+}
 """Session settings that must be in force while the frames are evaluated."""
 
 _ROW_LINES: dict[str, Callable[[Source, File], Iterator[int]]] = {
@@ -48,7 +51,7 @@ def read(
             case "csv":
                 return csv.read(scanner, numeric, optional)
             case "parquet":
-                return parquet.read(scanner, parquet.footers(files, as_released), kind)
+                return parquet.read_source(scanner)
             case "hugectr":
                 return hugectr.read(scanner)
             case "tfrecord":

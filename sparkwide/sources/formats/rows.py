@@ -20,6 +20,11 @@ FILE = "_sparkwide_file"
 """The column that says where a row came from, as a percent-encoded URI. `file_named` turns it into a File."""
 PROBLEM = "_sparkwide_problem"
 """The column that says what is wrong with a row, or is null. The text reads on from "row 17"."""
+RAW = "\x1e"
+"""In PROBLEM, this stands between the fault and the text of a row that could not be parsed.
+
+That text may be private. It is saved aside with the row, and no message holds it.
+"""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,11 +96,20 @@ class SparkRows(Rows):
         return self.scan.selectExpr(*map(sql.name, columns), FILE, PROBLEM)
 
 
+def fault_of(problem: str) -> str:
+    """The part of a PROBLEM that a message may hold."""
+    return problem.partition(RAW)[0]
+
+
 def file_named(rows: Rows, value: str) -> File:
     """The file that a value of the FILE column stands for."""
+    return file_among(rows.files, value)
+
+
+def file_among(files: Sequence[File], value: str) -> File:
     uri = unquote(value)
     # Hadoop respells the scheme and authority: file:/a for /a, hdfs://namenode/a for hdfs:///a.
-    same_path = [file for file in rows.files if _path(file.location.uri) == _path(uri)]
+    same_path = [file for file in files if _path(file.location.uri) == _path(uri)]
     return next((file for file in same_path if file.location.uri == uri), same_path[0])
 
 

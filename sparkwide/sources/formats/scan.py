@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -12,13 +12,16 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
+from sparkwide.sources.formats import content
 from sparkwide.sources.formats.partitions import Partitions
-from sparkwide.sources.formats.rows import FILE, PROBLEM
+from sparkwide.sources.formats.rows import FILE, PROBLEM, RAW
 from sparkwide.sources.formats.widening import common_schema, widened
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import map_batches, schema_of, spark_schema
 from sparkwide.storage.location import File
 from sparkwide.values.types import plain
+
+K = TypeVar("K")
 
 _MISREAD = re.compile(r"=(/|[^/]*%[89A-F])")  # Spark fails on an empty value, and takes escaped UTF-8 for Latin-1
 
@@ -29,6 +32,13 @@ class Scanner:
     def __init__(self, spark: SparkSession, source: Source, files: Sequence[File], as_released: bool = False) -> None:
         self.spark, self.source, self.files, self.as_released = spark, source, tuple(files), as_released
         self.partitions = Partitions(source, files, as_released)
+
+    def grouped(self, look: Callable[[File], K]) -> dict[K, list[File]]:
+        """The files, by what `look` finds in each."""
+        groups = defaultdict(list)
+        for file, found in zip(self.files, content.for_each(self.files, look), strict=True):
+            groups[found].append(file)
+        return groups
 
     def infer(self, files: Sequence[File], reader: str, options: Mapping[str, str]) -> StructType:
         """The schema that Spark finds in the files themselves."""
@@ -113,6 +123,6 @@ def text_schema(columns: Iterable[str]) -> StructType:
     return StructType([StructField(column, StringType()) for column in columns])
 
 
-def excerpt(text: str) -> str:
-    """SQL for as much of a bad row as a message can hold."""
-    return f"IF(length({text}) > 200, concat(left({text}, 200), '...'), {text})"
+def problem(fault: str, text: str) -> str:
+    """SQL for the PROBLEM of a row that could not be parsed. Both arguments are SQL too."""
+    return f"concat({fault}, chr({ord(RAW)}), {text})"

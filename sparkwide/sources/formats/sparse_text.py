@@ -1,13 +1,16 @@
 """What LibSVM and Paddle lines share. The patterns mean the same in Python and in Java."""
 
+from collections.abc import Iterator, Sequence
+
 from pyspark.sql import DataFrame
 
-from sparkwide.sources.formats import content
-from sparkwide.sources.formats.scan import Scanner, text_schema
+from sparkwide.config.source import Source
+from sparkwide.sources.formats import charsets
+from sparkwide.sources.formats.scan import Scanner, text_schema, union
 from sparkwide.spark import sql
+from sparkwide.storage.location import File
 
 LINE = "_sparkwide_line"
-HEAD = 64 << 10
 
 
 def _at_most(limit: int) -> str:
@@ -32,8 +35,21 @@ def run_of(token: str, spaces: str = " ") -> str:
 
 
 def scan_lines(scanner: Scanner) -> DataFrame:
-    content.for_each(scanner.files, lambda file: content.head(file.location, 512))  # refuses packed files
-    return scanner.scan(scanner.files, "text", {}, text_schema([LINE]))
+    """Sound rows are ASCII, so the only character sets that need decoding are those that write ASCII otherwise."""
+
+    def lines_of(files: Sequence[File], encoding: str) -> DataFrame:
+        lines = scanner.scan(files, "text", charsets.spark_line_end(encoding), text_schema([LINE]))
+        if encoding not in charsets.WIDE:
+            return lines
+        decoded = f"decode(CAST({LINE} AS BINARY), '{encoding[:-3]}{encoding[-2:]}')"
+        return sql.select(lines, {LINE: f"btrim({decoded}, '\\r\ufeff')"}, keep=True)
+
+    groups = scanner.grouped(lambda file: charsets.of_file(file.location, scanner.source.encoding))
+    return union([lines_of(files, encoding) for encoding, files in groups.items()])
+
+
+def lines_in(source: Source, file: File) -> Iterator[str]:
+    return charsets.lines(file.location, charsets.of_file(file.location, source.encoding))
 
 
 def matches(text: str, pattern: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from sparkwide.errors import DataError
-from sparkwide.sources.formats import content
+from sparkwide.sources.formats import charsets, content
 from sparkwide.storage.location import File, Location
 
 _SINK_LOG = "_spark_metadata"
@@ -78,7 +78,7 @@ def _in_sink_log(log: Location) -> set[str]:
     names = set()
     for number in range(first, max(batches, default=-1) + 1):
         try:
-            entries = [json.loads(line) for line in list(content.lines(batches[number]))[1:] if line]
+            entries = [json.loads(line) for line in list(charsets.lines(batches[number]))[1:] if line]
             names |= {unquote(entry["path"]).rpartition("/")[2] for entry in entries}
         except (ValueError, LookupError, TypeError):
             raise DataError(f"Batch {number} of the stream's log {log} is damaged or gone. Restore it.") from None

@@ -7,7 +7,6 @@ from itertools import count, takewhile
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats.csv.charsets import UNDECODED
 from sparkwide.sources.formats.csv.dialect import Dialect, Record
 from sparkwide.sources.formats.csv.sniffing import usual_width
 from sparkwide.sources.formats.csv.table import Table, spells
@@ -30,6 +29,8 @@ class Layout:
     has_line_feeds: bool = True
     index_columns: tuple[str, ...] = ()
     """pandas writes its index first, and gives it no name."""
+    captions: tuple[tuple[str, ...], ...] = ()
+    """The fields of the header and of any line of units. Wherever they come again, they are no data."""
 
     @classmethod
     def of(cls, table: Table, file: File, source: Source, optional: Collection[str]) -> "Layout":
@@ -52,6 +53,7 @@ class Layout:
             lines_above_rows=table.lines_above_rows,
             has_line_feeds=table.has_line_feeds,
             index_columns=() if source.columns or not header else _index_columns(header, names),
+            captions=tuple(tuple(record.fields) for record in table.captions),
         )
 
 
@@ -89,8 +91,7 @@ def _ends_in_delimiter(body: Sequence[Record], width: int) -> bool:
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:
     """Names that Spark can tell apart: an empty one is c<position>, and a repeat gets _2, _3 and so on."""
-    decoded = (field.replace(UNDECODED, "?") for field in header)
-    wanted = [field.strip() or f"c{position}" for position, field in enumerate(decoded, 1)]
+    wanted = [field.strip() or f"c{position}" for position, field in enumerate(header, 1)]
     reserved = {name.lower() for name in wanted}
     names: dict[str, str] = {}
     for name in wanted:

@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from sparkwide.sources.formats import content, packing
-from sparkwide.sources.formats.csv.charsets import MARKING, UNDECODED, WIDE
+from sparkwide.sources.formats.charsets import MARKING, UNDECODED, WIDE, damage, refuse_undecodable
 from sparkwide.sources.formats.csv.decimals import COMMA, POINT, Notation
 from sparkwide.sources.formats.csv.dialect import Dialect, is_blank
 from sparkwide.sources.formats.csv.layout import Layout
 from sparkwide.sources.formats.pieces import Columns, Piece, Reader
-from sparkwide.sources.formats.rows import PROBLEM
+from sparkwide.sources.formats.rows import PROBLEM, RAW
 from sparkwide.storage.location import File
 
 BLOCK = 16 << 20
@@ -28,8 +28,12 @@ BLOCK = 16 << 20
 
 _CACHED_BYTES = 384 << 10  # pyarrow parses a third faster in steps that fit the processor's cache
 _UNPACKED_RATIO = 4
-_EXCERPT = 200
-_TOTAL = re.compile(r"(?i)\W*((grand )?totals?|sum|summe|gesamt\w*|totaal|totale|合计|总计|合計|итого)\b")
+_MANY_TERMS = 1000
+TOTAL = re.compile(
+    r"(?i)\W*((grand |sub-? ?)?totals?|sum|(zwischen)?summe|gesamt\w*|totaal|totale|average|mean|avg"
+    r"|合计|总计|小计|合計|итого)\b"
+)
+"""How a row of sums or means starts."""
 
 Span = tuple[int, int] | None
 """The lines that start within a range of bytes; or a whole file, which cannot be cut."""
@@ -41,6 +45,7 @@ class CsvReader(Reader):
     missing: Sequence[str] = ()
     notations: Mapping[str, Notation] = field(default_factory=dict)
     """By the column's name in lower case."""
+    knows_encoding: bool = False
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -56,7 +61,10 @@ class CsvReader(Reader):
         return [Piece(file, self, (start, stop), stop - start) for start, stop in pairwise(cuts)]
 
     def read(self, file: File, parts: Sequence[Span], columns: Sequence[str]) -> Iterator[Columns]:
-        return (self.parse(text, columns) for part in parts for text in self.blocks(file, part))
+        for text in (text for part in parts for text in self.blocks(file, part)):
+            if UNDECODED in text and not self.knows_encoding:
+                refuse_undecodable(file.location, self.layout.dialect.encoding, may_skip=True)
+            yield self.parse(text, columns)
 
     def blocks(self, file: File, span: Span) -> Iterator[str]:
         """The text below the header, in whole rows."""
@@ -97,17 +105,28 @@ class CsvReader(Reader):
         wanted = list(dict.fromkeys(["0", *(positions[column] for column in columns)]))
         table, ragged = self._split(standard, wanted, self.missing)
         problems = pa.nulls(len(table), pa.string())
-        if ragged or UNDECODED in text or _blank(table).true_count:
+        if ragged or UNDECODED in text or _blank(table).true_count or self._may_have_captions(table):
             table, problems = self._checked(table, ragged, text, standard)
         found = {column: table[positions[column]] for column in columns}
         for column in columns:
             if notation := self.notations.get(column.lower()):
                 found[column] = notation.rewrite_all(found[column])
         last = standard[-4096:].rstrip(f"\r\n {self.layout.dialect.marks[0]}").rpartition("\n")[2]
-        if _TOTAL.match(last) and self._ends_in_sums(standard):
-            fault = f"holds the sums of the rows above, and is none of them: {_excerpt(last)}"
+        if TOTAL.match(last) and self._ends_in_sums(standard):
+            fault = "holds the sums of the rows above, and is none of them"
             problems = pa.concat_arrays([problems[:-1], pa.array([fault])])
         return found | {PROBLEM: problems}
+
+    def _may_have_captions(self, table: pa.RecordBatch) -> bool:
+        """A glance at the columns that were read anyway. Files that were joined end to end repeat their header."""
+        for caption in self.layout.captions:
+            rows = table
+            for position in (name for name in table.schema.names if int(name) < len(caption)):
+                if not len(rows := rows.filter(_spell(rows[position], caption[int(position)], self.missing))):
+                    break
+            else:
+                return True
+        return False
 
     def _ends_in_sums(self, standard: str) -> bool:
         """A spreadsheet's last row may be its total, which as a row would outweigh all the others."""
@@ -118,6 +137,8 @@ class CsvReader(Reader):
             with suppress(ValueError, IndexError):
                 total, *terms = (float(notation.rewrite(x) or 0) for x in (text, *(row[position] for row in above)))
                 if sum(map(bool, terms)) > 2 and isclose(total, sum(terms), rel_tol=1e-4):
+                    return True
+                if sum(map(bool, terms)) > _MANY_TERMS and total > sum(map(abs, terms)):  # of a file in several blocks
                     return True
         return False
 
@@ -166,10 +187,15 @@ class CsvReader(Reader):
         whole, _ = self._split(standard, list(map(str, range(self.layout.width))))
         blank = _blank(whole).to_pylist()
         problems: list[str | None] = [None] * len(whole)
+        faults = ("repeats the header", "describes the columns, as a line of units does, and is no data")
+        for caption, fault in zip(self.layout.captions, faults, strict=False):
+            same = reduce(pc.and_, map(_spell, whole.columns, caption))
+            for place in pc.indices_nonzero(same).to_pylist():
+                problems[place] = fault
         if UNDECODED in text:
             lines = pc.binary_join_element_wise(*whole.columns, dialect.separator, null_handling="replace")
-            fault = f"has bytes that are not {dialect.encoding} (see input.encoding): "
-            problems = [fault + _excerpt(line) if UNDECODED in line else None for line in lines.to_pylist()]
+            for place in pc.indices_nonzero(pc.match_substring(lines, UNDECODED)).to_pylist():
+                problems[place] = damage(dialect.encoding)
 
         as_written = []
         if ragged and not dialect.multiline:
@@ -194,7 +220,7 @@ class CsvReader(Reader):
         expected = f"the header has {layout.width}" if layout.header else f"{layout.width} are expected"
         if quote and line.count(quote) % 2:
             expected += " and an unpaired quotation mark (see input.multiline and input.quote)"
-        return f"has {fields} field{'s' * (fields != 1)} where {expected}: {_excerpt(line)}"
+        return f"has {fields} field{'s' * (fields != 1)} where {expected}{RAW}{line}"
 
 
 def _blank(table: pa.RecordBatch) -> pa.Array:
@@ -204,5 +230,7 @@ def _blank(table: pa.RecordBatch) -> pa.Array:
     return reduce(pc.and_, map(pc.is_null, others), pc.equal(pc.utf8_trim(first, " \t"), "").fill_null(True))
 
 
-def _excerpt(line: str) -> str:
-    return line[:_EXCERPT].replace(UNDECODED, "\ufffd") + "..." * (len(line) > _EXCERPT)
+def _spell(values: pa.Array, field: str, missing: Sequence[str] = ()) -> pa.Array:
+    """Where a column holds this field. A joined file may have kept its byte-order mark."""
+    spellings = [field, f"\ufeff{field}", f'\ufeff"{field}"'] + [None] * (field in ("", *missing))
+    return pc.is_in(values, pa.array(spellings, pa.string()))

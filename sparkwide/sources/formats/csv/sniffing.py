@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from sparkwide.config.source import Source
+from sparkwide.errors import DataError
 from sparkwide.sources.formats.csv.dialect import Dialect, Record
 
 NUMBER = re.compile(r"\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\s*")
@@ -27,7 +28,7 @@ def sniff(text: str, encoding: str, source: Source, likely: str | None = None) -
     elif likely and all(likely in line for line in lines[:10] if line):
         dialect = _with_padding(dialect, likely, lines)
     else:
-        dialect = _with_delimiter(dialect, lines[: 10 * JUDGED_ROWS], len(source.columns))
+        dialect = _with_delimiter(dialect, lines[: 10 * JUDGED_ROWS], source)
     if dialect.quote and any(dialect.quote in line for line in lines):
         dialect = _with_quoting(dialect, "\n".join(lines), source)
     return replace(dialect, multiline=bool(source.multiline)) if source.multiline is not None else dialect
@@ -38,13 +39,20 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def _with_delimiter(dialect: Dialect, lines: Sequence[str], expected_width: int) -> Dialect:
+def _with_delimiter(dialect: Dialect, lines: Sequence[str], source: Source) -> Dialect:
     text = "\n".join(lines[:JUDGED_ROWS])
     candidates = [_with_padding(dialect, mark, lines) for mark in _DELIMITERS if mark in text]
     if len(candidates) == 1 and text.count(candidates[0].separator) >= text.count("\n") / 2:
         return candidates[0]
-    fits = {candidate: _fit(candidate, lines, expected_width) for candidate in candidates}
-    return max((candidate for candidate in fits if fits[candidate]), key=fits.__getitem__, default=dialect)
+    rows = {candidate: _first_rows(candidate, lines) for candidate in candidates}
+    fits = {candidate: _fit(rows[candidate], len(source.columns)) for candidate in candidates}
+    best = max((candidate for candidate in fits if fits[candidate]), key=fits.__getitem__, default=dialect)
+    if not source.columns and best.separator in ";|" and _splits_further(rows[best]):
+        raise DataError(
+            f'{source.origin} has no header to show whether "," or "{best.separator}" separates its fields. '
+            "Set input.delimiter."
+        )
+    return best
 
 
 def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
@@ -58,16 +66,30 @@ def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
     return replace(dialect, delimiter=f"{mark} ") if padded else plain
 
 
-def _fit(dialect: Dialect, lines: Sequence[str], expected_width: int) -> float:
-    """The right delimiter gives rows of one width, and leaves no other delimiter in their fields."""
-    records = list(islice(replace(dialect, multiline=True).records("\n".join(lines)), JUDGED_ROWS))
+def _first_rows(dialect: Dialect, lines: Sequence[str]) -> list[Record]:
+    return list(islice(replace(dialect, multiline=True).records("\n".join(lines)), JUDGED_ROWS))
+
+
+def _fit(records: Sequence[Record], expected_width: int) -> float:
+    """The right delimiter gives rows of one width, and leaves no other delimiter in their fields.
+
+    The first of those rows counts most. It is often the header, which has no lists in it.
+    """
     width = usual_width([record for record in records if len(record.fields) > 1])
     regular = [record.fields for record in records if len(record.fields) == width]
     if len(regular) < len(records) / 3 or not regular:
         return 0
     fields = [field for row in regular for field in row]
     clean = sum(bool(NUMBER.fullmatch(field)) or set(field).isdisjoint(_DELIMITERS) for field in fields)
-    return 2 * len(regular) / len(records) + clean / len(fields) + (width == expected_width)
+    starts_clean = set("".join(regular[0])).isdisjoint(_DELIMITERS)
+    return 2 * len(regular) / len(records) + clean / len(fields) + starts_clean + (width == expected_width)
+
+
+def _splits_further(records: Sequence[Record]) -> bool:
+    """Whether each row has as many commas as the next, and they are neither decimal marks nor those of a sentence."""
+    texts = [[field for field in record.fields if not NUMBER.fullmatch(field)] for record in records]
+    counts = {len(re.findall(r",(?! )", "".join(row))) for row in texts}
+    return len(records) > 1 and len(counts) == 1 and counts != {0}
 
 
 def _with_quoting(dialect: Dialect, text: str, source: Source) -> Dialect:

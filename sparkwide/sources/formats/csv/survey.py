@@ -33,8 +33,11 @@ def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[
     missing = source.missing if scanner.as_released else (*source.missing, _DUMPED_NULL)
     layouts, first_rows = _layouts(source, scanner.files, optional)
     names = _common_names(layouts, optional) or source.columns
+    if not names:
+        raise DataError(f"{source.origin} is empty: it has no header and no rows. Check what wrote it.")
     first = next(iter(layouts.values()), Layout(Dialect(), tuple(names), len(names)))
-    readers = {layout: CsvReader(layout, missing) for layout in [first, *layouts.values()]}
+    known = bool(source.encoding)
+    readers = {layout: CsvReader(layout, missing, knows_encoding=known) for layout in [first, *layouts.values()]}
 
     sample: dict[str, list[str | None]] = {name: [] for name in (*names, *scanner.partitions.types(beside=names))}
     for file, text in first_rows.items():

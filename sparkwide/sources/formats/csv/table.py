@@ -1,18 +1,20 @@
 """Finds the table in a file: below any title, and with a header or without."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from sparkwide.config.source import Source
 from sparkwide.errors import DataError
-from sparkwide.sources.formats.csv import charsets
+from sparkwide.sources.formats import charsets
 from sparkwide.sources.formats.csv.dialect import Dialect, Record
 from sparkwide.sources.formats.csv.sniffing import EXCEL_HINT, JUDGED_ROWS, NUMBER, sniff, usual_width
 from sparkwide.storage.location import File
 
 LONG_LOOK = 1 << 20
 
+_TELLING_ROWS = 5
 _MISSING_MARKS = {"", "?", "-", "na", "n/a", "nan", "null", "none", "inf", "-inf", "\\n"}
 
 
@@ -27,6 +29,8 @@ class Table:
     first_rows: str
     """The text of as many rows as were asked for."""
     has_line_feeds: bool
+    captions: tuple[Record, ...]
+    """The header, and any line below it that describes the columns, as one of units does."""
 
     @property
     def lines_above_rows(self) -> int:
@@ -59,8 +63,11 @@ def find_table(
         records = records[judge.title_rows(records[:JUDGED_ROWS]) :]
     has_header = judge.has_header(records[:JUDGED_ROWS]) if source.header is None else source.header
     header, body = records[0] if has_header else None, records[has_header:]
+    if header and charsets.UNDECODED in "".join(header.fields):
+        charsets.refuse_undecodable(file.location, encoding)
     first_rows = "\n".join(lines[body[0].line - 1 : body[:rows][-1].last_line]) if body[:rows] else ""
-    return Table(dialect, header, body, records[0].line - 1, first_rows, "\n" in raw)
+    captions = (header, *judge.units(header, body[:JUDGED_ROWS])) if header else ()
+    return Table(dialect, header, body, records[0].line - 1, first_rows, "\n" in raw, captions)
 
 
 def spells(record: Record, names: Collection[str]) -> bool:
@@ -91,6 +98,23 @@ class _Judge:
         # With no header to mark the start, a short row may be a damaged one. Only a lone text is a title.
         return sum(1 for _ in takewhile(lambda record: len(record.fields) == 1 and width > 2, titles))
 
+    def units(self, header: Record, body: Sequence[Record]) -> list[Record]:
+        """The first row, if it has words and no number in the columns where all other rows have numbers."""
+        rows = [record.fields for record in body if len(record.fields) == len(body[0].fields)]
+        others = [row for row in rows if row not in (header.fields, body[0].fields)]
+        unusual = []
+        for own, *below in zip(body[0].fields, *others, strict=True) if others else ():
+            values = [value for value in below if not self._is_missing(value)]
+            is_usual_gap = self._is_missing(own) and len(values) < len(below)
+            if len(values) >= _TELLING_ROWS and all(map(NUMBER.fullmatch, values)) and not is_usual_gap:
+                unusual.append(own)
+        if any(re.match(r"\W*\d", text) for text in unusual) or all(map(self._is_missing, unusual)):
+            return []
+        return [body[0]] if len(unusual) > 1 else []  # one word alone may be a value, such as "unknown"
+
+    def _is_missing(self, text: str) -> bool:
+        return text.strip().lower() in (*_MISSING_MARKS, *map(str.lower, self.source.missing))
+
     def _may_be_title(self, record: Record, width: int) -> bool:
         first, filled = record.fields[0], sum(map(bool, record.fields))
         if not first or NUMBER.fullmatch(first) or spells(record, self.names):
@@ -101,13 +125,12 @@ class _Judge:
         """A header has words above numbers, and its names do not come back as values."""
         first = records[0].fields
         body = [record.fields for record in records if record.fields != first]
-        missing = _MISSING_MARKS | {text.lower() for text in self.source.missing}
         above_numbers = recurring = values_on_top = 0
         for position, name in enumerate(field.strip() for field in first):
             below = (row[position].strip() for row in body if position < len(row))
-            values = [value for value in below if value.lower() not in missing]
+            values = [value for value in below if not self._is_missing(value)]
             recurring += name in values
-            if NUMBER.fullmatch(name) or name.lower() in missing:
+            if NUMBER.fullmatch(name) or self._is_missing(name):
                 values_on_top += bool(name)
             else:
                 above_numbers += sum(map(bool, map(NUMBER.fullmatch, values))) > 0.8 * len(values) > 0
