@@ -23,7 +23,8 @@ def init(
     output: Annotated[str, typer.Option("--output", "-o", metavar="JOB.toml", help="The file to write.")] = "job.toml",
     columns: Annotated[str | None, typer.Option(metavar="a,b,c", help="Names, for a file with no header.")] = None,
     task: Annotated[
-        Literal["binary", "regression", "multiclass"] | None, typer.Option(help="Judged from the label if absent.")
+        Literal["binary", "regression", "multiclass", "ranking"] | None,
+        typer.Option(help="Judged from the label if absent."),
     ] = None,
     positive: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means yes.")] = None,
     settings: Annotated[
@@ -46,12 +47,14 @@ def init(
     from sparkwide.cli import summary
     from sparkwide.cli.advise.job_text import job_text
     from sparkwide.cli.advise.proposal import propose
-    from sparkwide.cli.advise.sampling import draw
+    from sparkwide.cli.advise.sampling import draw, located
+    from sparkwide.cli.advise.strangers import StrangeRow
 
-    with _offering_set():
-        with on_spark(outline) as spark:
-            sample = draw(spark, outline.input)
-        proposal = propose(sample, outline.input, label, task, positive or ())
+    with _offering_set(), on_spark(outline) as spark:
+        try:
+            proposal = propose(draw(spark, outline.input), outline.input, label, task, positive or ())
+        except StrangeRow as row:
+            raise located(spark, outline.input, row) from None
     content = job_text(proposal, workdir).encode()
     parse_job(content, output)
     target.write_bytes(content)

@@ -311,3 +311,15 @@ def test_a_category_is_encoded_by_its_number_of_values(values, encoding):
 def test_nothing_to_learn_from():
     with pytest.raises(DataError, match=r"(?s)no column to learn from.*'x': constant"):
         proposed({"x": [1] * ROWS, "y": Y})
+
+
+@pytest.mark.parametrize(("labels", "task"), [(CODES % 3, "ranking"), (Y, "binary"), (NOISE[::-1], "regression")])
+def test_the_queries_of_libsvm_are_groups_and_no_feature(labels, task):
+    proposal = typed({"qid": np.arange(ROWS) // 10, "y": labels}, "libsvm")
+    assert proposal.label.settings == {"column": "y", "task": task, "group": "qid"}
+    assert (proposal.split["key"], list(proposal.uses)) == (["qid"], ["noise"])
+
+
+def test_years_of_two_digits_that_cross_1950_are_left_out():
+    births = [f"25.12.{40 + code // 2}" for code in CODES]
+    assert "century is unclear" in proposed({"born": births, "noise": NOISE, "y": Y}).left_out["born"]

@@ -8,6 +8,7 @@ from sparkwide.cli.advise.proposal import propose
 from sparkwide.cli.advise.sample import Sample
 from sparkwide.config import Feature, Source
 from sparkwide.encodings.registry import ENCODINGS
+from sparkwide.errors import DataError
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Columns
 from tests.advise.support import proposed
@@ -73,7 +74,12 @@ def test_amounts_in_doubt_name_the_key_that_decides():
     assert "symbols = ['g', 'kg']" in mixed.warning
     whole = [german(f"{abs(x):,.0f} €") for x in AMOUNTS]
     assert tokens(whole) == np.abs(AMOUNTS).round().tolist()
-    assert "decimal = ','" in use_of(whole).warning
+    assert use_of(whole).warning is None
+    assert tokens([f"{abs(x) / 1000:.3f} kg" for x in AMOUNTS]) == [float(f"{abs(x) / 1000:.3f}") for x in AMOUNTS]
+    unclear = {"x": [f"1,{row:03} kg" for row in range(ROWS)], "y": Y}
+    with pytest.raises(DataError, match=r"'1,000 kg' in column 'x' .* Set input\.decimal"):
+        proposed(unclear)
+    assert proposed(unclear, source={"decimal": ","}).uses["x"].reason == "from 1 to 1.999"
 
 
 @pytest.mark.parametrize(

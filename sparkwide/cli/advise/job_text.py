@@ -23,6 +23,7 @@ _PURPOSES = {
 _SPLITS = {
     "time": "The newest rows are held out, as the future will be.",
     "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
+    "key": "Whole queries are held out at random.",
 }
 
 
@@ -37,7 +38,11 @@ def job_text(proposal: Proposal, workdir: str) -> str:
             *([_comment(f"{proposal.keys_note}.")] if proposal.keys_note else []),
         ],
         ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
-        ["[split]", _comment(_SPLITS[proposal.split["by"]]), *_keys(**proposal.split)],
+        [
+            "[split]",
+            _comment(_SPLITS["key" if "key" in proposal.split else proposal.split["by"]]),
+            *_keys(**proposal.split),
+        ],
         *_feature_blocks(proposal),
         *(["[[features]]", _comment(comment), *_keys(**keys)] for comment, keys in proposal.recipe.blocks),
         [_comment("Left out:"), *left_out] if left_out else [],

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from sparkwide.values.text import text, value_text
 
 _FEW_CLASSES = 10
 _LISTED_COLUMNS = 40
+_HIGHEST_GRADE = 30
 _COUNTS_SPREAD = 10  # a count's variance is near its mean, and an amount's far above
 _PLAIN_YES, _PLAIN_NO = {"1", "+1", "true"}, {"0", "-1", "false"}
 _YES = re.compile(r"y|yes|t|true|j|ja|wahr|oui|vrai|s[ií]|sim|pos|positive|\+|>.*")
@@ -35,7 +36,7 @@ class Outcome:
 
     @property
     def is_number(self) -> bool:
-        return self.settings["task"] == "regression"
+        return self.settings["task"] in ("regression", "ranking")
 
 
 def find_label(sample: Sample, wanted: str, *, nameless: bool) -> str:
@@ -56,16 +57,25 @@ def find_label(sample: Sample, wanted: str, *, nameless: bool) -> str:
     advice = "The file has no header: give a position, or name the columns with --columns."
     raise JobError(
         f"--label: the data has no column {wanted!r}. {advice if nameless else suggestion(wanted, names)}"
-        + "".join(f"\n  {shown(name)}: {sample.column(name).examples(3)}" for name in listed)
+        + "".join(f"\n  {shown(name)}: {_glimpse(sample.column(name))}" for name in listed)
     )
+
+
+def _glimpse(column: Column) -> str:
+    """A label has few values. Those of other columns may be private."""
+    if column.is_nested:
+        return "lists or nested values"
+    return column.examples(3) if len(column.counts) <= _FEW_CLASSES else f"{len(column.counts):,} values"
 
 
 def is_position(label: str) -> bool:
     return bool(re.fullmatch(r"first|last|[cC-]?[0-9]+|", label))
 
 
-def judge_label(written: Column, numeric: Column, task: Task | None, positive: Sequence[str]) -> Outcome:
-    """`numeric` is the same column with decimal points, as regression reads it."""
+def judge_label(
+    written: Column, numeric: Column, task: Task | None, positive: Sequence[str], group: str | None = None
+) -> Outcome:
+    """`numeric` is the same column with decimal points, as regression reads it. `group` is a column of queries."""
     if written.is_nested:
         raise JobError(f"--label: {written.name!r} must hold single values. Choose another column.")
     texts = pc.utf8_trim(text(written.values), " ").to_pylist()
@@ -77,13 +87,27 @@ def judge_label(written: Column, numeric: Column, task: Task | None, positive: S
         raise DataError(f"The label {written.name!r} has {found}, so there is nothing to learn. Check --label.")
     if positive and task not in (None, "binary"):
         raise JobError(f"--positive applies to a binary task, not to {task}. Remove one of them.")
-    match task or ("binary" if positive or len(classes) <= 2 else _task_of(numeric)):
+    many_valued: Task = "ranking" if group and _are_grades(numeric) else _task_of(numeric)
+    match task or ("binary" if positive or len(classes) <= 2 else many_valued):
         case "binary":
-            return _binary(written.name, texts, classes, positive)
+            outcome = _binary(written.name, texts, classes, positive)
         case "multiclass":
-            return _multiclass(numeric, texts, classes)
+            outcome = _multiclass(numeric, texts, classes)
+        case "ranking":
+            outcome = _ranking(numeric, group)
         case _:
-            return _regression(numeric)
+            outcome = _regression(numeric)
+    return replace(outcome, settings=outcome.settings | {"group": group}) if group else outcome
+
+
+def plain_task(label: Column) -> Task:
+    """The task that these labels set by themselves."""
+    return "binary" if len(set(classes_of(label)) - {None}) <= 2 else _task_of(label)
+
+
+def classes_of(label: Column) -> list[str | None]:
+    """None for a row that has no label."""
+    return list(map(_class_of, pc.utf8_trim(text(label.values), " ").to_pylist()))
 
 
 def _class_of(label: str | None) -> str | None:
@@ -133,7 +157,7 @@ def _binary(name: str, texts: list[str | None], classes: Counter[str], positive:
 def _multiclass(column: Column, texts: list[str | None], classes: Counter[str]) -> Outcome:
     if len(classes) > MAX_CLASSES:
         raise JobError(
-            f"The label {column.name!r} has more than {MAX_CLASSES:,} classes, such as {column.examples()}. "
+            f"The label {column.name!r} has more than {MAX_CLASSES:,} classes. "
             "Check --label, or for a number give --task regression."
         )
     codes = {label: code for code, (label, _) in enumerate(Counter(filter(None, texts)).most_common())}
@@ -143,6 +167,18 @@ def _multiclass(column: Column, texts: list[str | None], classes: Counter[str]) 
         f"multiclass: {len(codes)} classes, such as {column.examples()}{advice}",
         np.array([codes.get(label or "", np.nan) for label in texts], float),
     )
+
+
+def _are_grades(column: Column) -> bool:
+    numbers = column.numbers
+    return numbers is not None and column.is_whole and 0 <= np.nanmin(numbers) <= np.nanmax(numbers) <= _HIGHEST_GRADE
+
+
+def _ranking(column: Column, group: str | None) -> Outcome:
+    if not group or column.numbers is None or not _are_grades(column):
+        raise JobError(f"Ranking needs LibSVM rows with a qid, and grades from 0 to {_HIGHEST_GRADE}. Check --task.")
+    reason = f"ranking: grades from {np.nanmin(column.numbers):g} to {np.nanmax(column.numbers):g} within each query"
+    return Outcome({"column": column.name, "task": "ranking"}, reason, column.numbers)
 
 
 def _regression(column: Column) -> Outcome:

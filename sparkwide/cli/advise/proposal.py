@@ -10,9 +10,10 @@ import numpy as np
 from sparkwide.cli.advise import dialect
 from sparkwide.cli.advise.amounts import amounts_of
 from sparkwide.cli.advise.evidence import Evidence
-from sparkwide.cli.advise.label import Outcome, find_label, is_position, judge_label
+from sparkwide.cli.advise.label import Outcome, classes_of, find_label, is_position, judge_label
 from sparkwide.cli.advise.recipe import Recipe, recipe_for
 from sparkwide.cli.advise.sample import Column, Sample, shown
+from sparkwide.cli.advise.strangers import refuse_strangers
 from sparkwide.cli.advise.uses import Use, as_amounts, judge_columns, outdated
 from sparkwide.config import Job, Source, Split
 from sparkwide.config.label import Task
@@ -60,21 +61,28 @@ def propose(
 ) -> Proposal:
     nameless = sample.dialect.get("header") is False and not source.columns
     found, warnings = find_label(sample, label, nameless=nameless), []
+    drawn = sample
     if nameless and not is_position(label):
         warnings.append(f"The file has no header, so {label!r} is taken to be column {found.removeprefix('c')}")
         sample, found = replace(sample, table=sample.table.rename_columns({found: label})), label
 
+    sample, unlabelled = _with_labels(sample, found)
     numeric, decimal = dialect.with_decimal_points(sample, source)
-    amounts = {name: x for name in sample.table.column_names if (x := amounts_of(numeric.column(name)))}
+    names = sample.table.column_names
+    amounts = {name: x for name in names if (x := amounts_of(numeric.column(name), source.decimal))}
     for name in (name for name in amounts if amounts[name].numbers is not None):
         numeric = numeric.with_column(name, amounts[name].numbers)
-    outcome = judge_label(sample.column(found), numeric.column(found), task, positive)
+    refuse_strangers(sample, numeric, found, task_is_given=bool(task or positive))
+    group = "qid" if sample.format == "libsvm" and "qid" in sample.table.column_names and found != "qid" else None
+    outcome = judge_label(sample.column(found), numeric.column(found), task, positive, group)
     if (own := amounts.pop(found, None)) and outcome.is_number:
         outcome = replace(outcome, settings=outcome.settings | own.settings)
         warnings += [f"{shown(found)} {own.warning}"] * bool(own.warning)
-    columns = [numeric.column(name) for name in sample.table.column_names if name != found]
+    columns = [numeric.column(name) for name in sample.table.column_names if name not in (found, group)]
     uses = judge_columns(sample, columns, Evidence(outcome))
     split, uses = _with_split(columns, uses | {name: as_amounts(uses[name], x) for name, x in amounts.items()})
+    if group:
+        split = {"by": "hash", "key": [group], **_HELD_OUT}
     if not any(use.encodings for use in uses.values()):
         reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
         raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")
@@ -85,17 +93,26 @@ def propose(
         settings["missing"] = [*source.missing, *marks]
         warnings.append(f"{', '.join(map(shown, marks))} is taken to mean missing, in every column")
     warnings += [f"{shown(name)} {use.warning}" for name, use in uses.items() if use.warning]
-    faults = dict(_faults(sample, outcome, uses, marks))
+    faults = dict(_faults(sample, outcome, uses, marks, unlabelled))
     warnings += faults
     if faults:
         warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
-    if keys := _keys(uses):
+    if keys := [group] * bool(group) + _keys(uses):
         settings.setdefault("keys", keys)
     training = _training_rows(sample, found, split, uses)
     recipe = recipe_for([column for column in columns if column.name in uses], uses, outcome, training)
     return Proposal(
-        sample.rows, len(sample.table), settings, outcome, split, uses, recipe, warnings, sum(faults.values())
+        drawn.rows, len(drawn.table), settings, outcome, split, uses, recipe, warnings, sum(faults.values())
     )
+
+
+def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
+    """The rows that have a label, and about how many of the whole data have none. Those may be no data at all."""
+    if (column := sample.column(label)).is_nested:
+        return sample, 0
+    table = sample.table.filter(list(map(bool, classes_of(column))))
+    unlabelled = round(sample.rows * (1 - len(table) / len(sample.table)))
+    return (replace(sample, table=table, rows=sample.rows - unlabelled), unlabelled) if len(table) else (sample, 0)
 
 
 def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict[str, Use]) -> np.ndarray:
@@ -109,10 +126,14 @@ def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict
 
 
 def _keys(uses: dict[str, Use]) -> list[str]:
-    """The row ids. Without any, the features: rows that agree in those have one prediction, so a join on them holds."""
+    """The row ids. Without any, the features: rows that agree in those have one prediction, so a join on them holds.
+
+    A key's values are written out, and those of a hashed feature are private. The rest would not do for a join.
+    """
     usable = {name: use for name, use in uses.items() if name.lower() not in _PREDICTION_COLUMNS}
     features = [name for name, use in usable.items() if use.encodings or use.clock]
-    return [name for name, use in usable.items() if use.is_key] or (features if len(features) <= _MOST_KEYS else [])
+    will_do = len(features) <= _MOST_KEYS and not any(use.is_hashed for use in uses.values())
+    return [name for name, use in usable.items() if use.is_key] or (features if will_do else [])
 
 
 def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:
@@ -131,14 +152,17 @@ def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:
     return [text for text in recurring if not re.search("[0-9]", text) and text not in label.counts]
 
 
-def _faults(sample: Sample, outcome: Outcome, uses: dict[str, Use], marks: list[str]) -> Iterator[tuple[str, int]]:
+def _faults(
+    sample: Sample, outcome: Outcome, uses: dict[str, Use], marks: list[str], unlabelled: int
+) -> Iterator[tuple[str, int]]:
     """Each with about how many rows of the whole data have it."""
     scale = sample.rows / len(sample.table)
     if sample.bad_rows:
-        yield f"{sample.bad_rows:,} row(s) cannot be read", sample.bad_rows
-    if unlabelled := round(np.isnan(outcome.values).sum() * scale):
+        yield f"{sample.bad_rows:,} row(s) cannot be read. The first: {sample.first_bad_row}", sample.bad_rows
+    if unlabelled := unlabelled + round(np.isnan(outcome.values).sum() * scale):
         yield f"About {unlabelled:,} row(s) have no sound label", unlabelled
     for name, use in uses.items():
         if strays := {text: count for text, count in use.strays.items() if text not in marks}:
-            fault = f"{shown(name)} has {shown(next(iter(strays)))} among its {'times' if use.clock else 'numbers'}"
+            example = "text" if use.is_hashed else shown(next(iter(strays)))
+            fault = f"{shown(name)} has {example} among its {'times' if use.clock else 'numbers'}"
             yield fault, round(sum(strays.values()) * scale)

@@ -32,6 +32,8 @@ class Sample:
     dialect: dict[str, Any] = field(default_factory=dict)
     index_columns: tuple[str, ...] = ()
     """Those that hold the index of a table that pandas or R saved."""
+    first_bad_row: str | None = None
+    """Where it is, and what is wrong with it."""
 
     def column(self, name: str) -> "Column":
         return Column(name, self.table[name].combine_chunks(), self.rows)
@@ -108,8 +110,7 @@ class Column:
         return self.is_whole and bool(pc.any(pc.match_substring_regex(self.texts, _WRITTEN_AS_A_CODE)).as_py())
 
     def examples(self, count: int = 2) -> str:
-        values = self.values.drop_null().slice(0, 1).to_pylist() if self.is_nested else list(self.counts)[:count]
-        return ", ".join(map(shown, values))
+        return ", ".join(map(shown, list(self.counts)[:count]))
 
 
 def shown(value: object) -> str:

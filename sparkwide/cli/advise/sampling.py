@@ -1,14 +1,17 @@
 """Draws a bounded sample from across a source, whose rows may be in any order."""
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkwide.cli.advise.sample import LONGEST_BAG, VECTOR_MARK, Sample
+from sparkwide.cli.advise.strangers import StrangeRow
 from sparkwide.config import Source
+from sparkwide.dataset.bad_rows import Checked
 from sparkwide.errors import DataError
 from sparkwide.sources.derive import mentioned
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import SETTINGS, open_source
+from sparkwide.sources.source import SETTINGS, OpenSource, open_source
 from sparkwide.spark import session, sql
 from sparkwide.values.column import MLLIB_FIELDS
 
@@ -19,11 +22,11 @@ _LONGEST_TEXT = 2000
 def draw(spark: SparkSession, source: Source) -> Sample:
     with session.settings(spark, SETTINGS):
         opened = open_source(spark, source, numbers=(), derive={})
-        columns = opened.columns
-        frame = opened.with_sql({}, {name: opened.kind_of(name) for name in mentioned([source.where], columns)}).frame
+        columns, frame = opened.columns, _selected(opened)
         read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
+        first_bad = Checked(opened, _selected).first() if bad else None
         if read == bad:
-            reason = f"Each of its {bad:,} rows is bad; the first {frame.head(1)[0][PROBLEM]}" if bad else ""
+            reason = f"Each of its {bad:,} rows is bad. The first: {first_bad}" if bad else ""
             advice = reason or ("Check `where` and the path" if source.where else "Check the path")
             raise DataError(f"{source.origin} has no rows to judge by. {advice}.")
         wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
@@ -31,8 +34,30 @@ def draw(spark: SparkSession, source: Source) -> Sample:
         types = {field.name: field.dataType for field in frame.schema}
         table = sql.collect_arrow(sql.select(rows, {name: _bounded(sql.name(name), types[name]) for name in columns}))
     if files := opened.files:
-        return Sample(table, read - bad, bad, files.format, files.dialect, files.index_columns)
+        return Sample(table, read - bad, bad, files.format, files.dialect, files.index_columns, first_bad)
     return Sample(table, read - bad, bad)
+
+
+def located(spark: SparkSession, source: Source, row: StrangeRow) -> DataError:
+    """The same refusal, with the file and the line. A sample does not know them, so the data is read again."""
+
+    def marked(opened: OpenSource) -> DataFrame:
+        frame = _selected(opened)
+        same = [
+            F.expr(_bounded(sql.name(name), frame.schema[name].dataType)).eqNullSafe(row.values[name])
+            for name in opened.columns
+            if name in row.values and isinstance(row.values[name], str | int | float)
+        ]
+        return frame.withColumn(PROBLEM, F.when(F.forall(F.array(*same, F.lit(bool(same))), lambda x: x), row.fault))
+
+    with session.settings(spark, SETTINGS):
+        place = Checked(open_source(spark, source, numbers=(), derive={}), marked).first()
+    return DataError(f"{place}.") if place else row
+
+
+def _selected(opened: OpenSource) -> DataFrame:
+    used = mentioned([opened.settings.where], opened.columns)
+    return opened.with_sql({}, {name: opened.kind_of(name) for name in used}).frame
 
 
 def _bounded(value: str, kind: T.DataType) -> str:

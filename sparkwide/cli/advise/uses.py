@@ -32,6 +32,7 @@ VECTOR: Encoding = {"encoding": "vector"}
 FEW_VALUES, _MANY_VALUES = 32, 10_000
 _FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
 _LARGEST_ID = 10_000_000
+_LONGEST_SHORT_YEARS = 90 * 365 * 86_400  # seconds; a longer span has wrapped around from 2049 to 1950
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
 _STILL_KNOWN = 0.1  # of the test rows
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(key|sku|zip|plz|nr\.?)|id|code|nummer)$")
@@ -56,6 +57,11 @@ class Use:
     """It reads on from the column's name."""
     strays: dict[str, int] = field(default_factory=dict)
     """The values that its encodings cannot read, with their counts in the sample."""
+
+    @property
+    def is_hashed(self) -> bool:
+        """Its values are then private: neither the job file nor a message holds them."""
+        return any(encoding["encoding"] == "hash" for encoding in self.encodings)
 
 
 def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> dict[str, Use]:
@@ -132,16 +138,22 @@ def _use_of(column: Column, evidence: Evidence) -> Use:
         return _free_text(column, evidence)
     if is_unique and column.is_complete:
         return Use("a row id: no value recurs", is_key=True)
-    return _spelled(column, Use(f"{len(column.counts):,} values, such as {column.examples()}", (_category(column),)))
+    return _spelled(column, Use(_values_of(column), (_category(column),)))
+
+
+def _values_of(column: Column) -> str:
+    """A column of many values may be one of people, and is hashed now or later. So no text quotes its values."""
+    return f"{len(column.counts):,} values" + f", such as {column.examples()}" * (len(column.counts) <= FEW_VALUES)
 
 
 def _spelled(column: Column, use: Use) -> Use:
     if not (found := spellings_of(column)):
         return use
-    both = " and ".join(map(shown, found.example))
+    is_few = len(column.counts) <= FEW_VALUES
+    both = "both " + " and ".join(map(shown, found.example)) if is_few else "several spellings of a value"
     if not found.are_words:
-        return replace(use, warning=f"has both {both}, which count as two. For one, set normalize = true")
-    warning = f"has both {both}, which count as one. For two, remove normalize = true"
+        return replace(use, warning=f"has {both}, which count as two. For one, set normalize = true")
+    warning = f"has {both}, which count as one. For two, remove normalize = true"
     return replace(use, encodings=(use.encodings[0] | {"normalize": True},), warning=warning)
 
 
@@ -160,8 +172,8 @@ def _category(column: Column) -> Encoding:
 def _number(column: Column, numbers: np.ndarray, evidence: Evidence) -> Use:
     if column.is_whole and len(column.counts) <= FEW_VALUES:
         return Use(f"{len(column.counts)} whole numbers, such as {column.examples()}", (ONEHOT,))
-    reason = f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
     exact = (_category(column),) if column.is_whole and evidence.values_matter(numbers) else ()
+    reason = "whole numbers" if HASH in exact else f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
     return Use(
         reason + "; its exact values matter too" * bool(exact), (NUMERIC, BUCKETIZE, *exact), strays=column.strays
     )
@@ -175,6 +187,9 @@ def _time(column: Column, clocks: list[Clock]) -> Use:
             f'times whose layout is unclear. To use them, add encoding = "time" with time_format = {choices}',
             warning=f"is left out, since {column.examples(1)} may have the day or the month first",
         )
+    if "%y" in clock.settings.get("time_format", "") and np.ptp(clock.known) > _LONGEST_SHORT_YEARS:
+        warning = "is left out, since its years have two digits and do not all lie between 1950 and 2049"
+        return Use("times whose century is unclear. To use them, write their years in four digits", warning=warning)
     if not clock.parts:
         return Use(f"{clock.period}: too short a period to learn from", clock=clock)
     strays = Counter(pc.filter(column.texts, np.isnan(clock.seconds)).drop_null().to_pylist())
@@ -203,7 +218,7 @@ def _array(name: str, values: pa.Array, settings: Encoding) -> Use:
             return Use(f"vectors of {length}{' or more' * (length == LONGEST_BAG)} numbers", (VECTOR | settings,))
         return Use("lists of fractions, which can only be the `values` of another list")
     cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(values)).as_py() >= LONGEST_BAG else {}
-    reason = f"lists over {len(items.counts):,} values, such as {items.examples()}"
+    reason = f"lists over {_values_of(items)}"
     return _spelled(items, Use(reason, (_category(items) | settings | cut | {"pooling": "mean"},)))
 
 
@@ -215,5 +230,5 @@ def _sparse_uses(sample: Sample) -> dict[str, Use]:
             # Ids that are hashes already would need a table that is nearly all empty.
             encoding = {"encoding": "ids"} if largest <= _LARGEST_ID else HASH
             weighted = {"values": weights} if weights in names else {}
-            uses[name] = Use(f"sparse ids, up to {largest:,}", (encoding | weighted | part,))
+            uses[name] = Use("sparse ids" + f", up to {largest:,}" * (encoding != HASH), (encoding | weighted | part,))
     return uses
