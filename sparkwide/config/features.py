@@ -87,7 +87,8 @@ class Feature(Section):
     smoothing: Positive = 3.0
     """`target`: each value's mean is taken with this many more rows of the overall mean."""
     half_life: Positive | None = None
-    """`target`: a row counts half after this many days, or units of a split's column that holds numbers."""
+    """`target`: a row counts half after this many days. If the split's column holds numbers, this is in their unit,
+    unless they are times since 1970 and it would leave nothing remembered."""
     parts: Many[TimePart] = ("hour", "dayofweek")
     """`time`: each becomes a feature named `column.part`."""
     timezone: str = "UTC"

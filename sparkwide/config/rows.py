@@ -15,7 +15,7 @@ class Split(Section):
     by: Literal["hash", "time", "files"] = "hash"
     """By a hash of `key`, by the time in `column`, or by giving each split its own rows."""
     key: Many[str] = ()
-    """Rows that agree in these columns stay together. If absent, all input columns but label and weight."""
+    """Rows that agree in these columns stay together. If absent, the rows of a `label.group` do, or else copies."""
     column: str | None = None
     """By time: a column of times or numbers."""
     time_format: str | None = None

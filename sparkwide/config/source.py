@@ -53,7 +53,7 @@ class Source(Section):
     decimal: Literal[".", ","] | None = None
     """CSV: the decimal mark. Detected if absent."""
     missing: Many[Text] = ()
-    """CSV: texts that mean a missing value in any column, beside the empty field and `\\N`."""
+    """Texts or numbers that mean a missing value in any column. In CSV, the empty field and `\\N` always do."""
 
     @field_validator("encoding")
     @classmethod

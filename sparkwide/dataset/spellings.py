@@ -26,6 +26,7 @@ def spellings_of(
                 missing=job.input.missing,
                 is_csv=bool(csv),
                 is_trimmed=len(delimiter) > 1 and " " in delimiter,
+                decimal=csv.decimal_marks.get(name) if csv else None,
             )
     return spellings
 

@@ -37,6 +37,8 @@ class Rows(ABC):
     """CSV: the first sound rows, as the frame gives them."""
     dialect: dict[str, Any] = field(default_factory=dict)
     """CSV: how the first file is written, by the keys of Source."""
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+    """CSV: the decimal mark of each column whose numbers are rewritten, by its name in lower case."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The table sizes that the files declare, by column."""
     index_columns: tuple[str, ...] = ()

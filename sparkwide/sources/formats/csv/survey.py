@@ -61,6 +61,7 @@ def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[
         format="csv",
         sample=pa.table({name: pa.array(values, pa.string()) for name, values in sample.items()}),
         dialect=dialect if layouts else {},
+        decimal_marks={name.lower(): notation.decimal for name, notation in notations.items()},
         index_columns=first.index_columns,
     )
 
