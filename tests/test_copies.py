@@ -70,6 +70,11 @@ CASES = {
         ["site", "slot"],
         Identity(),
     ),
+    "a label that one of two equal small columns settles": (
+        with_ids(RICH[["site"]].assign(name=RICH.site + 10, y=RICH.site > 4)),
+        ["site"],
+        Identity(),
+    ),
     "columns that follow from the user": (
         with_ids(RICH[["user", "y"]].assign(age=RICH.user % 70)),
         ["user", "age"],

@@ -188,11 +188,15 @@ def test_predict_needs_no_spark_and_maps_its_tables(trained, expected, tmp_path)
     assert float(printed) == pytest.approx(next(iter(expected.values())), abs=1e-6)
 
 
-def test_json_that_leaves_out_a_key_all_day_is_scored(spark, trained, scoring, tmp_path):
+def test_a_json_key_may_be_null_all_day_but_not_gone(spark, trained, scoring, tmp_path):
     rows = ROWS.drop_columns("price").slice(0, 20)
     frame = rows.to_pandas(integer_object_nulls=True)
-    frame.to_json(tmp_path / "day.jsonl", orient="records", date_format="iso", lines=True)
-    score(spark, scoring(input={"path": str(tmp_path / "day.jsonl"), "keys": ["id"]}, path=str(tmp_path / "out")))
+    job = scoring(input={"path": str(tmp_path / "day.jsonl"), "keys": ["id"]}, path=str(tmp_path / "out"))
+    frame.assign(cost=1.5).to_json(tmp_path / "day.jsonl", orient="records", date_format="iso", lines=True)
+    with pytest.raises(DataError, match="No row has the key 'price'"):
+        score(spark, job)
+    frame.assign(price=None).to_json(tmp_path / "day.jsonl", orient="records", date_format="iso", lines=True)
+    score(spark, job)
     written = pq.read_table(tmp_path / "out").sort_by([("id", "descending")])
     expected = trained.result.model.predict(rows.append_column("price", pa.nulls(20)))
     np.testing.assert_allclose(written["prediction"], expected, atol=1e-6)

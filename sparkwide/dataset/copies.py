@@ -47,13 +47,18 @@ class Sampler:
     """Those of the columns that the features read, without the job's keys."""
     rough_count: int
 
+    @property
+    def share(self) -> float:
+        """The share of the distinct features that it takes."""
+        size = min(max(_SAMPLE_VALUES // len(self.columns), _LEAST_ROWS), _MOST_ROWS)
+        return min(size / max(self.rough_count, 1), 1.0)
+
     def __call__(
         self, columns: Columns, labels: np.ndarray, held_out: np.ndarray, wanted: np.ndarray
     ) -> list[list[int]]:
         """Gives each distinct row's count, whether it is held out, and the hashes of its labels and its columns."""
-        size = min(max(_SAMPLE_VALUES // len(self.columns), _LEAST_ROWS), _MOST_ROWS)
         features = columns.digest(self.features)
-        taken = np.flatnonzero(wanted & (mixing.uniform(features) * self.rough_count < size))
+        taken = np.flatnonzero(wanted & (mixing.uniform(features) < self.share))
         parts = [features, held_out.astype(np.uint64), labels, *(columns[name].digest() for name in self.columns)]
         rows = np.column_stack([part[taken] for part in parts])
         _, firsts, counts = np.unique(mixing.mixed(rows.T, len(rows)), return_index=True, return_counts=True)
@@ -103,13 +108,14 @@ class Sample:
         return [name for name, digests in columns if len(np.unique(digests)) < self.rows[:, _COUNT].sum()]
 
     def _twins(self, columns: Sequence[str]) -> "_Twins":
-        return _Twins(self.rows, self.rows[:, [_DIGESTS + self.sampler.columns.index(x) for x in columns]], self.total)
+        digests = self.rows[:, [_DIGESTS + self.sampler.columns.index(column) for column in columns]]
+        return _Twins(self.rows, digests, self.total, self.sampler.share)
 
 
 class _Twins:
     """The sets of sampled rows that agree in some columns. Each array has an entry for each set."""
 
-    def __init__(self, rows: np.ndarray, digests: np.ndarray, total: int) -> None:
+    def __init__(self, rows: np.ndarray, digests: np.ndarray, total: int, sampled_share: float) -> None:
         keys, counts = mixing.mixed(digests.T, len(rows)), rows[:, _COUNT].astype(float)
         _, firsts, self.sets = np.unique(keys, return_index=True, return_inverse=True)
         self.sizes = sizes = np.bincount(self.sets, counts)
@@ -128,6 +134,9 @@ class _Twins:
         if self._has_one_column and len(sizes) > _MANY_VALUES:
             # A lone column's frequencies explain everything. If it has many values, each is as good as a whole row.
             self.is_surprising = sizes <= _ROWS_ALIKE
+        if (all_sets := len(sizes) / sampled_share) < _FEW_SETS and total > _ROWS_ALIKE * all_sets:
+            # A few small columns agree more often than their frequencies say if one of them implies another.
+            self.is_surprising[:] = False
         self.labels_differ = differ(rows[:, _LABEL])
         self.chance_to_differ = 1 - (frequencies(rows[:, _LABEL]) / counts.sum()) ** (sizes - 1)
         self.differ_elsewhere = differ(mixing.mixed(rows[:, _DIGESTS:].T, len(rows)))

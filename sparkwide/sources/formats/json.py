@@ -61,15 +61,16 @@ def row_lines(source: Source, file: File) -> Iterator[int]:
 def _form_of(source: Source, file: File, *, is_alone: bool = False) -> _Form:
     encoding = charsets.of_file(file.location, source.encoding)
     for size in (_HEAD, content.MAX_LINE):  # the longer look is for an object that does not end within the shorter
-        start, first, several = content.head(file.location, size), None, False
+        start, first, rest = content.head(file.location, size), None, ""
         text = start.decode(encoding, errors="replace").removeprefix("\ufeff").strip()
         with suppress(ValueError, RecursionError):
             first, end = json.JSONDecoder().raw_decode(text)
-            several = end < len(text)
-            if re.match(r"[ \t,]*[{\[]", text[end:]):  # Spark would read the first of each line without a word
-                raise DataError(f"{file.location} holds several JSON values on one line. Write one a line.")
+            rest = text[end:]
         if not (is_endless := first is None and len(start) == size and text.startswith("{")):
             break
+    several = bool(rest)
+    if re.match(r"[ \t,]*[{\[]", rest):  # Spark would read the first of each line without a word
+        raise DataError(f"{file.location} holds several JSON values on one line. Write one a line.")
     if source.multiline is None and not several:
         if is_endless and not re.search(r"[\r\n]\{", text):
             raise json_tables.refusal(file, f"one object of more than {content.MAX_LINE >> 20} MiB")
