@@ -21,7 +21,7 @@ from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.model import Model
 from sparkwide.inference.scoring import stage as scoring
 from sparkwide.models.bundle import Bundle
-from sparkwide.models.layout import lay_out
+from sparkwide.models.planning import lay_out
 from sparkwide.outputs import check_outputs, check_table, lacks_scorer, scores_with_live, shared_folders
 from sparkwide.progress import log
 from sparkwide.registry import live as registry

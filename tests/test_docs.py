@@ -10,9 +10,13 @@ from pathlib import Path
 import pytest
 import typer
 
+from sparkwide import Job
 from sparkwide.cli.commands import app
 from sparkwide.config.loading import parse_job
 from sparkwide.config.reference import json_schema
+from sparkwide.models.networks import NETWORKS
+from sparkwide.models.optimizers import OPTIMIZERS
+from sparkwide.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,6 +37,14 @@ def test_job_files_are_valid(page):
         assert parse_job(
             block.encode(), page.name, absent, dict.fromkeys(re.findall(r"\$\{(\w+)\}", block), "2024-05-01")
         ).workdir
+
+
+@pytest.mark.parametrize("part", [*NETWORKS.values(), *OPTIMIZERS.values(), *TASKS.values()], ids=lambda x: x.__name__)
+def test_the_example_in_a_docstring_makes_a_job_that_uses_its_part(part):
+    example = tomllib.loads(re.search(r"(?s)Example:\n(.*)\n\n    \S", part.__doc__)[1])
+    job = Job.of(**{"workdir": "w", "label": {"column": "y"}, "features": [{"columns": ["x"]}]} | example)
+    rules = [OPTIMIZERS[settings.type] for _, settings in job.optimizer]
+    assert part in [NETWORKS[job.model.type], TASKS[job.label.objective], *rules]
 
 
 @each_page

@@ -20,12 +20,12 @@ from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.activations import dice, elementwise
 from sparkwide.models.layers.attention import attention
 from sparkwide.models.layers.dropout import dropout
-from sparkwide.models.layout import lay_out
 from sparkwide.models.model import DenseModel
 from sparkwide.models.networks import NETWORKS
 from sparkwide.models.networks.dcn import cross_layers
 from sparkwide.models.networks.deepfm import factorization
 from sparkwide.models.optimizers import OPTIMIZERS
+from sparkwide.models.planning import lay_out
 from sparkwide.models.scope import ForwardContext, Scope
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.regression import Regression

@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 
 from sparkwide import Job
-from sparkwide.config import Optimizer
+from sparkwide.config import Optimizer, Train
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.optimizers import StepContext, optimizer_of
+from sparkwide.models.optimizers.adam import Adam
 from sparkwide.models.table import EmbeddingTable
 
 
@@ -19,6 +20,10 @@ def spec_of(dim, optimizer):
     return TableSpec(
         name="t", space=0, dim=dim, optimizer=optimizer.model_dump(), slots=tuple(optimizer_of(optimizer).slots)
     )
+
+
+def table_of(spec, *arguments, **options):
+    return EmbeddingTable(spec, spec.chain(Train()), *arguments, **options)
 
 
 def compiled_update(table):
@@ -116,9 +121,9 @@ def test_clipping():
     ],
 )
 def test_schedules(settings, step, rate):
-    assert float(
-        optimizer_of(Optimizer(learning_rate=2, **settings)).learning_rate(context(step, 0.5))
-    ) == pytest.approx(rate, 1e-4)
+    assert float(Optimizer(learning_rate=2, **settings).build(Adam).rate(context(step, 0.5))) == pytest.approx(
+        rate, 1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,7 +133,7 @@ def test_schedules(settings, step, rate):
 )
 def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
     optimizer = Optimizer(learning_rate=0.1, weight_decay=0.1, **settings)
-    table = EmbeddingTable(spec_of(3, optimizer), 8, ("normal", 1.0), seed=0)
+    table = table_of(spec_of(3, optimizer), 8, ("normal", 1.0), seed=0)
     update, random = compiled_update(table), np.random.default_rng(0)
     for step, ids in enumerate([[1, 5, 1, 1, 2], [5, 7, 7, 0, 5]]):
         before, gradients = table.state.numpy(), random.normal(size=(5, 3)).astype(np.float32)
@@ -148,16 +153,16 @@ def test_the_sparse_form_is_the_dense_form_on_the_touched_rows(settings):
 
 def test_first_values_depend_on_the_row_and_not_on_the_shard():
     spec = spec_of(8, Optimizer(type="sgd"))
-    whole = EmbeddingTable(spec, 3000, ("normal", 2.0), seed=0).state.numpy()[:3000]
+    whole = table_of(spec, 3000, ("normal", 2.0), seed=0).state.numpy()[:3000]
     np.testing.assert_allclose(
-        EmbeddingTable(spec, 3000, ("normal", 2.0), 0, shard=1, shards=3).state[:1000], whole[1::3], atol=1e-6
+        table_of(spec, 3000, ("normal", 2.0), 0, shard=1, shards=3).state[:1000], whole[1::3], atol=1e-6
     )
     assert (whole.mean(), whole.std()) == pytest.approx((0, 2), abs=0.05)
     assert np.abs(np.corrcoef(whole.T) - np.eye(8)).max() < 0.08
 
 
 def test_an_update_is_one_scatter_into_the_table_where_it_lies():
-    table = EmbeddingTable(spec_of(3, Optimizer()), 100_000, ("constant", 0.0), seed=0)
+    table = table_of(spec_of(3, Optimizer()), 100_000, ("constant", 0.0), seed=0)
     update = compiled_update(table)
     program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), context(0))("optimized_hlo")
     as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))

@@ -11,7 +11,6 @@ from sparkwide.config import Optimizer
 from sparkwide.dataset.stage import encode
 from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.optimizers import StepContext, optimizer_of
-from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.models.scope import Scope
 from sparkwide.storage.location import Location
 from sparkwide.training.state import TrainState, Validation
@@ -21,18 +20,19 @@ from tests.running import changed, on_copy, report_of, tables_of, train_here
 
 
 def test_a_row_that_rests_catches_up_with_an_average_taken_at_every_step():
-    random, tracking = np.random.default_rng(0), Tracking(average_rate=0.2, absence_rate=0.1)
-    optimizer = optimizer_of(Optimizer(type="sgd", learning_rate=0.5))
+    random, settings = np.random.default_rng(0), Optimizer(type="sgd", learning_rate=0.5)
+    optimizer = optimizer_of(settings, average_rate=0.2, absence_rate=0.1, for_table=True)
     state, weight, history, last = [tf.ones([1, 1]), tf.zeros([1, 1]), tf.zeros([1, 1])], 1.0, [], None
     for step in range(30):
         if step in (3, 4, 9, 25):
             gradient = random.normal()
             weight = weight * (1 if last is None else 1 - min(1, 0.1 * (step - last - 1))) - 0.5 * gradient
             context, last = StepContext(tf.constant(step), tf.constant(0), tf.constant(1.0)), step
-            state = tracking.update(optimizer, state, tf.fill([1, 1], np.float32(gradient)), context, by_row=True)
+            state = optimizer.update(state, tf.fill([1, 1], np.float32(gradient)), context, by_row=True)
         history.append(weight)
         average = np.average(history, weights=np.exp(0.2 * np.arange(step + 1)))
-        assert tracking.weights(state, step + 1).numpy().item() == pytest.approx(average, abs=1e-5)
+        served = optimizer.serving_weights(dict(zip(optimizer.parts, state, strict=True)), step + 1)
+        assert served.numpy().item() == pytest.approx(average, abs=1e-5)
 
 
 def test_a_piecewise_linear_embedding_interpolates_between_its_edges():

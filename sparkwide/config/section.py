@@ -1,5 +1,6 @@
 """What all sections of a job file have in common."""
 
+from dataclasses import fields
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -44,6 +45,10 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggestion(key, cls.model_fields)}")
         return given
+
+    def build(self, part: type[T]) -> T:
+        """Makes a dataclass from those keys that it has fields for, so that it sees no others."""
+        return part(**{field.name: getattr(self, field.name) for field in fields(part) if field.init})  # type: ignore[arg-type]
 
     def differing(self, *keys: str) -> list[str]:
         """Those of `keys` that differ from their defaults."""

@@ -181,6 +181,10 @@ class Train(Section):
         """The settings that shape the model. The others may change between a run and its resumption."""
         return self.model_dump(exclude=_MACHINERY | _BOOKKEEPING, exclude_defaults=not defaults)
 
+    def average_rate(self, steps_per_epoch: int) -> float:
+        """Gives the rate at which the moving average forgets with each step, or 0 if there is no average."""
+        return self.average and 1 / (self.average * steps_per_epoch)
+
     def machinery(self) -> dict[str, object]:
         """The settings that say where and how workers run."""
         return self.model_dump(include=_MACHINERY)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +13,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
 from sparkwide.models.backend import optimization_barrier, tf
 from sparkwide.models.bags import Bags, Packed, Padded
-
-if TYPE_CHECKING:
-    from sparkwide.models.layout import Layout, TableSpec
+from sparkwide.models.layout import Layout, TableSpec
 
 Names = tuple[str, ...]
 

@@ -3,12 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from sparkwide.config import Optimizer
 from sparkwide.models import randomness
 from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.layout import TableSpec
-from sparkwide.models.optimizers import StepContext, optimizer_of
-from sparkwide.models.optimizers.tracking import Tracking
+from sparkwide.models.optimizers import Chain, StepContext
 
 _INT32_ELEMENTS = 1 << 31
 
@@ -27,17 +25,16 @@ class EmbeddingTable:
     def __init__(
         self,
         spec: TableSpec,
+        optimizer: Chain,
         rows: int,
         initial: tuple[str, float],
         seed: int,
         shard: int = 0,
         shards: int = 1,
-        tracking: Tracking = Tracking(),  # noqa: B008 (frozen)
     ) -> None:
-        self.tracking, self.parts = tracking, (*spec.parts, *tracking.slots)
+        self.optimizer, self.parts = optimizer, optimizer.parts
         self.spec, self.rows, self.shard, self.shards = spec, rows, shard, shards
-        self.optimizer = optimizer_of(Optimizer(**spec.optimizer))
-        slots = np.repeat(np.array([*self.optimizer.slots.values(), *[0] * len(tracking.slots)], np.float32), spec.dim)
+        slots = np.repeat(np.array(list(optimizer.slots.values()), np.float32), spec.dim)
 
         @tf.function(jit_compile=True, autograph=False)
         def first_state() -> tf.Tensor:
@@ -57,13 +54,14 @@ class EmbeddingTable:
         """Those to train with, or those to predict with after so many steps."""
         if after_steps is None:
             return optimization_barrier(stored[..., : self.spec.dim])
-        return optimization_barrier(self.tracking.weights(tf.split(stored, len(self.parts), axis=1), after_steps))
+        state = dict(zip(self.parts, tf.split(stored, len(self.parts), axis=1), strict=True))
+        return optimization_barrier(self.optimizer.serving_weights(state, after_steps))
 
     def update(self, indices: tf.Tensor, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> None:
         """`indices` are distinct, apart from padding, and `stored` is what `read` gave for them."""
         if self.spec.frozen:
             return
-        if self.optimizer.settings.update == "global":
+        if self.spec.optimizer["update"] == "global":
             everywhere = tf.math.unsorted_segment_sum(gradients, indices, self.state.shape[0])
             self.state.assign(self._updated(self.state.read_value(), everywhere, context))
         else:
@@ -82,5 +80,5 @@ class EmbeddingTable:
 
     def _updated(self, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> tf.Tensor:
         state = tf.split(stored, len(self.parts), axis=1)
-        after = self.tracking.update(self.optimizer, state, gradients, context, by_row=True)
+        after = self.optimizer.update(state, gradients, context, by_row=True)
         return tf.concat([optimization_barrier(part) for part in after], axis=1)

@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+from sparkwide.config import Job
 from sparkwide.errors import JobError
 from sparkwide.progress import log
 from sparkwide.storage import ownership
@@ -15,14 +16,11 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import check_target, reading
 from sparkwide.storage.workdir import Workdir
 
-if TYPE_CHECKING:
-    from sparkwide.config import Job
-
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
 
 @contextmanager
-def claim(job: "Job", *stages: str) -> Iterator[None]:
+def claim(job: Job, *stages: str) -> Iterator[None]:
     """Holds the workdir for these stages. A claim for several may have claims for single ones inside it.
 
     Jobs that share encoded rows take turns to encode, so that the later one finds them up to date.
@@ -49,7 +47,7 @@ def claiming(name: str) -> Callable[[Stage], Stage]:
 
     def decorate(stage: Stage) -> Stage:
         @wraps(stage)
-        def claimed(spark: Any, job: "Job", *arguments: Any, **options: Any) -> Any:
+        def claimed(spark: Any, job: Job, *arguments: Any, **options: Any) -> Any:
             with claim(job, name):
                 return stage(spark, job, *arguments, **options)
 
@@ -67,7 +65,7 @@ def writing(workdir: Workdir) -> Iterator[None]:
         yield
 
 
-def encoded_of(job: "Job") -> Location:
+def encoded_of(job: Job) -> Location:
     return Location.of(job.encoded) if job.encoded else Workdir.of(job.workdir).encoded
 
 

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 
 
 class Binary(Target):
-    """p = sigmoid(output + prior), trained on the log loss  −y·log p − (1 − y)·log(1 − p)."""
+    """Predicts the probability of a yes, from outputs of [rows, 1].
+
+        p = sigmoid(output + prior)
+        loss = −y·log p − (1 − y)·log(1 − p)
+
+    Example:
+        [label]
+        column = "click"
+
+    Cox, "The Regression Analysis of Binary Sequences", 1958.
+    """
 
     LOSS, LEARNING_CURVE, OUTPUT, LINK, RANKS = "logloss", "log loss", "the log-odds", "logit", True
 

@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 
 class Huber(Regression):
-    """An error e costs e²/2 up to δ, and δ·(|e| − δ/2) beyond.
+    """Predicts as `Regression` does, but an error e beyond δ counts only in proportion.
+
+        loss = e² / 2              where |e| ≤ δ
+        loss = δ·(|e| − δ / 2)     elsewhere
+
+    Example:
+        [label]
+        column = "price"
+        task = "regression"
+        loss = "huber"
 
     Huber, "Robust Estimation of a Location Parameter", 1964.
     """

@@ -21,7 +21,18 @@ _AVERAGED_CLASSES = 8  # the commonest
 
 
 class Multiclass(Target):
-    """p = softmax(outputs + prior), trained on −log p of the true class. A label is stored as its class's number."""
+    """Predicts each class's probability, from outputs of [rows, classes]. A label is stored as its class's number.
+
+        p = softmax(outputs + prior)
+        loss = −log p[y]
+
+    Example:
+        [label]
+        column = "plan"
+        task = "multiclass"
+
+    Bridle, "Probabilistic Interpretation of Feedforward Classification Network Outputs", 1990.
+    """
 
     LOSS, LEARNING_CURVE, OUTPUT, COUNTS_CLASSES = "logloss", "log loss", "a class’s logit", True
 

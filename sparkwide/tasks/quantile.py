@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 
 class Quantile(Regression):
-    """The pinball loss: with e = y − ŷ, it is q·e where the prediction is too low, and (q − 1)·e where too high.
+    """Predicts the value that a share q of the labels lie below, from outputs of [rows, 1]. With e = y − ŷ:
+
+        loss = max(q·e, (q − 1)·e)
+
+    Example:
+        [label]
+        column = "minutes"
+        task = "regression"
+        loss = "quantile"
+        quantile = 0.9
 
     Koenker and Bassett, "Regression Quantiles", 1978.
     """

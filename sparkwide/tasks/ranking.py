@@ -22,9 +22,19 @@ _HIGHEST_GRADE = 30
 
 
 class Ranking(Target):
-    """A score s for each row, trained on each group's  −Σ gᵢ·log softmax(s)ᵢ / Σ g,  where g = 2^label − 1.
+    """Gives each row a score s, from outputs of [rows, 1], by which the rows of a group are ordered.
 
-    That bounds the group's NDCG. A group with no relevant row teaches nothing.
+        g = 2^label − 1
+        a group's loss = −Σ gᵢ · log softmax(s)ᵢ / Σ g
+
+    That loss bounds the group's NDCG. A group with no relevant row teaches nothing.
+
+    Example:
+        [label]
+        column = "relevance"
+        task = "ranking"
+        group = "query"
+
     Cao et al., "Learning to Rank: From Pairwise Approach to Listwise Approach", 2007.
     """
 

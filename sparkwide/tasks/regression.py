@@ -28,7 +28,18 @@ def read_amounts(column: "Column", settings: Label, *, signed: bool) -> pa.Array
 
 
 class Regression(Target):
-    """ŷ = output·deviation + prior, trained on the squared error in deviations of the label."""
+    """Predicts the label's mean, from outputs of [rows, 1]. The error counts in standard deviations of the label.
+
+        ŷ = output · deviation + prior
+        loss = ((ŷ − y) / deviation)²
+
+    Example:
+        [label]
+        column = "price"
+        task = "regression"
+
+    This is least squares, after Legendre, 1805.
+    """
 
     LOSS, LEARNING_CURVE, OUTPUT = "rmse", "squared error ÷ label variance", "the prediction"
     READS_NUMBERS = True

@@ -22,11 +22,19 @@ _TINY = 1e-30
 
 
 class Tweedie(Target):
-    """μ = exposure·exp(output + prior), trained on the deviance of a variance that grows as μᵖ, for 1 < p < 2:
+    """Predicts the mean of an amount whose variance grows as μᵖ, for 1 < p < 2, from outputs of [rows, 1].
 
-        2·(y²⁻ᵖ / ((1 − p)(2 − p)) − y·μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p))
+        μ = exposure · exp(output + prior)
+        loss = 2·(y²⁻ᵖ / ((1 − p)(2 − p)) − y·μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p))
 
-    Training divides it by the dispersion, so that neither the label's unit nor its spread changes the rates that suit.
+    Training divides the loss by the dispersion, so that the same learning rates suit any unit and any spread.
+
+    Example:
+        [label]
+        column = "spend"
+        task = "regression"
+        loss = "tweedie"
+
     Jørgensen, "Exponential Dispersion Models", 1987.
     """
 
@@ -99,7 +107,19 @@ class Tweedie(Target):
 
 
 class Poisson(Tweedie):
-    """The limit at p = 1, whose deviance is 2·(y·log(y / μ) − y + μ)."""
+    """Predicts the mean of a count, as the limit of `Tweedie` at p = 1.
+
+        loss = 2·(y·log(y / μ) − y + μ)
+
+    Example:
+        [label]
+        column = "claims"
+        task = "regression"
+        loss = "poisson"
+        exposure = "years"
+
+    Nelder and Wedderburn, "Generalized Linear Models", 1972.
+    """
 
     task: str = "poisson"
 

@@ -20,7 +20,6 @@ from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.model import DenseModel
-from sparkwide.models.optimizers.tracking import Tracking
 from sparkwide.models.runtime import onnx_runner, signature_inputs, sparse_tables, tensorflow_runner, to_onnx
 from sparkwide.progress import Listener
 from sparkwide.storage import arrays
@@ -48,11 +47,13 @@ def export(
         raise DataError(f"The checkpoint's file {how}, so no model is published. Run again to use an earlier one.")
 
     def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
-        tracking = training.tracking(table) if part == "weights" else Tracking()
+        optimizer = training.table_optimizer(table)
+        needed = (part, *optimizer.passing_slots) if part == "weights" else (part,)
         for piece in arrays.pieces(layout.rows(table), table.dim):
             heartbeat()
             rows = np.arange(piece.start, piece.stop)
-            yield tracking.weights([checkpoint.array(table, x).read(rows) for x in (part, *tracking.slots)], step)
+            state = {name: checkpoint.array(table, name).read(rows) for name in needed}
+            yield optimizer.serving_weights(state, step) if part == "weights" else state[part]
 
     with ExitStack() as moving, publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
         model = DenseModel(job.model, data.encoder, layout, job.seed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from sparkwide.config import Job, Model
+from sparkwide.config import Job, Model, Optimizer
 from sparkwide.config.features import MODEL_KEYS
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
@@ -15,8 +15,9 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.errors import JobError
 from sparkwide.models.bundle import Bundle
-from sparkwide.models.layout import Layout, TableSpec, lay_out
-from sparkwide.models.optimizers.tracking import Tracking
+from sparkwide.models.layout import Layout, TableSpec
+from sparkwide.models.optimizers import Chain, optimizer_of
+from sparkwide.models.planning import lay_out
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record, fingerprint
 from sparkwide.storage.workdir import Workdir
@@ -132,14 +133,12 @@ class Training:
     def in_whole_lists(self, rows: int) -> int:
         return -(-rows // self.encoded.encoder.list_size) * self.encoded.encoder.list_size
 
-    def tracking(self, table: TableSpec | None = None) -> Tracking:
-        """Of a table, or of the layers."""
-        train, steps = self.job.train, self.steps_per_epoch
-        if table and table.frozen:
-            return Tracking()
-        decays = bool(table and not table.is_wide and not table.pretrained)
-        average_rate = train.average and 1 / (train.average * steps)
-        return Tracking(average_rate, decays * train.absence_decay / steps, rests=bool(table))
+    def table_optimizer(self, table: TableSpec) -> Chain:
+        return table.chain(self.job.train, self.batch_size, self.steps_per_epoch)
+
+    def layer_optimizer(self, settings: Optimizer) -> Chain:
+        average_rate = self.job.train.average_rate(self.steps_per_epoch)
+        return optimizer_of(settings, batch_size=self.batch_size, average_rate=average_rate)
 
     @property
     def steps_per_epoch(self) -> int:

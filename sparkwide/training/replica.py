@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from sparkwide.models.model import DenseModel
-from sparkwide.models.optimizers import BaseOptimizer, optimizer_of
+from sparkwide.models.optimizers import Chain
 from sparkwide.models.table import EmbeddingTable
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Training
@@ -23,24 +23,23 @@ class Replica:
             self.tables = [
                 EmbeddingTable(
                     spec,
+                    training.table_optimizer(spec),
                     layout.rows(spec),
                     self.model.initial_values(spec),
                     job.seed,
                     group.rank % self.shards,
                     self.shards,
-                    training.tracking(spec),
                 )
                 for spec in layout.tables
             ]
-            self.tracking = training.tracking()
-            self.optimizers: dict[str, BaseOptimizer] = {}
+            self.optimizers: dict[str, Chain] = {}
             self.layers: dict[str, list[tf.Variable]] = {}
-            """By name: the variable, its optimizer's slots, and those of `tracking`."""
+            """By name, each variable with its optimizer's slots."""
             for name, (variable, part) in self.model.parameters.items():
                 self.layers[name] = [variable]
                 if part:
-                    self.optimizers[name] = optimizer = optimizer_of(getattr(job.optimizer, part))
-                    for start in (*optimizer.slots.values(), *[0] * len(self.tracking.slots)):
+                    self.optimizers[name] = optimizer = training.layer_optimizer(getattr(job.optimizer, part))
+                    for start in optimizer.slots.values():
                         self.layers[name].append(tf.Variable(np.full(variable.shape, start, np.float32)))
 
     def layer_arrays(self) -> dict[str, np.ndarray]:
@@ -52,19 +51,20 @@ class Replica:
             self.layers[layer][int(index)].assign(array)
 
     def for_a_bundle(self, arrays: dict[str, np.ndarray], steps: int) -> dict[str, np.ndarray]:
-        """`layer_arrays` with the weights to predict with, and without the slots of `tracking`."""
+        """Gives `layer_arrays` with the weights to predict with, and without the slots that end with the run."""
         arrays = dict(arrays)
-        for name in self.optimizers if self.tracking.slots else ():
-            keys = [f"{name}:{index}" for index in range(len(self.layers[name]))]
-            arrays[keys[0]] = self.tracking.weights([arrays[key] for key in keys], steps).numpy()
-            for key in keys[-len(self.tracking.slots) :]:
-                del arrays[key]
+        for name, optimizer in self.optimizers.items() if arrays else ():
+            keys = {part: f"{name}:{index}" for index, part in enumerate(optimizer.parts)}
+            state = {part: arrays[key] for part, key in keys.items()}
+            arrays[keys["weights"]] = np.asarray(optimizer.serving_weights(state, steps))
+            for part in optimizer.passing_slots:
+                del arrays[keys[part]]
         return arrays
 
     @contextmanager
     def predicting(self, steps: int) -> Iterator[None]:
         """The layers hold their averages meanwhile, if there are any."""
-        before = self.layer_arrays() if self.tracking.slots else {}
+        before = self.layer_arrays() if self.training.job.train.average else {}
         self.load_layers(self.for_a_bundle(before, steps))
         yield
         self.load_layers(before)

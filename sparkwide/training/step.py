@@ -15,7 +15,7 @@ import tensorflow as tf
 from sparkwide.dataset.batch import Batch
 from sparkwide.dataset.stream.batches import Stream
 from sparkwide.models.backend import optimization_barrier
-from sparkwide.models.optimizers import BaseOptimizer, StepContext
+from sparkwide.models.optimizers import StepContext
 from sparkwide.models.scope import ForwardContext
 from sparkwide.training.feeding import Feed, Feeder, Items, Span, as_int32
 from sparkwide.training.group import Tensors
@@ -227,22 +227,17 @@ class Step:
         replica, merges = self._replica, as_int32(merges)
         for table, stored, gradients in zip(replica.tables, held, row_gradients, strict=True):
             indices, inverse = merges[table.spec.space]
-            table.update(indices, stored, self._scaled(_summed(gradients, inverse), table.optimizer), context)
+            table.update(indices, stored, _summed(gradients, inverse), context)
         for name, parts in replica.layers.items():
             if optimizer := replica.optimizers.get(name):
                 before = [part.read_value() for part in parts]
-                state = replica.tracking.update(
-                    optimizer, before, self._scaled(sums[name], optimizer), context, by_row=False
-                )
+                state = optimizer.update(before, sums[name], context, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
             elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less
                 rows, steps = sums[_TOTALS][2], tf.cast(context.earlier_steps + context.step + 1, tf.float32)
                 rate = tf.maximum(1 / steps, _MOVING_STATISTICS_RATE) * rows / self._shard.batch_size
                 parts[0].assign_add(rate * (sums[name] / rows - parts[0]))
-
-    def _scaled(self, summed: tf.Tensor, optimizer: BaseOptimizer) -> tf.Tensor:
-        return summed if optimizer.settings.gradient == "sum" else summed / self._shard.batch_size
 
 
 def _merge(asked: tf.Tensor, filler: int) -> Merge:

@@ -8,7 +8,7 @@ from sparkwide.encodings.vocabulary import UNKNOWN_ID
 from sparkwide.evaluation.report.hashed import sample_of
 from sparkwide.evaluation.report.weights import strongest_weights
 from sparkwide.models.bundle import Bundle, table_file
-from sparkwide.models.layout import lay_out
+from sparkwide.models.planning import lay_out
 from sparkwide.storage import arrays
 from sparkwide.storage.location import Location
 from sparkwide.tasks.multiclass import Multiclass

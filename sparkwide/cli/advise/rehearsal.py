@@ -12,7 +12,8 @@ from sparkwide.dataset.parent import find_parent
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.stage import build
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.models.layout import Layout, lay_out
+from sparkwide.models.layout import Layout
+from sparkwide.models.planning import lay_out
 from sparkwide.pipeline import refuse_early
 from sparkwide.sources import source
 from sparkwide.spark import session

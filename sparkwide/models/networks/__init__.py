@@ -26,4 +26,4 @@ NETWORKS: dict[str, type[Network]] = {
 
 
 def network_of(settings: Model) -> Network:
-    return NETWORKS[settings.type](settings)
+    return settings.build(NETWORKS[settings.type])

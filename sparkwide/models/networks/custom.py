@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import dataclass, field
 from typing import Any
 
-from sparkwide.config import Model
 from sparkwide.errors import JobError
 from sparkwide.models.backend import keras, tf
 from sparkwide.models.inputs import Inputs
@@ -14,14 +14,29 @@ from sparkwide.models.randomness import key_of
 from sparkwide.models.scope import Parameter, Scope
 
 
+@dataclass(frozen=True)
 class Custom(Network):
-    """The Keras layer that `model.network` names. It is called with a dict of tensors, which the manual describes."""
+    """Runs the Keras layer that `model.network` names.
 
-    normalizes = False
+    The layer is built with `outputs` and `model.arguments`, and returns [rows, outputs]. It is called with a dict:
 
-    def __init__(self, settings: Model) -> None:
-        super().__init__(settings)
-        self._layers: dict[str, keras.Layer] = {}  # by tower
+        embeddings    by feature, [rows, width]
+        sequences     by bag, [rows, items, width]
+        present       by bag, [rows, items]
+        numbers       [rows, numbers]
+
+    Example:
+        [model]
+        type = "custom"
+        network = "gated:Gated"
+        arguments = { units = 32 }
+
+    The tables stay outside the layer, so it trains as fast as our own networks do.
+    """
+
+    network: str
+    arguments: dict[str, Any] | None
+    _layers: dict[str, keras.Layer] = field(default_factory=dict, init=False)  # by tower
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
         given, outputs = _as_dict(inputs), inputs.encoder.outputs
@@ -32,11 +47,11 @@ class Custom(Network):
         if scope.training:
             scope.training.penalties.extend(layer.losses)
         if tuple(result.shape[1:]) != (outputs,):
-            raise JobError(f"{self.settings.network} must return [rows, {outputs}], not {result.shape.as_list()}.")
+            raise JobError(f"{self.network} must return [rows, {outputs}], not {result.shape.as_list()}.")
         return result
 
     def _build(self, scope: Scope, example: dict[str, Any], outputs: int) -> keras.Layer:
-        module, _, name = (self.settings.network or "").partition(":")
+        module, _, name = self.network.partition(":")
         try:
             make = getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError) as error:
@@ -45,7 +60,7 @@ class Custom(Network):
         keras.utils.set_random_seed(key_of(scope.seed, scope.path))
         keras.config.set_dtype_policy("float32" if scope.dtype == tf.float32 else f"mixed_{scope.dtype.name}")
         with tf.init_scope():
-            layer = make(outputs=outputs, **self.settings.arguments or {})
+            layer = make(outputs=outputs, **self.arguments or {})
             layer(tf.nest.map_structure(lambda x: tf.zeros([size or 1 for size in x.shape], x.dtype), example))
         for inner in layer._flatten_layers():
             if hasattr(inner, "use_cudnn"):  # a GRU or LSTM, whose cuDNN operation neither XLA nor a CPU can run

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from sparkwide.models.backend import tf
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.dense import dense
-from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.network import LayeredNetwork
 from sparkwide.models.scope import Scope
 
 
-class Dcn(Network):
-    """Cross layers, which multiply the inputs with each other, beside an MLP or `stacked` under it.
+@dataclass(frozen=True)
+class Dcn(LayeredNetwork):
+    """Cross layers multiply the inputs with each other, beside the hidden layers or `stacked` under them.
+
+        xₖ₊₁ = x₀ ⊙ (Wₖ·xₖ + bₖ) + xₖ
+
+    Each xₖ has the shape of x₀, which is [rows, fields × width + numbers].
+
+    Example:
+        [model]
+        type = "dcn"
+        cross_layers = 3
+        cross_rank = 32
 
     Wang et al., "DCN V2", 2021.
     """
 
+    cross_layers: int
+    cross_rank: int | None
+    stacked: bool
+
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        settings, first = self.settings, tf.concat(inputs.side_by_side, axis=1)
-        crossed = cross_layers(scope, first, settings.cross_layers, settings.cross_rank)
-        if settings.stacked or not settings.hidden:
-            return self.head(scope, self.hidden(scope, [crossed]), inputs)
-        return self.head(scope, [crossed, *self.hidden(scope, [first])], inputs)
+        first = tf.concat(inputs.side_by_side, axis=1)
+        crossed = cross_layers(scope, first, self.cross_layers, self.cross_rank)
+        if self.stacked or not self.hidden:
+            return self.head(scope, self.hidden_layers(scope, [crossed]), inputs)
+        return self.head(scope, [crossed, *self.hidden_layers(scope, [first])], inputs)
 
 
 def cross_layers(scope: Scope, first: tf.Tensor, count: int, rank: int | None = None) -> tf.Tensor:

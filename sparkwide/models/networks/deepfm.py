@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from sparkwide.errors import JobError
 from sparkwide.models.backend import tf
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.dense import dense
-from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.network import LayeredNetwork
 from sparkwide.models.scope import Scope
 
 
-class DeepFm(Network):
-    """A linear model, plus the dot products of all pairs of embeddings, plus an MLP on the same embeddings.
+@dataclass(frozen=True)
+class DeepFm(LayeredNetwork):
+    """A linear model, the dot products of all pairs of embeddings, and a multilayer perceptron are added up.
 
-    Guo et al., "DeepFM", 2017. Without hidden layers it is that of Rendle, "Factorization Machines", 2010.
+        output = wide + Σ ⟨eᵢ, eⱼ⟩ over i < j + mlp(e₁, …, eₙ, numbers)
+
+    The embeddings must have one width, as [rows, fields, width].
+
+    Example:
+        [model]
+        type = "deepfm"
+        hidden = [400, 400]
+
+    Guo et al., "DeepFM", 2017. Without hidden layers, this is the model of Rendle, "Factorization Machines", 2010.
     """
 
     WIDE = True
@@ -30,9 +41,9 @@ class DeepFm(Network):
             pairs = tf.reduce_sum(by_dimension, axis=1, keepdims=True)
         else:  # one number added to every class would change nothing, so each class weighs the dimensions itself
             pairs = dense(scope / "pairs", [by_dimension], outputs, bias=False)
-        if not self.settings.hidden:
+        if not self.hidden:
             return pairs
-        return pairs + self.head(scope, self.hidden(scope, inputs.side_by_side), inputs)
+        return pairs + self.head(scope, self.hidden_layers(scope, inputs.side_by_side), inputs)
 
 
 def factorization(fields: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
@@ -10,15 +11,34 @@ from sparkwide.models.backend import tf
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.activations import elementwise
 from sparkwide.models.layers.attention import attention
-from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.network import LayeredNetwork
 from sparkwide.models.scope import Scope
 
 
-class Din(Network):
-    """An MLP that also sees each history, weighed by how much each of its items has to do with the candidate.
+@dataclass(frozen=True)
+class Din(LayeredNetwork):
+    """A multilayer perceptron also sees each history, whose items count by how much they have to do with the candidate.
+
+        interest = Σ softmax(attention(t, hⱼ))ⱼ · hⱼ
+
+    The candidate t and the interest are [rows, width], and the history h is [rows, items, width].
+
+    Example:
+        [model]
+        type = "din"
+
+        [[features]]
+        columns = ["item"]
+
+        [[features]]
+        columns = ["item_history"]
+        share = "item"
 
     Zhou et al., "Deep Interest Network for Click-Through Rate Prediction", 2018.
     """
+
+    attention_hidden: tuple[int, ...]
+    attention_activation: str
 
     def histories(self, embedded: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
         """Bags that share the embeddings of a single-valued feature. Those of one length describe the same events."""
@@ -32,8 +52,8 @@ class Din(Network):
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
         xs = [*inputs.deep_numbers, *inputs.embeddings]
-        hidden, activation = self.settings.attention_hidden, elementwise(self.settings.attention_activation)
+        hidden, activation = self.attention_hidden, elementwise(self.attention_activation)
         for index, names in enumerate(inputs.layout.histories):
             target = tf.concat([inputs.embedding(inputs.encoder.by_name[name].owner) for name in names], axis=1)
             xs.append(attention(scope / f"attention{index}", target, *inputs.history(names), hidden, activation))
-        return self.head(scope, self.hidden(scope, xs), inputs)
+        return self.head(scope, self.hidden_layers(scope, xs), inputs)

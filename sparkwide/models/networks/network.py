@@ -1,13 +1,12 @@
-"""What every network says about itself, and the parts that they have in common."""
+"""The contract of a network, and the layers that the deep ones have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from sparkwide.config import Model
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.models.backend import tf
 from sparkwide.models.inputs import Inputs
@@ -18,31 +17,39 @@ from sparkwide.models.layers.linear import linear
 from sparkwide.models.scope import Scope
 
 
+@dataclass(frozen=True)
 class Network:
-    """Maps `Inputs` to [rows, outputs]. Most define only `deep`, to which the wide part is added if there is one."""
+    """Maps a batch's `Inputs` to [rows, outputs], as deep(inputs) + wide(inputs).
+
+    A network is a frozen dataclass. Each field gets the key of `[model]` that has its name, and it sees no other key.
+    The tables lie outside it: it sees only the rows that the batch has gathered, and takes its own weights from a
+    `Scope` by name. Most networks define only `deep`:
+
+        @dataclass(frozen=True)
+        class Shallow(Network):
+            def deep(self, scope, inputs):
+                return dense(scope, inputs.side_by_side, inputs.encoder.outputs)
+    """
 
     WIDE: ClassVar[bool] = False
     """Whether features go to the wide part unasked. One with `use = "wide"` always does."""
     DEEP: ClassVar[bool] = True
     """Whether it takes embeddings."""
 
-    def __init__(self, settings: Model) -> None:
-        self.settings = settings
-
     @property
     def normalizes(self) -> bool:
         """Whether any layer takes statistics over the batch."""
-        return self.settings.batch_norm or self.settings.activation == "dice"
+        return False
 
     def check(self, widths: Collection[int]) -> None:
         """Raises `JobError` for what it cannot be built from. `widths` are the embeddings' distinct widths."""
 
     def histories(self, embedded: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
-        """For `Layout.histories`."""
+        """Names the bags that it attends to, as `Layout.histories` stores them."""
         return ()
 
     def outputs(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        """One tower's, in float32."""
+        """Gives one tower's [rows, outputs] in float32."""
         wide = self.wide(scope, inputs)
         return tf.add_n([tf.cast(self.deep(scope, inputs), tf.float32), *wide])
 
@@ -50,26 +57,39 @@ class Network:
         raise NotImplementedError
 
     def wide(self, scope: Scope, inputs: Inputs) -> list[tf.Tensor]:
-        """The wide part's [rows, outputs] in float32, or nothing."""
+        """Gives the wide part's [rows, outputs] in float32, or nothing if there is no wide part."""
         scope, units = replace(scope / "wide", part="wide", dtype=tf.float32), inputs.layout.wide_units
         return [linear(scope, inputs.wide_sum, inputs.wide_numbers, units)] if units else []
 
-    @property
-    def activation(self) -> Activation:
-        settings = self.settings
-        if settings.activation == "dice":
-            return partial(dice, alpha=settings.dice_alpha, learned=settings.dice_learned)
-        return elementwise(settings.activation)
 
-    def hidden(self, scope: Scope, xs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """The job's hidden layers."""
-        settings = self.settings
-        return feed_forward(scope, xs, settings.hidden, self.activation, settings.dropout, settings.batch_norm)
+@dataclass(frozen=True)
+class LayeredNetwork(Network):
+    """A network with the job's hidden layers in it."""
+
+    hidden: tuple[int, ...]
+    activation: str
+    dropout: float | tuple[float, ...]
+    batch_norm: bool
+    output: str
+    dice_alpha: float
+    dice_learned: bool
+
+    @property
+    def normalizes(self) -> bool:
+        return self.batch_norm or self.activation == "dice"
+
+    @property
+    def activate(self) -> Activation:
+        if self.activation == "dice":
+            return partial(dice, alpha=self.dice_alpha, learned=self.dice_learned)
+        return elementwise(self.activation)
+
+    def hidden_layers(self, scope: Scope, xs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return feed_forward(scope, xs, self.hidden, self.activate, self.dropout, self.batch_norm)
 
     def head(self, scope: Scope, xs: Sequence[tf.Tensor], inputs: Inputs) -> tf.Tensor:
-        """The output layer. It always starts random: equal weights under a softmax would cancel every gradient."""
-        target = inputs.encoder.target
-        if target.RANKS and self.settings.output == "softmax":
+        """The output layer always starts random, since equal weights under a softmax would cancel every gradient."""
+        if inputs.encoder.target.RANKS and self.output == "softmax":
             no, yes = tf.split(dense(scope / "output", xs, 2, glorot=True), 2, axis=1)
-            return yes - no  # the logit of the softmax's second class
+            return yes - no  # this is the logit of the softmax's second class
         return dense(scope / "output", xs, inputs.encoder.outputs, glorot=True)

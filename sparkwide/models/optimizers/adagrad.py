@@ -1,22 +1,39 @@
-"""Adagrad."""
+"""The update rule Adagrad."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from sparkwide.models.backend import tf
-from sparkwide.models.optimizers.base import BaseOptimizer, State, StepContext
+from sparkwide.models.optimizers.chain import WEIGHTS, Update
+from sparkwide.models.optimizers.schedule import Scheduled
 
 
-class Adagrad(BaseOptimizer):
-    """Each weight slows down as it learns, so rare ids still move far:  n ← n + g²,  w ← w - rate·g / (√n + ε).
+@dataclass(frozen=True)
+class Adagrad(Scheduled):
+    """Each weight slows down as it learns, so rare ids still move far.
+
+        n ← n + g²
+        w ← w − rate · g / (√n + ε)
+
+    The slot n has the shape of the weights.
+
+    Example:
+        [optimizer.embeddings]
+        type = "adagrad"
+        learning_rate = 0.05
 
     Duchi, Hazan and Singer, "Adaptive Subgradient Methods for Online Learning and Stochastic Optimization", 2011.
     """
 
+    initial_accum: float
+    epsilon: float
+
     @property
     def slots(self) -> dict[str, float]:
-        return {"n": self.settings.initial_accum}
+        return {"n": self.initial_accum}
 
-    def apply(self, state: State, g: tf.Tensor, context: StepContext) -> State:
-        w, n = state
-        n += g * g
-        return [w - self.learning_rate(context) * g / (tf.sqrt(n) + self.settings.epsilon), n]
+    def __call__(self, update: Update) -> Update:
+        w, g = update.state[WEIGHTS], update.gradient
+        n = update.state["n"] + g * g
+        return update.with_state(weights=w - self.rate(update.context) * g / (tf.sqrt(n) + self.epsilon), n=n)

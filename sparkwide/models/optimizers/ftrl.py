@@ -1,30 +1,51 @@
-"""FTRL-Proximal: follow the regularized leader."""
+"""The update rule FTRL-Proximal, which follows the regularized leader."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from sparkwide.models.backend import tf
-from sparkwide.models.optimizers.base import BaseOptimizer, State, StepContext
+from sparkwide.models.optimizers.chain import WEIGHTS, Transformation, Update
 
 
-class Ftrl(BaseOptimizer):
-    """A rate for each weight, as in Adagrad, and an L1 penalty that makes weights exactly zero.
+@dataclass(frozen=True)
+class Ftrl(Transformation):
+    """Each weight has a rate of its own, as in Adagrad, and an L1 penalty makes weights exactly zero.
 
-    With q(n) = n^-p / rate:  z ← z + g - (q(n + g²) - q(n))·w,  n ← n + g²,  w ← (clip(z, ±l1) - z) / (q(n) + 2·l2).
+    With q(n) = n^−lr_power / learning_rate:
+
+        z ← z + g − (q(n + g²) − q(n))·w
+        n ← n + g²
+        w ← (clip(z, ±l1) − z) / (q(n) + 2·l2)
+
+    The slots n and z have the shape of the weights.
+
+    Example:
+        [optimizer.wide]
+        type = "ftrl"
+        learning_rate = 0.05
+        l1 = 1
+
     McMahan et al., "Ad Click Prediction: a View from the Trenches", 2013.
     """
 
+    learning_rate: float
+    lr_power: float
+    l1: float
+    l2: float
+    initial_accum: float
+
     @property
     def slots(self) -> dict[str, float]:
-        return {"n": self.settings.initial_accum, "z": 0.0}
+        return {"n": self.initial_accum, "z": 0.0}
 
-    def apply(self, state: State, g: tf.Tensor, context: StepContext) -> State:
-        (w, n, z), settings = state, self.settings
+    def __call__(self, update: Update) -> Update:
+        w, n, z = (update.state[name] for name in (WEIGHTS, "n", "z"))
+        grown = n + update.gradient * update.gradient
+        z += update.gradient - (self._q(grown) - self._q(n)) * w
+        shrunk = tf.clip_by_value(z, -self.l1, self.l1) - z
+        return update.with_state(weights=tf.math.divide_no_nan(shrunk, self._q(grown) + 2 * self.l2), n=grown, z=z)
 
-        def q(squares: tf.Tensor) -> tf.Tensor:
-            power = tf.sqrt(squares) if settings.lr_power == -0.5 else squares**-settings.lr_power
-            return power / settings.learning_rate
-
-        grown = n + g * g
-        z += g - (q(grown) - q(n)) * w
-        shrunk = tf.clip_by_value(z, -settings.l1, settings.l1) - z
-        return [tf.math.divide_no_nan(shrunk, q(grown) + 2 * settings.l2), grown, z]
+    def _q(self, squares: tf.Tensor) -> tf.Tensor:
+        power = tf.sqrt(squares) if self.lr_power == -0.5 else squares**-self.lr_power
+        return power / self.learning_rate

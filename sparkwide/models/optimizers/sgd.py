@@ -1,13 +1,26 @@
-"""Stochastic gradient descent."""
+"""The update rule of stochastic gradient descent."""
 
 from __future__ import annotations
 
-from sparkwide.models.backend import tf
-from sparkwide.models.optimizers.base import BaseOptimizer, State, StepContext
+from dataclasses import dataclass
+
+from sparkwide.models.optimizers.chain import WEIGHTS, Update
+from sparkwide.models.optimizers.schedule import Scheduled
 
 
-class Sgd(BaseOptimizer):
-    """w ← w - rate·g. It remembers nothing, so a table takes no more memory than its weights."""
+@dataclass(frozen=True)
+class Sgd(Scheduled):
+    """Each weight moves against its gradient: w ← w − rate · g.
 
-    def apply(self, state: State, g: tf.Tensor, context: StepContext) -> State:
-        return [state[0] - self.learning_rate(context) * g]
+    It has no slots, so a table takes no more memory than its weights.
+
+    Example:
+        [optimizer.embeddings]
+        type = "sgd"
+        learning_rate = 0.1
+
+    Robbins and Monro, "A Stochastic Approximation Method", 1951.
+    """
+
+    def __call__(self, update: Update) -> Update:
+        return update.with_state(weights=update.state[WEIGHTS] - self.rate(update.context) * update.gradient)
