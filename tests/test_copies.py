@@ -35,7 +35,7 @@ def identity_of(rows, features):
     """Samples the rows in batches, as the reading tasks do."""
     sampler, found, repeated = Sampler([x for x in rows if x != "y"], features, len(rows)), [], []
     for batch in pa.Table.from_pandas(rows.sample(frac=1, random_state=0), preserve_index=False).to_batches(30_000):
-        columns, every = columns_of(batch, 2), np.ones(len(batch), bool)
+        columns, every = columns_of(batch), np.ones(len(batch), bool)
         found += sampler(columns, columns["y"].digest(), ~every, every)
         repeated.append(1 - len(np.unique(columns.digest(sampler.columns)[:2048])) / min(len(batch), 2048))
     return Sample(sampler, np.array(found, np.uint64).reshape(-1, 3 + len(sampler.columns)), len(rows)).identity(
@@ -112,7 +112,7 @@ def test_copies_under_new_ids_share_their_split_and_their_fold(spark, tmp_path):
     assert len(tested) == pytest.approx(300, abs=100)
     assert not set(trained["f0_x"]) & set(tested["f0_x"])
     assert {count for _, count in trained["f1_user"]} == {0}, "a row has seen the label of its copy"
-    again = Plan(spark, job, None, encoded.manifest.recipe, encoded.encoder).replay(encoded.encoder, "test")
+    again = Plan(spark, job, None, encoded.manifest.recipe).replay(encoded.encoder, "test")
     assert sorted(row.id for row in again.collect()) == sorted(keys["id"] for keys in tested["carried"])
 
 
@@ -120,7 +120,7 @@ def test_rows_of_one_small_column_are_split_like_any_others_and_found_again(spar
     encoded = encode(spark, job := job_on(RICH[["site", "y"]], tmp_path, [{"columns": "site", "encoding": "ids"}]))
     tested = stored(encoded, "test")
     assert (len(tested), tested["f0_site"].nunique()) == (pytest.approx(300, abs=60), 8)
-    again = Plan(spark, job, None, encoded.manifest.recipe, encoded.encoder).replay(encoded.encoder, "test").toPandas()
+    again = Plan(spark, job, None, encoded.manifest.recipe).replay(encoded.encoder, "test").toPandas()
     assert sorted(zip(again.site, again.y, strict=True)) == sorted(zip(tested.f0_site, tested.label, strict=True))
 
 

@@ -22,13 +22,14 @@ from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.inference.rows import raw_columns
 from sparkwide.spark import session, sql
 from sparkwide.tasks.binary import Binary
-from sparkwide.values.text import cross_members, cross_text, value_text
+from sparkwide.values.spelling import Spelling
+from sparkwide.values.text import cross_members, cross_text, literal_text
 from tests import generated
 
 
-def encoder_of(arrays=(), version=2, **feature):
+def encoder_of(arrays=(), spelling=None, **feature):
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["x"]} | feature])
-    return Encoder(features=resolve(job, ["x"], arrays), targets=(Binary(),), version=version)
+    return Encoder(features=resolve(job, ["x"], arrays), targets=(Binary(),), spellings={"x": spelling or Spelling()})
 
 
 def stored(encoder, rows):
@@ -64,7 +65,7 @@ def test_hash_is_the_unsigned_remainder_and_missing_has_its_own_id():
 
 def test_one_id_in_any_type_is_one_value():
     assert len({ids_of([value], buckets=10**9)[0] for value in (3, 3.0, "3", "3.0", Decimal("3.00"))}) == 1
-    assert [value_text(x) for x in (1e7, 0.1, np.float32(0.1), 1e-5, 1e30)] == [
+    assert [literal_text(x) for x in (1e7, 0.1, np.float32(0.1), 1e-5, 1e30)] == [
         "10000000",
         "0.1",
         "0.1",
@@ -279,14 +280,21 @@ def test_a_list_may_be_written_as_programs_write_it(written, separator, items):
     assert ids_of(written, separator=separator, buckets=10**9) == [expected] * len(written)
 
 
-def test_version_1_keeps_its_rules():
+def test_a_literal_column_keeps_the_rules_of_the_first_release():
     def hashed(*texts):
         return [xxhash.xxh64_intdigest(text.encode()) % 10**9 for text in texts]
 
-    old = {"version": 1, "buckets": 10**9}
+    old = {"spelling": Spelling(is_literal=True), "buckets": 10**9}
     assert ids_of([True], **old) + ids_of([b"ab"], **old) == hashed("true", "6162")
     assert ids_of(["True", "0.50", "3.0"], **old) == hashed("True", "0.50", "3")
     assert ids_of(["[1, 2]"], separator=",", **old) == [hashed("[1", "2]")]
+
+
+def test_an_accent_is_the_same_in_either_unicode_form_beside_bytes_that_are_no_text():
+    cut_short = pa.array([b"Z\xc3", "Z\u00fcrich".encode(), "Zu\u0308rich".encode()]).view(pa.string())
+    encoder = encoder_of(spelling=Spelling(kind="text"), buckets=10**9)
+    wanted = [xxhash.xxh64_intdigest(text) % 10**9 for text in (b"Z\xc3", b"Z\xc3\xbcrich", b"Z\xc3\xbcrich")]
+    assert stored(encoder, pa.table({"x": cut_short})) == wanted
 
 
 def test_one_infinity_does_not_change_how_a_column_is_scaled():

@@ -205,3 +205,17 @@ def test_a_history_is_cut_as_in_training_and_hashed_values_are_stored_nowhere(sp
             str(pq.ParquetFile(file).read().to_pydict()) if file.suffix == ".parquet" else file.read_text("latin-1")
         )
         assert "mail.example" not in content, file
+
+
+def test_words_in_several_spellings_are_named_unless_the_feature_merges_them(spark, tmp_path, caplog):
+    words = ["Oslo", "oslo ", "Bergen"] * 20
+    columns = {"city": words, "merged": words, "code": ["aBc", "AbC"] * 30, "grade": ["a", "A"] * 30}
+    pq.write_table(pa.table(columns | {"id": range(60), "y": [0, 1] * 30}), path := tmp_path / "rows.parquet")
+    features = [
+        {"columns": ["city", "code", "grade"], "buckets": 9},
+        {"columns": "merged", "buckets": 9, "normalize": True},
+    ]
+    encode(
+        spark, Job.of(workdir=str(tmp_path / "w"), input={"path": str(path)}, label={"column": "y"}, features=features)
+    )
+    assert re.findall(r"Column '(\w+)' has words that differ", caplog.text) == ["city"]

@@ -30,6 +30,8 @@ class Identity(Record):
     """Rows that agree in these stay together. If there are none, that goes for all but the labels and weights."""
     is_numbered: bool = False
     """Whether rows that agree in all columns are separate events, which are told apart by counting them."""
+    is_hashed_by_spark: bool = False
+    """Whether Spark's xxhash64 of a row draws its split. Only a migration sets this, and a warm start keeps it."""
 
     def __str__(self) -> str:
         if self.columns:

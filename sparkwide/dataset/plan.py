@@ -30,7 +30,6 @@ from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
 from sparkwide.tasks import TASKS
-from sparkwide.values.text import VERSION
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,11 @@ class Plan:
         job: Job,
         frame: DataFrame | None = None,
         recipe: Recipe | None = None,
-        earlier: Encoder | None = None,
     ) -> None:
-        """To repeat or continue a run, give its `recipe` or its encoder: values then mean what they meant to it."""
+        """To find the rows of an earlier run again, give its `recipe`."""
         self.spark, self.job, self._recipe = spark, job, recipe
         self.identity = recipe.identity if recipe else Identity()
         """The encode stage sets it anew if the rows turn out to need another."""
-        self._version = earlier.version if earlier else VERSION
         self.main = self._open(job.input) if frame is None else given(job.input, frame)
         self.sources = {"input": self.main}
         """By the split that has a source of its own, beside `[input]`."""
@@ -177,7 +174,7 @@ class Plan:
         named = [column for label in job.every_label for column in (label.weight, label.exposure)]
         named += [label.column for label in job.every_label if TASKS[label.objective].READS_NUMBERS]
         named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
-        return open_source(self.spark, source, list(filter(None, named)), job.derive, version=self._version)
+        return open_source(self.spark, source, list(filter(None, named)), job.derive)
 
     def _derived(self, source: OpenSource) -> Rows:
         if taken := [name for name in self.job.derive if name.lower() in map(str.lower, source.columns)]:
@@ -209,7 +206,7 @@ class Plan:
 
         preparer = Preparer(job, encoder, name, content, list(passthrough), Funnel(encoder.targets))
         if name == "input":
-            splitter = Splitter.of(job, source, rows, self.starts, encoder.version, self.identity)
+            splitter = Splitter.of(job, source, rows, self.starts, self.identity)
             rows = splitter.ready(rows, content, encoder, preparer.outcomes)
             has_sums = any(f.has_sums for f in encoder.features)
             preparer = replace(preparer, fate=splitter, splitter=splitter if has_sums else None)
@@ -220,7 +217,7 @@ class Plan:
         """As training rows: those that an earlier run held out, and that are not among this run's own."""
         recipe = parent.manifest.data.recipe
         changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
-        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe, encoder)
+        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe)
         today = reduce(DataFrame.union, map(_contents, own))
         parts = []
         for part in (earlier._part(encoder, name, source) for name, source in earlier.sources.items()):
@@ -234,9 +231,9 @@ class Plan:
 
 
 def _contents(part: Part) -> DataFrame:
-    names, version = part.preparer.content, part.preparer.encoder.version
+    names = part.preparer.content
 
     def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (pa.record_batch({CONTENT: columns_of(x, version).digest(names).view(np.int64)}) for x in batches)
+        return (pa.record_batch({CONTENT: columns_of(x).digest(names).view(np.int64)}) for x in batches)
 
     return part.rows.map(digests, names, pa.schema({CONTENT: pa.int64()}))

@@ -44,8 +44,6 @@ class Splitter:
     seed: int
     starts: Mapping[str, float]
     numeric_time: bool
-    version: int
-    """The encoder's."""
     identity: Identity = field(default_factory=Identity)
 
     @classmethod
@@ -55,7 +53,6 @@ class Splitter:
         source: OpenSource,
         rows: Rows,
         starts: Mapping[str, float],
-        version: int,
         identity: Identity | None = None,
     ) -> "Splitter":
         """`rows` are the source's, with their derived columns."""
@@ -63,19 +60,17 @@ class Splitter:
         key = [find_column(column, names, "split.key") for column in job.split.key]
         group = [find_column(job.label_group, names, "label.group")] if job.label_group else []
         settings = job.split.model_copy(update={"key": tuple(key or group)})
-        return cls(
-            settings, job.seed, starts, source.is_numeric(rows, job.split.column), version, identity or Identity()
-        )
+        return cls(settings, job.seed, starts, source.is_numeric(rows, job.split.column), identity or Identity())
 
     def ready(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
         """Adds what only Spark can work out: when a row's group began, its number among the rows that equal it, or
-        version 1's hash of a row with no key.
+        Spark's own hash of it.
         """
         if self.settings.column and self.settings.key:
             return self._with_beginnings(rows, encoder)
         if self.identity.is_numbered:
             return rows if _NUMBERED in rows.schema.names else self._numbered(rows, content, encoder, outcomes)
-        if self.version > 1 or self.settings.key or self.settings.column or self.identity.columns:
+        if self.settings.key or self.settings.column or not self.identity.is_hashed_by_spark:
             return rows
         atomic = {field.name for field in rows.frame.schema if isinstance(field.dataType, T.AtomicType)}
         values = [sql.name(x) if x in atomic else f"string({sql.name(x)})" for x in sorted(content, key=str.lower)]
@@ -148,15 +143,15 @@ class Splitter:
         return column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
 
     def _hashes(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        if self.settings.key:  # Spark's xxhash64(seed, text), by the rules of version 1: a key never changes its split
-            joined = text.cross_text([columns[key].under_version(1).texts() for key in self.settings.key])
+        if self.settings.key:  # this is Spark's xxhash64(seed, text), and a key's split never depends on the model
+            joined = text.cross_text([columns[key].literal_texts() for key in self.settings.key])
             seed = xxhash.xxh64_intdigest(self.seed.to_bytes(4, "little"), _SPARKS_SEED)
             return text.keys(joined, seed).to_numpy().view(np.uint64)
         if self.identity.is_numbered:
             content = own_hashes(columns, content)
         elif self.identity.columns:
             content = columns.digest(self.identity.columns)
-        elif self.version == 1:
+        elif self.identity.is_hashed_by_spark:
             return columns[_SPARKS_DRAW].digest()
         return mixing.mixed([content], len(content), self.seed)
 
@@ -166,7 +161,7 @@ def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:
     split = job.split
     if not split.column:
         return {}
-    splitter = Splitter.of(job, source, rows, {}, text.VERSION)
+    splitter = Splitter.of(job, source, rows, {})
     starts = {name: _start(split, name, splitter.numeric_time) for name in HELD_OUT if split.fraction(name) is None}
     if any(split.fraction(name) for name in HELD_OUT):
         moments = _sample_of_moments(splitter, rows, content_columns(job, source))
@@ -182,7 +177,7 @@ def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:
 
 def _sample_of_moments(splitter: Splitter, rows: Rows, content: list[str]) -> np.ndarray:
     def drawn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for columns in (columns_of(batch, splitter.version) for batch in batches):
+        for columns in (columns_of(batch) for batch in batches):
             found = {"draw": columns.digest(content).view(np.int64), "moment": splitter.moments(columns)}
             yield pa.record_batch(found).filter(columns.checks.sound)
 

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkwide.config import Job
 from sparkwide.dataset import bad_rows, recipe
 from sparkwide.dataset.batch import Block
+from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.encoded import (
     CARRIED_OVER,
     HELD_OUT,
@@ -52,7 +53,7 @@ def encode(
     """`vet` sees the encoder before any heavy work, and may refuse it."""
     root, parent = Encoded.folder(job), find_parent(job)
     with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, frame, earlier=parent.manifest.encoder if parent else None)
+        plan = Plan(spark, job, frame)
         encoder = plan.encoder(parent)
         vet(encoder)
         if not force and (current := _current(plan, parent, root)):
@@ -69,6 +70,8 @@ def encode(
 def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location) -> EncodedManifest:
     """Fills `folder`, but for the manifest."""
     job, parent_id = plan.job, parent and parent.manifest.model_id
+    if parent:  # a row that the parent has learned must not be held out now
+        plan.identity = Identity(is_hashed_by_spark=parent.manifest.data.recipe.identity.is_hashed_by_spark)
     sources, settings = plan.versions, recipe.row_settings(job)
     with failures.translated(), bad_rows.explained(plan.checked(encoder)):
         is_plain_table = job.input.table and not (job.derive or job.history)  # so a look at its first rows is cheap

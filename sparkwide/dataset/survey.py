@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkwide.dataset.copies import Sample, Sampler
 from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
 from sparkwide.dataset.preparing import Prepared, Preparer
+from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import forms_of
+from sparkwide.values.variants import variants_among
 
 _FIRST_ROWS = 2048  # of each batch, for what need not be seen in every row
+_MOST_WORDS = 256  # a column with more distinct values in a batch is not searched for variants
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Survey:
     """By column, the rows that have no value."""
     forms: dict[str, set[str]] = field(default_factory=dict)
     """By column of text, what `forms_of` found in it."""
+    variants: set[str] = field(default_factory=set)
+    """The columns that spell one word in several ways, which a feature keeps apart."""
     conventions: dict[str, set[str]] = field(default_factory=dict)
     """By label and source, what `Target.conventions` found in it."""
     sample: list[list[int]] = field(default_factory=list)
@@ -39,7 +45,9 @@ class Survey:
             if name.lower() in encoder.spellings and name in columns:
                 survey.gaps[name.lower()] = columns[name].values.null_count
         for column in _texts(encoder, columns):
-            survey.add(cls(forms={column.name.lower(): forms_of(column.distinct(), encoder.version)}))
+            survey.add(cls(forms={column.name.lower(): forms_of(column.distinct())}))
+            if _has_variants(encoder, column):
+                survey.variants.add(column.name)
         for target, settings, outcome in zip(encoder.targets, preparer.job.every_label, prepared.outcomes, strict=True):
             source = preparer.fate if isinstance(preparer.fate, str) else "input"
             survey.conventions[f"{target.column!r} of the {source} rows"] = target.conventions(outcome.column, settings)
@@ -59,6 +67,7 @@ class Survey:
         for ours, theirs in ((self.forms, other.forms), (self.conventions, other.conventions)):
             for name, found in theirs.items():
                 ours.setdefault(name, set()).update(found)
+        self.variants |= other.variants
         self.sample += other.sample
         self.compared += other.compared
         self.repeated += other.repeated
@@ -77,6 +86,18 @@ class Survey:
             for name, spelling in encoder.spellings.items()
         }
         return encoder.changed(spellings=spellings)
+
+
+def _has_variants(encoder: Encoder, column: Column) -> bool:
+    if len(distinct := column.distinct()) > _MOST_WORDS:
+        return False
+    words = distinct.filter(pc.match_substring_regex(distinct, r"^[\pL\pM\pP\pZ\s]+$"))
+    if len(words) < 2 or not ((found := variants_among(column.spelling.texts(words, column.name))) and found.are_words):
+        return False
+    name = column.name.lower()
+    return any(
+        isinstance(f, Categorical) and not f.normalize and name in map(str.lower, f.columns) for f in encoder.features
+    )
 
 
 def _texts(encoder: Encoder, columns: Columns) -> Iterator[Column]:

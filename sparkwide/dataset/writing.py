@@ -53,6 +53,7 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
     if sampler and _needs_identity(job, encoder):
         survey = totals.survey
         identity = survey.sampled_by(sampler).identity(survey.repeated / max(survey.compared, 1))
+        identity = identity.changed(is_hashed_by_spark=plan.identity.is_hashed_by_spark)
         if identity != plan.identity:
             log.info("encode: %s, so the rows are divided again.", identity)
             plan.identity = identity
@@ -60,6 +61,11 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
                 (folder / split).delete()
             totals = _shuffle(plan, parent, writer, partial(_prepare, early, sampler, root))
     refuse_what_cannot_train(plan, encoder, totals, sampler)
+    for column in sorted(totals.survey.variants):
+        log.warning(
+            "Column %r has words that differ only in letter case, spaces or the form of their letters, and each is a "
+            "category of its own. If they mean the same, set normalize = true on its features.", column,
+        )  # fmt: skip
     encoder = totals.survey.taught_to(encoder)
     encoder = encoder.with_features(encoder.by_name[x].changed(width=max(n, 1)) for x, n in totals.longest.items())
     if not is_final:

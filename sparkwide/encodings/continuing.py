@@ -19,9 +19,7 @@ def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
     )
     targets = [before.changed(column=now.column) for now, before in zip(fresh.targets, earlier.targets, strict=True)]
     spellings = {name: now.continuing(earlier.spelling_of(name)) for name, now in fresh.spellings.items()}
-    return fresh.changed(
-        features=features, targets=targets, spellings=spellings, run=earlier.run + 1, version=earlier.version
-    )
+    return fresh.changed(features=features, targets=targets, spellings=spellings, run=earlier.run + 1)
 
 
 def cannot_carry_over(change: str) -> JobError:

@@ -18,7 +18,6 @@ from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks import AnyTarget, Target
-from sparkwide.values import text
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import Spelling
@@ -43,12 +42,10 @@ class Encoder(Record):
     """How the training data wrote each column that the model reads, by its name in lower case."""
     run: int = 0
     """How many warm starts lie behind this encoder."""
-    version: int = text.VERSION
-    """Of the rules for canonical text and for a split with no key. A warm start keeps them."""
 
     def read(self, arrays: Mapping[str, pa.Array], checks: Checks) -> Columns:
         """Gives raw columns the meaning that they had in training."""
-        return Columns(arrays, checks, self.version, self.spellings)
+        return Columns(arrays, checks, self.spellings)
 
     def spelling_of(self, column: str) -> Spelling:
         return self.spellings.get(column.lower()) or Spelling()

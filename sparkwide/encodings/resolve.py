@@ -17,6 +17,8 @@ def find_column(wanted: str, columns: Collection[str], key: str) -> str:
         return wanted
     if len(matches := [column for column in columns if column.lower() == wanted.lower()]) == 1:
         return matches[0]
+    if not columns:
+        raise JobError(f"{key}: the data is empty, and so has no column {wanted!r}. Check what wrote it.")
     raise JobError(f"{key}: the data has no column {wanted!r}. {suggestion(wanted, columns)}")
 
 

@@ -22,7 +22,6 @@ from sparkwide.storage.manifests import Record
 from sparkwide.tasks.target import Link
 from sparkwide.values import lists
 from sparkwide.values.column import Column, Columns
-from sparkwide.values.text import value_text
 
 PADDING = -1
 HEAVY_WEIGHT = 100
@@ -226,9 +225,7 @@ class FeatureSpec(Record):
         items = column.items(bags)
         if self.padding is None:
             return items
-        is_padding = pc.equal(
-            items.texts(), value_text(self.padding, items.version, keeps_zeros=items.spelling.kind == "text")
-        )
+        is_padding = pc.equal(items.texts(), items.spelling.plain_texts(pa.array([self.padding]))[0])
         return items.holding(pc.if_else(is_padding, None, items.values))
 
     def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:

@@ -33,7 +33,7 @@ class Stack(NamedTuple):
             by_type[kind].append((feature, array if array.null_count < rows else pa.nulls(rows, kind)))
         for members in by_type.values():
             first, values = members[0][0], pa.concat_arrays([array for _, array in members])
-            stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.version, columns.spellings)
+            stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.spellings)
             try:
                 tokens = first.tokens(stacked)[first.stored]
             except DataError:

@@ -57,9 +57,9 @@ def _predict(
         texts = [pa.array([], pa.string())]
         if PASSTHROUGH in schema.names:
             found[PASSTHROUGH] = batch[PASSTHROUGH]
-            passed = columns_of(pa.RecordBatch.from_struct_array(batch[PASSTHROUGH]), version=1)  # true stays true
-            texts += [passed[name].texts() for name in settings.slices]
-            found |= {"group": passed[job.group].texts()} if job.group else {}
+            passed = columns_of(pa.RecordBatch.from_struct_array(batch[PASSTHROUGH]))
+            texts += [passed[name].literal_texts() for name in settings.slices]
+            found |= {"group": passed[job.group].literal_texts()} if job.group else {}
         by_row = np.arange(len(batch) * len(settings.slices)).reshape(-1, len(batch)).T.ravel()
         found["slices"] = lists_of(np.full(len(batch), len(settings.slices)), pa.concat_arrays(texts).take(by_row))
         yield pa.record_batch(

@@ -26,6 +26,7 @@ RULES = {
     "printf's; with several, only the column's own text will do. "
     "With text_version 2, true and false are 1 and 0 in any letter case, and a time is as 2024-05-01 12:30:00, in UTC.",
     "missing": "A column's value is missing if it is one of these texts, or a number that one of them spells.",
+    "compose": "Bring the column's text to Unicode's normal form NFC first.",
     "trim": "Take the spaces off both ends of the column's text first.",
     "cross": "The text of several columns is, for each in turn, its canonical text's length in code points, a colon "
     "and the text; or a minus sign where it is missing. A time feature's text is its id.",
@@ -89,7 +90,8 @@ def inputs_of(encoder: Encoder) -> list[Input]:
 def _inputs(encoder: Encoder, feature: FeatureSpec) -> Iterator[Input]:
     kind, keys = feature.TOKEN, feature.model_dump(mode="json", include=_CLIENTS_KEYS, exclude_defaults=True)
     keys |= {"timezone": feature.timezone} if isinstance(feature, Time) else {}
-    keys |= {"text_version": encoder.version} if kind == "hash" else {}
+    if kind == "hash":
+        keys["text_version"] = 1 if any(encoder.spelling_of(x).is_literal for x in feature.columns) else 2
     for column in feature.columns:
         for key, value in _spelling_keys(encoder.spelling_of(column), kind).items():
             keys.setdefault(key, {})[column] = value
@@ -108,6 +110,7 @@ def _spelling_keys(spelling: Spelling, kind: str) -> dict[str, Any]:
     keys: dict[str, Any] = {"missing": [*spelling.missing, *CSV_MISSING * spelling.is_csv]}
     if kind == "hash":
         keys |= {"trim": spelling.is_trimmed, "keeps_zeros": spelling.kind == "text"}
+        keys["compose"] = spelling.kind == "text"
         keys["number_formats"] = [f"%{x}" if x.endswith("f") else f"%{x}d" for x in spelling.formats]
     return {key: value for key, value in keys.items() if value}
 

@@ -17,7 +17,7 @@ from sparkwide.errors import DataError, JobError
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lists_of
-from sparkwide.values.text import value_text
+from sparkwide.values.text import canonical_text, literal_text
 from sparkwide.values.types import plain_type
 
 _BAG = list | tuple | np.ndarray | set | frozenset
@@ -143,15 +143,17 @@ def array_of(values: list[Any], column: str, encoder: Encoder) -> pa.Array:
 
 def _written(value: Any, column: str, encoder: Encoder) -> str | None:
     """As a file would have it. Canonical text would lose a time's zone."""
-    version, spelling = encoder.version, encoder.spelling_of(column)
+    spelling = encoder.spelling_of(column)
     if spelling.kind != "other" and isinstance(value, int | float) and not isinstance(value, bool):
         with suppress(OverflowError):  # beyond 64 bits
-            return spelling.texts(pa.array([value]), version, column)[0].as_py()
+            return spelling.texts(pa.array([value]), column)[0].as_py()
     with suppress(UnicodeDecodeError):
-        value = value.decode() if isinstance(value, bytes) and version > 1 else value
+        value = value.decode() if isinstance(value, bytes) and not spelling.is_literal else value
     if isinstance(value, datetime):
         return value.isoformat(" ")
-    return value if isinstance(value, str) else value_text(value, version)
+    if isinstance(value, str):
+        return value
+    return literal_text(value) if spelling.is_literal else canonical_text(value)
 
 
 def _is_missing(value: Any) -> bool:

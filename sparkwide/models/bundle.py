@@ -61,7 +61,7 @@ class BundleManifest(Manifest):
     sizes: dict[str, int]
     """Of each file, in bytes."""
     checksums: dict[str, str]
-    """Of each file. Version 1 had none."""
+    """The checksum of each file, if its writer kept any."""
 
     @property
     def scoring_files(self) -> list[str]:

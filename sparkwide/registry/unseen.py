@@ -33,7 +33,7 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
     if not getattr(data.rows, split := judged_split(data.rows)):
         raise JobError("Comparing models takes held-out rows. Set split.test.")
     with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, None, data.recipe, candidate.encoder)
+        plan = Plan(spark, job, None, data.recipe)
         rows, columns = plan.replay(candidate.encoder, split), list(candidate.encoder.judged_columns)
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:
@@ -47,12 +47,12 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
 
 
 def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
-    recipe, version = live.manifest.data.recipe, live.encoder.version
+    recipe = live.manifest.data.recipe
     job = recipe.job
     if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
         return rows  # other files were its training rows
     derived = FrameRows(with_derived(live.encoder, rows, [*job.split.key, job.split.column]))
-    splitter = Splitter.of(job, plan.main, derived, recipe.starts, version, recipe.identity)
+    splitter = Splitter.of(job, plan.main, derived, recipe.starts, recipe.identity)
     content, outcomes = content_columns(job, plan.main), Outcomes.of(plan.job, live.encoder)
 
     def is_unseen(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:

@@ -14,7 +14,6 @@ from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
-from sparkwide.values.text import VERSION
 
 _MOMENT = "_sparkwide_moment"
 _MOST_ARRIVALS = 100_000
@@ -30,7 +29,7 @@ def with_histories(
     )
 
     def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        columns = columns_of(batch, VERSION)
+        columns = columns_of(batch)
         moments = columns[time].moments(numeric=numeric_time)
         for column in (columns[user], columns[item]):
             column.flag(column.values.is_null(), "which an event must have")

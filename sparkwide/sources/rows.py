@@ -53,10 +53,10 @@ def visible(columns: Iterable[str]) -> list[str]:
     return [column for column in columns if not column.startswith(HIDDEN)]
 
 
-def columns_of(batch: pa.RecordBatch, version: int) -> Columns:
+def columns_of(batch: pa.RecordBatch) -> Columns:
     """Their checks start with what the reader found."""
     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-    return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)), version)
+    return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)))
 
 
 def columns_for(encoder: Encoder, batch: pa.RecordBatch, *, fitting: bool = False) -> Columns:
@@ -65,4 +65,4 @@ def columns_for(encoder: Encoder, batch: pa.RecordBatch, *, fitting: bool = Fals
     if FILE in batch.schema.names and batch[FILE].null_count < len(batch):
         # The reader of a file has rewritten its decimal marks already.
         spellings = spellings | {name: x.changed(decimal=None) for name, x in spellings.items() if x.decimal}
-    return replace(columns_of(batch, encoder.version), spellings=spellings, fitting=fitting)
+    return replace(columns_of(batch), spellings=spellings, fitting=fitting)

@@ -17,7 +17,6 @@ from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, needed_b
 from sparkwide.sources.rows import FrameRows, Rows, visible
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
-from sparkwide.values.text import VERSION
 
 SETTINGS = formats.SETTINGS | {
     # The JVM never compiles a method of over 8,000 bytes, and a wide row's whole stage would be one.
@@ -148,20 +147,16 @@ def open_source(
     numbers: Collection[str],
     derive: Mapping[str, str],
     optional: Collection[str] = (),
-    version: int = VERSION,
 ) -> OpenSource:
-    """`numbers` are names or globs. In text, those columns and any that SQL reads may have a decimal comma.
-
-    Files give their values by the rules of `version`, which is that of the encoder that they are for.
-    """
+    """`numbers` are names or globs. In text, those columns and any that SQL reads may have a decimal comma."""
     if source.is_files:
         in_sql = words([*derive.values(), source.where])
 
         def numeric(column: str) -> bool:
             return column.lower() in in_sql or any(matches(column, pattern) for pattern in numbers)
 
-        rows = formats.read(spark, source, numeric=numeric, optional=optional, as_released=version == 1)
-        reopen = partial(open_source, spark, numbers=numbers, derive=derive, optional=optional, version=version)
+        rows = formats.read(spark, source, numeric=numeric, optional=optional)
+        reopen = partial(open_source, spark, numbers=numbers, derive=derive, optional=optional)
         return OpenSource(source, rows, rows, reopen=reopen)
     if source.sql:
         with sql.blaming("input.sql"):

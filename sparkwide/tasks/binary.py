@@ -13,7 +13,7 @@ from sparkwide.errors import DataError
 from sparkwide.tasks.metric import Metric, of_means, with_baseline
 from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
 from sparkwide.values.numbers import NUMBER
-from sparkwide.values.text import value_text
+from sparkwide.values.text import literal_text
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -122,4 +122,4 @@ class Binary(Target):
 
 
 def _among(texts: pa.Array, values: Iterable[str]) -> pa.Array:
-    return pc.is_in(texts, pa.array([(value_text(value.strip()) or "").lower() for value in values], pa.string()))
+    return pc.is_in(texts, pa.array([(literal_text(value.strip()) or "").lower() for value in values], pa.string()))

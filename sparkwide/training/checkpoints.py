@@ -28,7 +28,7 @@ class CheckpointManifest(Manifest):
     shards: int
     state: TrainState
     checksums: dict[str, str]
-    """By file. Version 1 had none."""
+    """The checksum of each file, if its writer kept any."""
 
 
 @dataclass(frozen=True)

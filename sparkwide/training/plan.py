@@ -20,6 +20,7 @@ from sparkwide.models.optimizers import Chain, optimizer_of
 from sparkwide.models.planning import lay_out
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record, fingerprint
+from sparkwide.storage.migrations.fingerprints import training_fingerprints
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.checkpoints import Checkpoints
 from sparkwide.training.state import Epoch, Validation
@@ -75,7 +76,7 @@ class Training:
         """The workdir's model, if this very training made it."""
         bundle, fingerprints = (
             Bundle.find(self.workdir.model),
-            {self.fingerprint, *self._in_version_1([self.job.train.epochs])},
+            {self.fingerprint, *self._former_fingerprints([self.job.train.epochs])},
         )
         return bundle if bundle and bundle.manifest.fingerprint in fingerprints else None
 
@@ -108,21 +109,21 @@ class Training:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        earlier = self._in_version_1([None, *range(1, (self.job.train.epochs or _MAX_EPOCHS) + 1)])
+        earlier = self._former_fingerprints([None, *range(1, (self.job.train.epochs or _MAX_EPOCHS) + 1)])
         return Checkpoints(self.workdir.checkpoints, {self.lineage, *earlier}, self.job.train)
+
+    def _former_fingerprints(self, epochs: Sequence[int | None]) -> set[str]:
+        """Gives the fingerprints that an earlier release gave this training, with each of these numbers of epochs."""
+        data, job = self.encoded.manifest, self.job
+        return training_fingerprints(
+            data.format_version,
+            [(*self._settings, job.train.model_copy(update={"epochs": count}).learning()) for count in epochs],
+            lambda: feature_keys(data.recipe.job, data.encoder) == feature_keys(job, data.encoder),
+        )
 
     @property
     def _settings(self) -> tuple[Any, ...]:
         return self.encoded.manifest.fingerprint, self.job.model, self.job.optimizer
-
-    def _in_version_1(self, epochs: Sequence[int | None]) -> set[str]:
-        """This training's fingerprints then, for each of `epochs`. The features' keys counted as part of the data."""
-        data, train = self.encoded.manifest, self.job.train
-        if data.format_version > 1 or feature_keys(data.recipe.job, data.encoder) != feature_keys(
-            self.job, data.encoder
-        ):
-            return set()
-        return {fingerprint(*self._settings, train.model_copy(update={"epochs": count}).learning()) for count in epochs}
 
     @property
     def batch_size(self) -> int:

@@ -34,7 +34,6 @@ class Column:
     name: str
     values: pa.Array
     checks: Checks
-    version: int = text.VERSION
     spelling: Spelling = _PLAIN
     rows: np.ndarray | None = None
     """For the items of bags: the row of each."""
@@ -42,9 +41,9 @@ class Column:
     def holding(self, values: pa.Array) -> "Column":
         return replace(self, values=values)
 
-    def under_version(self, version: int) -> "Column":
-        """Reads the values by that version's rules alone, whatever their spelling in training."""
-        return replace(self, version=version, spelling=_PLAIN)
+    def literal_texts(self) -> pa.Array:
+        """Gives the values as they are written, whatever their spelling was in training."""
+        return text.literal_texts(self._written).take(self._distinct.indices)
 
     def flag(self, wrong: pa.Array | np.ndarray, rule: str, shown: pa.Array | None = None) -> None:
         """`rule` reads on from the column's name. `shown` stands for the values in the message."""
@@ -68,7 +67,7 @@ class Column:
 
     def label_texts(self) -> pa.Array:
         """Flags a row that has none. These texts come back to the user as classes, so true stays true."""
-        texts = pc.utf8_trim(text.text(self._written), " ").take(self._distinct.indices)
+        texts = pc.utf8_trim(text.literal_texts(self._written), " ").take(self._distinct.indices)
         self.flag(pc.equal(texts, "").fill_null(True), "the label")
         return texts
 
@@ -79,7 +78,7 @@ class Column:
             return self.values.cast(pa.float64(), safe=False)
         if pa.types.is_floating(kind):
             return pc.if_else(pc.is_nan(self.values), None, self.values.cast(pa.float64()))
-        texts = self._written if pa.types.is_string(kind) else text.text(self._written, self.version)
+        texts = self._written if pa.types.is_string(kind) else self.spelling.plain_texts(self._written)
         decimal = decimal or self.spelling.decimal
         return self._parsed(texts, lambda texts: parse_numbers(texts, symbols, decimal), "which must hold numbers")
 
@@ -100,7 +99,7 @@ class Column:
         layout = time_format or "ISO 8601; for another form set time_format or unit"
         written = self._written.cast(pa.string()) if pa.types.is_binary(kind) else self._written
         return self._parsed(
-            self._texts if is_number(kind) else text.text(written),  # a number may have lost its leading zero
+            self._texts if is_number(kind) else text.literal_texts(written),  # a number may have lost its leading zero
             lambda texts: times.parse_times(pc.utf8_trim_whitespace(texts), time_format, zone),
             f"which must hold times ({layout})",
         )
@@ -120,7 +119,7 @@ class Column:
                 f"Column {self.name!r} must hold lists, but is {self.values.type}. For text, set separator."
             )
         texts = self._written if pa.types.is_string(self.values.type) else self._texts
-        return lists.split(texts, separator or ",", literals=self.version > 1).take(self._distinct.indices)
+        return lists.split(texts, separator or ",", bracketed=not self.spelling.is_literal).take(self._distinct.indices)
 
     def vectors(self, separator: str) -> pa.Array:
         """As `bags`, but MLlib's vectors too, dense or sparse."""
@@ -190,11 +189,11 @@ class Column:
     @cached_property
     def _texts(self) -> pa.Array:
         given = self._distinct.dictionary if self.spelling.formats else self._written
-        return self.spelling.texts(given, self.version, self.name)
+        return self.spelling.texts(given, self.name)
 
     @cached_property
     def _normalized(self) -> pa.Array:
-        return text.text(text.normalized(self._texts), self.version, keeps_zeros=self.spelling.kind == "text")
+        return self.spelling.plain_texts(text.normalized(self._texts))
 
     @cached_property
     def _hashes(self) -> pa.Array:
@@ -214,7 +213,6 @@ class Columns:
 
     arrays: Mapping[str, pa.Array]
     checks: Checks
-    version: int = text.VERSION
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     """By the column's name in lower case."""
     fitting: bool = False
@@ -236,8 +234,8 @@ class Columns:
         spelling = self.spellings.get(name.lower(), _PLAIN)
         # A column with nothing in it has whatever type its library chose, such as pandas' float for a lone NaN.
         values = pa.nulls(len(values)) if 0 < values.null_count == len(values) else plain(values)
-        values = spelling.without_missing_marks(values, self.version)
-        self._read[name] = Column(name, values, self.checks, self.version, spelling)
+        values = spelling.without_missing_marks(values)
+        self._read[name] = Column(name, values, self.checks, spelling)
 
     def copy(self) -> "Columns":
         """The copy shares its checks and what has been read, but setting one of its columns leaves these alone."""

@@ -39,20 +39,20 @@ def last_items(lists: pa.Array, count: int | None) -> pa.Array:
     return keep_items(lists, np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum()) <= count)
 
 
-def split(texts: pa.Array, separator: str, *, literals: bool) -> pa.Array:
+def split(texts: pa.Array, separator: str, *, bracketed: bool) -> pa.Array:
     """Items lose the spaces around them, and empty ones are left out.
 
-    With `literals` and a comma or a space between items, a list may also be written as JSON, Python, NumPy or
+    With `bracketed`, and a comma or a space between items, a list may also be written as JSON, Python, NumPy or
     PostgreSQL write it: `["a", "b"]`, `[1 2]`, `{1,2}`.
     """
     pieces = map_items(pc.split_pattern(texts, separator), lambda items: pc.utf8_trim(items, " "))
     lists = keep_items(pieces, pc.not_equal(pieces.flatten(), "").to_numpy(zero_copy_only=False))
-    if not literals or separator.strip() not in (",", ""):
+    if not bracketed or separator.strip() not in (",", ""):
         return lists
-    bracketed = pc.match_substring_regex(texts, BRACKETED).fill_null(False).to_numpy(zero_copy_only=False)
+    is_bracketed = pc.match_substring_regex(texts, BRACKETED).fill_null(False).to_numpy(zero_copy_only=False)
     item = re.compile(_QUOTED + (r"|([^,\s][^,]*)" if "," in separator else r"|([^,\s]+)"))
-    read = [[_item(*match) for match in item.findall(x.strip()[1:-1])] for x in texts.filter(bracketed).to_pylist()]
-    places = np.where(bracketed, len(lists) + np.cumsum(bracketed) - 1, np.arange(len(lists)))
+    read = [[_item(*match) for match in item.findall(x.strip()[1:-1])] for x in texts.filter(is_bracketed).to_pylist()]
+    places = np.where(is_bracketed, len(lists) + np.cumsum(is_bracketed) - 1, np.arange(len(lists)))
     return pa.concat_arrays([lists, pa.array(read, lists.type)]).take(places)
 
 

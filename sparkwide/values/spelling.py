@@ -37,6 +37,8 @@ _LEAST_CHANCE = 1e-6
 class Spelling(Record):
     kind: Literal["text", "integer", "other"] = "other"
     """The type of the column, or of its lists' items, in training. In text, 2.1 and 2.10 are two values."""
+    is_literal: bool = False
+    """Whether values count by their literal text and not their canonical one, and brackets around a list are text."""
     missing: tuple[str, ...] = ()
     """The job's `input.missing`."""
     is_csv: bool = False
@@ -58,9 +60,9 @@ class Spelling(Record):
 
     def continuing(self, earlier: Self) -> Self:
         """Known values keep their meaning in a warm start, whatever type today's data has."""
-        return self.changed(kind=earlier.kind, forms=earlier.forms)
+        return self.changed(kind=earlier.kind, is_literal=earlier.is_literal, forms=earlier.forms)
 
-    def without_missing_marks(self, values: pa.Array, version: int) -> pa.Array:
+    def without_missing_marks(self, values: pa.Array) -> pa.Array:
         """The mark -999 also stands for the numbers -999 and -999.0."""
         if not self.missing or pa.types.is_nested(values.type) or pa.types.is_null(values.type):
             return values
@@ -69,16 +71,23 @@ class Spelling(Record):
             numbers = marks.filter(pc.match_substring_regex(marks, NUMBER)).to_pylist()
             is_mark = pc.is_in(values, pa.array(map(float, numbers), pa.float64()).cast(values.type, safe=False))
         else:
-            distinct, keeps_zeros = values.unique(), self.kind == "text"
-            texts, marks = (text.text(x, version, keeps_zeros=keeps_zeros) for x in (distinct, marks))
-            is_mark = pc.is_in(values, distinct.filter(pc.is_in(texts, marks)))
+            distinct = values.unique()
+            is_mark = pc.is_in(values, distinct.filter(pc.is_in(self.plain_texts(distinct), self.plain_texts(marks))))
         return pc.if_else(is_mark, None, values)
 
-    def texts(self, distinct: pa.Array, version: int, column: str) -> pa.Array:
+    def plain_texts(self, values: pa.Array) -> pa.Array:
+        """Gives each value's text as this column counts it, without undoing what another reader may have done."""
+        if self.is_literal:
+            return text.literal_texts(values)
+        if self.kind == "text":
+            return text.composed(text.canonical_texts(values, keeps_zeros=True))
+        return text.canonical_texts(values)
+
+    def texts(self, distinct: pa.Array, column: str) -> pa.Array:
         """Gives the canonical text of each value. It calls Python for many of them, so pass distinct values."""
         if is_number(distinct.type):
             self._refuse_rounded_ids(distinct, column)
-            texts = text.text(distinct, version)
+            texts = self.plain_texts(distinct)
             return pa.array([self._written(x, column) for x in texts.to_pylist()], "string") if self.formats else texts
         if self.is_csv and pa.types.is_string(distinct.type):
             distinct = pc.utf8_trim(distinct, " ") if self.is_trimmed else distinct
@@ -86,7 +95,7 @@ class Spelling(Record):
                 distinct = pc.if_else(is_missing, None, distinct)
         if _MINUTES in self.forms and pa.types.is_string(distinct.type):  # pyarrow adds the seconds
             distinct = pc.replace_substring_regex(distinct, r"^(\d\d:\d\d):00$", r"\1")
-        return text.text(distinct, version, keeps_zeros=self.kind == "text")
+        return self.plain_texts(distinct)
 
     @property
     def pandas_missing(self) -> list[str]:
@@ -115,7 +124,8 @@ class Spelling(Record):
     @property
     def rules(self) -> tuple[object, ...]:
         """Two columns with equal rules read every value alike."""
-        return self.kind, self.missing, self.is_csv, self.is_trimmed, self.decimal, self.formats, _MINUTES in self.forms
+        of_files = self.is_csv, self.is_trimmed, self.decimal
+        return self.kind, self.is_literal, self.missing, *of_files, self.formats, _MINUTES in self.forms
 
     @cached_property
     def formats(self) -> tuple[str, ...]:
@@ -151,14 +161,14 @@ class Spelling(Record):
             )
 
 
-def forms_of(distinct: pa.Array, version: int) -> set[str]:
+def forms_of(distinct: pa.Array) -> set[str]:
     """Finds what other readers would change among some distinct texts. The result gives no value away.
 
     It holds those of PANDAS_MISSING that occur, the names of the kinds of clock time that occur, and the shapes of the
     numerals. A shape keeps only the sign, the length and the outer zeros: 011 for 007, and 1.10 for 2.50.
     """
     some = distinct.take(np.arange(0, len(distinct), len(distinct) // _JUDGED_VALUES + 1))
-    numerals = text.text(some.filter(pc.match_substring_regex(some, _DECIMAL)), version, keeps_zeros=True)
+    numerals = text.canonical_texts(some.filter(pc.match_substring_regex(some, _DECIMAL)), keeps_zeros=True)
     return {
         *distinct.filter(pc.is_in(distinct, pa.array(PANDAS_MISSING))).to_pylist(),
         *(name for name, pattern in _CLOCKS.items() if pc.match_substring_regex(some, pattern).true_count),
@@ -180,4 +190,4 @@ def _formatted(numeral: str, style: str) -> str:
 
 
 def _canonical(numeral: str) -> str:
-    return str(text.value_text(numeral, text.VERSION, keeps_zeros=True))
+    return str(text.canonical_text(numeral, keeps_zeros=True))

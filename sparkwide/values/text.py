@@ -1,21 +1,23 @@
-"""One canonical text for each value, whatever type it arrives in, and that text's hash.
+"""Gives a value one text, whatever type it arrives in, and hashes that text.
 
-The rules have a version, which an encoder records, since its ids depend on them:
+There are two sets of rules:
 
-1. 3, 3.0, "3" and "3.0" agree, and "007" is not 7. A boolean is true or false; bytes are hexadecimal.
-2. Besides, a value agrees with the text that a CSV file has for it: true, "True" and 1; 0.5 and "0.50"; a time and
-   its ISO 8601 form; a date and its midnight. Bytes that are UTF-8 agree with their text, and a float32 with the
-   float64 that it was widened to.
+- The literal text changes as little as it can. 3, 3.0, "3" and "3.0" agree, but true stays true. It serves wherever
+  the text goes back to the user, as a class or a slice does.
+- The canonical text also makes a value agree with what a CSV file has for it: true with "True" and 1, 0.5 with "0.50",
+  a time with its ISO 8601 form, a date with its midnight, bytes with their UTF-8, and a float32 with the float64 that
+  it was widened to. It decides a category's id.
 
-In a column that was text in training, the zeros at the end of a fraction count, so that "2.1" and "2.10" differ.
+Under both, "007" is not 7.
 """
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,46 +25,67 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-VERSION = 2
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0"
 _BOOLEAN = r"(?i:true|false)"
 _FRACTION = r"-?[0-9]{1,40}(?:\.[0-9]{1,40}|(?:\.[0-9]{1,40})?[eE][+-][0-9]{1,3})"  # 12e34 may be a hexadecimal id
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
-_REWRITTEN = {1: _WHOLE_WITH_POINT, 2: f"{_BOOLEAN}|{_FRACTION}|{_TIME}"}
+_REWRITTEN = f"{_BOOLEAN}|{_FRACTION}|{_TIME}"
 _ENDS_IN_ZEROS = r"-?[0-9]+\.[0-9]*[1-9]0+"
 _TELLTALES = b".-+uUlL"  # whatever is rewritten has one of these
 _FIXED_POINT_RANGE = (1e-9, 2.0**63)  # outside it, floats are written with an exponent
 _FIXED_POINT_PLACES, _EXPONENT_PLACES = 18, 14
 
 
-def value_text(value: Any, version: int = 1, *, keeps_zeros: bool = False) -> str | None:
-    """None for a missing value, which NaN is too."""
+def literal_text(value: Any) -> str | None:
+    """Gives None for a missing value, which NaN is too."""
     if value is None:
         return None
     if isinstance(value, str):
-        if keeps_zeros and re.fullmatch(_ENDS_IN_ZEROS, value):
-            return value
-        return _rewritten(value, version) if re.fullmatch(_REWRITTEN[version], value) else value
+        return value.removesuffix(".0") if re.fullmatch(_WHOLE_WITH_POINT, value) else value
     if isinstance(value, bool | np.bool_):
-        return str(value).lower() if version == 1 else str(int(value))
+        return str(value).lower()
     if isinstance(value, float | np.floating):
-        return _float_text(value if version == 1 else _narrowed(float(value)))
+        return _float_text(value)
     if isinstance(value, Decimal):
-        return _trimmed(f"{value:f}") if version == 1 else value_text(f"{value:f}", version)
+        return _trimmed(f"{value:f}")
     if isinstance(value, datetime):
-        wall = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
-        is_date = version > 1 and wall.time() == time.min
-        return wall.date().isoformat() if is_date else _trimmed(wall.isoformat(" ", "microseconds"))
+        return _trimmed(_in_utc(value).isoformat(" ", "microseconds"))
     if isinstance(value, bytes):
-        with suppress(UnicodeDecodeError):
-            if version > 1:
-                return value_text(value.decode(), version, keeps_zeros=keeps_zeros)
         return value.hex().upper()
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def text(values: pa.Array, version: int = 1, *, keeps_zeros: bool = False) -> pa.Array:
-    """`value_text` of each. It calls Python for many kinds of value, so give it distinct ones."""
+def canonical_text(value: Any, *, keeps_zeros: bool = False) -> str | None:
+    """With `keeps_zeros`, the zeros at the end of a text's fraction count, so that "2.1" and "2.10" differ."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            value = value.decode()
+    if isinstance(value, str):
+        is_kept = keeps_zeros and re.fullmatch(_ENDS_IN_ZEROS, value)
+        return _rewritten(value) if re.fullmatch(_REWRITTEN, value) and not is_kept else value
+    if isinstance(value, bool | np.bool_):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return _float_text(_narrowed(float(value)))
+    if isinstance(value, Decimal):
+        return canonical_text(f"{value:f}")
+    if isinstance(value, datetime) and _in_utc(value).time() == time.min:
+        return _in_utc(value).date().isoformat()
+    return literal_text(value)
+
+
+def literal_texts(values: pa.Array) -> pa.Array:
+    """Gives each value's `literal_text`. It calls Python for many kinds of value, so pass distinct ones."""
+    return _texts(values, literal_text, _WHOLE_WITH_POINT)
+
+
+def canonical_texts(values: pa.Array, *, keeps_zeros: bool = False) -> pa.Array:
+    """Gives each value's `canonical_text`. It calls Python for many kinds of value, so pass distinct ones."""
+    return _texts(values, partial(canonical_text, keeps_zeros=keeps_zeros), _REWRITTEN)
+
+
+def _texts(values: pa.Array, text_of: Callable[[Any], str | None], rewritten: str) -> pa.Array:
+    """`text_of` changes a text only if it matches the pattern `rewritten`, so Arrow passes over all others."""
     kind = values.type
     if pa.types.is_integer(kind) or pa.types.is_null(kind):
         return values.cast(pa.string())
@@ -70,11 +93,19 @@ def text(values: pa.Array, version: int = 1, *, keeps_zeros: bool = False) -> pa
         content = (values.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
         if not any(byte in content for byte in _TELLTALES):
             return values
-        odd = pc.match_substring_regex(values, f"^(?:{_REWRITTEN[version]})$").fill_null(False)
-        rewritten = [value_text(value, version, keeps_zeros=keeps_zeros) for value in values.filter(odd).to_pylist()]
-        return pc.replace_with_mask(values, odd, pa.array(rewritten, pa.string())) if rewritten else values
+        is_odd = pc.match_substring_regex(values, f"^(?:{rewritten})$").fill_null(False)
+        texts = list(map(text_of, values.filter(is_odd).to_pylist()))
+        return pc.replace_with_mask(values, is_odd, pa.array(texts, pa.string())) if texts else values
     each = values.to_numpy(zero_copy_only=False) if pa.types.is_floating(kind) else values.to_pylist()
-    return pa.array([value_text(value, version, keeps_zeros=keeps_zeros) for value in each], pa.string())
+    return pa.array(map(text_of, each), pa.string())
+
+
+def composed(texts: pa.Array) -> pa.Array:
+    """Gives Unicode's NFC, in which an accent is the same whether it was typed with its letter or after it."""
+    if (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes().isascii():
+        return texts
+    is_utf8 = pc.match_substring_regex(texts, r"(?s)^.*$").fill_null(False)  # Spark allows any bytes in a text
+    return pc.replace_with_mask(texts, is_utf8, pc.utf8_normalize(texts.filter(is_utf8), "NFC"))
 
 
 def normalized(texts: pa.Array) -> pa.Array:
@@ -121,20 +152,22 @@ def cross_members(crossed: str) -> list[str | None]:
     return members
 
 
-def _rewritten(written: str, version: int) -> str | None:
-    if version == 1:
-        return written.removesuffix(".0")
+def _rewritten(written: str) -> str | None:
     if written.isalpha():
-        return value_text(written.lower() == "true", version)
+        return canonical_text(written.lower() == "true")
     if ":" in written:
         with suppress(ValueError, OverflowError):
-            return value_text(datetime.fromisoformat(written), version)
+            return canonical_text(datetime.fromisoformat(written))
         return written
     if re.match(r"-?0[0-9]", written):  # a code, whose zeros count
         return written.removesuffix(".0")
     exact, nearest = Decimal(written), float(written)
     is_a_float = Decimal(repr(nearest)) == exact and (abs(nearest) < 2**53 or "e" in written.lower())
-    return value_text(nearest, version) if is_a_float else _trimmed(f"{exact:f}")
+    return canonical_text(nearest) if is_a_float else _trimmed(f"{exact:f}")
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
 def _narrowed(value: float) -> float | np.float32:

@@ -16,12 +16,12 @@ def by_file(rows):
     return dict(found)
 
 
-def local_rows(rows, **keys):
+def local_rows(rows):
     """What tasks would read of a source or of its Rows, without starting any."""
     if isinstance(rows, Source):
         files = formats.list_files(rows)
         assert formats.format_of(rows, files) == "csv"
-        rows = csv.read(Scanner(None, rows, files, **keys), lambda column: False, ())
+        rows = csv.read(Scanner(None, rows, files), lambda column: False, ())
     found = (row for batch in batches(rows.pieces, list(rows.schema), rows.folder_values) for row in batch.to_pylist())
     return [row[formats.PROBLEM] or tuple(row.values())[:-2] for row in found]
 

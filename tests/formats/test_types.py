@@ -84,7 +84,7 @@ def test_times_mean_what_their_writer_meant(read, spark, tmp_path):
 
 
 def test_rows_hash_as_through_sparks_own_reader_so_that_a_released_split_can_be_replayed(spark, tmp_path):
-    by_arrow = ["u8", "u32", "u64", "small", "json", "large", "fixed", "day", "naive", "zoned", "wait", "bag", "map"]
+    by_arrow = ["u8", "u32", "u64", "small", "json", "large", "fixed", "day", "zoned", "bag", "map"]
     table = pa.table({name: pa.array([STORABLE[name][0], None], STORABLE[name][1]) for name in by_arrow})
     pq.write_table(table, tmp_path / "arrow.parquet")
     vectors = spark.range(0, 2, 1, 1).select(array_to_vector(F.array(F.col("id") / 2)).alias("vector"))
@@ -98,8 +98,8 @@ def test_rows_hash_as_through_sparks_own_reader_so_that_a_released_split_can_be_
 
     with session.settings(spark, {"spark.sql.legacy.parquet.nanosAsLong": "true"}):
         for path in map(str, tmp_path.iterdir()):
-            theirs, ours = spark.read.parquet(path), formats.read(spark, Source(path=path), as_released=True)
-            times = {x: F.expr(f"timestamp_micros({x} DIV 1000)") for x in ("naive", "zoned") if x in theirs.columns}
+            theirs, ours = spark.read.parquet(path), formats.read(spark, Source(path=path))
+            times = {x: F.expr(f"timestamp_micros({x} DIV 1000)") for x in ["zoned"] if x in theirs.columns}
             assert hashes(ours.frame, theirs.columns) == hashes(theirs.withColumns(times), theirs.columns)
 
 

@@ -114,7 +114,6 @@ def test_hive_text_has_no_quoting_and_its_own_null(write, delimiter):
     rows[100][1], rows[140][1], rows[-2][2], rows[-1] = '"best deals', 'tv 55"', '"open', [r"\N"] * 3
     source, _ = listed(write("000000_0", "".join(delimiter.join(row) + "\n" for row in rows)))
     assert local_rows(source) == [tuple(None if text == r"\N" else text for text in row) for row in rows]
-    assert local_rows(source, as_released=True) == list(map(tuple, rows))
 
 
 def test_text_is_unpacked_as_spark_packs_it(read, spark, write, tmp_path):

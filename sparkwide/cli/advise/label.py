@@ -15,7 +15,7 @@ from sparkwide.encodings.numeric import is_heavy_tailed
 from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.tasks.multiclass import MAX_CLASSES
 from sparkwide.values.numbers import MISSING_MARKS
-from sparkwide.values.text import text, value_text
+from sparkwide.values.text import literal_text, literal_texts
 
 _FEW_CLASSES = 10
 _LISTED_COLUMNS = 40
@@ -78,7 +78,7 @@ def judge_label(
     """`numeric` is the same column with decimal points, as regression reads it. `group` is a column of queries."""
     if written.is_nested:
         raise JobError(f"--label: {written.name!r} must hold single values. Choose another column.")
-    texts = pc.utf8_trim(text(written.values), " ").to_pylist()
+    texts = pc.utf8_trim(literal_texts(written.values), " ").to_pylist()
     classes = Counter(filter(None, map(_class_of, texts)))
     # Positives can be so rare that a sample has none.
     may_hide_positives = written.rows > len(texts) and (positive or set(classes) <= _PLAIN_NO)
@@ -107,7 +107,7 @@ def plain_task(label: Column) -> Task:
 
 def classes_of(label: Column) -> list[str | None]:
     """None for a row that has no label."""
-    return list(map(_class_of, pc.utf8_trim(text(label.values), " ").to_pylist()))
+    return list(map(_class_of, pc.utf8_trim(literal_texts(label.values), " ").to_pylist()))
 
 
 def _class_of(label: str | None) -> str | None:
@@ -133,7 +133,7 @@ def _binary(name: str, texts: list[str | None], classes: Counter[str], positive:
     spellings = {label.lower(): label for label in reversed(texts) if label and _class_of(label)}
     is_plain = not positive and set(spellings) <= _PLAIN_YES | _PLAIN_NO
     if positive:
-        yes, why = {_class_of(value_text(label.strip())) for label in positive}, "as given"
+        yes, why = {_class_of(literal_text(label.strip())) for label in positive}, "as given"
         if len(classes) > 1 and not yes & set(classes):
             raise JobError(f"--positive: the label {name!r} never has {positive[0]!r}. It has {known}.")
     elif is_plain:

@@ -23,7 +23,7 @@ def separator_of(column: Column) -> str | None:
         return "," if share(pc.match_substring(texts, ",")) else " "
     for separator in (*_NEVER_IN_WORDS, *_ALSO_IN_WORDS):
         if share(pc.match_substring(texts, separator)) > 0.05 and (
-            separator in _NEVER_IN_WORDS or _are_lists(lists.split(texts, separator, literals=False), separator)
+            separator in _NEVER_IN_WORDS or _are_lists(lists.split(texts, separator, bracketed=False), separator)
         ):
             return separator
     return None

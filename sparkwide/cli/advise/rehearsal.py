@@ -35,7 +35,7 @@ def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
         parent = find_parent(job)
-        plan = Plan(spark, job, earlier=parent.manifest.encoder if parent else None)
+        plan = Plan(spark, job)
         encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
         manifest = build(plan, encoder, parent, scratch)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config.source import Format
 from sparkwide.values.numbers import NUMBER, without_missing_marks
-from sparkwide.values.text import text
+from sparkwide.values.text import literal_texts
 
 LONGEST_BAG = 200
 """A sample's arrays are cut to this many items, and so are the bags that `init` proposes."""
@@ -57,7 +57,7 @@ class Column:
     def texts(self) -> pa.Array:
         """Null where a value is missing."""
         is_float = pa.types.is_floating(self.values.type)  # their canonical text is slow, and decides nothing here
-        return without_missing_marks(self.values.cast(pa.string()) if is_float else text(self.values))
+        return without_missing_marks(self.values.cast(pa.string()) if is_float else literal_texts(self.values))
 
     @cached_property
     def counts(self) -> dict[str, int]:

@@ -14,10 +14,10 @@ from sparkwide.cli.advise.clocks import Clock, clocks_of
 from sparkwide.cli.advise.evidence import Evidence
 from sparkwide.cli.advise.lists import separator_of
 from sparkwide.cli.advise.sample import LONGEST_BAG, VECTOR_MARK, Column, Sample, shown
-from sparkwide.cli.advise.spellings import spellings_of
 from sparkwide.encodings.bucketize import DEFAULT_BUCKETS
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.values import lists
+from sparkwide.values.variants import variants_among
 
 Encoding = dict[str, Any]
 """The keys of a `[[features]]` block, but for its columns."""
@@ -133,7 +133,7 @@ def _use_of(column: Column, evidence: Evidence) -> Use:
     if column.numbers is not None and not is_code and not (is_unique and _counts_rows(column, column.numbers)):
         return _number(column, column.numbers, evidence)
     if separator := separator_of(column):
-        return _array(column.name, lists.split(column.texts, separator, literals=True), {"separator": separator})
+        return _array(column.name, lists.split(column.texts, separator, bracketed=True), {"separator": separator})
     if pc.mean(pc.count_substring(column.texts, " ")).as_py() >= 3 and len(column.counts) > column.present / 2:
         return _free_text(column, evidence)
     if is_unique and column.is_complete:
@@ -147,7 +147,7 @@ def _values_of(column: Column) -> str:
 
 
 def _spelled(column: Column, use: Use) -> Use:
-    if not (found := spellings_of(column)):
+    if not (found := variants_among(column.values.unique())):
         return use
     is_few = len(column.counts) <= FEW_VALUES
     both = "both " + " and ".join(map(shown, found.example)) if is_few else "several spellings of a value"

@@ -63,7 +63,7 @@ def of_test_split(
         read = [*encoded.encoder.stored_columns, *[PASSTHROUGH] * bool(keys)]
         scored = rows.map(score, read, pa.schema([*map(carried.field, keys), *scorer.schema]))
     else:  # another encoder made this model, so it needs the raw rows
-        raw = Plan(spark, job, frame, encoded.manifest.recipe, encoded.encoder).replay(encoded.encoder, "test")
+        raw = Plan(spark, job, frame, encoded.manifest.recipe).replay(encoded.encoder, "test")
         scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
@@ -94,7 +94,7 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
 def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: Source) -> OpenSource:
     numbers = [column for f in encoder.features if f.READS_NUMBERS for column in f.columns]
     outcomes = job.outcome_columns
-    source = open_source(spark, settings, numbers, encoder.derive, outcomes, encoder.version)
+    source = open_source(spark, settings, numbers, encoder.derive, outcomes)
     made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
     if not mentioned(map(sql.name, needed), source.columns) or (filled := source.having(needed)) is source:
@@ -145,7 +145,7 @@ def _mapped(rows: Rows, scorer: Scorer, read: list[str], keys: list[str]) -> Dat
 
 def _content(rows: Rows, columns: list[str]) -> str:
     def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        total = sum(int(columns_of(batch, 1).digest(columns).sum()) for batch in batches)
+        total = sum(int(columns_of(batch).digest(columns).sum()) for batch in batches)
         yield pa.record_batch({"digest": [str(total)]})
 
     found = rows.map(digests, columns, pa.schema({"digest": pa.string()})).collect()

@@ -117,22 +117,8 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
 def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
     """An appended batch is named by its rows, so a retry replaces itself and nothing else."""
     settings = check_settings(job)
-
-    def sink(batch: str | None) -> Table | Folder:
-        partition = settings.partition | ({_BATCH: batch} if batch else {})
-        if settings.table:
-            return Table.of(spark, job, partition)
-        return Folder(Location.of(settings.path or ""), partition)
-
-    if settings.mode != "append":
-        return sink(None)
-    by_version = sink(scored.version)  # as format version 1 named it
-    if isinstance(by_version, Folder):
-        is_there = bool(by_version.current())
-    else:
-        rows = spark.table(sql.table_name(by_version.name)) if by_version.exists() else None
-        is_there = bool(rows and _BATCH in rows.columns and rows.where(F.col(_BATCH) == F.lit(scored.version)).head(1))
-    return by_version if scored.version and is_there else sink(scored.content())
+    partition = settings.partition | ({_BATCH: scored.content()} if settings.mode == "append" else {})
+    return Table.of(spark, job, partition) if settings.table else Folder(Location.of(settings.path or ""), partition)
 
 
 def _source(job: Job, settings: Score) -> Source:

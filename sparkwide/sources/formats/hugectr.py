@@ -63,7 +63,7 @@ def read(scanner: Scanner) -> Rows:
     """Checks each file's rows against `_metadata.json`, and names its columns by it."""
     lists = [found for path in scanner.source.path for found in file_lists(scanner.source, path)]
     folders = defaultdict(list)
-    for footer in parquet.footers(scanner.files, scanner.as_released):
+    for footer in parquet.footers(scanner.files):
         folders[footer.file.location.parent].append(footer)
 
     named = []

@@ -48,11 +48,11 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
     zone = "reflect('java.time.ZoneId', 'systemDefault')"
     columns = {
         field.name: f"convert_timezone(current_timezone(), {zone}, CAST({sql.name(field.name)} AS TIMESTAMP_NTZ))"
-        if field.name in naive and field.dataType == TimestampType() and not (layout.by_spark or scanner.as_released)
+        if field.name in naive and field.dataType == TimestampType() and not layout.by_spark
         else sql.name(field.name)
         for field in frame.schema
     }
-    if not (layout.by_java or scanner.as_released):
+    if not layout.by_java:
         dated = (x for x in frame.schema if isinstance(x.dataType, DateType | TimestampType | TimestampNTZType))
         columns |= {x.name: _as_stored(columns[x.name], x.dataType) for x in dated}
     return sql.select(frame, columns | {PROBLEM: "CAST(NULL AS STRING)"})

@@ -47,8 +47,8 @@ class Footer:
         return sum(rows for rows, _ in self.groups)
 
 
-def footers(files: Sequence[File], as_released: bool = False) -> list[Footer]:
-    return content.for_each(content.written(files), partial(_footer, as_released=as_released, schemas={}))
+def footers(files: Sequence[File]) -> list[Footer]:
+    return content.for_each(content.written(files), partial(_footer, schemas={}))
 
 
 def read_source(scanner: Scanner) -> Rows:
@@ -60,7 +60,7 @@ def read_source(scanner: Scanner) -> Rows:
 
     def footer_if_readable(file: File) -> Footer | None:
         try:
-            return _footer(file, scanner.as_released, schemas)
+            return _footer(file, schemas)
         except DataError as error:
             if "Map keys must be annotated as required" not in str(error):
                 raise
@@ -95,11 +95,11 @@ def read_unpartitioned(spark: SparkSession, files: Sequence[File]) -> Rows:
     )
 
 
-def _footer(file: File, as_released: bool, schemas: dict[pa.Schema, pa.Schema]) -> Footer:
+def _footer(file: File, schemas: dict[pa.Schema, pa.Schema]) -> Footer:
     """Many files have few `schemas`, and share them."""
     with content.as_listed(file) as stored:
         opened = pq.ParquetFile(stored)
-        schema, groups = _as_meant(opened, as_released), map(opened.metadata.row_group, range(opened.num_row_groups))
+        schema, groups = _as_meant(opened), map(opened.metadata.row_group, range(opened.num_row_groups))
         sizes = tuple((group.num_rows, group.total_byte_size) for group in groups)
         schema = schemas.setdefault(schema, schema)
         return Footer(file, schema, tuple(schema.names), sizes, _index_columns(opened), _has_legacy_dates(opened))
@@ -190,12 +190,12 @@ def _plain(values: pa.Array, meant: pa.Field) -> pa.Array:
     return plain(values if values.type == meant.type else values.cast(meant.type))
 
 
-def _as_meant(opened: pq.ParquetFile, as_released: bool) -> pa.Schema:
+def _as_meant(opened: pq.ParquetFile) -> pa.Schema:
     """pyarrow takes an enum for bytes, and INT96, the instants of Spark and Hive, for times with no zone."""
     leaves = [opened.schema.column(leaf) for leaf in range(opened.metadata.num_columns)]
-    if not (as_released or any(leaf.physical_type == "INT96" or leaf.logical_type.type == "ENUM" for leaf in leaves)):
+    if not any(leaf.physical_type == "INT96" or leaf.logical_type.type == "ENUM" for leaf in leaves):
         return opened.schema_arrow.remove_metadata()
-    saved = not as_released and (opened.metadata.metadata or {}).get(b"ARROW:schema")
+    saved = (opened.metadata.metadata or {}).get(b"ARROW:schema")
     written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved))) if saved else []
     naive = {field.name for field in written if pa.types.is_timestamp(field.type) and not field.type.tz}
     remaining = iter(leaves)
@@ -211,8 +211,6 @@ def _as_meant(opened: pq.ParquetFile, as_released: bool) -> pa.Schema:
         leaf = next(remaining)
         if leaf.physical_type == "INT96":
             return field.with_type(pa.timestamp("us", None if leaf.path in naive else "UTC"))
-        if as_released and (kind == pa.timestamp("ns") or pa.types.is_duration(kind)):
-            return field.with_type(pa.int64() if pa.types.is_duration(kind) else pa.timestamp("ns", "UTC"))
         return field.with_type(pa.string()) if leaf.logical_type.type == "ENUM" else field
 
     return pa.schema(map(meant, opened.schema_arrow))

@@ -19,11 +19,9 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class Partitions:
     """Where each of a source's files lies in a tree of partition folders."""
 
-    def __init__(self, source: Source, files: Sequence[File], as_released: bool) -> None:
+    def __init__(self, source: Source, files: Sequence[File]) -> None:
         below = common_folder(source)
         folders = {folder: _partition(folder, below) for folder in dict.fromkeys(f.location.parent for f in files)}
-        if as_released:  # a file had values only if it lay directly in their folder
-            folders |= {folder: (folder, {}) for folder in folders if not re.fullmatch(r"[^=]+=.+", folder.name)}
         self.roots = {file: folders[file.location.parent][0] for file in files}
         self.values = {file: folders[file.location.parent][1] for file in files}
         texts = defaultdict(set)

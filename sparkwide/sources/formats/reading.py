@@ -35,17 +35,14 @@ def read(
     *,
     numeric: Callable[[str], bool] = lambda column: False,
     optional: Collection[str] = (),
-    as_released: bool = False,
 ) -> Rows:
     """Reads the files at `source.path`. Bad rows stay in the frame, marked in its PROBLEM column.
 
     In CSV, the `numeric` columns get decimal points, and a file may lack the `optional` ones.
-    `as_released` serves the models and splits of format version 1: `\\N` is text, a duration counts its own unit,
-    and a time with no zone, in nanoseconds or in ORC, is an instant.
     """
     files = list_files(source)
     kind = format_of(source, files)
-    scanner = Scanner(spark, source, files, as_released)
+    scanner = Scanner(spark, source, files)
     with session.settings(spark, SETTINGS):
         match kind:
             case "csv":

@@ -29,9 +29,9 @@ _MISREAD = re.compile(r"=(/|[^/]*%[89A-F])")  # Spark fails on an empty value, a
 class Scanner:
     """Makes frames over a source's files, or over any part of them."""
 
-    def __init__(self, spark: SparkSession, source: Source, files: Sequence[File], as_released: bool = False) -> None:
-        self.spark, self.source, self.files, self.as_released = spark, source, tuple(files), as_released
-        self.partitions = Partitions(source, files, as_released)
+    def __init__(self, spark: SparkSession, source: Source, files: Sequence[File]) -> None:
+        self.spark, self.source, self.files = spark, source, tuple(files)
+        self.partitions = Partitions(source, files)
 
     def grouped(self, look: Callable[[File], K]) -> dict[K, list[File]]:
         """The files, by what `look` finds in each."""

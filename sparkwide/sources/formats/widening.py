@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from sparkwide.errors import DataError
-from sparkwide.values.text import text
+from sparkwide.values.text import literal_texts
 from sparkwide.values.types import with_items
 
 
@@ -39,8 +39,8 @@ def widened(values: pa.Array, field: pa.Field) -> pa.Array:
     if not types.is_string(kind) or types.is_binary(own):
         return values.cast(kind)
     if types.is_timestamp(own) and own.tz:
-        return pc.binary_join_element_wise(text(values), "Z", "")
-    return text(values)
+        return pc.binary_join_element_wise(literal_texts(values), "Z", "")
+    return literal_texts(values)
 
 
 def _common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:

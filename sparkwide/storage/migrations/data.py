@@ -30,6 +30,9 @@ def data_from_2(manifest: Document) -> Document:
             if len(feature["columns"]) == 1 and feature["encoding"] not in ("target", "split_hash"):
                 histogram = data["profile"][feature["name"]]
                 own["missing_rate"] = histogram["counts"][_MISSING_BIN] / max(histogram["rows"], 1)
+    if encoder.get("version") == 1:  # a warm start under version 2 kept its parent's rules
+        spellings = {column: spelling | {"is_literal": True} for column, spelling in spellings.items()}
+        data["recipe"]["identity"] = {"is_hashed_by_spark": True}
     return manifest | {"encoder": encoder | {"spellings": spellings}}
 
 

@@ -30,7 +30,7 @@ _SAMPLE_FILES = 200
 
 def read(scanner: Scanner, numeric: Callable[[str], bool], optional: Collection[str]) -> Rows:
     source = scanner.source
-    missing = source.missing if scanner.as_released else (*source.missing, _DUMPED_NULL)
+    missing = (*source.missing, _DUMPED_NULL)
     layouts, first_rows = _layouts(source, scanner.files, optional)
     names = _common_names(layouts, optional) or source.columns
     if not names:

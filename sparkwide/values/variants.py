@@ -3,25 +3,27 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from sparkwide.cli.advise.sample import Column
-from sparkwide.values.text import normalized, text
+import pyarrow as pa
+
+from sparkwide.values.text import literal_texts, normalized
 
 
-class Spellings(NamedTuple):
+class Variants(NamedTuple):
     example: list[str]
     are_words: bool
-    """In a code such as `aB3` or a grade such as `a`, letter case may well matter."""
+    """This is false for codes such as `aB3` and grades such as `a`, in which letter case may well matter."""
 
 
-def spellings_of(column: Column) -> Spellings | None:
-    written = text(column.values.drop_null().unique())
+def variants_among(distinct: pa.Array) -> Variants | None:
+    """Gives None unless `normalize` would merge some of these values."""
+    written = literal_texts(distinct.drop_null())
     groups: dict[str, list[str]] = defaultdict(list)
     for spelling, word in zip(written.to_pylist(), normalized(written).to_pylist(), strict=True):
         groups[word].append(spelling)
     if not (several := [group for group in groups.values() if len(set(group)) > 1]):
         return None
     words = [group for group in several if _is_one_word(group)]
-    return Spellings((words or several)[0][:2], 2 * len(words) > len(several))
+    return Variants((words or several)[0][:2], 2 * len(words) > len(several))
 
 
 def _is_one_word(group: list[str]) -> bool:
