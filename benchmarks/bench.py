@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
-import tomli_w
+import tomlkit
 from pyspark.sql import SparkSession
 
 from benchmarks import data
@@ -72,7 +72,7 @@ class Bench:
 
     def train(self, settings: dict[str, Any], cores: Sequence[int] = ()) -> Figures:
         """Runs `sparkwide train`; with `cores`, as one worker pinned to each."""
-        (file := Path(settings["workdir"], "job.toml")).write_text(tomli_w.dumps(settings))
+        (file := Path(settings["workdir"], "job.toml")).write_text(tomlkit.dumps(settings))
         command = [sys.executable, "-m", "sparkwide", "train", str(file), "--force"]
         cluster = {"worker": [f"127.0.0.1:{_free_port()}" for _ in cores]}
         places = [

@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from benchmarks.bench import ROOT
 from sparkwide import load_job, run
-from sparkwide.cli.advice import init
+from sparkwide.cli.advising import init
 from sparkwide.config.loading import parse_value
 from sparkwide.spark import session
 

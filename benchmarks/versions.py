@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from benchmarks.bench import ROOT, Bench
 from benchmarks.results import Figures
@@ -44,7 +44,7 @@ class Version:
     def command(self, name: str, settings: dict[str, Any], *options: str) -> Path:
         """Returns the workdir."""
         (workdir := Path(self.own(settings)["workdir"])).mkdir(parents=True, exist_ok=True)
-        (workdir / "job.toml").write_text(tomli_w.dumps(self.own(settings)))
+        (workdir / "job.toml").write_text(tomlkit.dumps(self.own(settings)))
         self.python("-m", "sparkwide", name, workdir / "job.toml", *options)
         return workdir
 

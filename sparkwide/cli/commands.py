@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sparkwide._version import __version__
-from sparkwide.cli import advice, searching
+from sparkwide.cli import advising, searching
 from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
 from sparkwide.errors import PromotionRefused
 
@@ -30,8 +30,8 @@ def sparkwide(
     """Wide and deep models on sparse features, from a Spark table to a Spark table."""
 
 
-app.command()(advice.init)
-app.command()(advice.check)
+app.command()(advising.init)
+app.command()(advising.check)
 
 
 @app.command()

@@ -8,9 +8,9 @@ from pyspark.sql import SparkSession
 from rich.table import Column, Table
 from rich.text import Text
 
-from sparkwide.cli.advise.proposal import Proposal
-from sparkwide.cli.advise.rehearsal import Rehearsal
-from sparkwide.cli.advise.sample import shown
+from sparkwide.advice.proposal import Proposal
+from sparkwide.advice.rehearsal import Rehearsal
+from sparkwide.advice.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded

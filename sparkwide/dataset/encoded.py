@@ -24,7 +24,7 @@ from sparkwide.tasks import Target
 SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
 DROPPED, REJECTED, CARRIED_OVER = "dropped", "rejected", "carried over"
-FATES = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
+DESTINATIONS = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
 """What becomes of a row that is read. One that an earlier run held out is carried over into training."""
 SAMPLE_ROWS = 100_000
 HASHES = "_hashes"

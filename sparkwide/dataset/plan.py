@@ -14,7 +14,7 @@ from sparkwide.dataset.copies import Identity, Sampler
 from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT, Recipe
 from sparkwide.dataset.funnel import Funnel
 from sparkwide.dataset.parent import Parent
-from sparkwide.dataset.preparing import CONTENT, FATE, Preparer
+from sparkwide.dataset.preparing import CONTENT, DESTINATION, Preparer
 from sparkwide.dataset.spellings import spellings_of
 from sparkwide.dataset.split import Splitter, content_columns, period_starts
 from sparkwide.encodings.continuing import continued
@@ -22,7 +22,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import find_column, resolve
 from sparkwide.errors import JobError
-from sparkwide.sources.derive import Kind, mentioned, needed_by
+from sparkwide.sources.derive import Kind, mentioned, named, needed_by, words
 from sparkwide.sources.history import with_histories
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, given, open_source
@@ -50,7 +50,7 @@ class Part:
 
         def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for prepared in map(preparer.labelled, filter(len, batches)):
-                kinds = np.column_stack([prepared.fates, preparer.funnel.states(prepared.outcomes)])
+                kinds = np.column_stack([prepared.destinations, preparer.funnel.states(prepared.outcomes)])
                 kinds, counts = np.unique(kinds, axis=0, return_counts=True)
                 yield pa.record_batch([kinds.tolist(), counts], schema)
 
@@ -107,16 +107,15 @@ class Plan:
         if self.job.split.column or self.job.history:
             return None
 
-        def sources(columns: Iterable[str]) -> list[str]:
-            names = list(map(sql.name, columns))
-            return mentioned([*names, *needed_by(names, self.job.derive).values()], self.main.columns)
+        def sources(columns: list[str]) -> list[str]:
+            return named([*columns, *words(needed_by(columns, self.job.derive).values())], self.main.columns)
 
         features = sources(encoder.input_columns)
         left_out = {*sources(self.job.outcome_columns)} - {*features}
         everywhere = [list(map(str.lower, source.columns)) for source in self.sources.values()]
         columns = [x for x in content_columns(self.job, self.main) if x not in left_out]
         columns = [x for x in columns if all(x.lower() in own for own in everywhere)]
-        keys = mentioned(map(sql.name, self.job.input.keys), columns)
+        keys = named(self.job.input.keys, columns)
         features = [x for x in features if x in columns]
         features = [x for x in features if x not in keys] or features
         return Sampler(columns, features, self.rough_count) if features else None
@@ -166,7 +165,7 @@ class Plan:
             self._part(encoder, name, self.sources[name])
             .with_fitted_funnel()
             .with_findings()
-            .where(f"{FATE} = '{split}'")
+            .where(f"{DESTINATION} = '{split}'")
         )
 
     def _open(self, source: Source) -> OpenSource:
@@ -209,7 +208,7 @@ class Plan:
             splitter = Splitter.of(job, source, rows, self.starts, self.identity)
             rows = splitter.ready(rows, content, encoder, preparer.outcomes)
             has_sums = any(f.has_sums for f in encoder.features)
-            preparer = replace(preparer, fate=splitter, splitter=splitter if has_sums else None)
+            preparer = replace(preparer, destination=splitter, splitter=splitter if has_sums else None)
         preparer(pa.RecordBatch.from_pylist([], rows.schema))
         return Part(rows, preparer)
 
@@ -221,9 +220,9 @@ class Plan:
         today = reduce(DataFrame.union, map(_contents, own))
         parts = []
         for part in (earlier._part(encoder, name, source) for name, source in earlier.sources.items()):
-            held_out = part.with_findings().where(f"{FATE} IN ({sql.literals(HELD_OUT)})")
+            held_out = part.with_findings().where(f"{DESTINATION} IN ({sql.literals(HELD_OUT)})")
             rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
-            preparer = replace(own[0].preparer, fate=CARRIED_OVER, content=part.preparer.content, passthrough=())
+            preparer = replace(own[0].preparer, destination=CARRIED_OVER, content=part.preparer.content, passthrough=())
             if preparer.splitter:  # the rows are still numbered as the earlier run had them
                 preparer = replace(preparer, splitter=replace(preparer.splitter, identity=recipe.identity))
             parts.append(Part(rows, preparer))

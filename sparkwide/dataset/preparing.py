@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Job
-from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
+from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, REJECTED
 from sparkwide.dataset.funnel import Funnel
 from sparkwide.dataset.outcomes import Outcome, Outcomes
 from sparkwide.dataset.split import Splitter, own_hashes
@@ -19,15 +19,15 @@ from sparkwide.sources.rows import HIDDEN, columns_for, visible
 from sparkwide.values import mixing
 from sparkwide.values.column import Columns
 
-FATE, CONTENT = "_sparkwide_fate", "_sparkwide_content"
+DESTINATION, CONTENT = "_sparkwide_destination", "_sparkwide_content"
 PERIOD = "_sparkwide_period"
 """Among the tokens: `Splitter.period_draws`."""
 
 
 class Prepared(NamedTuple):
     columns: Columns
-    fates: np.ndarray
-    """Each row's place in FATES."""
+    destinations: np.ndarray
+    """Each row's place in DESTINATIONS."""
     content: np.ndarray
     outcomes: list[Outcome]
     tokens: dict[str, pa.Array]
@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
 class Preparer:
     job: Job
     encoder: Encoder
-    fate: str | Splitter
+    destination: str | Splitter
     """Of all these rows, or the rule that divides them."""
     content: Sequence[str]
     passthrough: Sequence[str]
@@ -53,15 +53,19 @@ class Preparer:
 
     def labelled(self, batch: pa.RecordBatch) -> Prepared:
         """Gives the rows their splits and reads their labels, but makes no tokens."""
-        columns, fate = columns_for(self.encoder, batch, fitting=True), self.fate
+        columns, destination = columns_for(self.encoder, batch, fitting=True), self.destination
         content = columns.digest(self.content)
-        fates = np.full(len(batch), FATES.index(fate), np.int8) if isinstance(fate, str) else fate(columns, content)
-        return Prepared(columns, fates, content, self.outcomes(columns), {})
+        destinations = (
+            np.full(len(batch), DESTINATIONS.index(destination), np.int8)
+            if isinstance(destination, str)
+            else destination(columns, content)
+        )
+        return Prepared(columns, destinations, content, self.outcomes(columns), {})
 
     def __call__(self, batch: pa.RecordBatch) -> Prepared:
-        job, (columns, fates, content, outcomes, _) = self.job, self.labelled(batch)
-        held_out = np.isin(fates, [FATES.index(split) for split in HELD_OUT])
-        tokens = self._stored_outcomes(columns, self.funnel(outcomes, fates), held_out)
+        job, (columns, destinations, content, outcomes, _) = self.job, self.labelled(batch)
+        held_out = np.isin(destinations, [DESTINATIONS.index(split) for split in HELD_OUT])
+        tokens = self._stored_outcomes(columns, self.funnel(outcomes, destinations), held_out)
         teaches = np.any([np.asarray(tokens[t.stored].is_valid()) for t in self.encoder.targets], axis=0)
         tokens |= self.encoder.tokens(columns, in_training=~held_out)
         if self.splitter:
@@ -69,17 +73,19 @@ class Preparer:
         # By content, so that these rows can be found again. Training rows are sampled when they are shuffled.
         for split in (split for split in HELD_OUT if getattr(job.sample, split) < 1):
             draws = mixing.uniform(mixing.mixed([own_hashes(columns, content)] * 2, len(batch), job.seed))
-            fates[(fates == FATES.index(split)) & (draws >= getattr(job.sample, split))] = FATES.index(DROPPED)
-        fates[~(held_out | teaches)] = FATES.index(DROPPED)
-        fates[~columns.checks.sound] = FATES.index(REJECTED)
-        return Prepared(columns, fates, content, outcomes, tokens)
+            destinations[(destinations == DESTINATIONS.index(split)) & (draws >= getattr(job.sample, split))] = (
+                DESTINATIONS.index(DROPPED)
+            )
+        destinations[~(held_out | teaches)] = DESTINATIONS.index(DROPPED)
+        destinations[~columns.checks.is_valid] = DESTINATIONS.index(REJECTED)
+        return Prepared(columns, destinations, content, outcomes, tokens)
 
     def order(self, batch: pa.RecordBatch, prepared: Prepared) -> np.ndarray:
         """A hash of all that a row holds. Being a function of the row, it is safe to shuffle by under task retries.
 
         A label that does not count is left out, unless the row is one whose keys come back with its prediction.
         """
-        columns, is_test = prepared.columns, prepared.fates == FATES.index("test")
+        columns, is_test = prepared.columns, prepared.destinations == DESTINATIONS.index("test")
         digests = {name: columns[name].digest() for name in visible(batch.schema.names) if name not in self.content}
         for label, outcome in zip(self.job.every_label, prepared.outcomes, strict=True):
             name = columns.spelled(label.column)
@@ -94,14 +100,14 @@ class Preparer:
     @property
     def findings_schema(self) -> pa.Schema:
         outcomes = {HIDDEN + name: "int64" if name == GROUP else "double" for name in self.encoder.judged_columns}
-        return pa.schema({FATE: "string", CONTENT: "int64", PROBLEM: "string"} | outcomes)
+        return pa.schema({DESTINATION: "string", CONTENT: "int64", PROBLEM: "string"} | outcomes)
 
     def findings(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
         """For Spark to choose among raw rows by, and to judge a model on them. Stored names stand behind HIDDEN."""
         prepared = self(batch)
         tokens = prepared.tokens | {t.stored: t.encode(prepared.tokens[t.stored]) for t in self.encoder.targets}
         return {
-            FATE: pa.array(FATES).take(prepared.fates),
+            DESTINATION: pa.array(DESTINATIONS).take(prepared.destinations),
             CONTENT: pa.array(prepared.content.view(np.int64)),
             PROBLEM: prepared.columns.checks.as_array(),
         } | {HIDDEN + name: tokens[stored] for name, stored in self.encoder.judged_columns.items()}

@@ -18,15 +18,22 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset.batch import PASSTHROUGH
-from sparkwide.dataset.encoded import CARRIED_OVER, FATES, HELD_OUT, SPLITS
+from sparkwide.dataset.encoded import CARRIED_OVER, DESTINATIONS, HELD_OUT, SPLITS
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import GROUP, Encoder
 from sparkwide.values.types import plain
 
 ORDER = "_sparkwide_order"
-PARCELS = pa.schema(
-    {"route": "int32", "shard": "int32", "fate": "string", "count": "int64", "schema": "binary", "rows": "binary"}
+SHUFFLE_BLOCKS = pa.schema(
+    {
+        "route": "int32",
+        "shard": "int32",
+        "destination": "string",
+        "count": "int64",
+        "schema": "binary",
+        "rows": "binary",
+    }
 )
 _COPIES, _SURVEY = "_sparkwide_copies", "survey"
 _ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
@@ -50,8 +57,8 @@ def routes_for(spark: SparkSession, shards: int) -> list[int]:
     return np.resize(np.unique(tasks, return_index=True)[1], shards).tolist()
 
 
-def shuffled(parcels: Sequence[DataFrame], shards: int) -> DataFrame:
-    return reduce(DataFrame.union, parcels).repartition(shards, "route")
+def shuffled(blocks: Sequence[DataFrame], shards: int) -> DataFrame:
+    return reduce(DataFrame.union, blocks).repartition(shards, "route")
 
 
 def packed(
@@ -60,27 +67,31 @@ def packed(
     routes: Sequence[int],
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    """In a reading task: raw batches to PARCELS. Rows that are dropped or rejected are only counted."""
+    """In a reading task: raw batches to SHUFFLE_BLOCKS. Rows that are dropped or rejected are only counted."""
     held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
     size, survey = 0, Survey()
     for batch in filter(len, batches):
         prepared, noticed = prepare(batch)
         survey.add(noticed)
         rows = pa.record_batch(prepared.tokens | {ORDER: preparer.order(batch, prepared)})
-        for number in np.flatnonzero(counts := np.bincount(prepared.fates)):
-            fate, chosen = FATES[number], rows
-            if fate not in (*SPLITS, CARRIED_OVER):
-                yield _parcel(routes, 0, fate, counts[number], None)
+        for number in np.flatnonzero(counts := np.bincount(prepared.destinations)):
+            destination, chosen = DESTINATIONS[number], rows
+            if destination not in (*SPLITS, CARRIED_OVER):
+                yield _shuffle_block(routes, 0, destination, counts[number], None)
                 continue
-            if fate in HELD_OUT and preparer.passthrough:
+            if destination in HELD_OUT and preparer.passthrough:
                 fields = [_carried(preparer, prepared, batch, column) for column in preparer.passthrough]
                 chosen = rows.append_column(PASSTHROUGH, pa.StructArray.from_arrays(fields, preparer.passthrough))
-            held[fate].append(chosen if counts[number] == len(batch) else chosen.filter(prepared.fates == number))
+            held[destination].append(
+                chosen if counts[number] == len(batch) else chosen.filter(prepared.destinations == number)
+            )
         if (size := size + rows.get_total_buffer_size()) > _HELD_BYTES:
             yield from _sent(held, routes)
             size = 0
     yield from _sent(held, routes)
-    yield pa.record_batch([routes[:1], [0], [_SURVEY], [0], [None], [TypeAdapter(Survey).dump_json(survey)]], PARCELS)
+    yield pa.record_batch(
+        [routes[:1], [0], [_SURVEY], [0], [None], [TypeAdapter(Survey).dump_json(survey)]], SHUFFLE_BLOCKS
+    )
 
 
 def _carried(preparer: Preparer, prepared: Prepared, batch: pa.RecordBatch, column: str) -> pa.Array:
@@ -91,12 +102,12 @@ def _carried(preparer: Preparer, prepared: Prepared, batch: pa.RecordBatch, colu
 
 def _sent(held: dict[str, list[pa.RecordBatch]], routes: Sequence[int]) -> Iterator[pa.RecordBatch]:
     while held:
-        fate, batches = held.popitem()
+        destination, batches = held.popitem()
         rows = _sorted_with_counts(pa.concat_batches(batches))
         shards = (rows[ORDER].to_numpy() >> np.uint64(32)) * np.uint64(len(routes)) >> np.uint64(32)
         for shard, (start, stop) in enumerate(pairwise(shards.searchsorted(np.arange(len(routes) + 1, dtype="u8")))):
             if len(part := rows.slice(start, stop - start)):
-                yield _parcel(routes, shard, fate, pc.sum(part[_COPIES]).as_py(), part)
+                yield _shuffle_block(routes, shard, destination, pc.sum(part[_COPIES]).as_py(), part)
 
 
 def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -109,9 +120,11 @@ def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.take(order[copies > 0]).append_column(_COPIES, pa.array(copies[copies > 0]))
 
 
-def _parcel(routes: Sequence[int], shard: int, fate: str, count: int, rows: pa.RecordBatch | None) -> pa.RecordBatch:
+def _shuffle_block(
+    routes: Sequence[int], shard: int, destination: str, count: int, rows: pa.RecordBatch | None
+) -> pa.RecordBatch:
     contents = [pa.nulls(1, pa.binary())] * 2 if rows is None else [_binary(x.serialize()) for x in (rows.schema, rows)]
-    return pa.record_batch([[routes[shard]], [shard], [fate], [count], *contents], PARCELS)
+    return pa.record_batch([[routes[shard]], [shard], [destination], [count], *contents], SHUFFLE_BLOCKS)
 
 
 def _binary(content: pa.Buffer) -> pa.Array:
@@ -126,24 +139,24 @@ class Shard:
 
     number: int
     counts: dict[str, int]
-    """By fate."""
+    """By destination."""
     arrived: dict[str, list[pa.RecordBatch]]
     """By split."""
     survey: Survey = field(default_factory=Survey)
 
     @classmethod
-    def each(cls, parcels: Iterable[pa.RecordBatch]) -> Iterable["Shard"]:
+    def each(cls, blocks: Iterable[pa.RecordBatch]) -> Iterable["Shard"]:
         shards: dict[int, Shard] = {}
-        for batch in parcels:
+        for batch in blocks:
             for label, payload in zip(batch.drop_columns("rows").to_pylist(), batch["rows"], strict=True):
                 shard = shards.setdefault(label["shard"], cls(label["shard"], defaultdict(int), defaultdict(list)))
-                if label["fate"] == _SURVEY:
+                if label["destination"] == _SURVEY:
                     shard.survey.add(TypeAdapter(Survey).validate_json(payload.as_py()))
                     continue
-                shard.counts[label["fate"]] += label["count"]
+                shard.counts[label["destination"]] += label["count"]
                 if payload.is_valid:
                     schema = pa.ipc.read_schema(pa.py_buffer(label["schema"]))
-                    split = "train" if label["fate"] == CARRIED_OVER else label["fate"]
+                    split = "train" if label["destination"] == CARRIED_OVER else label["destination"]
                     shard.arrived[split].append(pa.ipc.read_record_batch(payload.as_buffer(), schema))
         return shards.values()
 

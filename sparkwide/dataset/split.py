@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from sparkwide.config import Job, Split
 from sparkwide.dataset.copies import Identity
-from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, SPLITS
+from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, SPLITS
 from sparkwide.dataset.outcomes import Outcomes
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
@@ -78,12 +78,12 @@ class Splitter:
         return FrameRows(sql.select(rows.frame, {_SPARKS_DRAW: draw}, keep=True))
 
     def __call__(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        """Each row's place in FATES. `content` is the digest of its `content_columns`."""
+        """Each row's place in DESTINATIONS. `content` is the digest of its `content_columns`."""
         settings, splits = self.settings, np.zeros(len(columns), np.int8)
         if settings.column:
             splits = self._periods(self.moments(columns))
             # A group stays where it began, without the rows that would show that split what came after its end.
-            splits[self._periods(np.asarray(self._own_moments(columns))) != splits] = FATES.index(DROPPED)
+            splits[self._periods(np.asarray(self._own_moments(columns))) != splits] = DESTINATIONS.index(DROPPED)
             return splits
         draws = mixing.uniform(self._hashes(columns, content))
         test, valid = (settings.fraction(name) or 0.0 for name in ("test", "valid"))
@@ -179,7 +179,7 @@ def _sample_of_moments(splitter: Splitter, rows: Rows, content: list[str]) -> np
     def drawn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for columns in (columns_of(batch) for batch in batches):
             found = {"draw": columns.digest(content).view(np.int64), "moment": splitter.moments(columns)}
-            yield pa.record_batch(found).filter(columns.checks.sound)
+            yield pa.record_batch(found).filter(columns.checks.is_valid)
 
     sample = rows.map(drawn, rows.schema.names, pa.schema({"draw": pa.int64(), "moment": pa.float64()}))
     return np.sort(sql.collect_arrow(sample.orderBy("draw", "moment").limit(_QUANTILE_SAMPLE))["moment"].to_numpy())

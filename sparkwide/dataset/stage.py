@@ -34,8 +34,8 @@ from sparkwide.sources.source import SETTINGS, settings_for_a_table
 from sparkwide.spark import failures, session
 from sparkwide.storage.checksums import checksums
 from sparkwide.storage.claims import claiming
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 
 _SAMPLE_NUMBERS = 50_000_000

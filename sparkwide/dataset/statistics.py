@@ -37,7 +37,9 @@ _FILES_A_RANGE = 8
 _DAY, _MOST_DAYS = 86_400, 3650
 _RECENT = (3e8, 4e9)  # in seconds since 1970: from 1979 to 2096
 _MOST_HALF_LIVES = 900  # beyond these, a weight leaves the range of float64
-_PARCELS = pa.schema({"feature": "string", "range": "int32", "file": "int32", "last": "double", "entries": "binary"})
+_SHUFFLED_SUMS = pa.schema(
+    {"feature": "string", "range": "int32", "file": "int32", "last": "double", "entries": "binary"}
+)
 _REPORTS = pa.schema({"feature": "string", "range": "int32", "last": "double", "sums": pa.list_(pa.float64())})
 
 
@@ -65,11 +67,11 @@ class Statistics:
                     f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first row, "
                     "which so would see its own label or later ones. Read only newer rows, or start cold."
                 )
-        parcels = map_each(spark, list(enumerate(self.files)), self._sum_file, _PARCELS)
+        partial_sums = map_each(spark, list(enumerate(self.files)), self._sum_file, _SHUFFLED_SUMS)
         tasks = min(len(self._features) * self._ranges, max(len(self.files), 2))
-        ranges = parcels.repartition(tasks, "feature", "range").sortWithinPartitions("feature", "range", "file")
+        ranges = partial_sums.repartition(tasks, "feature", "range").sortWithinPartitions("feature", "range", "file")
         reports = defaultdict(list)
-        for report in sorted(map_batches(ranges, self._sum_ranges, _PARCELS.names, _REPORTS).collect()):
+        for report in sorted(map_batches(ranges, self._sum_ranges, _SHUFFLED_SUMS.names, _REPORTS).collect()):
             reports[report["feature"]].append(report)
         for stored, own in reports.items():
             self._refuse_short_half_life(self._features[stored], max(x["last"] for x in own))
@@ -85,7 +87,7 @@ class Statistics:
             for stored, own in reports.items()
         }
 
-    def seen(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
+    def visible_sums(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
         """For each training row, the sums that it may see."""
         folder = self.scratch / feature.stored
         entries = pq.read_table(folder.path, filesystem=folder.filesystem, partitioning=None)
@@ -188,15 +190,19 @@ class Statistics:
                 entries = _summed(np.column_stack([rows[stored].to_numpy(), periods]), terms * np.c_[weights])
                 cuts = self._range_of(entries["place"][:, 0]).searchsorted(np.arange(1, self._ranges))
                 for part, own in enumerate(np.split(entries, cuts)):
-                    yield pa.record_batch([[stored], [part], [number], [moments.max()], [own.tobytes()]], _PARCELS)
+                    yield pa.record_batch(
+                        [[stored], [part], [number], [moments.max()], [own.tobytes()]], _SHUFFLED_SUMS
+                    )
 
     def _sum_ranges(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        parcels = (parcel for batch in batches for parcel in batch.to_pylist())
+        partial_sums = (partial_sum for batch in batches for partial_sum in batch.to_pylist())
         width = self._terms(first_rows(list(self.files), None, 1)).shape[1]
-        for (stored, part), arrived in groupby(parcels, lambda parcel: (parcel["feature"], parcel["range"])):
+        for (stored, part), arrived in groupby(
+            partial_sums, lambda partial_sum: (partial_sum["feature"], partial_sum["range"])
+        ):
             feature, own = self._features[stored], list(arrived)
-            entries = np.concatenate([np.frombuffer(parcel["entries"], _entry(width)) for parcel in own])
-            last = max(parcel["last"] for parcel in own)
+            entries = np.concatenate([np.frombuffer(partial_sum["entries"], _entry(width)) for partial_sum in own])
+            last = max(partial_sum["last"] for partial_sum in own)
             sums = self._write(feature, part, np.concatenate([entries, *self._earlier(feature, part)]), last)
             yield pa.record_batch([[stored], [part], [max(last, feature.until or last)], [sums]], _REPORTS)
 

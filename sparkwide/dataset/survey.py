@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.dataset.copies import Sample, Sampler
-from sparkwide.dataset.encoded import DROPPED, FATES, HELD_OUT, REJECTED
+from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, REJECTED
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.encoder import Encoder
@@ -49,11 +49,12 @@ class Survey:
             if _has_variants(encoder, column):
                 survey.variants.add(column.name)
         for target, settings, outcome in zip(encoder.targets, preparer.job.every_label, prepared.outcomes, strict=True):
-            source = preparer.fate if isinstance(preparer.fate, str) else "input"
+            source = preparer.destination if isinstance(preparer.destination, str) else "input"
             survey.conventions[f"{target.column!r} of the {source} rows"] = target.conventions(outcome.column, settings)
         if sampler:
             held_out, left_out = (
-                np.isin(prepared.fates, list(map(FATES.index, x))) for x in (HELD_OUT, (DROPPED, REJECTED))
+                np.isin(prepared.destinations, list(map(DESTINATIONS.index, x)))
+                for x in (HELD_OUT, (DROPPED, REJECTED))
             )
             counts = ~left_out & np.any([outcome.is_known for outcome in prepared.outcomes], axis=0)
             survey.sample = sampler(columns, preparer.outcomes.digest(columns, prepared.outcomes), held_out, counts)

@@ -21,7 +21,7 @@ from sparkwide.values.lists import lengths_of
 @dataclass
 class Totals:
     counts: Counter[str] = field(default_factory=Counter)
-    """Rows read, by fate."""
+    """Rows read, by destination."""
     files: list[tuple[str, ParquetFile]] = field(default_factory=list)
     """With their splits."""
     labels: dict[str, list[tuple[int, float, float, float, float]]] = field(default_factory=dict)

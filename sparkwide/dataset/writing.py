@@ -106,11 +106,13 @@ def _shuffle(
     writer: "_Writer",
     prepare: Callable[[Preparer, pa.RecordBatch], tuple[Prepared, Survey]],
 ) -> Totals:
-    routes, parcels = shuffle.routes_for(plan.spark, shuffle.shards_for(plan.rough_count, writer.encoder)), []
+    routes, blocks = shuffle.routes_for(plan.spark, shuffle.shards_for(plan.rough_count, writer.encoder)), []
     for part in plan.parts(writer.encoder, parent):
         pack = partial(shuffle.packed, part.preparer, partial(prepare, part.preparer), routes)
-        parcels.append(part.rows.map(pack, part.rows.schema.names, shuffle.PARCELS))
-    return _collected(map_batches(shuffle.shuffled(parcels, len(routes)), writer, shuffle.PARCELS.names, _REPORTS))
+        blocks.append(part.rows.map(pack, part.rows.schema.names, shuffle.SHUFFLE_BLOCKS))
+    return _collected(
+        map_batches(shuffle.shuffled(blocks, len(routes)), writer, shuffle.SHUFFLE_BLOCKS.names, _REPORTS)
+    )
 
 
 def _prepare(
@@ -120,7 +122,7 @@ def _prepare(
     if not preparer.job.input.max_bad_rows:
         bad_rows.stop_at_the_first(prepared.columns.checks)
     hashes.offer(root, preparer.encoder, prepared.tokens)
-    survey = Survey.of(preparer, prepared, None if preparer.fate == CARRIED_OVER else sampler)
+    survey = Survey.of(preparer, prepared, None if preparer.destination == CARRIED_OVER else sampler)
     return prepared._replace(tokens=encoded(early, prepared.tokens, Vocabularies({}))), survey
 
 
@@ -131,8 +133,8 @@ class _Writer:
     folder: Location
     is_final: bool
 
-    def __call__(self, parcels: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for shard in shuffle.Shard.each(parcels):
+    def __call__(self, blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for shard in shuffle.Shard.each(blocks):
             totals = Totals(survey=shard.survey)
             totals.counts.update(shard.counts)
             for split in SPLITS:
@@ -159,7 +161,7 @@ def _finish(
 
     def finished(batch: pa.RecordBatch) -> pa.RecordBatch:
         tokens = dict(zip(batch.schema.names, batch.columns, strict=True))
-        own = {f.stored: f.of_sums(statistics.seen(f, batch)) for f in apart.values()}
+        own = {f.stored: f.of_sums(statistics.visible_sums(f, batch)) for f in apart.values()}
         return pa.record_batch(encoded([f for f in features if f.name not in apart], tokens, vocabularies) | own)
 
     batches = [pa.concat_batches(list(read_file(file)))] if encoder.is_listwise else read_file(file)

@@ -14,6 +14,6 @@ class Exposure(Numeric):
 
     def token(self, column: Column) -> pa.Array:
         values = column.numbers()
-        sound = pc.and_(pc.greater(values, np.finfo(np.float32).tiny), pc.less(values, LARGEST_NUMBER))
-        column.flag(pc.invert(sound).fill_null(True), "the exposure, which must be a finite number above zero")
+        is_valid = pc.and_(pc.greater(values, np.finfo(np.float32).tiny), pc.less(values, LARGEST_NUMBER))
+        column.flag(pc.invert(is_valid).fill_null(True), "the exposure, which must be a finite number above zero")
         return values

@@ -254,9 +254,9 @@ class FeatureSpec(Record):
         uneven = lists.lengths_of(bags) != lengths
         column.flag(uneven, f"which must have one number for each item of {self.columns[0]!r}")
         weights = items.numbers().to_numpy(zero_copy_only=False)
-        items.flag(unsound := ~(np.abs(weights) <= LARGEST_NUMBER), "which must hold finite numbers")
+        items.flag(invalid := ~(np.abs(weights) <= LARGEST_NUMBER), "which must hold finite numbers")
         even = np.zeros(lengths.sum(), np.float32)
-        even[np.repeat(~uneven, lengths)] = np.where(unsound, 0, weights)[~uneven[items.rows]]
+        even[np.repeat(~uneven, lengths)] = np.where(invalid, 0, weights)[~uneven[items.rows]]
         return lists.lists_of(lengths, pa.array(even))
 
 

@@ -16,8 +16,9 @@ from sparkwide.evaluation.predictions import of_label, predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.storage.claims import claiming
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import Manifest, fingerprint
+from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.plan import Training, TrainingReport
 

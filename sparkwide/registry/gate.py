@@ -110,7 +110,7 @@ def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: 
 
 
 def _against_constant(settings: Promote, candidate: Metrics) -> Finding:
-    """The constant predictor is a first model's rival. The tolerance excuses only a loss that may be chance."""
+    """A first model is compared with the constant predictor. The tolerance excuses only a loss that may be chance."""
     name, loss, constant = loss_of(candidate)
     change = [end - 1 for end in interval(candidate, "relative_loss") or ()]
     sure = bool(change) and not change[0] < 0 < change[1]

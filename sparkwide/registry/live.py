@@ -25,8 +25,8 @@ def settings_of(job: Job) -> tuple[Promote, Location]:
     return job.promote, root
 
 
-def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
-    """Makes `candidate` live, unless the pointer has moved since it was `seen`."""
+def switch(root: Location, expected: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
+    """Makes `candidate` live, unless the pointer has moved away from `expected`."""
     folder = Pointer.bundle_folder(root, candidate.model_id)
     if BundleManifest.find(folder) is None:
         candidate.verify()
@@ -35,12 +35,16 @@ def switch(root: Location, seen: Pointer | None, candidate: Bundle, entry: Promo
             if Bundle.open(draft).model_id != candidate.model_id:
                 raise SparkwideError(f"{candidate.root} was replaced while it was being promoted. Run promote again.")
     with locked(root):
-        if (now := Pointer.find(root)) != seen:
+        if (now := Pointer.find(root)) != expected:
             if not now or all(other.model_id != entry.model_id for other in (*now.promotions, *now.rolled_back)):
                 ownership.remove(folder)
             raise SparkwideError(f"The live model at {root} changed during the comparison. Run promote again.")
-        others = [earlier for earlier in (seen.promotions if seen else ()) if earlier.model_id != entry.model_id]
-        rolled_back = [earlier for earlier in (seen.rolled_back if seen else ()) if earlier.model_id != entry.model_id]
+        others = [
+            earlier for earlier in (expected.promotions if expected else ()) if earlier.model_id != entry.model_id
+        ]
+        rolled_back = [
+            earlier for earlier in (expected.rolled_back if expected else ()) if earlier.model_id != entry.model_id
+        ]
         Pointer(promotions=(*others, entry), rolled_back=tuple(rolled_back)).write(root)
 
 

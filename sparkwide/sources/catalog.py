@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkwide.config import Source
 from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import fingerprint
 
 
 def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]:

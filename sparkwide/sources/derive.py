@@ -1,7 +1,7 @@
 """Runs the job's own SQL. It sees a text column of numbers as numbers, and everything else sees the text."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise, zip_longest
 from typing import Literal
 
 import pyarrow as pa
@@ -12,28 +12,38 @@ from pyspark.sql import types as T
 
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.spark import sql
+from sparkwide.spark.tokens import Token, tokens_of
 from sparkwide.values.numbers import MISSING_MARKS, NUMBER, WHOLE, without_missing_marks
 
 Kind = Literal["text", "integer", "number"]
 
-_WORD = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`((?:[^`]|``)*)`|(\w+)\b(?!\s*\()""", re.DOTALL)
 _LOOKS_LIKE_AN_ID = r"^[+-]?(0[0-9]|[0-9]{19})"
 
 
 def words(expressions: Iterable[str | None]) -> set[str]:
-    """The names, in lower case, that SQL expressions might mean as columns."""
-    found = (match for expression in expressions for match in _WORD.findall(expression or ""))
-    return {(quoted.replace("``", "`") or bare).lower() for quoted, bare in found} - {""}
+    """Gives the names, in lower case, that SQL expressions might mean as columns. A function's name is none."""
+    pairs = (pair for x in filter(None, expressions) for pair in zip_longest(tokens_of(x), tokens_of(x)[1:]))
+    return {token.name for token, following in pairs if token.name and not _is_call(token, following)}
+
+
+def _is_call(token: Token, following: Token | None) -> bool:
+    return following is not None and following.written == "(" and not token.written.startswith("`")
 
 
 def mentioned(expressions: Iterable[str | None], columns: Iterable[str]) -> list[str]:
-    names = words(expressions)
-    return [column for column in columns if column.lower() in names]
+    """Gives those of the columns that the SQL expressions read."""
+    return named(words(expressions), columns)
 
 
-def needed_by(expressions: Iterable[str], derive: Mapping[str, str]) -> dict[str, str]:
-    """The derived columns that `expressions` read, directly or through others, in their order."""
-    wanted, needed = words(expressions), {}
+def named(names: Iterable[str], columns: Iterable[str]) -> list[str]:
+    """Gives those of the columns that have one of these names, in any letter case."""
+    wanted = set(map(str.lower, names))
+    return [column for column in columns if column.lower() in wanted]
+
+
+def needed_by(columns: Iterable[str], derive: Mapping[str, str]) -> dict[str, str]:
+    """Gives the derived columns that are among `columns`, and those that these are made from, in their order."""
+    wanted, needed = set(map(str.lower, columns)), {}
     for name, expression in reversed([*derive.items()]):
         if name.lower() in wanted:
             wanted, needed[name] = wanted | words([expression]), expression
@@ -59,7 +69,7 @@ def derived(
     derive: Mapping[str, str],
     types: Mapping[str, Kind],
     where: str | None = None,
-    sound_columns: Collection[str] = (),
+    reliable_columns: Collection[str] = (),
 ) -> DataFrame:
     """`frame` has a PROBLEM column."""
     if not (derive or where):
@@ -77,7 +87,7 @@ def derived(
             frame = frame.withColumn(column, F.expr(expression))
     if where:
         # A bad row may fail the condition only because it is bad. Partitions, though, must still be pruned.
-        prunes = set(mentioned([where], order)) <= set(sound_columns)
+        prunes = set(mentioned([where], order)) <= set(reliable_columns)
         with sql.blaming("where"):
             frame = frame.where(F.expr(where) if prunes else F.expr(where) | F.col(PROBLEM).isNotNull())
     original = {column: hidden for hidden, column in aside.items()}
@@ -86,7 +96,8 @@ def derived(
 
 def windowed(expression: str) -> bool:
     """Whether a row's value depends on the other rows."""
-    return bool(re.search(r"(?i)\)\s*(\w+\s+nulls\s+)?over\b", expression))
+    texts = [token.written.lower() for token in tokens_of(expression)]
+    return any(pair in ((")", "over"), ("nulls", "over")) for pair in pairwise(texts))
 
 
 def _cast(column: str, kind: Kind) -> str:

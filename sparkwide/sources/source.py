@@ -13,7 +13,7 @@ from sparkwide.encodings.resolve import find_column, matches
 from sparkwide.errors import JobError
 from sparkwide.sources import formats, versions
 from sparkwide.sources.catalog import open_table
-from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, needed_by, words
+from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, named, needed_by, words
 from sparkwide.sources.rows import FrameRows, Rows, visible
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
@@ -72,7 +72,7 @@ class OpenSource:
         frame = self.rows.frame
         if not self.settings.where:
             return versions.of_query(frame)
-        needed = needed_by([self.settings.where], self.derive)
+        needed = needed_by(words([self.settings.where]), self.derive)
         types = {x: self.kind_of(x) for x in mentioned([*needed.values(), self.settings.where], self.columns)}
         return versions.of_query(frame, self.with_sql(needed, types).frame)
 
@@ -100,11 +100,11 @@ class OpenSource:
         if not (derive or where):
             return rows
         if isinstance(rows, formats.Rows):
-            replaced = mentioned([where], mentioned(map(sql.name, derive), self.columns))
+            replaced = mentioned([where], named(derive, self.columns))
             rows = rows.pruned(where) if where and not replaced else rows
-            used = [*derive.values(), where, *map(sql.name, self.columns if only is None else only)]
-            rows = FrameRows(rows.frame_of(mentioned(used, self.columns)))
-        return FrameRows(derived(rows.frame, derive, types, where, self._sound_columns))
+            used = [*words([*derive.values(), where]), *(self.columns if only is None else only)]
+            rows = FrameRows(rows.frame_of(named(used, self.columns)))
+        return FrameRows(derived(rows.frame, derive, types, where, self._reliable_columns))
 
     def having(self, columns: Iterable[str]) -> "OpenSource":
         """JSON and TFRecord leave out a missing value, so a column that is missing all day is not there at all."""
@@ -134,7 +134,7 @@ class OpenSource:
         return replace(single, rows=FrameRows(sql.select(frame, absent, keep=True)))
 
     @property
-    def _sound_columns(self) -> set[str]:
+    def _reliable_columns(self) -> set[str]:
         """Those that even a bad row has right, so that a condition on them may drop it."""
         if not self.files or self.files.format in _COLUMNAR:
             return set(self.columns)

@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 
 from sparkwide.errors import JobError
 from sparkwide.spark import session
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import File, Location
-from sparkwide.storage.manifests import fingerprint
 
 Version = dict[str, Any] | None
 """None where it cannot be told, as for a database or a DataFrame. Such a source always counts as changed."""

@@ -34,7 +34,7 @@ def checksums(folder: Location, root: Location | None = None, heartbeat: Heartbe
 
 
 def damage(root: Location, expected: Mapping[str, str], heartbeat: Heartbeat = lambda: None) -> str | None:
-    """Words such as "/a/b.npy has changed" for the first file that differs from `expected`. None if all are sound."""
+    """Words such as "/a/b.npy has changed" for the first file that differs from `expected`. None if all are intact."""
     for name, wanted in expected.items():
         if not (file := root / name).exists():
             return f"{file} is missing"
@@ -44,7 +44,7 @@ def damage(root: Location, expected: Mapping[str, str], heartbeat: Heartbeat = l
 
 
 def damage_once(root: Location, expected: Mapping[str, str]) -> str | None:
-    """As `damage`, but local files that any process on this host has found sound are not read until they change.
+    """As `damage`, but local files that any process on this host has found intact are not read until they change.
 
     A stamp records their inodes and change times, which no write leaves as they were.
     """
@@ -57,14 +57,14 @@ def damage_once(root: Location, expected: Mapping[str, str]) -> str | None:
             found = []
         if not found:
             return damage(root, expected)
-        seen = Digest(repr([expected, [(x.st_ino, x.st_size, x.st_ctime_ns) for x in found]]).encode()).digest()
+        digest = Digest(repr([expected, [(x.st_ino, x.st_size, x.st_ctime_ns) for x in found]]).encode()).digest()
         # Bundles may share a stamp's name, which costs a second reading and bounds the folder.
         stamp = folder / str(Digest(repr([root, expected]).encode()).intdigest() % _STAMPS)
-        if stamp.exists() and stamp.read_bytes() == seen:
+        if stamp.exists() and stamp.read_bytes() == digest:
             return None
         if not (how := damage(root, expected)):
             with suppress(OSError):
-                stamp.write_bytes(seen)
+                stamp.write_bytes(digest)
         return how
 
 

@@ -100,18 +100,18 @@ class Lease:
     def alone(self, when_held: Callable[[Holder], None] = lambda _: None) -> Iterator[None]:
         """Waits for any other holder to end, unless `when_held` raises. A thread may take it again."""
         while True:
-            if rival := self.rival():
+            if other_holder := self.other_holder():
                 time.sleep(random.uniform(0.1, 0.5))  # it may be about to withdraw
-                if self.rival() == rival:
-                    when_held(rival)
+                if self.other_holder() == other_holder:
+                    when_held(other_holder)
                 continue
             with self.shared():
-                if not self.rival():
+                if not self.other_holder():
                     yield
                     return
             time.sleep(random.uniform(0, 0.5))
 
-    def rival(self) -> Holder | None:
+    def other_holder(self) -> Holder | None:
         """Another holder that is alive. The leases of dead ones are removed."""
         for file in self._folder.children():
             if re.fullmatch(re.escape(self._prefix) + "[0-9a-f]{8}", file.name):

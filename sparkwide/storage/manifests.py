@@ -1,7 +1,5 @@
-"""Versioned JSON records, and fingerprints of what they were made from."""
+"""JSON records that carry their format's version."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -10,11 +8,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from sparkwide.errors import DataError
 from sparkwide.storage import ownership
 from sparkwide.storage.location import Location
-
-
-def fingerprint(*parts: Any) -> str:
-    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json", exclude_defaults=True))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class Record(BaseModel):

@@ -72,7 +72,7 @@ def reading(folder: Location) -> Iterator[None]:
 
 
 def _check_unread(folder: Location) -> None:
-    if reader := _readers(folder).rival():
+    if reader := _readers(folder).other_holder():
         raise JobError(f"{folder} is being read by {reader}. Wait until that ends, or write somewhere else.")
 
 

@@ -20,8 +20,8 @@ _LARGEST_LABEL = 1e18  # its square must still be a float32
 
 def read_amounts(column: "Column", settings: Label, *, signed: bool) -> pa.Array:
     values = column.numbers(settings.symbols, settings.decimal)
-    unsound = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
-    column.flag(unsound, "the label, which must be a finite number")
+    invalid = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
+    column.flag(invalid, "the label, which must be a finite number")
     if not signed:
         column.flag(pc.less(values, 0), f"the label, which cannot be negative for {settings.objective}")
     return values

@@ -104,7 +104,7 @@ class Target(Record):
 
     @abstractmethod
     def read(self, column: "Column", settings: Label) -> pa.Array:
-        """Each row's label as a double, or as its class's text. A row with no sound label is flagged."""
+        """Each row's label as a double, or as its class's text. A row with no valid label is flagged."""
 
     def conventions(self, column: "Column", settings: Label) -> set[str]:
         """The values with which these rows say no. A label that has several of them in all is ambiguous."""

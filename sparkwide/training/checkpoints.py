@@ -75,10 +75,10 @@ class Checkpoints:
         return next(reversed(self.whole().values()), None)
 
     def recover(self, last_step: int, listener: Listener) -> None:
-        """Leaves as the latest one that can be resumed: it is sound, and so is that of the best model before it."""
+        """Leaves as the latest one that can be resumed: it is intact, and so is that of the best model before it."""
         steps, damaged = self._steps(), set()
 
-        def sound(step: int) -> Checkpoint | None:
+        def intact(step: int) -> Checkpoint | None:
             try:
                 checkpoint = None if step in damaged else self._open(step)
                 if checkpoint and (how := damage(checkpoint.root, checkpoint.manifest.checksums, listener.heartbeat)):
@@ -90,7 +90,7 @@ class Checkpoints:
                 return None
 
         for step in reversed([step for step in steps if step <= last_step]):
-            if (found := sound(step)) and ((kept := found.state.kept_step(self.settings)) == step or sound(kept)):
+            if (found := intact(step)) and ((kept := found.state.kept_step(self.settings)) == step or intact(kept)):
                 self.keep_only({earlier for earlier in self.whole() if earlier <= step} - damaged)
                 return
         if self.keep_only(set()) and not damaged:

@@ -49,8 +49,8 @@ class Stopwatch:
 
 
 class Loop:
-    def __init__(self, replica: Replica, listener: Listener, stop: Event, rivals: Sequence[float] = ()) -> None:
-        self._rivals = rivals
+    def __init__(self, replica: Replica, listener: Listener, stop: Event, pruning_losses: Sequence[float] = ()) -> None:
+        self._pruning_losses = pruning_losses
         self._replica, self._listener, self._stop = replica, listener, stop
         self._training = training = replica.training
         self._settings, self._group = training.job.train, replica.group
@@ -87,7 +87,9 @@ class Loop:
     def _finished(self) -> bool:
         state = self.state
         return (
-            state.step >= self._training.total_steps or state.stops_early(self._settings) or state.trails(self._rivals)
+            state.step >= self._training.total_steps
+            or state.stops_early(self._settings)
+            or state.trails(self._pruning_losses)
         )
 
     @property

@@ -18,8 +18,9 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import Layout, TableSpec
 from sparkwide.models.optimizers import Chain, optimizer_of
 from sparkwide.models.planning import lay_out
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import Record, fingerprint
+from sparkwide.storage.manifests import Record
 from sparkwide.storage.migrations.fingerprints import training_fingerprints
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.checkpoints import Checkpoints
@@ -162,7 +163,7 @@ class Assignment(Record):
     fingerprint: str
     fresh: bool = False
     """Whether to discard checkpoints that could be resumed."""
-    rivals: tuple[float, ...] | None = None
+    pruning_losses: tuple[float, ...] | None = None
     """For a trial of `tune`, which makes no bundle: it ends once its best loss is above these, by validation."""
     index: int = 0
     addresses: tuple[str, ...] = ()

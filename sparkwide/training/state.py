@@ -51,10 +51,10 @@ class TrainState(Record):
     def stops_early(self, settings: Train) -> bool:
         return 0 < settings.patience <= self.validations_without_gain
 
-    def trails(self, rivals: Sequence[float]) -> bool:
+    def trails(self, pruning_losses: Sequence[float]) -> bool:
         """Whether the best loss so far is above theirs after as many validations."""
-        return 0 < len(self.validations) <= len(rivals) and (
-            min(result.loss for result in self.validations) > rivals[len(self.validations) - 1]
+        return 0 < len(self.validations) <= len(pruning_losses) and (
+            min(result.loss for result in self.validations) > pruning_losses[len(self.validations) - 1]
         )
 
     def kept_step(self, settings: Train) -> int:

@@ -41,7 +41,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
     with listener.waiting():
         group.wait_for_all()
     with tf.device(group.device):
-        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop, assignment.rivals or ())
+        loop = Loop(replica, listener if leads else Silent(listener.heartbeat), stop, assignment.pruning_losses or ())
     startup_seconds = time.time() - assignment.started
     loop.run()
 
@@ -55,7 +55,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
         checkpoint = training.checkpoints.whole()[state.kept_step(training.job.train)]
         report = TrainingReport(
             model_id=export(replica, checkpoint, listener, board.graph if board else None)
-            if assignment.rivals is None
+            if assignment.pruning_losses is None
             else "",
             workers=workers,
             replicas=group.size,

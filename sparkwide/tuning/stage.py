@@ -15,7 +15,7 @@ from sparkwide.progress import Silent, log
 from sparkwide.spark import session
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claiming
-from sparkwide.storage.manifests import fingerprint
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.training.cluster import barrier, preflight
 from sparkwide.training.cluster.stage import catching_termination
 from sparkwide.training.plan import Assignment, Training, TrainingReport
@@ -59,9 +59,9 @@ def tune(spark: SparkSession, job: Job) -> Study:
                     break
                 trial = unfinished.pop() if unfinished else study.ask()
                 may_prune = trial.number and job.train.monitor == "loss"
-                rivals = study.rivals(_GRACE_EPOCHS * job.train.validations) if may_prune else ()
+                pruning_losses = study.pruning_losses(_GRACE_EPOCHS * job.train.validations) if may_prune else ()
                 paths = {"workdir": str(study.folder_of(trial)), "encoded": str(training.encoded.root)}
-                running.add(threads.submit(_run, spark, with_settings(job, paths), trial, rivals, stop))
+                running.add(threads.submit(_run, spark, with_settings(job, paths), trial, pruning_losses, stop))
             if not running:
                 break
             ended, running = wait(running, return_when=FIRST_COMPLETED)
@@ -82,10 +82,12 @@ def outcome_of(trial: Trial) -> str:
     return f"{'was stopped early at' if trial.pruned else 'reached'} validation {figure}"
 
 
-def _run(spark: SparkSession, job: Job, trial: Trial, rivals: tuple[float, ...], stop: Event) -> Trial:
+def _run(spark: SparkSession, job: Job, trial: Trial, pruning_losses: tuple[float, ...], stop: Event) -> Trial:
     try:
         training = Training.of(job := with_settings(job, trial.settings))
-        assignment = Assignment.of(training).model_copy(update={"rivals": rivals, "threads": job.train.threads or 0})
+        assignment = Assignment.of(training).model_copy(
+            update={"pruning_losses": pruning_losses, "threads": job.train.threads or 0}
+        )
     except JobError as error:  # settings that do not go together
         return trial.changed(failure=str(error))
     for _ in range(job.train.restarts + 1):
@@ -103,5 +105,5 @@ def _run(spark: SparkSession, job: Job, trial: Trial, rivals: tuple[float, ...],
     return trial.changed(
         losses=losses,
         score=-kept.auc if job.train.monitor == "auc" and kept.auc is not None else kept.loss,
-        pruned=len(losses) <= len(rivals) and min(losses) > rivals[len(losses) - 1],
+        pruned=len(losses) <= len(pruning_losses) and min(losses) > pruning_losses[len(losses) - 1],
     )

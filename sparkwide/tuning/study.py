@@ -10,7 +10,7 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.tuning.space import distributions_of
 
-_FEWEST_RIVALS = 4
+_FEWEST_TRIALS = 4
 _UNBEATABLE = 1e30
 
 
@@ -69,10 +69,10 @@ class Study:
         }
         return self.save(Trial(number=number, draws=draws, settings=settings))
 
-    def rivals(self, grace: int) -> tuple[float, ...]:
+    def pruning_losses(self, grace: int) -> tuple[float, ...]:
         """For each validation after the first `grace`, the median of the best losses that other trials had by then."""
         curves = [trial.losses for trial in self.trials.values() if trial.losses and not trial.pruned]
-        if len(curves) < _FEWEST_RIVALS:
+        if len(curves) < _FEWEST_TRIALS:
             return ()
         counts = range(1, max(map(len, curves)) + 1)
         return tuple(median(min(x[:count]) for x in curves) if count > grace else _UNBEATABLE for count in counts)

@@ -23,7 +23,7 @@ class Checks:
             self.problems.setdefault(row, f"has {shown} in column {column!r}, {rule}")
 
     @property
-    def sound(self) -> np.ndarray:
+    def is_valid(self) -> np.ndarray:
         """A mask of the rows that have no problem."""
         mask = np.ones(self.rows, bool)
         mask[list(self.problems)] = False

@@ -58,8 +58,8 @@ def counted_times(counts: pa.Array, unit: str, zone: str) -> pa.Array:
     is_instant = unit in MICROSECONDS
     # A fraction of a day is rarely exact, and 7:00 must not become 6:59.
     micros = numbers * MICROSECONDS[unit] if is_instant else np.round((numbers - SPREADSHEET_1970) * 86_400) * _SECOND
-    sound = (numbers >= 0) & (micros < _LAST_MICROSECOND)
-    times = pa.array(np.where(sound, micros, 0).astype(np.int64), mask=~sound).cast(WALL_CLOCK)
+    is_valid = (numbers >= 0) & (micros < _LAST_MICROSECOND)
+    times = pa.array(np.where(is_valid, micros, 0).astype(np.int64), mask=~is_valid).cast(WALL_CLOCK)
     return in_zone(times, zone) if is_instant else times
 
 
@@ -107,9 +107,9 @@ def _parsed(texts: pa.Array, pattern: str, zone: str) -> pa.Array:
     hour = number("H") + number("I") % 12 + 12 * among("p", "pm")
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1)
-    sound = (year > 0) & (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months) & (number("I") <= 12)
-    sound &= matches.is_valid().to_numpy(zero_copy_only=False) & (hour < 24) & (minute < 60) & (second < 60)
+    is_valid = (year > 0) & (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months) & (number("I") <= 12)
+    is_valid &= matches.is_valid().to_numpy(zero_copy_only=False) & (hour < 24) & (minute < 60) & (second < 60)
     offset = (number("hours") * 60 + number("minutes")) * (1 - 2 * among("sign", "-"))
     micros = days.astype(np.int64) * _DAY + ((hour * 60 + minute - offset) * 60 + second) * _SECOND + number("f")
-    times = pa.array(micros, mask=~sound).cast(WALL_CLOCK)
+    times = pa.array(micros, mask=~is_valid).cast(WALL_CLOCK)
     return pc.if_else(pc.equal(fields["zone"], ""), times, in_zone(times, zone)) if "zone" in fields else times

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 from pyarrow import fs
 
 from sparkwide.storage.location import Location, _connect
@@ -45,7 +45,7 @@ def job_file(folder, rows=3001, **sections):
     """A small job: these tests are about processes, and every feature costs Spark seconds of planning."""
     path = generated.write(generated.clicks(rows), folder / "clicks.parquet")
     features = [{"columns": ["site", "item"], "buckets": 500}, {"columns": ["price"], "encoding": "numeric"}]
-    (folder / "job.toml").write_text(tomli_w.dumps(generated.settings(folder, path, features=features, **sections)))
+    (folder / "job.toml").write_text(tomlkit.dumps(generated.settings(folder, path, features=features, **sections)))
     return folder / "job.toml"
 
 

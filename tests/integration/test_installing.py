@@ -46,7 +46,12 @@ def test_end_to_end_on_spark_3_5():
     assert succeed(sys.executable, "-c", "import pyspark; print(pyspark.__version__)", env=on_older).startswith("3.5")
     chosen = "(encode_alike and York) or every_type or scored_from_the_encoded or unlabelled"
     chosen += " or partition_is_replaced or reported_auc or own_location"
-    files = [f"tests/test_{name}.py" for name in ("encodings", "scoring", "metrics", "tables")]
+    files = [
+        "tests/encodings",
+        "tests/evaluation/test_metrics.py",
+        "tests/inference/test_scoring.py",
+        "tests/inference/test_tables.py",
+    ]
     assert " passed" in succeed(
         sys.executable, "-m", "pytest", "-q", "-x", "-k", chosen, *files, env=on_older, cwd=ROOT
     )

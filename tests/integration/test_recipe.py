@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import sparkwide
 from tests import generated
-from tests.advise.support import command
+from tests.advice.support import command
 
 pytestmark = pytest.mark.integration
 

@@ -12,7 +12,7 @@ import requests
 
 import sparkwide
 from tests import generated
-from tests.advise.support import command
+from tests.advice.support import command
 from tests.integration.conftest import BIN, ROOT, environment, free_port, listening, succeed, wait_for
 from tests.running import changed, train_here
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 
 import sparkwide
 from tests import generated
-from tests.advise.support import command
+from tests.advice.support import command
 
 pytestmark = pytest.mark.integration
 
@@ -32,7 +32,7 @@ def test_a_killed_search_goes_on_and_its_best_job_beats_the_start(spark, tmp_pat
         tune={"space": space},
     )
     (job := tmp_path / "job.toml").write_text(
-        "# Mine.\n" + tomli_w.dumps(settings).replace("0.001", "0.001  # too low")
+        "# Mine.\n" + tomlkit.dumps(settings).replace("0.001", "0.001  # too low")
     )
     arguments, work = ["tune", job, "--trials", 4, "-o", tmp_path / "best.toml"], tmp_path / "work"
 

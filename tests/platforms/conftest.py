@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
-import tomli_w
+import tomlkit
 
 from sparkwide.storage.location import Location
 from tests import generated
@@ -49,7 +49,7 @@ def job_with(**sections):
 
 
 def written(file, **sections):
-    file.write_text(tomli_w.dumps(job_with(**sections)))
+    file.write_text(tomlkit.dumps(job_with(**sections)))
     return file
 
 

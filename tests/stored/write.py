@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
-import tomli_w
+import tomlkit
 
 import sparkwide
 from tests import generated
@@ -44,7 +44,7 @@ NETWORKS = {
 
 def save(folder, settings):
     folder.mkdir(exist_ok=True)
-    (folder / "job.toml").write_text(tomli_w.dumps(settings))
+    (folder / "job.toml").write_text(tomlkit.dumps(settings))
     return folder / "job.toml"
 
 

@@ -17,14 +17,13 @@ from sparkwide.errors import JobError
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
 from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
 from sparkwide.models.bundle import Bundle
-from sparkwide.sources.derive import mentioned
+from sparkwide.sources.derive import mentioned, named
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.history import with_histories
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, open_source
-from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
-from sparkwide.storage.manifests import fingerprint
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.training.plan import Training
 from sparkwide.values.types import plain
 
@@ -97,7 +96,7 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     source = open_source(spark, settings, numbers, encoder.derive, outcomes)
     made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
     needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
-    if not mentioned(map(sql.name, needed), source.columns) or (filled := source.having(needed)) is source:
+    if not named(needed, source.columns) or (filled := source.having(needed)) is source:
         return source
     rows, has_unread_keys = source.rows.frame.count(), len(filled.columns) > len({*needed, *settings.keys})
     for column in set(filled.columns) - set(source.columns):

@@ -76,7 +76,7 @@ class Scorer:
     def _scored(self, stored: pa.RecordBatch, checks: Checks) -> Mapping[str, pa.Array]:
         if self.strict:
             stop_at_the_first(checks)
-        encoder, rows = self.predictor.encoder, np.flatnonzero(checks.sound)
+        encoder, rows = self.predictor.encoder, np.flatnonzero(checks.is_valid)
         block = Block.of(encoder, stored.take(rows) if checks.problems else stored)
         if self.tallies is not None:
             self.tallies.add(tally(encoder, block))
@@ -92,7 +92,7 @@ class Scorer:
         if checks.problems:
             if self.strict:
                 stop_at_the_first(checks)
-            places = pa.array(rows.searchsorted(np.arange(len(stored))), mask=~checks.sound)
+            places = pa.array(rows.searchsorted(np.arange(len(stored))), mask=~checks.is_valid)
             found = {name: values.take(places) for name, values in found.items()}
         return found | {PROBLEM: checks.as_array()}
 

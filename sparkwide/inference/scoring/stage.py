@@ -23,8 +23,8 @@ from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import failures, session, sql
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claiming
+from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
-from sparkwide.storage.manifests import fingerprint
 from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
 

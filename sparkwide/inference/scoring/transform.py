@@ -13,7 +13,7 @@ from sparkwide.errors import JobError
 from sparkwide.inference.scoring.outputs import PREDICTION, Scorer, named_targets, prediction_of
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
-from sparkwide.sources.derive import Kind, derived, mentioned, windowed
+from sparkwide.sources.derive import Kind, derived, mentioned, named, windowed
 from sparkwide.sources.rows import FrameRows, columns_for, visible
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import session, sql
@@ -33,7 +33,7 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
         )  # fmt: skip
     with session.settings(frame.sparkSession, SETTINGS):  # for parsing; the rows run under the user's own
         restored = _as_in_training(bundle.encoder, frame)
-        changing = dict.fromkeys([*mentioned(map(sql.name, derive), frame.columns), *restored])
+        changing = dict.fromkeys([*named(derive, frame.columns), *restored])
         replaced = {name: f"_sparkwide_own_{place}" for place, name in enumerate(changing)}
         rows = sql.select(frame, restored | {hidden: sql.name(name) for name, hidden in replaced.items()}, keep=True)
         own = [F.expr(sql.name(replaced.get(name, name))).alias(name) for name in frame.columns]
@@ -51,7 +51,7 @@ def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
         spelling, column = encoder.spelling_of(field.name), sql.name(field.name)
         if spelling.is_wall_clock and isinstance(field.dataType, T.TimestampType):
             restored[field.name] = f"CAST({column} AS TIMESTAMP_NTZ)"
-        elif spelling.missing and mentioned([column], encoder.types) and isinstance(field.dataType, T.AtomicType):
+        elif spelling.missing and named([field.name], encoder.types) and isinstance(field.dataType, T.AtomicType):
             kind = field.dataType.simpleString()
             marks = ", ".join(f"try_cast({sql.literal(mark)} AS {kind})" for mark in spelling.missing)
             restored[field.name] = f"if({column} IN ({marks}), NULL, {column})"

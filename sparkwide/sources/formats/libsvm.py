@@ -36,16 +36,16 @@ def read(scanner: Scanner) -> DataFrame:
     lines = scan_lines(scanner)
     lines = sql.select(lines, {LINE: f"btrim(substring_index({LINE}, '#', 1), ' \\t')"}, keep=True)
     lines = lines.where(f"{LINE} != ''")
-    sound = "_sparkwide_sound"
-    lines = sql.select(lines, {sound: f"IF({matches(LINE, _ROW)}, {LINE}, NULL)"}, keep=True)
+    valid = "_sparkwide_valid"
+    lines = sql.select(lines, {valid: f"IF({matches(LINE, _ROW)}, {LINE}, NULL)"}, keep=True)
 
     def first_match(pattern: str) -> str:
-        return f"nullif(regexp_extract({sound}, {sql.literal(pattern)}, 1), '')"
+        return f"nullif(regexp_extract({valid}, {sql.literal(pattern)}, 1), '')"
 
     columns = {
         "label": first_match(r"^([^ \t:]++)(?!:)"),
-        "ids": pair_ids(sound),
-        "values": pair_values(sound),
+        "ids": pair_ids(valid),
+        "values": pair_values(valid),
     }
     if any(content.for_each(scanner.files, partial(_starts_with_queries, scanner.source))):
         columns["qid"] = f"CAST({first_match('qid:([0-9]+)')} AS BIGINT)"
@@ -53,7 +53,7 @@ def read(scanner: Scanner) -> DataFrame:
     rest = f"regexp_replace({LINE}, {sql.literal('^' + _ROW)}, '')"
     place = f"length({LINE}) - length({rest}) + 1"
     fault = problem(f"concat('is not `label id:value ...` from character ', {place}, ' on')", LINE)
-    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({sound} IS NULL, {fault}, NULL)"})
+    return sql.select(lines, columns | {FILE: FILE, PROBLEM: f"IF({valid} IS NULL, {fault}, NULL)"})
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
@@ -62,8 +62,8 @@ def row_lines(source: Source, file: File) -> Iterator[int]:
 
 def resembles(lines: Sequence[str]) -> bool:
     bodies = [body for line in lines if (body := _body(line))]
-    sound = [body for body in bodies if re.fullmatch(_ROW, body)]
-    return 2 * len(sound) >= len(bodies) and any(":" in body for body in sound)
+    valid = [body for body in bodies if re.fullmatch(_ROW, body)]
+    return 2 * len(valid) >= len(bodies) and any(":" in body for body in valid)
 
 
 def write_libsvm(frame: DataFrame, folder: Location) -> None:

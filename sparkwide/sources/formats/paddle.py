@@ -63,9 +63,9 @@ def row_lines(source: Source, file: File) -> Iterator[int]:
 
 def resembles(lines: Sequence[str]) -> bool:
     """One id, a tab and pairs is also a LibSVM row, so some line must have more ids or end in a label."""
-    sound = [line.split("\t") for line in lines if re.fullmatch(_ROW, line)]
-    unlike_libsvm = any(len(deep.split()) > 1 or "".join(label).strip() for deep, _, *label in sound)
-    return 2 * len(sound) >= len(lines) and unlike_libsvm and any(fields[1].strip() for fields in sound)
+    valid = [line.split("\t") for line in lines if re.fullmatch(_ROW, line)]
+    unlike_libsvm = any(len(deep.split()) > 1 or "".join(label).strip() for deep, _, *label in valid)
+    return 2 * len(valid) >= len(lines) and unlike_libsvm and any(fields[1].strip() for fields in valid)
 
 
 def _declared_sizes(location: Location) -> dict[str, int]:

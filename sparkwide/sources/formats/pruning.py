@@ -16,14 +16,13 @@ from pyspark.sql import functions as F
 
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import spark_schema
+from sparkwide.spark.tokens import tokens_of
 from sparkwide.values.numbers import without_missing_marks
 
 Bounds = tuple[Any, Any]
 """The least and the greatest value of a column. None where it is not known."""
 
 _PIECE = "_sparkwide_piece"
-_QUOTED = r"""[rR]'[^']*'|[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`(?:[^`]|``)*`"""
-_TOKEN = re.compile(rf"(?s){_QUOTED}|--|/\*|[\w.]+|[<>=!]+|.")
 _OPERATORS = {"<", "<=", ">", ">=", "=", "==", "between", "in"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NO_OPERAND = re.compile(r"(?i)[<>=!]+|or|is|not|in|between|[ri]?like|regexp")
@@ -35,7 +34,7 @@ def by_values(spark: SparkSession, condition: str, partitions: pa.Table) -> list
     """The rows of `partitions` that meet each of the condition's conjuncts about its columns alone."""
     names = {name.lower() for name in partitions.column_names}
     conjuncts = ["".join(terms) for terms in _conjuncts(condition)]
-    conjuncts = [text for text in conjuncts if names & set(map(_name, _TOKEN.findall(text)))]
+    conjuncts = [text for text in conjuncts if names & _names(text)]
     if not conjuncts:
         return list(range(len(partitions)))
     # The job's SQL may see a text column as numbers, so a file goes only if it fails either way.
@@ -43,7 +42,7 @@ def by_values(spark: SparkSession, condition: str, partitions: pa.Table) -> list
     readings = [partitions] if numeric.schema == partitions.schema else [partitions, numeric]
     if len(readings) > 1:
         changed = {a.name.lower() for a, b in zip(partitions.schema, numeric.schema, strict=True) if a != b}
-        conjuncts = [text for text in conjuncts if len(changed & set(map(_name, _TOKEN.findall(text)))) < 2]
+        conjuncts = [text for text in conjuncts if len(changed & _names(text)) < 2]
     frames = [_frame(spark, table) for table in readings]
     kept = set(range(len(partitions)))
     for conjunct in conjuncts:
@@ -70,14 +69,19 @@ def by_bounds(
 
 def _conjuncts(condition: str) -> Iterator[list[str]]:
     """The terms of each operand of the outermost AND. Whatever stands in brackets, or in a CASE, is one term."""
-    tokens = _TOKEN.findall(condition)
-    if {"--", "/*"} & set(tokens):
-        return
+    tokens = tokens_of(condition)
+    texts = [token.written.lower() for token in tokens]
+    if not tokens or ("case" in texts and texts.count("case") != texts.count("end")):
+        return  # one of those words is a column's name, so it is not clear where a CASE ends
+    closing = (")", "]", "end") if "case" in texts else (")", "]")
     terms: list[str] = []
     depth = 0
-    for token in tokens:
-        terms.append(terms.pop() + token if depth > 0 else token)
-        depth += (token.lower() in ("(", "[", "case")) - (token.lower() in (")", "]", "end") and depth > 0)
+    for token, text in zip(tokens, texts, strict=True):
+        if depth > 0:
+            terms[-1] += token.space_before + token.written
+        else:
+            terms += filter(None, [token.space_before, token.written])
+        depth += (text in ("(", "[", "case")) - (text in closing)
     if any(term.lower() == "or" for term in terms):
         yield terms
         return
@@ -98,9 +102,9 @@ def _comparison(terms: list[str], fields: Mapping[str, pa.Field]) -> tuple[pa.Fi
     """A conjunct's column, and what its bounds must meet. Whether the rest is constant shows when Spark tries it."""
     if len(terms) < 3:
         return None
-    if _name(terms[0]) not in fields and terms[-2] in _OPERATORS:
+    if _column(terms[0]) not in fields and terms[-2] in _OPERATORS:
         terms = [terms[-1], _MIRRORED.get(terms[-2], terms[-2]), *terms[:-2]]
-    field, operator, rest = fields.get(_name(terms[0])), terms[1].lower(), terms[2:]
+    field, operator, rest = fields.get(_column(terms[0])), terms[1].lower(), terms[2:]
     if not field or operator not in _OPERATORS or any(map(_NO_OPERAND.fullmatch, rest)):
         return None
     if operator == "in":
@@ -124,8 +128,14 @@ def _comparison(terms: list[str], fields: Mapping[str, pa.Field]) -> tuple[pa.Fi
     return field, sql.any_of(f"{bound('high', '>=', low)} AND {bound('low', '<=', high)}" for low, high in ranges)
 
 
-def _name(token: str) -> str:
-    return (token[1:-1].replace("``", "`") if token.startswith("`") else token).lower()
+def _names(text: str) -> set[str | None]:
+    return {token.name for token in tokens_of(text)}
+
+
+def _column(term: str) -> str:
+    """Gives the name in lower case if the term is nothing but one, and otherwise the empty text."""
+    first, *others = tokens_of(term)
+    return "" if others else first.name or ""
 
 
 def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:

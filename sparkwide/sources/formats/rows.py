@@ -34,7 +34,7 @@ class Rows(ABC):
     files: tuple[File, ...]
     format: Format
     sample: pa.Table | None = None
-    """CSV: the first sound rows, as the frame gives them."""
+    """CSV: the first valid rows, as the frame gives them."""
     dialect: dict[str, Any] = field(default_factory=dict)
     """CSV: how the first file is written, by the keys of Source."""
     decimal_marks: dict[str, str] = field(default_factory=dict)

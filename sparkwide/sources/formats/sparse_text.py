@@ -35,7 +35,7 @@ def run_of(token: str, spaces: str = " ") -> str:
 
 
 def scan_lines(scanner: Scanner) -> DataFrame:
-    """Sound rows are ASCII, so the only character sets that need decoding are those that write ASCII otherwise."""
+    """Valid rows are ASCII, so the only character sets that need decoding are those that write ASCII otherwise."""
 
     def lines_of(files: Sequence[File], encoding: str) -> DataFrame:
         lines = scanner.scan(files, "text", charsets.spark_line_end(encoding), text_schema([LINE]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sparkwide.storage.manifests import fingerprint
+from sparkwide.storage.fingerprints import fingerprint
 
 
 def training_fingerprints(

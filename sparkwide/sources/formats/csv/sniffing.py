@@ -94,8 +94,8 @@ def _splits_further(records: Sequence[Record]) -> bool:
 
 def _with_quoting(dialect: Dialect, text: str, source: Source) -> Dialect:
     if source.escape is None and "\\" + dialect.quote in text:
-        rivals = (dialect, replace(dialect, escape="\\"))
-        dialect = min(rivals, key=lambda rival: rival.quoted_fields.sub("", text).count(dialect.quote))
+        candidates = (dialect, replace(dialect, escape="\\"))
+        dialect = min(candidates, key=lambda candidate: candidate.quoted_fields.sub("", text).count(dialect.quote))
     return replace(dialect, multiline=_spans_lines(dialect, text))
 
 

@@ -1,0 +1,46 @@
+"""What a job should say about how its CSV files are written."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkwide.advice.sample import Column, Sample
+from sparkwide.config import Source
+from sparkwide.sources.formats.csv.decimals import COMMA, POINT, notations
+
+
+def with_decimal_points(sample: Sample, source: Source) -> tuple[Sample, str | None]:
+    """The sample as numeric features will see it, and the decimal mark if the job should state one."""
+    if sample.format != "csv":
+        return sample, None
+    table = sample.table
+    numeric = {name: table[name].to_pylist() for name in table.column_names if _may_be_numbers(sample.column(name))}
+    chosen = notations(numeric, source, sample.dialect["delimiter"])
+    for name, notation in chosen.items():
+        sample = sample.with_column(name, pa.array(map(notation.rewrite, numeric[name]), pa.string()))
+    marks = {
+        chosen.get(name, POINT).decimal
+        for name, texts in numeric.items()
+        if any(text and ("," in text or "." in text) for text in texts)
+    }
+    # Where columns differ, the reader must go on judging each by itself.
+    return sample, marks.pop() if chosen and len(marks) == 1 else None
+
+
+def lasting_keys(sample: Sample, decimal: str | None) -> dict[str, Any]:
+    """A title, a character set or a quoted newline is a matter of one file, and is judged anew in the next."""
+    keys: dict[str, Any] = {}
+    if sample.dialect.get("delimiter", ",") != ",":
+        keys["delimiter"] = sample.dialect["delimiter"]
+    if decimal:
+        keys["decimal"] = decimal
+    if sample.dialect.get("header") is False:  # named, they keep their places in a file that lacks the label
+        keys["columns"] = sample.table.column_names
+    return keys
+
+
+def _may_be_numbers(column: Column) -> bool:
+    texts = column.texts.drop_null().unique()
+    fits = pc.match_substring_regex(texts, f"{POINT.pattern.pattern}|{COMMA.pattern.pattern}")
+    return (pc.mean(fits).as_py() or 0) > 0.9

@@ -1,0 +1,168 @@
+"""From a sample to all that a job should say."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sparkwide.advice import dialect
+from sparkwide.advice.amounts import amounts_of
+from sparkwide.advice.evidence import Evidence
+from sparkwide.advice.label import Outcome, classes_of, find_label, is_position, judge_label
+from sparkwide.advice.recipe import Recipe, recipe_for
+from sparkwide.advice.sample import Column, Sample, shown
+from sparkwide.advice.stray_lines import refuse_stray_lines
+from sparkwide.advice.uses import Use, as_amounts, judge_columns, outdated
+from sparkwide.config import Job, Source, Split
+from sparkwide.config.label import Task
+from sparkwide.dataset.encoded import SPLITS
+from sparkwide.dataset.split import Splitter
+from sparkwide.errors import DataError
+from sparkwide.values.checks import Checks
+from sparkwide.values.column import Columns
+
+_PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
+_MOST_KEYS = 50
+_HELD_OUT = {"valid": 0.1, "test": 0.1}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    rows: int
+    sampled: int
+    input: dict[str, Any]
+    label: Outcome
+    split: dict[str, Any]
+    uses: dict[str, Use]
+    recipe: Recipe
+    warnings: list[str]
+    bad_rows: int
+    """About how many the whole data has. A row with two faults counts twice."""
+
+    @property
+    def keys_note(self) -> str | None:
+        """What stands in for a row id."""
+        keys = self.input.get("keys", ())
+        if not keys:
+            return 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back'
+        if len(keys) > 1 and not any(use.is_key for use in self.uses.values()):
+            return "No column is a row id, so the features come back with each prediction. `keys` decides which"
+        return None
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return {name: use.reason for name, use in self.uses.items() if not use.encodings}
+
+
+def propose(
+    sample: Sample, source: Source, label: str, task: Task | None = None, positive: Sequence[str] = ()
+) -> Proposal:
+    nameless = sample.dialect.get("header") is False and not source.columns
+    found, warnings = find_label(sample, label, nameless=nameless), []
+    drawn = sample
+    if nameless and not is_position(label):
+        warnings.append(f"The file has no header, so {label!r} is taken to be column {found.removeprefix('c')}")
+        sample, found = replace(sample, table=sample.table.rename_columns({found: label})), label
+
+    sample, unlabelled = _with_labels(sample, found)
+    numeric, decimal = dialect.with_decimal_points(sample, source)
+    names = sample.table.column_names
+    amounts = {name: x for name in names if (x := amounts_of(numeric.column(name), source.decimal))}
+    for name in (name for name in amounts if amounts[name].numbers is not None):
+        numeric = numeric.with_column(name, amounts[name].numbers)
+    refuse_stray_lines(sample, numeric, found, task_is_given=bool(task or positive))
+    group = "qid" if sample.format == "libsvm" and "qid" in sample.table.column_names and found != "qid" else None
+    outcome = judge_label(sample.column(found), numeric.column(found), task, positive, group)
+    if (own := amounts.pop(found, None)) and outcome.is_number:
+        outcome = replace(outcome, settings=outcome.settings | own.settings)
+        warnings += [f"{shown(found)} {own.warning}"] * bool(own.warning)
+    columns = [numeric.column(name) for name in sample.table.column_names if name not in (found, group)]
+    uses = judge_columns(sample, columns, Evidence(outcome))
+    split, uses = _with_split(columns, uses | {name: as_amounts(uses[name], x) for name, x in amounts.items()})
+    if group:
+        split = {"by": "hash", "key": [group], **_HELD_OUT}
+    if not any(use.encodings for use in uses.values()):
+        reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
+        raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")
+
+    settings = dialect.lasting_keys(sample, decimal) | source.model_dump(mode="json", exclude_defaults=True)
+    marks = _missing_marks(uses, sample.column(found)) if sample.format == "csv" else []
+    if marks:
+        settings["missing"] = [*source.missing, *marks]
+        warnings.append(f"{', '.join(map(shown, marks))} is taken to mean missing, in every column")
+    warnings += [f"{shown(name)} {use.warning}" for name, use in uses.items() if use.warning]
+    faults = dict(_faults(sample, outcome, uses, marks, unlabelled))
+    warnings += faults
+    if faults:
+        warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
+    if keys := [group] * bool(group) + _keys(uses):
+        settings.setdefault("keys", keys)
+    training = _training_rows(sample, found, split, uses)
+    recipe = recipe_for([column for column in columns if column.name in uses], uses, outcome, training)
+    return Proposal(
+        drawn.rows, len(drawn.table), settings, outcome, split, uses, recipe, warnings, sum(faults.values())
+    )
+
+
+def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
+    """The rows that have a label, and about how many of the whole data have none. Those may be no data at all."""
+    if (column := sample.column(label)).is_nested:
+        return sample, 0
+    table = sample.table.filter(list(map(bool, classes_of(column))))
+    unlabelled = round(sample.rows * (1 - len(table) / len(sample.table)))
+    return (replace(sample, table=table, rows=sample.rows - unlabelled), unlabelled) if len(table) else (sample, 0)
+
+
+def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict[str, Use]) -> np.ndarray:
+    """Those of the sample that the proposed split gives to training."""
+    if "column" in split and (clock := uses[split["column"]].clock):
+        return np.asarray(clock.seconds < np.nanquantile(clock.seconds, 1 - sum(_HELD_OUT.values())))
+    names = [name for name in sample.table.column_names if name != label]
+    columns = Columns({name: sample.column(name).values for name in names}, Checks(len(sample.table)))
+    splitter = Splitter(Split(**split), Job.model_fields["seed"].default, {}, False)
+    return np.asarray(splitter(columns, columns.digest(names)) == SPLITS.index("train"))
+
+
+def _keys(uses: dict[str, Use]) -> list[str]:
+    """The row ids. Without any, the features: rows that agree in those have one prediction, so a join on them holds.
+
+    A key's values are written out, and those of a hashed feature are private. The rest would not do for a join.
+    """
+    usable = {name: use for name, use in uses.items() if name.lower() not in _PREDICTION_COLUMNS}
+    features = [name for name, use in usable.items() if use.encodings or use.clock]
+    will_do = len(features) <= _MOST_KEYS and not any(use.is_hashed for use in uses.values())
+    return [name for name, use in usable.items() if use.is_key] or (features if will_do else [])
+
+
+def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:
+    """The keys of `[split]`, and the uses that hold under it."""
+    for name, use in uses.items():
+        if use.clock and use.clock.can_split:
+            layout = {key: value for key, value in use.clock.settings.items() if key == "time_format"}
+            split = {"by": "time", "column": name, **layout, **_HELD_OUT}
+            return split, uses | outdated(columns, uses, use.clock, _HELD_OUT)
+    return {"by": "hash", **_HELD_OUT}, uses
+
+
+def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:
+    """Strays that recur, such as "unknown". They hold for every column, so none may be a value of the label."""
+    recurring = dict.fromkeys(text for use in uses.values() for text, count in use.strays.items() if count > 2)
+    return [text for text in recurring if not re.search("[0-9]", text) and text not in label.counts]
+
+
+def _faults(
+    sample: Sample, outcome: Outcome, uses: dict[str, Use], marks: list[str], unlabelled: int
+) -> Iterator[tuple[str, int]]:
+    """Each with about how many rows of the whole data have it."""
+    scale = sample.rows / len(sample.table)
+    if sample.bad_rows:
+        yield f"{sample.bad_rows:,} row(s) cannot be read. The first: {sample.first_bad_row}", sample.bad_rows
+    if unlabelled := unlabelled + round(np.isnan(outcome.values).sum() * scale):
+        yield f"About {unlabelled:,} row(s) have no valid label", unlabelled
+    for name, use in uses.items():
+        if strays := {text: count for text, count in use.strays.items() if text not in marks}:
+            example = "text" if use.is_hashed else shown(next(iter(strays)))
+            fault = f"{shown(name)} has {example} among its {'times' if use.clock else 'numbers'}"
+            yield fault, round(sum(strays.values()) * scale)

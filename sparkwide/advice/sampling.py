@@ -1,0 +1,72 @@
+"""Draws a bounded sample from across a source, whose rows may be in any order."""
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparkwide.advice.sample import LONGEST_BAG, VECTOR_MARK, Sample
+from sparkwide.advice.stray_lines import StrayLine
+from sparkwide.config import Source
+from sparkwide.dataset.bad_rows import Checked
+from sparkwide.errors import DataError
+from sparkwide.sources.derive import mentioned
+from sparkwide.sources.formats import PROBLEM
+from sparkwide.sources.source import SETTINGS, OpenSource, open_source
+from sparkwide.spark import session, sql
+from sparkwide.values.column import MLLIB_FIELDS
+
+_MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
+_LONGEST_TEXT = 2000
+
+
+def draw(spark: SparkSession, source: Source) -> Sample:
+    with session.settings(spark, SETTINGS):
+        opened = open_source(spark, source, numbers=(), derive={})
+        columns, frame = opened.columns, _selected(opened)
+        read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
+        first_bad = Checked(opened, _selected).first() if bad else None
+        if read == bad:
+            reason = f"Each of its {bad:,} rows is bad. The first: {first_bad}" if bad else ""
+            advice = reason or ("Check `where` and the path" if source.where else "Check the path")
+            raise DataError(f"{source.origin} has no rows to judge by. {advice}.")
+        wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+        rows = frame.where(f"{PROBLEM} IS NULL").sample(fraction=min(wanted / (read - bad), 1.0), seed=0)
+        types = {field.name: field.dataType for field in frame.schema}
+        table = sql.collect_arrow(sql.select(rows, {name: _bounded(sql.name(name), types[name]) for name in columns}))
+    if files := opened.files:
+        return Sample(table, read - bad, bad, files.format, files.dialect, files.index_columns, first_bad)
+    return Sample(table, read - bad, bad)
+
+
+def located(spark: SparkSession, source: Source, row: StrayLine) -> DataError:
+    """The same refusal, with the file and the line. A sample does not know them, so the data is read again."""
+
+    def marked(opened: OpenSource) -> DataFrame:
+        frame = _selected(opened)
+        same = [
+            F.expr(_bounded(sql.name(name), frame.schema[name].dataType)).eqNullSafe(row.values[name])
+            for name in opened.columns
+            if name in row.values and isinstance(row.values[name], str | int | float)
+        ]
+        return frame.withColumn(PROBLEM, F.when(F.forall(F.array(*same, F.lit(bool(same))), lambda x: x), row.fault))
+
+    with session.settings(spark, SETTINGS):
+        place = Checked(open_source(spark, source, numbers=(), derive={}), marked).first()
+    return DataError(f"{place}.") if place else row
+
+
+def _selected(opened: OpenSource) -> DataFrame:
+    used = mentioned([opened.settings.where], opened.columns)
+    return opened.with_sql({}, {name: opened.kind_of(name) for name in used}).frame
+
+
+def _bounded(value: str, kind: T.DataType) -> str:
+    if isinstance(kind, T.StringType | T.BinaryType):
+        return f"substring({value}, 1, {_LONGEST_TEXT})"
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.AtomicType):
+        return f"slice({value}, 1, {LONGEST_BAG})"
+    stored = kind.sqlType() if isinstance(kind, T.UserDefinedType) else kind
+    if isinstance(stored, T.StructType) and stored.names == MLLIB_FIELDS:
+        return f"named_struct('{VECTOR_MARK}', true)"
+    # No encoding takes anything else, so it is enough to see that it is nested.
+    return value if isinstance(kind, T.AtomicType | T.NullType) else "named_struct('nested', true)"

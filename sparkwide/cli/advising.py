@@ -1,0 +1,96 @@
+"""The commands that help to write a job: `init` and `check`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+import typer
+
+from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark, settings_from
+from sparkwide.errors import DataError, JobError
+
+_TABLE = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}")
+_FILE_ENDING = re.compile(r"\.(csv|tsv|txt|gz|parquet|orc|jsonl?|ndjson|libsvm|libfm|svm|tfrecords?)$", re.IGNORECASE)
+
+
+def init(
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A file, folder, glob, URI or table.", show_default=False)
+    ],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict: a name, or a position such as last.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="JOB.toml", help="The file to write.")] = "job.toml",
+    columns: Annotated[str | None, typer.Option(metavar="a,b,c", help="Names, for a file with no header.")] = None,
+    task: Annotated[
+        Literal["binary", "regression", "multiclass", "ranking"] | None,
+        typer.Option(help="Judged from the label if absent."),
+    ] = None,
+    positive: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means yes.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="input.KEY=VALUE", help="Say how the data is to be read.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the job file.")] = False,
+) -> None:
+    """Look at the data, and write a job file for it."""
+    from sparkwide.config import Job
+    from sparkwide.config.loading import parse_job
+    from sparkwide.storage.location import Location
+
+    target = Location.of(output)
+    if target.is_folder() or (target.exists() and not force):
+        raise JobError(f"{output} exists. Choose another name with -o, or overwrite a job file with --force.")
+    workdir = f"work/{PurePosixPath(target.name).stem}"
+    source = _source(data, columns, settings)
+    outline = Job.of(workdir=workdir, input=source, label={"column": label}, features=[{"columns": "*"}])
+
+    from sparkwide.advice.job_text import job_text
+    from sparkwide.advice.proposal import propose
+    from sparkwide.advice.sampling import draw, located
+    from sparkwide.advice.stray_lines import StrayLine
+    from sparkwide.cli import summary
+
+    with _offering_set(), on_spark(outline) as spark:
+        try:
+            proposal = propose(draw(spark, outline.input), outline.input, label, task, positive or ())
+        except StrayLine as row:
+            raise located(spark, outline.input, row) from None
+    content = job_text(proposal, workdir).encode()
+    parse_job(content, output)
+    target.write_bytes(content)
+    summary.show_proposal(proposal, output)
+
+
+def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+    """Test a job against its data without training, and show its features, splits and memory."""
+    job = job_from(path, settings, variables)
+    from sparkwide.advice.rehearsal import rehearse
+    from sparkwide.cli import summary
+
+    with on_spark(job) as spark:
+        summary.show_rehearsal(rehearse(spark, job))
+
+
+def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[str, Any]:
+    from sparkwide.storage.location import Location
+
+    is_table = _TABLE.fullmatch(data) and not _FILE_ENDING.search(data) and not Location.of(data).exists()
+    source: dict[str, Any] = {"table" if is_table else "path": data}
+    if columns:
+        source["columns"] = [name.strip() for name in columns.split(",")]
+    for key, value in settings_from(settings).items():
+        if not re.fullmatch(r"input\.\w+", key) or key in ("input.path", "input.table"):
+            raise JobError(f"init takes --set input.KEY=VALUE for how to read DATA, not {key}. Put it in the job file.")
+        source[key.removeprefix("input.")] = value
+    return source
+
+
+@contextmanager
+def _offering_set() -> Iterator[None]:
+    """The readers' advice names keys of a job file, and there is none yet."""
+    try:
+        yield
+    except DataError as error:
+        if key := re.search(r"\b[Ss]et (input\.\w+)", str(error)):
+            raise DataError(f"{error} With init, pass --set {key[1]}=VALUE.") from None
+        raise

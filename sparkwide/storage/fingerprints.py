@@ -1,0 +1,10 @@
+"""A fingerprint is a hash of the settings and inputs that shaped an output. By it a stage is skipped or found stale."""
+
+import hashlib
+import json
+from typing import Any
+
+
+def fingerprint(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=lambda part: part.model_dump(mode="json", exclude_defaults=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
