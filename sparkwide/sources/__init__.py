@@ -1,1 +1,1 @@
-"""Where rows come from: files, tables and queries, and the job's own SQL on them."""
+"""Reads rows from files, tables and queries, and runs the job's SQL on them."""

@@ -1,4 +1,4 @@
-"""Tables: those of Spark's catalog, and Delta and Iceberg tables by their folders."""
+"""Opens tables, either by their name in Spark's catalog or, for Delta and Iceberg, by their folder."""
 
 from itertools import dropwhile
 
@@ -12,7 +12,10 @@ from sparkwide.storage.location import Location
 
 
 def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]:
-    """A Delta or Iceberg table is held at one version, so that every pass over it sees the same rows."""
+    """Returns a table's rows and its version.
+
+    A Delta or Iceberg table is pinned to one version, so that every pass over it sees the same rows.
+    """
     key = "input.table" if source.table else "input.path"
     with sql.blaming(key if source.version is None else f"{key} at input.version {source.version}"):
         if source.table:
@@ -25,32 +28,40 @@ def open_table(spark: SparkSession, source: Source) -> tuple[DataFrame, Version]
             return _delta(spark, name if source.table else f"delta.{sql.name(name)}", source.version)
         if provider == "iceberg":
             return _iceberg(spark, name, source)
-        if source.version is not None:  # other formats, such as Paimon, have versions too
+        if source.version is not None:  # Other formats, such as Paimon, have versions too.
             return _as_of(spark, name, source.version), {"snapshot": source.version}
         return spark.table(name), None
 
 
 def _as_of(spark: SparkSession, name: str, version: int) -> DataFrame:
-    """Spark refuses this for a table that has no versions."""
+    """Returns the table's rows at a version. Spark refuses this for a table that has no versions."""
     return spark.sql(f"SELECT * FROM {name} VERSION AS OF {version}")
 
 
 def _delta(spark: SparkSession, name: str, version: int | None) -> tuple[DataFrame, Version]:
-    """A table that is dropped and made again counts its versions from 0 again, but has a new id."""
+    """Returns a Delta table's rows at the given version, or else the newest, along with that version.
+
+    The result includes the table's id, because a table that is dropped and recreated counts its versions from 0 again.
+    """
     identity = spark.sql(f"DESCRIBE DETAIL {name}").collect()[0]["id"]
     version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0][0] if version is None else version
     return _as_of(spark, name, version), {"snapshot": version, "table": identity}
 
 
 def _iceberg(spark: SparkSession, name: str, source: Source) -> tuple[DataFrame, Version]:
-    """A snapshot has the columns of its own time, and a change of columns makes no new snapshot."""
+    """Returns an Iceberg table's rows at the requested snapshot, or else the newest, along with that version.
+
+    A snapshot keeps the columns that it was written with, and a schema change makes no new snapshot. So if the schema
+    has changed since the newest snapshot, the current table is read and its schema becomes part of the version.
+    """
 
     def read(part: str = "") -> DataFrame:
         if source.table:
             return spark.table(f"{name}.{part}" if part else name)
         return spark.read.format("iceberg").load(f"{name}#{part}" if part else name)
 
-    def as_of(snapshot: int) -> DataFrame:  # a reader's option would be ignored, without a word, by some versions
+    # Some versions would silently ignore a reader option that names the snapshot.
+    def as_of(snapshot: int) -> DataFrame:
         return _as_of(spark, name, snapshot) if source.table else read(f"snapshot_id_{snapshot}")
 
     if source.version is not None:
@@ -65,7 +76,9 @@ def _iceberg(spark: SparkSession, name: str, source: Source) -> tuple[DataFrame,
 
 
 def describe(spark: SparkSession, table: str, partition: str = "") -> dict[str, str]:
-    """The details of a table, or of the partition that a PARTITION clause names. `table` is quoted."""
+    """Returns the details of a table, or of the partition that a PARTITION clause names. `table` must be quoted."""
     rows = spark.sql(f"DESCRIBE TABLE EXTENDED {table} {partition}").collect()
-    details = list(dropwhile(lambda row: not row[0].startswith("# Detailed"), rows))  # a column may be named Location
-    return {row[0]: row[1] for row in reversed(details)}  # the partition's Location comes before the table's
+    # The list of columns is skipped, since a column may be named Location.
+    details = list(dropwhile(lambda row: not row[0].startswith("# Detailed"), rows))
+    # The first entry wins, since the partition's Location comes before the table's.
+    return {row[0]: row[1] for row in reversed(details)}

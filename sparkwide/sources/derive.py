@@ -1,4 +1,7 @@
-"""Runs the job's own SQL. It sees a text column of numbers as numbers, and everything else sees the text."""
+"""Runs the job's SQL, which is `where` and the expressions in `[derive]`.
+
+That SQL sees a text column that holds numbers as numbers. Everything else still sees the original text.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise, zip_longest
@@ -21,7 +24,7 @@ _LOOKS_LIKE_AN_ID = r"^[+-]?(0[0-9]|[0-9]{19})"
 
 
 def words(expressions: Iterable[str | None]) -> set[str]:
-    """Gives the names, in lower case, that SQL expressions might mean as columns. A function's name is none."""
+    """Returns the lower-case words in SQL expressions that might name columns. Function names are left out."""
     pairs = (pair for x in filter(None, expressions) for pair in zip_longest(tokens_of(x), tokens_of(x)[1:]))
     return {token.name for token, following in pairs if token.name and not _is_call(token, following)}
 
@@ -31,18 +34,18 @@ def _is_call(token: Token, following: Token | None) -> bool:
 
 
 def mentioned(expressions: Iterable[str | None], columns: Iterable[str]) -> list[str]:
-    """Gives those of the columns that the SQL expressions read."""
+    """Returns the columns that the SQL expressions read."""
     return named(words(expressions), columns)
 
 
 def named(names: Iterable[str], columns: Iterable[str]) -> list[str]:
-    """Gives those of the columns that have one of these names, in any letter case."""
+    """Returns the columns that have one of these names, in any letter case."""
     wanted = set(map(str.lower, names))
     return [column for column in columns if column.lower() in wanted]
 
 
 def needed_by(columns: Iterable[str], derive: Mapping[str, str]) -> dict[str, str]:
-    """Gives the derived columns that are among `columns`, and those that these are made from, in their order."""
+    """Returns the derived columns among `columns`, and those that they depend on, in the order of `derive`."""
     wanted, needed = set(map(str.lower, columns)), {}
     for name, expression in reversed([*derive.items()]):
         if name.lower() in wanted:
@@ -51,7 +54,10 @@ def needed_by(columns: Iterable[str], derive: Mapping[str, str]) -> dict[str, st
 
 
 def kind_of(kind: pa.DataType, sample: pa.ChunkedArray | None) -> Kind:
-    """`sample` holds the first values of a text file's column."""
+    """Returns whether the job's SQL should see a column as text, integers or numbers.
+
+    For a column of a text file, `sample` holds its first values.
+    """
     if pa.types.is_integer(kind):
         return "integer"
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
@@ -71,7 +77,10 @@ def derived(
     where: str | None = None,
     reliable_columns: Collection[str] = (),
 ) -> DataFrame:
-    """`frame` has a PROBLEM column."""
+    """Adds the derived columns to `frame`, which must have a PROBLEM column, and filters it by `where`.
+
+    Bad rows pass the filter so that they can be reported, unless `where` reads only `reliable_columns`.
+    """
     if not (derive or where):
         return frame
     texts = [field.name for field in frame.schema if isinstance(field.dataType, T.StringType)]
@@ -95,7 +104,7 @@ def derived(
 
 
 def windowed(expression: str) -> bool:
-    """Whether a row's value depends on the other rows."""
+    """Returns whether the expression uses a window function, so that a row's value depends on other rows."""
     texts = [token.written.lower() for token in tokens_of(expression)]
     return any(pair in ((")", "over"), ("nulls", "over")) for pair in pairwise(texts))
 
@@ -103,7 +112,8 @@ def windowed(expression: str) -> bool:
 def _cast(column: str, kind: Kind) -> str:
     if kind == "integer":
         return f"try_cast(regexp_replace({sql.name(column)}, '[.]0$', '') AS BIGINT)"
-    is_number = f"trim({sql.name(column)}) RLIKE {sql.literal(NUMBER)}"  # Java alone would read 30d and 12F
+    # Without this check, Java would read 30d and 12F as numbers.
+    is_number = f"trim({sql.name(column)}) RLIKE {sql.literal(NUMBER)}"
     return f"if({is_number}, try_cast({sql.name(column)} AS DOUBLE), NULL)"
 
 

@@ -1,4 +1,4 @@
-"""From an event log to rows with histories. A history holds strictly earlier events, so nothing leaks."""
+"""Turns an event log into rows with histories. A history holds only strictly earlier events, so nothing leaks."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,10 @@ _MOST_ARRIVALS = 100_000
 def with_histories(
     events: DataFrame, settings: History, numeric_time: bool, label: str = "", seed: int = 0
 ) -> DataFrame:
-    """With a `label` to make, each event is a positive, and gets the negatives that `settings` asks for."""
+    """Returns the events, each with the same user's earlier events in its `<column>_history` columns.
+
+    If `label` is given and `settings` asks for negatives, each event gets the label 1, and its negatives get 0.
+    """
     user, item, time, *attributes = (
         find_column(column, events.columns, "history")
         for column in (settings.user, settings.item, settings.time, *settings.attributes)
@@ -47,8 +50,8 @@ def with_histories(
 
 
 def _with_earlier_events(events: DataFrame, settings: History, user: str, described: list[str]) -> DataFrame:
-    # Each event takes the window that ends before the first event of its own moment, so ties never see
-    # each other, and no window is longer than max_length however active the user.
+    # Each event takes the window that ends before the user's first event at the same time, so ties never see
+    # each other, and no window is longer than max_length however active the user is.
     whose = f"PARTITION BY {sql.name(user)}, {PROBLEM} IS NULL"
     event = f"struct({', '.join(map(sql.name, described))})"
     in_order = f"{whose} ORDER BY {_MOMENT}, {event}"
@@ -61,7 +64,7 @@ def _with_earlier_events(events: DataFrame, settings: History, user: str, descri
 
 
 def _negatives(rows: DataFrame, events: DataFrame, described: list[str], count: int, draw: str) -> DataFrame:
-    """Each row again with other items, drawn uniformly from those that the log has had by the row's moment."""
+    """Returns `count` copies of each row with another item, drawn uniformly from those in the log by the row's time."""
     item = described[0]
     catalogue = (
         events.where(f"{PROBLEM} IS NULL")
@@ -69,7 +72,8 @@ def _negatives(rows: DataFrame, events: DataFrame, described: list[str], count: 
         .agg(F.expr(f"min(struct({_MOMENT}, {', '.join(described)})) AS _drawn"))
         .selectExpr("*", f"row_number() OVER (ORDER BY _drawn.{_MOMENT}, _item) - 1 AS _number")
     )
-    # Of very many moments at which items arrive only some are kept, so an item may be drawn late, but never early.
+    # If new items first appear at very many different times, only some of those times are kept. An item may then become
+    # available for drawing late, but never early.
     arrivals = catalogue.groupBy(f"_drawn.{_MOMENT}").agg(F.expr("max(_number) + 1 AS items"))
     arrivals = arrivals.selectExpr("*", f"ntile({_MOST_ARRIVALS}) OVER (ORDER BY items) AS tile")
     kept = sql.collect_arrow(arrivals.groupBy("tile").max(_MOMENT, "items"))
@@ -83,6 +87,7 @@ def _negatives(rows: DataFrame, events: DataFrame, described: list[str], count: 
     own = own.selectExpr("*", "_known - int(_number < _known) AS _others").where("_others > 0")
     draws = own.selectExpr("*", f"explode(sequence(1, {count})) AS _draw")
     other = f"pmod({draw}, _others)"
-    drawn = draws.withColumn("_number", F.expr(f"{other} + int({other} >= _number)"))  # never its own item
+    # The draw skips the row's real item.
+    drawn = draws.withColumn("_number", F.expr(f"{other} + int({other} >= _number)"))
     columns = (f"_drawn.{c} AS {c}" if c in described else c for c in map(sql.name, rows.columns))
     return drawn.join(catalogue.select("_number", "_drawn"), "_number").selectExpr(*columns)

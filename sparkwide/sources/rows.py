@@ -1,4 +1,4 @@
-"""Rows of any origin, as Spark's SQL and as Python's tasks see them."""
+"""Defines one interface to the rows of any source, for use both in Spark SQL and in Python tasks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +20,11 @@ HIDDEN = "_sparkwide_"
 class Rows(Protocol):
     @property
     def schema(self) -> pa.Schema:
-        """Of the data's columns."""
+        """Returns the schema of the data's columns, without FILE and PROBLEM."""
 
     @property
     def frame(self) -> DataFrame:
-        """The data's columns, FILE and PROBLEM."""
+        """Returns a DataFrame of the data's columns, FILE and PROBLEM."""
 
     def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
         """Runs `function` in each task, on batches of `columns`, FILE and PROBLEM."""
@@ -32,13 +32,13 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class FrameRows:
-    """Rows that are in Spark already: those of a table, or any after SQL."""
+    """Rows that are already in a Spark DataFrame, such as those of a table or the result of SQL."""
 
     frame: DataFrame
 
     @classmethod
     def of(cls, frame: DataFrame) -> "FrameRows":
-        """`frame` has only the data's columns."""
+        """Wraps a DataFrame that has only the data's columns, and adds FILE and PROBLEM columns of nulls."""
         return cls(frame.selectExpr("*", f"CAST(NULL AS STRING) AS {FILE}", f"CAST(NULL AS STRING) AS {PROBLEM}"))
 
     @cached_property
@@ -50,17 +50,18 @@ class FrameRows:
 
 
 def visible(columns: Iterable[str]) -> list[str]:
+    """Returns the column names without those that sparkwide adds for internal use."""
     return [column for column in columns if not column.startswith(HIDDEN)]
 
 
 def columns_of(batch: pa.RecordBatch) -> Columns:
-    """Their checks start with what the reader found."""
+    """Returns a batch's columns. Their checks start with the problems that the reader found."""
     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
     return Columns(arrays, Checks(len(batch), arrays.get(PROBLEM)))
 
 
 def columns_for(encoder: Encoder, batch: pa.RecordBatch, *, fitting: bool = False) -> Columns:
-    """Gives the columns the meaning that they had when the encoder was fitted."""
+    """Returns a batch's columns, with their values interpreted as they were when the encoder was fitted."""
     spellings = encoder.spellings
     if FILE in batch.schema.names and batch[FILE].null_count < len(batch):
         # The reader of a file has rewritten its decimal marks already.

@@ -1,4 +1,4 @@
-"""Opens a source of rows, whatever its kind."""
+"""Opens a source of rows, whether it is files, a table, a query or a DataFrame."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -19,14 +19,14 @@ from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
 
 SETTINGS = formats.SETTINGS | {
-    # The JVM never compiles a method of over 8,000 bytes, and a wide row's whole stage would be one.
+    # The JVM never compiles a method of over 8,000 bytes, which whole-stage code generation would make for a wide row.
     "spark.sql.codegen.maxFields": "24",
     "spark.sql.codegen.hugeMethodLimit": "8000",
     # Spark restates each filter for every combination of its columns' aliases, which for a wide row never ends.
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
 }
-"""Session settings to hold while a source's rows are planned and evaluated."""
+"""The session settings that must be in force while a source's rows are planned and evaluated."""
 
 _COLUMNAR = ("parquet", "orc", "hugectr")
 _BYTES_A_ROW = 200
@@ -34,7 +34,10 @@ _NARROW_COLUMNS, _NARROW_BYTES, _MEASURED_ROWS = 100, 1000, 100
 
 
 def settings_for_a_table(frame: DataFrame) -> dict[str, str]:
-    """Narrow rows reach Python sooner if Spark does not measure its batch after each one. Wide rows need that limit."""
+    """Returns session settings that speed up reading a table with narrow rows, or no settings for a wide one.
+
+    Narrow rows reach Python sooner if Spark does not measure its batch after each row. Wide rows need that size limit.
+    """
     if len(frame.columns) > _NARROW_COLUMNS:
         return {}
     if sql.collect_arrow(frame.limit(_MEASURED_ROWS)).nbytes > _MEASURED_ROWS * _NARROW_BYTES:
@@ -51,6 +54,8 @@ def rough_text_bytes(file: File) -> int:
 
 @dataclass(frozen=True)
 class OpenSource:
+    """An opened source, with its rows and what is known about its files and its version."""
+
     settings: Source
     rows: Rows
     files: formats.Rows | None = None
@@ -77,14 +82,14 @@ class OpenSource:
         return versions.of_query(frame, self.with_sql(needed, types).frame)
 
     def kind_of(self, column: str) -> Kind:
-        """What the job's SQL sees in a column."""
+        """Returns whether the job's SQL sees a column as text, integers or numbers."""
         given = {find_column(name, self.columns, "input.types"): kind for name, kind in self.settings.types.items()}
         sample = self.files.sample if self.files else None
         first = sample[column] if sample is not None and column in sample.column_names else None
         return given.get(column) or kind_of(self.rows.schema.field(column).type, first)
 
     def is_numeric(self, rows: Rows, time_column: str | None) -> bool:
-        """`rows` are this source's, with their derived columns."""
+        """Returns whether the time column holds numbers. `rows` are this source's rows, with their derived columns."""
         if time_column is None:
             return False
         column = find_column(time_column, visible(rows.schema.names), "The time column")
@@ -92,9 +97,10 @@ class OpenSource:
         return kind != "text"
 
     def with_sql(self, derive: Mapping[str, str], types: Mapping[str, Kind], only: Iterable[str] | None = None) -> Rows:
-        """The rows that meet `where`, with derived columns. Without either, they never enter the JVM.
+        """Returns the rows that meet `where`, with the derived columns added.
 
-        Columns beyond the SQL's own and those that are `only` wanted may be left out.
+        Without a condition or derived columns, rows that pyarrow reads never enter the JVM. If `only` is given, columns
+        that are neither in it nor read by the SQL may be left out.
         """
         where, rows = self.settings.where, self.rows
         if not (derive or where):
@@ -107,21 +113,24 @@ class OpenSource:
         return FrameRows(derived(rows.frame, derive, types, where, self._reliable_columns))
 
     def having(self, columns: Iterable[str]) -> "OpenSource":
-        """JSON and TFRecord leave out a missing value, so a column that is missing all day is not there at all."""
+        """Returns the source with any absent `columns` added as nulls, if its format omits missing values.
+
+        JSON and TFRecord omit them, so a column that is missing in every row does not appear at all.
+        """
         absent = [column for column in columns if column.lower() not in map(str.lower, self.columns)]
         if not (absent and self.files and self.files.omits_nulls):
             return self
         return replace(self, rows=FrameRows(sql.select(self.rows.frame, dict.fromkeys(absent, "NULL"), keep=True)))
 
     def rough_count(self, filtered: Rows) -> int:
-        """Text is judged by its size, since counting it would mean reading it twice."""
+        """Estimates the number of rows. Text files are judged by their size, since counting would read them twice."""
         if self.files and self.files.format not in _COLUMNAR:
             return sum(map(rough_text_bytes, self.files.files)) // _BYTES_A_ROW
         known = self.files.count if self.files and not self.settings.where else None
         return filtered.frame.count() if known is None else known
 
     def only(self, file: Location) -> "OpenSource":
-        """One of the files, with its rows in order."""
+        """Returns a source that reads only this one of the files, with its rows in order."""
         assert self.files
         assert self.reopen
         single = self.reopen(self.settings.model_copy(update={"path": (str(file),), "format": self.files.format}))
@@ -135,7 +144,7 @@ class OpenSource:
 
     @property
     def _reliable_columns(self) -> set[str]:
-        """Those that even a bad row has right, so that a condition on them may drop it."""
+        """Returns the columns that are right even in a bad row, so that a condition on them may drop that row."""
         if not self.files or self.files.format in _COLUMNAR:
             return set(self.columns)
         return set(re.findall(r"/([^/=]+)=", self.files.files[0].location.uri))
@@ -148,7 +157,11 @@ def open_source(
     derive: Mapping[str, str],
     optional: Collection[str] = (),
 ) -> OpenSource:
-    """`numbers` are names or globs. In text, those columns and any that SQL reads may have a decimal comma."""
+    """Opens the files, query or table that `source` names.
+
+    `numbers` holds column names or globs. In CSV, those columns and any that the SQL reads may have a decimal comma,
+    and a file may lack the `optional` columns.
+    """
     if source.is_files:
         in_sql = words([*derive.values(), source.where])
 
@@ -168,12 +181,12 @@ def open_source(
 
 
 def given(source: Source, frame: DataFrame) -> OpenSource:
-    """A DataFrame of the user's, in place of the source's own rows."""
+    """Returns a source that reads the user's DataFrame instead of the rows that `source` names."""
     return OpenSource(source, _rows_of(frame), is_given=True)
 
 
 def _rows_of(frame: DataFrame) -> Rows:
-    """Arrow has no type for months of an interval, and no encoding needs one."""
+    """Wraps a DataFrame, with year-month intervals as text. Arrow has no type for them, and no encoding needs one."""
     odd = [x.name for x in frame.schema if isinstance(x.dataType, T.YearMonthIntervalType)]
     return FrameRows.of(
         sql.select(frame, {x: f"CAST({sql.name(x)} AS STRING)" for x in odd}, keep=True) if odd else frame

@@ -1,4 +1,4 @@
-"""Which version of a source is being read, so that a restated one counts as a change."""
+"""Identifies the version of a source that is being read, so that rewritten data counts as a change."""
 
 import re
 from collections.abc import Iterable
@@ -13,10 +13,13 @@ from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import File, Location
 
 Version = dict[str, Any] | None
-"""None where it cannot be told, as for a database or a DataFrame. Such a source always counts as changed."""
+"""A description of a source's state, or None if that is unknown, as for a database or a DataFrame.
+
+A source whose version is None always counts as changed.
+"""
 
 _LISTED_FILES = 1000
-_SPARKS_OWN = re.compile(  # exact names, since Delta and Hudi extend these classes
+_SPARKS_OWN = re.compile(  # The names must match exactly, since Delta and Hudi extend these classes.
     r"org\.apache\.spark\.sql\.([a-z]+\.)+"
     r"((Parquet|Orc|CSV|Json|Text|Avro)FileFormat|(InMemory|Catalog|MetadataLog)FileIndex)"
 )
@@ -28,7 +31,11 @@ def of_files(files: Iterable[File]) -> Version:
 
 
 def of_query(frame: DataFrame, selected: DataFrame | None = None) -> Version:
-    """Spark lists a query's files once, and reads those. Only the partitions that `selected` needs of it count."""
+    """Returns a query's version, made from its plan and its files, or None if those do not determine its rows.
+
+    Spark lists a query's files once, and reads those. If `selected` is given, which is the query with a filter, only
+    the partitions that it needs count.
+    """
     if session.is_remote(frame.sparkSession):
         return None
     query, plan = (rows._jdf.queryExecution().optimizedPlan() for rows in (frame, selected or frame))
@@ -39,7 +46,7 @@ def of_query(frame: DataFrame, selected: DataFrame | None = None) -> Version:
     wanted = {Location.of(unquote(uri)) for relation in relations for uri in relation.inputFiles()}
     try:
         listed = [file for folder in {place.parent for place in wanted} for file in folder.files()]
-    except (JobError, OSError):  # a store that Spark reaches and pyarrow does not
+    except (JobError, OSError):  # Spark may reach a store that pyarrow cannot.
         return None
     files = {file for file in listed if file.location in wanted}
     version = of_files(sorted(files, key=lambda file: file.location.uri)) or {}
@@ -47,7 +54,10 @@ def of_query(frame: DataFrame, selected: DataFrame | None = None) -> Version:
 
 
 def _plain_files(leaf: Any) -> Any:
-    """A leaf's relation, if its files alone decide its rows. Delta can delete a row and change no data file."""
+    """Returns the relation at a leaf of a query plan if its files alone determine its rows, and otherwise None.
+
+    Delta, for example, can delete a row without changing any data file.
+    """
     if leaf.nodeName() != "LogicalRelation":
         return None
     relation = leaf.relation()

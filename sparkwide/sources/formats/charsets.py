@@ -1,7 +1,7 @@
-"""A text file's character set: that of its byte-order mark, or else `input.encoding`, or else UTF-8.
+"""Finds a text file's character set, which is that of its byte-order mark, or else `input.encoding`, or else UTF-8.
 
-Other bytes could be in any of many character sets, so they stop the job until `input.encoding` says which. Once it
-does, bytes that do not fit are damage, and make a bad row.
+Bytes that are not UTF-8 could be in any of many character sets, so they stop the job until `input.encoding` says which.
+Once it does, bytes that do not fit count as damage, and make their row a bad row.
 """
 
 import codecs
@@ -13,12 +13,13 @@ from sparkwide.sources.formats import content
 from sparkwide.storage.location import Location
 
 UNDECODED = "\ufdd0"
-"""Stands for bytes that are invalid in the character set. Unicode keeps it for such uses, so no text holds it."""
+"""The stand-in for bytes that cannot be decoded. Unicode reserves it for internal use, so no text holds it."""
 MARKING = "sparkwide.marking"
 codecs.register_error(MARKING, lambda error: (UNDECODED, error.end))
 
-WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")  # UTF-32 comes first, since its mark starts as UTF-16's
-"""A line's end is several bytes in these, so that a file cannot be cut at any byte 10."""
+# UTF-32 comes first, since its byte-order mark starts like that of UTF-16.
+WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+"""The character sets in which a line ends in several bytes, so that a file cannot be split at any byte 10 (LF)."""
 
 _LIKELY = (
     '"windows-1252" (Western Europe), "windows-1250" (Central Europe), "windows-1251" (Cyrillic), "gbk" or "big5" '
@@ -31,7 +32,7 @@ def of_file(location: Location, given: str | None) -> str:
 
 
 def first_lines(location: Location, size: int, given: str | None) -> tuple[str, str]:
-    """The whole lines within about `size` bytes, with their character set."""
+    """Returns the whole lines in about the first `size` bytes of a file, and the file's character set."""
     while len(start := content.head(location, size)) == size <= content.MAX_LINE:
         if max(start.count(b"\n"), start.count(b"\r")) >= 8:
             break
@@ -48,9 +49,9 @@ def first_lines(location: Location, size: int, given: str | None) -> tuple[str, 
 
 
 def refuse_undecodable(location: Location, encoding: str, *, may_skip: bool = False) -> None:
-    """Stops at the first line that is not in this character set, if there is one.
+    """Raises an error for the first line that is not in this character set, if there is one.
 
-    With `may_skip`, such a line would be only a bad row if the job named the character set.
+    Pass `may_skip` if such a line would be only a bad row once the job named the character set.
     """
     otherwise = f'If it is "{encoding}" with damaged rows, set that' if may_skip else "If it is right, mend the line"
     for number, line in enumerate(lines(location, encoding), 1):
@@ -62,12 +63,12 @@ def refuse_undecodable(location: Location, encoding: str, *, may_skip: bool = Fa
 
 
 def damage(encoding: str) -> str:
-    """The fault of a row whose bytes do not fit the character set that the job gives."""
+    """Returns the problem text for a row whose bytes do not fit the job's character set."""
     return f"has bytes that are not {encoding} (see input.encoding)"
 
 
 def lines(location: Location, encoding: str = "utf-8") -> Iterator[str]:
-    """Each line without its end, which is LF, CRLF or CR as in Spark."""
+    """Yields each line without its ending, which may be LF, CRLF or CR, as in Spark."""
     with content.opened(location) as stream:
         text = io.TextIOWrapper(stream, encoding, MARKING)
         line = text.readline(content.MAX_LINE + 1).removeprefix("\ufeff")
@@ -79,7 +80,7 @@ def lines(location: Location, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def spark_line_end(encoding: str) -> dict[str, str]:
-    """The option with which Spark cuts a file into lines, before it has decoded them."""
+    """Returns the reader option that lets Spark split a file into lines before it has decoded them."""
     return {"lineSep": "\n".encode(encoding).decode()} if encoding in WIDE else {}
 
 

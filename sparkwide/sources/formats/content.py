@@ -1,4 +1,4 @@
-"""Looks into files without Spark."""
+"""Opens and inspects files without Spark."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,14 +19,17 @@ MAX_LINE = 16 << 20
 
 @contextmanager
 def opened(location: Location, suffix: str | None = None) -> Iterator[BinaryIO]:
-    """A file's content as a stream, unpacked as its name says, or as if that ended in `suffix`."""
+    """Opens a file as a stream, decompressed according to its name's suffix, or to `suffix` if that is given."""
     with blaming(location), location.open() as file:
         yield packing.unpacked(file, packing.suffix_of(location.name) if suffix is None else suffix)
 
 
 @contextmanager
 def as_listed(file: File, *, may_grow: bool = False) -> Iterator[pa.NativeFile]:
-    """A file's stored bytes, provided that it has kept its size since it was listed."""
+    """Opens a file without decompressing it, and raises an error if its size has changed since it was listed.
+
+    With `may_grow`, a file that has grown is accepted.
+    """
     with blaming(file.location), file.location.open() as stored:
         if stored.size() < file.size or (stored.size() > file.size and not may_grow):
             raise DataError(f"{file.location} changed while the job ran. Run it again.")
@@ -35,7 +38,7 @@ def as_listed(file: File, *, may_grow: bool = False) -> Iterator[pa.NativeFile]:
 
 @contextmanager
 def blaming(location: Location) -> Iterator[None]:
-    """Reports a failure to read as a fault of the file."""
+    """Turns a failure to read into a DataError that names the file."""
     try:
         yield
     except (OSError, pa.ArrowException) as error:
@@ -43,7 +46,7 @@ def blaming(location: Location) -> Iterator[None]:
 
 
 def head(location: Location, size: int) -> bytes:
-    """The start of a text file."""
+    """Returns the first `size` bytes of a text file, and raises an error if it is in a known binary format."""
     with opened(location) as stream:
         start = stream.read(size)
     if remark := packing.other_than_text(start[:4096]):
@@ -56,12 +59,15 @@ def line_too_long(location: Location) -> DataError:
 
 
 def written(files: Sequence[File]) -> Sequence[File]:
-    """Hive leaves an empty file for a task with no rows. One with an extension, though, has lost its content."""
+    """Returns the files without the empty ones that Hive leaves for tasks with no rows, unless that leaves none.
+
+    Hive's have no extension. An empty file with an extension has lost its content, so it is kept to be reported.
+    """
     return [file for file in files if file.size or "." in file.location.name] or files
 
 
 def for_each(files: Iterable[T], look: Callable[[T], R]) -> list[R]:
-    """Looks at many files at once, since an object store takes long to answer each request."""
+    """Returns `look(file)` for each file, in parallel, since an object store is slow to answer each request."""
     pool = ThreadPoolExecutor(16)
     try:
         return list(pool.map(look, files))

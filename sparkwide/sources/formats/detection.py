@@ -1,4 +1,4 @@
-"""Says which files a source has, and in what format."""
+"""Lists a source's files and detects their format."""
 
 import re
 from collections.abc import Sequence
@@ -25,16 +25,17 @@ _EXTENSIONS: dict[str, Format] = {
     "tfrecords": "tfrecord",
 }
 _HEAD = 64 << 10
-_TEXT_EXTENSIONS = ("txt", "data")  # any of the text formats goes by these
-_OTHER_TRAINERS = {  # these would pass for CSV
-    "Vowpal Wabbit": r"([-+.:,0-9]+ ([^\s|]+ ){0,3}[^\s|]*)?"  # a label, maybe with a weight and a tag
+_TEXT_EXTENSIONS = ("txt", "data")  # Any of the text formats may have these extensions.
+_OTHER_TRAINERS = {  # Lines in these formats would be mistaken for CSV.
+    # A line starts with a label, and maybe a weight and a tag.
+    "Vowpal Wabbit": r"([-+.:,0-9]+ ([^\s|]+ ){0,3}[^\s|]*)?"
     r"\|([^\s|]+ +[^\s|].*| [^|]*([^\s|] [^\s|]+|[^\W\d]:[-.0-9]+) *)",  # `|namespace feature`, or `| name:value`
     "LIBFFM": r"[-+.0-9]+(\s+[0-9]+:[0-9]+:[-+.0-9e]+){2,}\s*",
 }
 
 
 def list_files(source: Source) -> tuple[File, ...]:
-    """Each file once, in the order of the paths and then of their names."""
+    """Returns each of the source's files once, in the order of its paths and then by name."""
     files = []
     for path in source.path:
         lists = hugectr.file_lists(source, path)
@@ -83,7 +84,7 @@ def _by_content(source: Source, file: File) -> Format:
                 f"{file.location} is in {name}'s format, which is not read. Write it as LibSVM, CSV or Parquet. "
                 'If it is delimited text after all, set input.format = "csv".'
             )
-    lenient = source.model_copy(update={"encoding": encoding})  # odd bytes are for the reader to report
+    lenient = source.model_copy(update={"encoding": encoding})  # The reader reports undecodable bytes later.
     if not text or _extension(file) in _TEXT_EXTENSIONS or csv.resembles(lenient, file):
         return "csv"
     known = ", ".join(get_args(Format))

@@ -1,4 +1,4 @@
-"""HugeCTR's data sets: Parquet files, a list of them, and a description of their columns."""
+"""Reads and writes HugeCTR's data sets, which are Parquet files with a file list and a description of the columns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class _Metadata(BaseModel):
 
 
 def file_lists(source: Source, path: str) -> list[Location]:
-    """The lists of files that one of a source's paths stands for. None if it means the files themselves."""
+    """Returns the HugeCTR file lists that one of a source's paths stands for, or [] if it names data files directly."""
     location = Location.of(path)
     if source.format not in (None, "hugectr"):
         return []
@@ -60,7 +60,7 @@ def listed_files(file_list: Location) -> list[File]:
 
 
 def read(scanner: Scanner) -> Rows:
-    """Checks each file's rows against `_metadata.json`, and names its columns by it."""
+    """Returns the rows, with column names from `_metadata.json`, after checking each file's row count against it."""
     lists = [found for path in scanner.source.path for found in file_lists(scanner.source, path)]
     folders = defaultdict(list)
     for footer in parquet.footers(scanner.files):
@@ -91,7 +91,7 @@ def write_hugectr(
     cats: Sequence[str],
     slot_sizes: Sequence[int],
 ) -> None:
-    """Writes into `folder` a data set whose list of files is right once the folder has become `final`."""
+    """Writes a data set into `folder`. Its file list points into `final`, where the folder will be moved."""
     kinds = dict.fromkeys([*labels, *conts], "FLOAT") | dict.fromkeys(cats, "BIGINT")
     bags = {field.name for field in frame.schema if isinstance(field.dataType, ArrayType)}
     kinds |= {column: f"ARRAY<{kind}>" for column, kind in kinds.items() if column in bags}
@@ -113,7 +113,10 @@ def write_hugectr(
 
 
 def _find(path: str, file_list: Location) -> File:
-    """A relative path starts wherever the trainer ran, and the data set may have moved since."""
+    """Finds a file that a file list names, trying several folders.
+
+    A relative path starts wherever the trainer ran, and the data set may have moved since.
+    """
     folder = file_list.parent
     if path.startswith(("/", "file:")) or "://" in path:
         places = [Location.of(path)]
@@ -121,7 +124,7 @@ def _find(path: str, file_list: Location) -> File:
         starts = [folder, folder.parent, folder.parent.parent, Location.of(".")]
         places = [start / path.removeprefix("./") for start in starts]
     for place in [*places, folder / path.rpartition("/")[2]]:
-        with suppress(OSError, ValueError):  # such a path names no file
+        with suppress(OSError, ValueError):  # A path that raises these errors names no file.
             if place.exists() and not place.is_folder():
                 return (Location.of(place.uri) if place.is_local else place).files()[0]
     raise DataError(f"{file_list} lists {path!r}, which does not exist.")
@@ -137,7 +140,10 @@ def _load(place: Location) -> _Metadata:
 
 
 def _names(footer: Footer, metadata: _Metadata, place: Location) -> tuple[str, ...]:
-    """HugeCTR goes by position alone, so the file may call a column something else."""
+    """Returns the file's column names according to the metadata.
+
+    HugeCTR identifies columns by position alone, so the file itself may call a column something else.
+    """
     stored = footer.schema.names
     names = list(stored)
     for column in (*metadata.labels, *metadata.conts, *metadata.cats):

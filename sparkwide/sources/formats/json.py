@@ -1,4 +1,4 @@
-"""JSON: an object a line, or one array of objects."""
+"""Reads JSON files that hold either one object per line or one array of objects."""
 
 import json
 import re
@@ -21,14 +21,14 @@ from sparkwide.storage.location import File
 
 _HEAD = 64 << 10
 _LINES = {"mode": "PERMISSIVE", "columnNameOfCorruptRecord": PROBLEM, "inferTimestamp": "false"}
-# A fault in an array spoils all of it, which must not pass for one bad row.
+# A syntax error in an array spoils the whole file, so it must not count as just one bad row.
 _DOCUMENTS = _LINES | {"mode": "FAILFAST", "multiLine": "true"}
 _JAVA_NAMES = {"cp932": "windows-31j", "cp949": "x-windows-949", "cp950": "x-windows-950", "mac-roman": "MacRoman"}
-_REPLACED = "\ufffd"  # what Java puts in place of bytes that it cannot decode
+_REPLACED = "\ufffd"  # Java puts this in place of bytes that it cannot decode.
 
 
 class _Form(NamedTuple):
-    """Files of one form are read together."""
+    """How a JSON file is written. Files of the same form are read together."""
 
     is_document: bool
     """Whether the file is one value that may span lines."""
@@ -36,7 +36,7 @@ class _Form(NamedTuple):
 
     @property
     def needs_decoding(self) -> bool:
-        """Spark's parser tells Unicode's character sets apart by itself."""
+        """Returns whether Spark must be told the character set. Its parser detects only the Unicode ones itself."""
         return not self.encoding.startswith("utf-")
 
     @property
@@ -53,14 +53,14 @@ def read(scanner: Scanner) -> DataFrame:
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
-    """The line of each row, where there is a row a line."""
+    """Yields the line number of each row, or nothing if the file is a single JSON document."""
     if not (form := _form_of(source, file)).is_document:
         yield from (n for n, line in enumerate(charsets.lines(file.location, form.encoding), 1) if line.strip())
 
 
 def _form_of(source: Source, file: File, *, is_alone: bool = False) -> _Form:
     encoding = charsets.of_file(file.location, source.encoding)
-    for size in (_HEAD, content.MAX_LINE):  # the longer look is for an object that does not end within the shorter
+    for size in (_HEAD, content.MAX_LINE):  # The larger size is for an object that does not end within the smaller.
         start, first, rest = content.head(file.location, size), None, ""
         text = start.decode(encoding, errors="replace").removeprefix("\ufeff").strip()
         with suppress(ValueError, RecursionError):
@@ -69,7 +69,7 @@ def _form_of(source: Source, file: File, *, is_alone: bool = False) -> _Form:
         if not (is_endless := first is None and len(start) == size and text.startswith("{")):
             break
     several = bool(rest)
-    if re.match(r"[ \t,]*[{\[]", rest):  # Spark would read the first of each line without a word
+    if re.match(r"[ \t,]*[{\[]", rest):  # Spark would silently read only the first value of each line.
         raise DataError(f"{file.location} holds several JSON values on one line. Write one a line.")
     if source.multiline is None and not several:
         if is_endless and not re.search(r"[\r\n]\{", text):
@@ -77,7 +77,7 @@ def _form_of(source: Source, file: File, *, is_alone: bool = False) -> _Form:
         if shape := json_tables.shape_of(first, text, is_alone=is_alone and file.location.name.endswith(".json")):
             raise json_tables.refusal(file, shape)
     is_document = text.startswith("[") and not several if source.multiline is None else source.multiline
-    if is_document and several:  # Spark would stop after the first without a word
+    if is_document and several:  # Spark would silently stop after the first value.
         raise DataError(f"{file.location} holds several JSON values. Write one a line, or one array of them.")
     return _Form(is_document, encoding)
 
@@ -93,10 +93,11 @@ def _read_alike(scanner: Scanner, files: Sequence[File], form: _Form) -> DataFra
     frame = scanner.scan(files, "json", options, StructType([*fields, StructField(PROBLEM, StringType())]))
     if not fields:
         return sql.select(frame, {PROBLEM: "CAST(NULL AS STRING)"}, keep=True)
-    # Spark refuses a query that takes nothing from the file but its bad records.
+    # Spark refuses a query that reads only the corrupt-record column, so this reads a data column too.
     fault = f"IF({sql.name(fields[0].name)} IS NULL, 'is not a JSON object', 'is not valid JSON')"
     problems = problem(fault, PROBLEM)
-    if form.needs_decoding and form.is_document:  # Spark stops at such bytes in lines, but not in a document
+    # Spark fails on undecodable bytes in JSON lines, but not in a document.
+    if form.needs_decoding and form.is_document:
         is_damaged = f"to_json({sql.struct(field.name for field in fields)}) RLIKE '{_REPLACED}'"
         problems = f"IF({is_damaged}, {sql.literal(charsets.damage(form.encoding))}, {problems})"
     frame = sql.select(frame, {PROBLEM: problems}, keep=True)
@@ -117,14 +118,14 @@ def _infer(scanner: Scanner, files: Sequence[File], form: _Form) -> StructType:
     if len(files) == 1:
         charsets.refuse_undecodable(files[0].location, form.encoding)
         raise DataError(f"{files[0].location} is not one valid JSON array of objects. Is it cut short?")
-    _infer(scanner, files[: len(files) // 2], form)  # Spark does not say which file it was
+    _infer(scanner, files[: len(files) // 2], form)  # Spark does not say which file failed, so this bisects.
     return _infer(scanner, files[len(files) // 2 :], form)
 
 
 def _rounded_columns(
     scanner: Scanner, files: Sequence[File], options: Mapping[str, str], fields: Sequence[StructField]
 ) -> set[str]:
-    """Columns that Spark takes for doubles, though they hold whole numbers too long for one."""
+    """Returns the columns that Spark infers as doubles, though they hold whole numbers too long for a double."""
     doubles = [_as_text(field) for field in fields if field.dataType in (DoubleType(), ArrayType(DoubleType()))]
     if not doubles:
         return set()

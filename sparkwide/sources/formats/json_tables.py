@@ -8,9 +8,10 @@ from sparkwide.storage.location import File
 
 
 def shape_of(value: Any, text: str, *, is_alone: bool) -> str | None:
-    """How a file that starts with `text`, and has this one `value`, holds its table. None if it holds rows.
+    """Describes how a file's single JSON `value` holds a whole table, or returns None if the file holds rows.
 
-    A row may have lists too, so those count only in a `.json` file that `is_alone` in its source.
+    `text` is the start of the file. A row may have lists too, so lists suggest a table only if `is_alone` says that
+    this is a `.json` file and the source's only file.
     """
     if re.match(r"\[\s*\[", text):
         return 'rows as arrays, with no names (pandas\' orient="values")'

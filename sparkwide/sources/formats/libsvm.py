@@ -1,4 +1,4 @@
-"""LibSVM, also known as SVMlight and libFM: `label qid:7 id:value id:value # comment`."""
+"""Reads and writes LibSVM, also known as SVMlight and libFM. A line is `label qid:7 id:value id:value # comment`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _ROW = f"(?:({NUMBER}){_TOKEN_END})?+(?:qid:({ID}){_TOKEN_END})?+" + run_of(PAIR
 
 
 def read(scanner: Scanner) -> DataFrame:
-    """Gives `label`, `ids` and `values`, and `qid` where a file starts with one."""
+    """Returns the columns `label`, `ids` and `values`, and also `qid` if the first rows of any file have one."""
     lines = scan_lines(scanner)
     lines = sql.select(lines, {LINE: f"btrim(substring_index({LINE}, '#', 1), ' \\t')"}, keep=True)
     lines = lines.where(f"{LINE} != ''")
@@ -57,6 +57,7 @@ def read(scanner: Scanner) -> DataFrame:
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
+    """Yields the line number of each row."""
     return (number for number, line in enumerate(lines_in(source, file), 1) if _body(line))
 
 

@@ -21,7 +21,7 @@ _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 
 
 def files_at(path: str) -> list[File]:
-    """The data files that a file, folder or glob stands for."""
+    """Returns the data files that a file path, folder or glob stands for."""
     location = Location.of(path)
     matches = [location] if location.exists() else list(_glob(location))
     if not matches:
@@ -41,7 +41,7 @@ def files_at(path: str) -> list[File]:
 
 
 def common_folder(source: Source) -> Location:
-    """The deepest place that all of the source's paths spell out. Partition folders lie below it."""
+    """Returns the deepest location that all of the source's paths share, up to any glob. Partitions lie below it."""
     shared = []
     for names in zip(*(_fixed_part(Location.of(path)).uri.split("/") for path in source.path), strict=False):
         if len(set(names)) > 1:
@@ -56,7 +56,7 @@ def _is_data(name: str) -> bool:
 
 
 def _is_manifest(file: File) -> bool:
-    """Redshift's list of the files that it unloaded."""
+    """Returns whether the file is Redshift's manifest, which lists the files that it unloaded."""
     if not file.location.name.endswith(("manifest", "manifest.json")):
         return False
     with content.opened(file.location) as stream:
@@ -64,7 +64,7 @@ def _is_manifest(file: File) -> bool:
 
 
 def _fixed_part(pattern: Location) -> Location:
-    """Shortens a glob to a place that it names outright: one with no wildcard, or one that exists."""
+    """Drops the last parts of a glob until the rest has no wildcard or exists as it is written."""
     while _WILDCARD.search(pattern.uri) and not pattern.exists():
         pattern = pattern.parent
     return pattern

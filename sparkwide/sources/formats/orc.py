@@ -1,4 +1,4 @@
-"""ORC, from files whose schemas need not agree. Spark reads it, since pyarrow cannot skip stripes by a filter."""
+"""Reads ORC files, whose schemas need not agree. Spark reads them, since pyarrow cannot skip stripes by a filter."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
         frame = scanner.scan(files, "orc", {}, scanner.infer(files[:1], "orc", {"mergeSchema": "false"}))
     except AnalysisException as error:
         raise DataError(f"Spark cannot read {files[0].location}: {sql.first_sentence(str(error))}") from None
-    # To every writer but Spark, ORC's timestamp has no zone. Spark takes it for a time in the JVM's.
+    # To every writer but Spark, an ORC timestamp has no time zone. Spark reads it as a time in the JVM's zone.
     naive = {field.name for field in layout.schema if pa.types.is_timestamp(field.type) and not field.type.tz}
     zone = "reflect('java.time.ZoneId', 'systemDefault')"
     columns = {
@@ -59,7 +59,10 @@ def _read_alike(scanner: Scanner, files: Sequence[File], layout: _Layout) -> Dat
 
 
 def _as_stored(time: str, kind: DataType) -> str:
-    """Spark takes days before 1582 for Julian, which only Java's writer makes them. This undoes its shift."""
+    """Returns SQL that undoes Spark's shift of dates before 1582.
+
+    Spark assumes that such dates are in the Julian calendar, but only Java's ORC writer stores them that way.
+    """
     year = f"(year({time}) - IF(month({time}) < 3, 1, 0))"
     days = f"CAST(floor({year} / 100) - floor({year} / 400) - 2 AS INT)"
     shift = days if kind == DateType() else f"make_dt_interval({days})"

@@ -1,4 +1,4 @@
-"""Compressed files. As in Spark and Hive, the end of a file's name says how it is packed."""
+"""Decompresses files. As in Spark and Hive, the suffix of a file's name says how it is compressed."""
 
 import io
 import re
@@ -11,8 +11,9 @@ import pyarrow as pa
 GZIP = b"\x1f\x8b\x08"
 SUFFIXES = (".gz", ".bz2", ".zst", ".deflate", ".snappy", ".lz4")
 
-_STREAMS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".deflate": "gzip"}  # pyarrow's gzip takes zlib too
-_LZ4_CHUNK = 261_100  # the most that Hadoop compresses at once, with its default buffer of 256 KiB
+# The gzip codec of pyarrow reads zlib streams too.
+_STREAMS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".deflate": "gzip"}
+_LZ4_CHUNK = 261_100  # Hadoop compresses at most this much at once, with its default buffer of 256 KiB.
 
 _REPACK = "Unpack it, or pack it with gzip."
 _EXPORT = "Export its rows as Parquet or CSV."
@@ -40,24 +41,28 @@ _NOT_TEXT = {
 
 
 def suffix_of(name: str) -> str:
-    """Empty if the name says that the file is not compressed."""
+    """Returns the name's compression suffix, or an empty string if it has none."""
     return next(filter(name.lower().endswith, SUFFIXES), "")
 
 
 def unpacked(stored: pa.NativeFile, suffix: str) -> BinaryIO:
     if suffix in _STREAMS and stored.size():
-        packed = pa.BufferedInputStream(stored, 1 << 20)  # or a store is asked for 64 KiB at a time
+        # Without a buffer, a store would be asked for only 64 KiB at a time.
+        packed = pa.BufferedInputStream(stored, 1 << 20)
         return io.BufferedReader(pa.CompressedInputStream(packed, _STREAMS[suffix]))
     return io.BufferedReader(_Chunks(_hadoop_chunks(stored, suffix)) if suffix else stored)
 
 
 def other_than_text(start: bytes) -> str | None:
-    """What a file that starts so is, and what to do about it."""
+    """Returns what kind of binary file starts with these bytes and what to do about it, or None if none is known to."""
     return next((remark for magic, remark in _NOT_TEXT.items() if re.match(magic, start)), None)
 
 
 def _hadoop_chunks(stored: pa.NativeFile, suffix: str) -> Iterator[bytes]:
-    """A block is its unpacked size and then chunks, each behind its packed size. No library in Python reads this."""
+    """Yields the decompressed chunks of a file in Hadoop's block format, which no Python library reads.
+
+    A block is its decompressed size followed by chunks, each of which starts with its compressed size.
+    """
 
     def take(size: int) -> bytes:
         if size > stored.size() - stored.tell():

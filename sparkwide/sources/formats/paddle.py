@@ -1,4 +1,4 @@
-"""The lines of Paddle's CTR model: deep ids, a tab, wide `id:value` pairs, a tab, the label."""
+"""Reads the text format of Paddle's CTR model. A line has deep ids, a tab, wide `id:value` pairs, a tab and a label."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _SIZE_KEYS = {"dnn_input_dim": "deep_ids", "lr_input_dim": "wide_ids"}
 
 
 def read(scanner: Scanner) -> DataFrame:
-    """Gives `deep_ids`, `wide_ids`, `wide_values` and `label`, which is null in files to score."""
+    """Returns the columns `deep_ids`, `wide_ids`, `wide_values` and `label`, which is null where a line has none."""
     parts = "_sparkwide_parts"
     split = f"IF({matches(LINE, _ROW)}, split(concat({LINE}, '\\t'), '\\t'), NULL)"
     lines = sql.select(scan_lines(scanner).where(f"trim({LINE}) != ''"), {parts: split}, keep=True)
@@ -48,7 +48,7 @@ def read(scanner: Scanner) -> DataFrame:
 
 
 def sizes(files: Sequence[File]) -> dict[str, int]:
-    """The table sizes in each `data.meta.txt` beside the files. Where they differ, the largest."""
+    """Returns the table sizes that each `data.meta.txt` beside the files declares, or the largest where they differ."""
     largest: dict[str, int] = {}
     for folder in dict.fromkeys(file.location.parent for file in files):
         if (folder / PADDLE_SIZES).exists():
@@ -58,11 +58,15 @@ def sizes(files: Sequence[File]) -> dict[str, int]:
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
+    """Yields the line number of each row."""
     return (number for number, line in enumerate(lines_in(source, file), 1) if line.strip(" "))
 
 
 def resembles(lines: Sequence[str]) -> bool:
-    """One id, a tab and pairs is also a LibSVM row, so some line must have more ids or end in a label."""
+    """Returns whether the lines look like Paddle's format.
+
+    One id, a tab and pairs is also a LibSVM row, so some line must have more ids or end in a label.
+    """
     valid = [line.split("\t") for line in lines if re.fullmatch(_ROW, line)]
     unlike_libsvm = any(len(deep.split()) > 1 or "".join(label).strip() for deep, _, *label in valid)
     return 2 * len(valid) >= len(lines) and unlike_libsvm and any(fields[1].strip() for fields in valid)

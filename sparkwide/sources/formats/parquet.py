@@ -1,4 +1,4 @@
-"""Parquet, from files whose schemas need not agree."""
+"""Reads Parquet files, whose schemas need not agree."""
 
 import base64
 import json
@@ -32,13 +32,15 @@ _BUFFER_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Footer:
+    """The metadata from a Parquet file's footer."""
+
     file: File
     schema: pa.Schema
-    """As the writer meant it."""
+    """The schema as the writer meant it, which is not always as pyarrow reads it."""
     names: tuple[str, ...]
-    """What to call the columns."""
+    """The names to give the columns. HugeCTR's metadata may override those in the schema."""
     groups: tuple[tuple[int, int], ...]
-    """The rows and the bytes, before compression, of each row group."""
+    """Each row group's number of rows and its size in bytes before compression."""
     index_columns: tuple[str, ...]
     has_legacy_dates: bool
 
@@ -52,9 +54,9 @@ def footers(files: Sequence[File]) -> list[Footer]:
 
 
 def read_source(scanner: Scanner) -> Rows:
-    """pyarrow reads the files, except for two kinds that only Spark reads rightly.
+    """Returns a source's Parquet rows. pyarrow reads the files, except for two kinds that only Spark reads correctly.
 
-    Those have dates in the legacy calendar, or a map whose keys are declared optional, as by Athena and Trino.
+    Those have dates in the legacy calendar, or a map whose keys are declared optional, as Athena and Trino write it.
     """
     schemas: dict[pa.Schema, pa.Schema] = {}
 
@@ -86,7 +88,7 @@ def read(scanner: Scanner, footers: Sequence[Footer], format: Format) -> Rows:
 
 
 def read_unpartitioned(spark: SparkSession, files: Sequence[File]) -> Rows:
-    """Files whose folders say nothing about their rows."""
+    """Returns the rows of Parquet files, without taking any partition columns from their folders."""
     readers, pieces = _pieces(footers(files))
     columns = common_schema([reader.schema for reader in readers])
     values: dict[File, dict[str, pa.Scalar]] = {file: {} for file in files}
@@ -96,7 +98,7 @@ def read_unpartitioned(spark: SparkSession, files: Sequence[File]) -> Rows:
 
 
 def _footer(file: File, schemas: dict[pa.Schema, pa.Schema]) -> Footer:
-    """Many files have few `schemas`, and share them."""
+    """Reads a file's footer. `schemas` is a cache that lets files with equal schemas share one object."""
     with content.as_listed(file) as stored:
         opened = pq.ParquetFile(stored)
         schema, groups = _as_meant(opened), map(opened.metadata.row_group, range(opened.num_row_groups))
@@ -106,7 +108,10 @@ def _footer(file: File, schemas: dict[pa.Schema, pa.Schema]) -> Footer:
 
 
 def _has_legacy_dates(opened: pq.ParquetFile) -> bool:
-    """Spark 2 and Hive count days before 1582 in the Julian calendar, and so does a later Spark if it is told to."""
+    """Returns whether the file has dates or timestamps in the legacy calendar.
+
+    Spark 2 and Hive count days before 1582 in the Julian calendar, and so does a later Spark if it is told to.
+    """
     notes = opened.metadata.metadata or {}
     is_legacy = (
         notes.keys() & {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}
@@ -133,14 +138,14 @@ def _pieces(footers: Sequence[Footer]) -> tuple[list[Reader], list[Piece]]:
         if not (reader := readers.get((footer.schema, footer.names))):
             reader = readers[footer.schema, footer.names] = _Reader(footer)
         for number, (rows, size) in enumerate(footer.groups):
-            if rows:  # a group's share of the file, unless that compresses unusually well
+            if rows:  # A row group weighs its share of the file's size, or more if it compresses unusually well.
                 weight = max(footer.file.size * rows // footer.rows, size // 4, rows)
                 pieces.append(Piece(footer.file, reader, number, weight, rows))
     return list(readers.values()), pieces
 
 
 class _Reader(Reader):
-    """A part is the number of a row group."""
+    """Reads Parquet files that share a schema. Each part is the index of a row group."""
 
     def __init__(self, footer: Footer) -> None:
         if repeated := [name for name, times in Counter(map(str.lower, footer.names)).items() if times > 1]:
@@ -153,9 +158,10 @@ class _Reader(Reader):
         with content.as_listed(file) as stored:
             opened = pq.ParquetFile(
                 stored,
-                pre_buffer=not file.location.is_local,  # few large requests to a store, and little memory otherwise
+                # Pre-buffering makes a few large requests to a store. A local file does without it to save memory.
+                pre_buffer=not file.location.is_local,
                 buffer_size=_BUFFER_BYTES,
-                coerce_int96_timestamp_unit="us",  # nanoseconds overflow on 9999-12-31
+                coerce_int96_timestamp_unit="us",  # Nanoseconds would overflow on 9999-12-31.
                 page_checksum_verification=True,
             )
             groups = map(opened.metadata.row_group, parts)
@@ -175,12 +181,13 @@ class _Reader(Reader):
 
         def of_group(number: int) -> Bounds:
             statistics = metadata.row_group(number).column(paths.index(field.name)).statistics
-            # Other types may be sorted otherwise in the file than in their plain form.
+            # Other types may sort differently in the file than after conversion to their plain type.
             is_ordered = plain_type(kind) == kind or pa.types.is_timestamp(kind) or kind == pa.large_string()
             if statistics and statistics.has_min_max and is_ordered and paths.count(field.name) == 1:
                 with suppress(ValueError, OverflowError, TypeError):
                     low, high = plain(pa.array([statistics.min, statistics.max], kind)).to_pylist()
-                    return low, None if pa.types.is_floating(kind) else high  # NaN is left out, and is Spark's greatest
+                    # A float's maximum is unknown, since the statistics omit NaN, which Spark sorts last.
+                    return low, None if pa.types.is_floating(kind) else high
             return None, None
 
         return list(map(of_group, parts))
@@ -191,7 +198,10 @@ def _plain(values: pa.Array, meant: pa.Field) -> pa.Array:
 
 
 def _as_meant(opened: pq.ParquetFile) -> pa.Schema:
-    """pyarrow takes an enum for bytes, and INT96, the instants of Spark and Hive, for times with no zone."""
+    """Returns the file's schema, corrected where pyarrow misreads it.
+
+    pyarrow reads an enum as bytes. It also reads INT96, in which Spark and Hive store instants, as times with no zone.
+    """
     leaves = [opened.schema.column(leaf) for leaf in range(opened.metadata.num_columns)]
     if not any(leaf.physical_type == "INT96" or leaf.logical_type.type == "ENUM" for leaf in leaves):
         return opened.schema_arrow.remove_metadata()
@@ -217,7 +227,7 @@ def _as_meant(opened: pq.ParquetFile) -> pa.Schema:
 
 
 def _index_columns(opened: pq.ParquetFile) -> tuple[str, ...]:
-    """An index that merely counts from 0 is described, and not stored."""
+    """Returns the columns that hold a pandas index. An index that merely counts from 0 is not stored as a column."""
     with suppress(ValueError, LookupError, TypeError):
         return tuple(x for x in json.loads(opened.metadata.metadata[b"pandas"])["index_columns"] if isinstance(x, str))
     return ()

@@ -1,4 +1,4 @@
-"""Columns that come from folders named `key=value`."""
+"""Reads partition columns from folders named `key=value`."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class Partitions:
-    """Where each of a source's files lies in a tree of partition folders."""
+    """The partition values of each of a source's files, and the root folder of its tree of partitions."""
 
     def __init__(self, source: Source, files: Sequence[File]) -> None:
         below = common_folder(source)
@@ -31,13 +31,19 @@ class Partitions:
         self._types = {key: _type_of([text for text in texts[key] if text is not None]) for key in texts}
 
     def types(self, beside: Collection[str] = ()) -> dict[str, pa.DataType]:
-        """The columns that folders add beside a file's own. Spark's own guess would turn 007 into 7."""
+        """Returns the type of each partition column that is not among the file's columns, which are given in `beside`.
+
+        The types are inferred here because Spark's inference would turn 007 into 7.
+        """
         taken = {column.lower() for column in beside}
         return {key: kind for key, kind in self._types.items() if key.lower() not in taken}
 
 
 def _partition(folder: Location, below: Location) -> tuple[Location, dict[str, str | None]]:
-    """The last run of partition folders. Hive puts folders of its own beneath them."""
+    """Returns the folder above the deepest run of `key=value` folders, and the values in that run.
+
+    Plain folders beneath the run are skipped, since Hive adds some there.
+    """
     pairs = []
     while folder.uri.startswith(f"{below}/"):
         if pair := re.fullmatch(r"([^=]+)=(.*)", folder.name):

@@ -1,4 +1,4 @@
-"""Files that pyarrow reads inside Spark's tasks, a piece at a time. Their rows do not pass through the JVM."""
+"""Reads files with pyarrow inside Spark's tasks, a piece at a time, so that their rows do not pass through the JVM."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,54 +24,56 @@ from sparkwide.spark.arrow import BatchFunction, spark_schema
 from sparkwide.storage.location import File
 
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 4 << 20, 128 << 20
-_OPENING_BYTES = 64 << 10  # opening a file costs about as much as reading this
+_OPENING_BYTES = 64 << 10  # Opening a file costs about as much as reading this many bytes.
 _LONGEST_RANGE = 4 << 20
 _BATCH_ROWS, _BATCH_CELLS = 1 << 16, 40 << 16
-_VECTOR = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"  # as MLlib stores one
+_VECTOR = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"  # MLlib stores a vector as this type.
 
 Columns = dict[str, pa.Array]
 
 
 class Reader(ABC):
-    """Reads files that are written alike."""
+    """Reads files that share a format and a schema."""
 
     schema: pa.Schema
-    """The files' own columns, in plain types."""
+    """The columns stored in the files, without partition columns, in the types that `plain_type` gives."""
 
     @abstractmethod
     def read(self, file: File, parts: Sequence[Any], columns: Sequence[str]) -> Iterator[Columns]:
-        """These columns and PROBLEM, a bounded number of rows at a time."""
+        """Yields these columns and PROBLEM from the given parts of a file, a bounded number of rows at a time."""
 
     def bounds(self, file: File, parts: Sequence[Any], column: str) -> list[pruning.Bounds]:
-        """The least and the greatest value in each part."""
+        """Returns the column's minimum and maximum in each part, with None where they are unknown."""
         return [(None, None)] * len(parts)
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The least that a task reads."""
+    """The smallest unit that a task reads, such as a row group, a range of bytes or a whole file."""
 
     file: File
     reader: Reader
     part: Any
-    """Which part of the file, in its reader's terms."""
+    """The part of the file, in whatever form its reader uses."""
     size: int
     rows: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ArrowRows(Rows):
+    """Rows that pyarrow reads from pieces of files, inside Spark's tasks."""
+
     spark: SparkSession
     pieces: Sequence[Piece]
     columns: pa.Schema
     folder_values: Mapping[File, Mapping[str, pa.Scalar]]
-    """Each file's partition columns, by their names in lower case."""
+    """Each file's partition values, keyed by the column's name in lower case."""
 
     @classmethod
     def of(
         cls, scanner: Scanner, readers: Iterable[Reader], pieces: Sequence[Piece], *, text: bool = False, **facts: Any
     ) -> "ArrowRows":
-        """Unites the readers' columns and those of partition folders, which are typed unless all is `text`."""
+        """Returns rows with the readers' columns and the partition columns. With `text`, the latter stay strings."""
         partitions = scanner.partitions
         types = {key: pa.string() if text else kind for key, kind in partitions.types().items()}
         schemas = [
@@ -105,7 +107,8 @@ class ArrowRows(Rows):
         )
         for field in output:
             if field.dataType.simpleString() == _VECTOR:
-                field.dataType = import_module("pyspark.ml.linalg").VectorUDT()  # slow to import, and seldom needed
+                # This module is slow to import, and seldom needed.
+                field.dataType = import_module("pyspark.ml.linalg").VectorUDT()
         return self._mapped(partial(_with_file_as_text, position=len(columns)), columns, output)
 
     def _mapped(self, function: BatchFunction, columns: Sequence[str], output: StructType) -> DataFrame:
@@ -124,7 +127,7 @@ class ArrowRows(Rows):
             }
             kept = {files[index] for index in pruning.by_values(self.spark, condition, pa.table(table))}
             rows = replace(rows, pieces=[piece for piece in rows.pieces if piece.file in kept])
-        if rows.count:  # only a format that counts its rows keeps statistics
+        if rows.count:  # Only a format that records its row counts keeps statistics.
             stored = pa.schema(field for field in self.schema if field.name.lower() in own)
             if (indices := pruning.by_bounds(self.spark, condition, stored, rows._bounds)) is not None:
                 rows = replace(rows, pieces=[rows.pieces[index] for index in indices])
@@ -142,14 +145,17 @@ class ArrowRows(Rows):
 
 
 def batch_rows(columns: int) -> int:
-    """Enough that a batch's fixed costs vanish, and few enough that wide rows fit in memory."""
+    """Returns the number of rows in a batch with this many columns.
+
+    That is enough to make a batch's fixed costs negligible, and few enough that wide rows fit in memory.
+    """
     return max(min(_BATCH_ROWS, _BATCH_CELLS // max(columns, 1)), 1)
 
 
 def batches(
     pieces: Iterable[Piece], fields: Sequence[pa.Field], folder_values: Mapping[File, Mapping[str, pa.Scalar]]
 ) -> Iterator[pa.RecordBatch]:
-    """The pieces' rows, as `fields`, FILE and PROBLEM."""
+    """Yields the pieces' rows in batches that have the columns `fields`, FILE and PROBLEM."""
     names = [*(field.name for field in fields), FILE, PROBLEM]
     for file, reader, parts in _runs(pieces):
         own = {name.lower(): name for name in reader.schema.names}
@@ -177,9 +183,9 @@ def in_tasks(
     work: Callable[[list[Piece]], Iterator[pa.RecordBatch]],
     output: StructType,
 ) -> DataFrame:
-    """Deals the pieces out in order, and runs `work` once in each task, from its pieces to batches of `output`."""
+    """Divides the pieces among tasks in order, and runs `work` once in each to turn them into batches of `output`."""
     shares = _shares(pieces, session.parallelism(spark))
-    # Spark judges a frame's size by the range that it came from, and would broadcast one that seemed small.
+    # Spark estimates a DataFrame's size from the range that it came from, and would broadcast one that seemed small.
     stride = min(sum(piece.size for piece in pieces) // len(shares) // 8 + 1, _LONGEST_RANGE)
     numbers = spark.range(0, stride * len(shares), 1, len(shares)).where(f"id % {stride} = 0")
 
@@ -190,7 +196,7 @@ def in_tasks(
 
 
 def _shares(pieces: Sequence[Piece], cores: int) -> list[list[Piece]]:
-    """As few tasks as keep each small and all cores equally busy, since a task costs time to start."""
+    """Divides the pieces into as few tasks as keep each small and all cores equally busy, since tasks start slowly."""
     sizes = [piece.size + _OPENING_BYTES for piece in pieces]
     total = sum(sizes)
     tasks = min(cores * ceil(total / _MOST_TASK_BYTES / cores), ceil(total / _LEAST_TASK_BYTES))

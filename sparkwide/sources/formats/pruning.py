@@ -1,4 +1,7 @@
-"""Finds the pieces in which a SQL condition may hold. Spark evaluates it, so that the meaning is Spark's."""
+"""Finds the files and row groups in which a SQL condition may hold, so that the others can be skipped.
+
+Spark evaluates the condition, so it means exactly what it does in Spark. A conjunct is one operand of its outer AND.
+"""
 
 import json
 import logging
@@ -20,7 +23,7 @@ from sparkwide.spark.tokens import tokens_of
 from sparkwide.values.numbers import without_missing_marks
 
 Bounds = tuple[Any, Any]
-"""The least and the greatest value of a column. None where it is not known."""
+"""The minimum and the maximum of a column. Either is None if it is unknown."""
 
 _PIECE = "_sparkwide_piece"
 _OPERATORS = {"<", "<=", ">", ">=", "=", "==", "between", "in"}
@@ -31,13 +34,13 @@ _NO_NUMBER = re.compile(r"(?i)'(?!\s*[+-]?([0-9.]*(e[+-]?[0-9]+)?[df]?|inf|infin
 
 
 def by_values(spark: SparkSession, condition: str, partitions: pa.Table) -> list[int]:
-    """The rows of `partitions` that meet each of the condition's conjuncts about its columns alone."""
+    """Returns the indices of the rows of `partitions` that meet every conjunct that reads only partition columns."""
     names = {name.lower() for name in partitions.column_names}
     conjuncts = ["".join(terms) for terms in _conjuncts(condition)]
     conjuncts = [text for text in conjuncts if names & _names(text)]
     if not conjuncts:
         return list(range(len(partitions)))
-    # The job's SQL may see a text column as numbers, so a file goes only if it fails either way.
+    # The job's SQL may see a text column as numbers, so a file is dropped only if it fails both as text and as numbers.
     numeric = pa.table([_as_numbers(column) for column in partitions.columns], partitions.column_names)
     readings = [partitions] if numeric.schema == partitions.schema else [partitions, numeric]
     if len(readings) > 1:
@@ -54,7 +57,10 @@ def by_values(spark: SparkSession, condition: str, partitions: pa.Table) -> list
 def by_bounds(
     spark: SparkSession, condition: str, schema: pa.Schema, bounds_of: Callable[[pa.Field], Sequence[Bounds]]
 ) -> list[int] | None:
-    """The pieces whose bounds allow each conjunct that compares a column with constants. None if there is none."""
+    """Returns the indices of the pieces whose bounds allow every conjunct that compares a column with constants.
+
+    Returns None if there is no such conjunct.
+    """
     fields = {field.name.lower(): field for field in schema}
     kept: set[int] | None = None
     for terms in _conjuncts(condition):
@@ -68,11 +74,11 @@ def by_bounds(
 
 
 def _conjuncts(condition: str) -> Iterator[list[str]]:
-    """The terms of each operand of the outermost AND. Whatever stands in brackets, or in a CASE, is one term."""
+    """Yields the terms of each operand of the outermost AND. Anything in brackets, or in a CASE, is one term."""
     tokens = tokens_of(condition)
     texts = [token.written.lower() for token in tokens]
     if not tokens or ("case" in texts and texts.count("case") != texts.count("end")):
-        return  # one of those words is a column's name, so it is not clear where a CASE ends
+        return  # One of those words is a column's name, so it is not clear where a CASE ends.
     closing = (")", "]", "end") if "case" in texts else (")", "]")
     terms: list[str] = []
     depth = 0
@@ -99,7 +105,10 @@ def _conjuncts(condition: str) -> Iterator[list[str]]:
 
 
 def _comparison(terms: list[str], fields: Mapping[str, pa.Field]) -> tuple[pa.Field, str] | None:
-    """A conjunct's column, and what its bounds must meet. Whether the rest is constant shows when Spark tries it."""
+    """Returns the column that a conjunct compares and the SQL test for its bounds, or None for any other conjunct.
+
+    This does not check that the operands are constants. If they are not, that shows when Spark tries the test.
+    """
     if len(terms) < 3:
         return None
     if _column(terms[0]) not in fields and terms[-2] in _OPERATORS:
@@ -112,7 +121,7 @@ def _comparison(terms: list[str], fields: Mapping[str, pa.Field]) -> tuple[pa.Fi
         operands = re.findall(_LITERAL, listed[0]) if listed else []
     else:
         operands = [" ".join(run) for is_and, run in groupby(rest, lambda term: term.lower() == "and") if not is_and]
-    if pa.types.is_string(field.type):  # its bounds are those of text, but the job's SQL may see numbers
+    if pa.types.is_string(field.type):  # The bounds are in text order, but the job's SQL may see numbers.
         is_ordered = all(map(_NO_NUMBER.fullmatch, operands))
     else:
         is_ordered = pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type)
@@ -133,7 +142,7 @@ def _names(text: str) -> set[str | None]:
 
 
 def _column(term: str) -> str:
-    """Gives the name in lower case if the term is nothing but one, and otherwise the empty text."""
+    """Returns the name in lower case if the term is just one name, and otherwise an empty string."""
     first, *others = tokens_of(term)
     return "" if others else first.name or ""
 
@@ -146,7 +155,10 @@ def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _frame(spark: SparkSession, table: pa.Table) -> DataFrame:
-    """A small table, numbered. Its values go as text, which no session setting reads another way."""
+    """Returns a small table as a DataFrame with numbered rows.
+
+    The values are sent as text, so that no session setting can change how they are read.
+    """
     texts = json.dumps(list(zip(*(column.cast(pa.string()).to_pylist() for column in table.columns), strict=True)))
     rows = spark.range(0, 1, 1, 1).select(F.posexplode(F.from_json(F.lit(texts), "array<array<string>>")))
     types = spark_schema(table.schema)
@@ -155,11 +167,14 @@ def _frame(spark: SparkSession, table: pa.Table) -> DataFrame:
 
 
 def _meeting(frame: DataFrame, condition: str) -> set[int] | None:
-    """None if the condition needs other columns, fails, or is a matter of chance."""
-    if session.is_remote(frame.sparkSession):  # it cannot be asked about chance
+    """Returns the numbers of the rows that meet the condition.
+
+    Returns None if the condition needs other columns, fails, or is not deterministic.
+    """
+    if session.is_remote(frame.sparkSession):  # Spark Connect cannot say whether a query is deterministic.
         return None
     level = logging.root.manager.disable
-    logging.disable(logging.ERROR)  # PySpark prints every failed query, and here one is no fault
+    logging.disable(logging.ERROR)  # PySpark logs every failed query, but here a failure is harmless.
     try:
         verdicts = frame.selectExpr(_PIECE, f"IF({condition}, true, false)")
         is_sure = verdicts._jdf.queryExecution().analyzed().deterministic()

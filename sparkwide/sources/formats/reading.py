@@ -16,8 +16,9 @@ from sparkwide.spark import session
 from sparkwide.storage.location import File
 
 SETTINGS = {
-    "spark.sql.variable.substitute": "false",  # or Spark cuts ${x} out of a column's name, even quoted
-    "spark.sql.legacy.javaCharsets": "true",  # or Spark 4 knows only Unicode's character sets and Latin-1
+    # Without this, Spark cuts ${x} out of a column's name, even a quoted one.
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.legacy.javaCharsets": "true",  # Without this, Spark 4 knows only Unicode's character sets and Latin-1.
 }
 """Session settings that must be in force while the frames are evaluated."""
 
@@ -66,8 +67,8 @@ def read(
 
 
 def place_of(source: Source, file: File, row: int) -> str:
-    """Where a user finds the row that `read` gives at this position, from 0, for this one file."""
-    with suppress(DataError):  # this serves the message of another failure, which must not be lost
+    """Describes where to find a row, such as "row 3 (line 5)". `row` is its position in the file, counted from 0."""
+    with suppress(DataError):  # The result goes into the message of another error, which must not be lost.
         if row_lines := _ROW_LINES.get(format_of(source, [file])):
             for line in islice(row_lines(source, file), row, None):
                 return f"row {row + 1} (line {line})"

@@ -1,4 +1,4 @@
-"""What reading a source gives, whatever its format."""
+"""Defines the rows that reading a source's files returns, whatever their format."""
 
 import re
 from abc import ABC, abstractmethod
@@ -19,11 +19,11 @@ from sparkwide.storage.location import File
 FILE = "_sparkwide_file"
 """The column that says where a row came from, as a percent-encoded URI. `file_named` turns it into a File."""
 PROBLEM = "_sparkwide_problem"
-"""The column that says what is wrong with a row, or is null. The text reads on from "row 17"."""
+"""The column that says what is wrong with a row, or is null. Its text completes a sentence that starts "row 17"."""
 RAW = "\x1e"
-"""In PROBLEM, this stands between the fault and the text of a row that could not be parsed.
+"""In PROBLEM, this separates the description of the fault from the text of a row that could not be parsed.
 
-That text may be private. It is saved aside with the row, and no message holds it.
+That text may be private. It is saved with the rejected row, and appears in no message.
 """
 
 
@@ -34,52 +34,55 @@ class Rows(ABC):
     files: tuple[File, ...]
     format: Format
     sample: pa.Table | None = None
-    """CSV: the first valid rows, as the frame gives them."""
+    """For CSV, the first valid rows, with the values that the DataFrame gives them."""
     dialect: dict[str, Any] = field(default_factory=dict)
-    """CSV: how the first file is written, by the keys of Source."""
+    """For CSV, the dialect of the first file, keyed by the names of Source's settings."""
     decimal_marks: dict[str, str] = field(default_factory=dict)
-    """CSV: the decimal mark of each column whose numbers are rewritten, by its name in lower case."""
+    """For CSV, the decimal mark of each column whose numbers are rewritten, keyed by its name in lower case."""
     sizes: dict[str, int] = field(default_factory=dict)
-    """The table sizes that the files declare, by column."""
+    """The embedding table sizes that the files declare, keyed by column."""
     index_columns: tuple[str, ...] = ()
     """The columns that hold the index of a table that pandas saved."""
 
     @property
     @abstractmethod
     def schema(self) -> pa.Schema:
-        """Of the data columns."""
+        """Returns the schema of the data's columns, without FILE and PROBLEM."""
 
     @abstractmethod
     def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
-        """Runs `function` once in each Spark task, on batches of `columns`, FILE (maybe a dictionary) and PROBLEM."""
+        """Runs `function` once in each Spark task, on batches of `columns`, FILE and PROBLEM.
+
+        FILE may be dictionary-encoded.
+        """
 
     @abstractmethod
     def frame_of(self, columns: Sequence[str]) -> DataFrame:
-        """These columns, then FILE and PROBLEM. One file's rows keep their order under `coalesce(1)`."""
+        """Returns these columns, then FILE and PROBLEM. One file's rows keep their order under `coalesce(1)`."""
 
     @cached_property
     def frame(self) -> DataFrame:
-        """Of all the columns. Spark may be unable to leave out those that a query does not use."""
+        """Returns a DataFrame of all the columns. Spark may be unable to skip those that a query does not use."""
         return self.frame_of(self.schema.names)
 
     @property
     def count(self) -> int | None:
-        """The number of rows, if it is known without reading them."""
+        """Returns the number of rows if it is known without reading them, and otherwise None."""
         return None
 
     @property
     def omits_nulls(self) -> bool:
-        """Whether writers leave out a missing value's name, so that a column that is always missing is absent."""
+        """Returns whether the format omits missing values, so that a column that is always missing is absent."""
         return self.format in ("json", "tfrecord")
 
     def pruned(self, condition: str) -> "Rows":
-        """Without files and row groups in which no row can meet the SQL condition. The caller still filters."""
+        """Drops the files and row groups in which no row can meet the SQL condition. The caller must still filter."""
         return self
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SparkRows(Rows):
-    """Rows that one of Spark's own readers gives. Spark prunes them by whatever filters the frame."""
+    """Rows that one of Spark's built-in readers reads. Spark prunes them itself when the DataFrame is filtered."""
 
     scan: DataFrame
 
@@ -99,18 +102,18 @@ class SparkRows(Rows):
 
 
 def fault_of(problem: str) -> str:
-    """The part of a PROBLEM that a message may hold."""
+    """Returns the part of a PROBLEM that is safe to show in a message, which excludes the row's text."""
     return problem.partition(RAW)[0]
 
 
 def file_named(rows: Rows, value: str) -> File:
-    """The file that a value of the FILE column stands for."""
+    """Returns the file that a value of the FILE column stands for."""
     return file_among(rows.files, value)
 
 
 def file_among(files: Sequence[File], value: str) -> File:
     uri = unquote(value)
-    # Hadoop respells the scheme and authority: file:/a for /a, hdfs://namenode/a for hdfs:///a.
+    # Hadoop rewrites the scheme and authority, giving file:/a for /a and hdfs://namenode/a for hdfs:///a.
     same_path = [file for file in files if _path(file.location.uri) == _path(uri)]
     return next((file for file in same_path if file.location.uri == uri), same_path[0])
 

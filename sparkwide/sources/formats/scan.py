@@ -1,4 +1,4 @@
-"""Has Spark read exactly the files that were listed, with their partition folders as columns."""
+"""Makes Spark read exactly the files that were listed, with their partition folders as columns."""
 
 import re
 from collections import defaultdict
@@ -23,29 +23,30 @@ from sparkwide.values.types import plain
 
 K = TypeVar("K")
 
-_MISREAD = re.compile(r"=(/|[^/]*%[89A-F])")  # Spark fails on an empty value, and takes escaped UTF-8 for Latin-1
+# Spark fails on an empty partition value, and reads percent-encoded UTF-8 as Latin-1.
+_MISREAD = re.compile(r"=(/|[^/]*%[89A-F])")
 
 
 class Scanner:
-    """Makes frames over a source's files, or over any part of them."""
+    """Makes DataFrames that read a source's files, or any subset of them."""
 
     def __init__(self, spark: SparkSession, source: Source, files: Sequence[File]) -> None:
         self.spark, self.source, self.files = spark, source, tuple(files)
         self.partitions = Partitions(source, files)
 
     def grouped(self, look: Callable[[File], K]) -> dict[K, list[File]]:
-        """The files, by what `look` finds in each."""
+        """Groups the files by what `look` returns for each."""
         groups = defaultdict(list)
         for file, found in zip(self.files, content.for_each(self.files, look), strict=True):
             groups[found].append(file)
         return groups
 
     def infer(self, files: Sequence[File], reader: str, options: Mapping[str, str]) -> StructType:
-        """The schema that Spark finds in the files themselves."""
+        """Returns the schema that Spark infers from the files themselves, without partition columns."""
         return self._load(files, reader, {**options, "recursiveFileLookup": "true"}, None).schema
 
     def scan(self, files: Sequence[File], reader: str, options: Mapping[str, str], schema: StructType) -> DataFrame:
-        """The columns of `schema`, those of all the source's partition folders, and FILE."""
+        """Returns a DataFrame with the columns of `schema`, all of the source's partition columns, and FILE."""
         types = {f.name: f.dataType for f in spark_schema(pa.schema(self.partitions.types(beside=schema.names)))}
         trees: dict[tuple[Any, ...], list[File]] = defaultdict(list)
         for file in files:
@@ -66,7 +67,7 @@ class Scanner:
                 columns[key] = (
                     sql.name(key) if key in keys else f"CAST({texts.get(key, 'NULL')} AS {kind.simpleString()})"
                 )
-            # The first form slows text by a quarter. The second keeps filters from reaching the scan.
+            # Reading `_metadata` slows text by a quarter, but `input_file_name()` keeps filters from reaching the scan.
             prunable = keys or reader != "text"
             columns[FILE] = "_metadata.file_path" if prunable else "input_file_name()"
             frames.append(sql.select(frame, columns))
@@ -88,7 +89,7 @@ class Scanner:
 
 
 def union(frames: Sequence[DataFrame]) -> DataFrame:
-    """Unites frames that have the same columns, by halves so that the plan stays shallow."""
+    """Concatenates DataFrames that have the same columns, by halves so that the query plan stays shallow."""
     if len(frames) == 1:
         return frames[0]
     half = len(frames) // 2
@@ -96,7 +97,7 @@ def union(frames: Sequence[DataFrame]) -> DataFrame:
 
 
 def union_by_name(frames: Sequence[DataFrame]) -> DataFrame:
-    """Unites frames whose columns may differ in name and type. One that a frame lacks is null there."""
+    """Concatenates DataFrames whose columns may differ in name and type. A missing column is filled with nulls."""
     if len(frames) == 1:
         return frames[0]
     schemas = [schema_of(frame) for frame in frames]
@@ -124,5 +125,5 @@ def text_schema(columns: Iterable[str]) -> StructType:
 
 
 def problem(fault: str, text: str) -> str:
-    """SQL for the PROBLEM of a row that could not be parsed. Both arguments are SQL too."""
+    """Returns SQL for the PROBLEM of a row that could not be parsed. Both arguments are SQL too."""
     return f"concat({fault}, chr({ord(RAW)}), {text})"

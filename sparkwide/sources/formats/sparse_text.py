@@ -1,4 +1,4 @@
-"""What LibSVM and Paddle lines share. The patterns mean the same in Python and in Java."""
+"""Holds the parsing that LibSVM and Paddle lines share. The patterns mean the same in Python and in Java."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ LINE = "_sparkwide_line"
 
 
 def _at_most(limit: int) -> str:
-    """Matches the whole numbers up to `limit`, so that no cast can overflow, with ANSI mode or without."""
+    """Returns a pattern for the whole numbers up to `limit`, so that no cast can overflow, in ANSI mode or not."""
     digits = str(limit)
     smaller = [
         f"{digits[:place]}[0-{int(digit) - 1}][0-9]{{{len(digits) - place - 1}}}"
@@ -30,12 +30,15 @@ PAIR = f"{ID}:(?:{NUMBER}|(?i:nan|[+-]?inf(?:inity)?))"
 
 
 def run_of(token: str, spaces: str = " ") -> str:
-    """Any number of tokens. It never backtracks, or Java would run out of stack on a long line."""
+    """Returns a pattern for any number of tokens. It never backtracks, or a long line would overflow Java's stack."""
     return f"(?:{token}(?![^ \\t])[{spaces}]*+)*+"
 
 
 def scan_lines(scanner: Scanner) -> DataFrame:
-    """Valid rows are ASCII, so the only character sets that need decoding are those that write ASCII otherwise."""
+    """Returns the files' lines in the column LINE.
+
+    Valid rows are ASCII, so only UTF-16 and UTF-32, which write ASCII differently, need decoding.
+    """
 
     def lines_of(files: Sequence[File], encoding: str) -> DataFrame:
         lines = scanner.scan(files, "text", charsets.spark_line_end(encoding), text_schema([LINE]))

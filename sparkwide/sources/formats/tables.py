@@ -1,4 +1,7 @@
-"""Folders in which a log says which files count. Reading all of them would bring back deleted and unfinished rows."""
+"""Handles folders in which a log says which files count, such as Delta tables and the output of a stream.
+
+Reading every file in such a folder would bring back deleted and unfinished rows.
+"""
 
 import json
 import re
@@ -12,7 +15,7 @@ from sparkwide.storage.location import File, Location
 
 _SINK_LOG = "_spark_metadata"
 _BY_CATALOG = "Name it in input.table, with its catalog set up under [spark]."
-_TABLES = {  # by the folder of the log, and a file that it holds
+_TABLES = {  # Each key is the name of the log's folder and a pattern for a file in it.
     ("_delta_log", r".+"): "a Delta table",
     (".hoodie", r".+"): "a Hudi table",
     ("metadata", r"(v[0-9]+|[0-9]{5,}-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?"): "an Iceberg table",
@@ -23,7 +26,10 @@ _TRANSACTION = re.compile(r"-tid-([0-9]+)-")
 
 
 def committed(files: Sequence[File], matches: Sequence[Location], listed: Sequence[File]) -> list[File]:
-    """Those of `files` that their writer would read back. `listed` is all that lies at `matches`, hidden or not."""
+    """Returns the `files` that their writer has committed, and refuses a table that cannot be read as plain files.
+
+    `listed` holds every file found at `matches`, including hidden ones.
+    """
     for root, (log, kind) in _logs(matches, listed).items():
         inside = [file for file in files if file.location.uri.startswith(f"{root}/")]
         if log == _SINK_LOG:
@@ -49,7 +55,7 @@ def _refusal(root: Location, kind: str, way: str) -> DataError:
 
 
 def _logs(matches: Sequence[Location], listed: Sequence[File]) -> dict[Location, tuple[str, str]]:
-    """Each table's folder, below the matches or above them, with the name of its log and its kind."""
+    """Returns the folder of each table below or above the matches, with the name of its log and the kind of table."""
     kinds = _TABLES | {(_SINK_LOG, r".+"): "a streaming sink"}
     above: set[Location] = set()
     for folder in {match.parent for match in matches}:
@@ -58,11 +64,11 @@ def _logs(matches: Sequence[Location], listed: Sequence[File]) -> dict[Location,
             folder = folder.parent
 
     def entries(log: Location) -> list[Location]:
-        with suppress(OSError):  # a store may let us see only our own folder
+        with suppress(OSError):  # A store may allow us to list only the source's folder.
             return log.children() if log.is_folder() else []
         return []
 
-    # A partition is no table, and a store would take long to answer for thousands of them.
+    # Partition folders are skipped. They are not tables, and a store would be slow to answer for thousands of them.
     logs = [folder / log for folder in above if "=" not in folder.name for log, _ in kinds]
     places = [*(file.location for file in listed), *(x for found in content.for_each(logs, entries) for x in found)]
     pattern = re.compile("|".join(f"(?P<log{n}>/{re.escape(log)}/{name})$" for n, (log, name) in enumerate(kinds)))
@@ -72,7 +78,10 @@ def _logs(matches: Sequence[Location], listed: Sequence[File]) -> dict[Location,
 
 
 def _in_sink_log(log: Location) -> set[str]:
-    """The names, which are unique, of the files that a stream has committed. A compacted batch repeats earlier ones."""
+    """Returns the names of the files that a stream has committed. Those names are unique.
+
+    A compacted batch repeats the earlier ones, so reading starts at the last such batch.
+    """
     batches = {int(name[1]): x for x in log.children() if (name := re.fullmatch(r"([0-9]+)(\.compact)?", x.name))}
     first = max((number for number, batch in batches.items() if batch.name.endswith(".compact")), default=0)
     names = set()
@@ -86,7 +95,7 @@ def _in_sink_log(log: Location) -> set[str]:
 
 
 def _withdrawn(folder: Location) -> Iterator[Location]:
-    """The files that Databricks has replaced, or has begun to write and not committed."""
+    """Yields the files that Databricks has replaced, or has begun to write and not committed."""
     places = {place.name: place for place in folder.children()}
     for name, place in places.items():
         if name.startswith("_committed_") and isinstance(commit := place.read_json(), dict):

@@ -1,4 +1,4 @@
-"""Unites columns whose types differ from file to file, without changing a value."""
+"""Finds a common type for a column whose type differs from file to file, without changing any value."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from sparkwide.values.types import with_items
 
 
 def common_schema(schemas: Iterable[Iterable[pa.Field]]) -> pa.Schema:
-    """Matches columns by name, in any letter case."""
+    """Returns a schema that can hold the columns of all the schemas. Names are matched in any letter case."""
     alike = defaultdict(list)
     for schema in schemas:
         for field in schema:
@@ -22,7 +22,7 @@ def common_schema(schemas: Iterable[Iterable[pa.Field]]) -> pa.Schema:
 
 
 def widened(values: pa.Array, field: pa.Field) -> pa.Array:
-    """One file's values, in their column's type in the `common_schema`."""
+    """Converts one file's values to the type that their column has in the `common_schema`."""
     own, kind = values.type, field.type
     if own == kind:
         return values
@@ -34,7 +34,8 @@ def widened(values: pa.Array, field: pa.Field) -> pa.Array:
         members = dict(zip(map(str.lower, own.names), values.flatten(), strict=True))
         arrays = [widened(members.get(member.name.lower(), pa.nulls(len(values))), member) for member in kind]
         return pa.StructArray.from_arrays(arrays, kind.names, mask=values.is_null())
-    if types.is_nested(own) or types.is_nested(kind):  # only now, since the job may not use the column
+    # This is refused only on reading, since the job may not use the column.
+    if types.is_nested(own) or types.is_nested(kind):
         raise DataError(f"Column {field.name!r} is {kind} and {own} in different files. Write them alike.")
     if not types.is_string(kind) or types.is_binary(own):
         return values.cast(kind)
@@ -44,7 +45,10 @@ def widened(values: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
-    """Text where types conflict: a double would round 64-bit ids."""
+    """Returns a type that can hold all of these types.
+
+    Scalars that differ become text, unless all are integers, since a double would round 64-bit ids.
+    """
     known = [kind for kind in dict.fromkeys(kinds) if not types.is_null(kind)] or [pa.string()]
     if all(map(types.is_list, known)):
         return pa.list_(_common_type([kind.value_type for kind in known]))

@@ -1,4 +1,4 @@
-"""Delimited text. The driver judges how each file is written from its start, and pyarrow parses it in the tasks."""
+"""Reads delimited text. The driver detects each file's dialect from its start, and pyarrow parses it in the tasks."""
 
 from sparkwide.sources.formats.csv.survey import read, resembles, row_lines
 

@@ -17,7 +17,7 @@ _OTHER_GROUP_MARKS = " '’\u00a0\u202f"
 
 @dataclass(frozen=True)
 class Notation:
-    """A way to write numbers. Text that is no number in it stays as it is."""
+    """A way to write numbers, with a decimal mark and thousands separators. Text that does not fit is left alone."""
 
     decimal: str
     group_marks: str
@@ -42,7 +42,7 @@ COMMA = Notation(",", "." + _OTHER_GROUP_MARKS)
 
 
 def notations(columns: Mapping[str, Sequence[str | None]], source: Source, delimiter: str) -> dict[str, Notation]:
-    """The notation of each column that needs rewriting, judged by its values or else by the others'."""
+    """Returns the notation of each column that needs rewriting, judged by its values or else by the other columns'."""
     marked = {
         column: [text for text in texts if text and ("," in text or "." in text)] for column, texts in columns.items()
     }

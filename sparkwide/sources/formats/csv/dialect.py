@@ -1,4 +1,4 @@
-"""How a file is written, and how to bring its text to the one form that every parser reads alike."""
+"""Describes a CSV file's dialect, and rewrites its text into a standard form that every parser reads alike."""
 
 import csv
 import io
@@ -17,14 +17,14 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 class Record(NamedTuple):
     line: int
-    """Where it starts, from 1."""
+    """The line on which the row starts, counted from 1."""
     last_line: int
     fields: list[str]
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """Its fields are named as the keys of Source."""
+    """How a CSV file is written. The fields have the same names as the settings of Source."""
 
     delimiter: str = ","
     quote: str = '"'
@@ -34,17 +34,20 @@ class Dialect:
 
     @cached_property
     def separator(self) -> str:
-        """The delimiter without its spaces."""
+        """Returns the delimiter without any spaces that pad it."""
         return self.delimiter.strip(" ") or self.delimiter
 
     @cached_property
     def marks(self) -> tuple[str, str]:
-        """The delimiter and the quotation mark of the standard form: one byte each, as pyarrow wants them."""
+        """Returns the delimiter and the quotation mark of the standard form. pyarrow needs each to be one byte."""
         separator = self.separator if len(self.separator.encode()) == 1 else "\x1f"
         return separator, self.quote if self.quote.isascii() else "\x1e"
 
     def standard(self, text: str) -> str:
-        """Whole rows as RFC 4180 has them, line for line: no padding, backslashes or stray quotation marks."""
+        """Rewrites whole rows as RFC 4180 has them, with no padding, backslash escapes or stray quotation marks.
+
+        Each line of the input becomes one line of the result.
+        """
         if "\r" in text and not (self.multiline and text.count("\r\n") < text.count("\n")):
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         if not self.quote or self.quote not in text:
@@ -59,7 +62,7 @@ class Dialect:
         return "".join(parts)
 
     def records(self, text: str, lines_above: int = 0) -> Iterator[Record]:
-        """The rows that hold anything."""
+        """Yields the rows that are not blank, with their line numbers."""
         reader, line = self.split(self.standard(text)), lines_above
         for fields in reader:
             if not is_blank(fields):
@@ -67,7 +70,7 @@ class Dialect:
             line = lines_above + reader.line_num
 
     def split(self, standard: str) -> Any:
-        """Python's reader, which tells the line of each row and takes rows of any length."""
+        """Returns Python's CSV reader for standard text. It tells each row's line, and accepts rows of any length."""
         delimiter, mark = self.marks
         quoting: Any = csv.QUOTE_MINIMAL if mark else csv.QUOTE_NONE
         return csv.reader(io.StringIO(standard, ""), delimiter=delimiter, quotechar=mark or None, quoting=quoting)
@@ -80,14 +83,17 @@ class Dialect:
 
     @cached_property
     def quoted_fields(self) -> re.Pattern[str]:
-        """Finds the content of each well-formed quoted field, on however many lines."""
+        """Returns a pattern that captures the content of each well-formed quoted field, even across lines."""
         return re.compile(f"{self._opening}({self._body()}){self._closing}")
 
     @cached_property
     def _opened_fields(self) -> re.Pattern[str]:
-        """A field that starts with a quotation mark is closed; or the marks are plain text; or the line ends first."""
+        """Returns a pattern for a field that starts with a quotation mark.
+
+        Its three groups capture a properly closed field, one whose marks are plain text, and one whose line ends first.
+        """
         line, rest = self._body(r"\r\n"), rf"(?:(?!{re.escape(self.separator)})[^\r\n])*+"
-        # Hive's and tab-separated text seldom has quoting, so there a lone mark spans no delimiter.
+        # Hive's text and tab-separated text are seldom quoted, so in them a lone quotation mark spans no delimiter.
         stray = f"{line}{re.escape(self.quote)}{rest}" + f"|{rest}" * (self.separator in ("\t", "\x01"))
         closed = f"({self._body() if self.multiline else line}){self._closing}"
         return re.compile(rf"{self._opening}(?:{closed}|({stray})|([^\r\n]*+))")
@@ -97,7 +103,8 @@ class Dialect:
         quote, separator = re.escape(self.quote), re.escape(self.separator)
         if self.separator != self.delimiter:
             return rf"(?:(?<![^\r\n])|(?<={separator})){self._padding}*+{quote}"
-        return rf"{quote}(?:(?<![^\r\n]{quote})|(?<={separator}{quote}))"  # the mark comes first, for a fast search
+        # Starting with the quotation mark makes the search fast.
+        return rf"{quote}(?:(?<![^\r\n]{quote})|(?<={separator}{quote}))"
 
     @cached_property
     def _closing(self) -> str:
@@ -125,7 +132,10 @@ class Dialect:
         return re.sub(f"(?<!{inner}){self._padding}++|{self._padding}++(?!{inner})", "", text)
 
     def _is_standard(self, text: str) -> bool:
-        """Most text is, and Arrow's regular expressions tell so many times faster than Python's."""
+        """Returns whether the text is in the standard form already.
+
+        Most text is, and Arrow's regular expressions find that out many times faster than Python's.
+        """
         if self.marks != (self.delimiter, self.quote):
             return False
         quote, escape, ends = (rf"\x{{{ord(mark):x}}}" for mark in (self.quote, self.escape, self.delimiter))

@@ -1,4 +1,4 @@
-"""What a file's columns are called, and all else that is needed to read it."""
+"""Works out a CSV file's column names, and everything else that is needed to read it."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -17,20 +17,20 @@ MAX_COLUMNS = 20_000
 
 @dataclass(frozen=True)
 class Layout:
-    """Files that share a layout are read by one reader."""
+    """Everything that is needed to read a CSV file. Files that share a layout are read by one reader."""
 
     dialect: Dialect
     names: tuple[str, ...]
     width: int
-    """The fields in a row: one for each name, and an empty one where rows end in a delimiter."""
+    """The number of fields in a row, which is one for each name, plus an empty one if rows end in a delimiter."""
     header: bool = False
     skip_rows: int = 0
     lines_above_rows: int = 0
     has_line_feeds: bool = True
     index_columns: tuple[str, ...] = ()
-    """pandas writes its index first, and gives it no name."""
+    """The columns that hold a pandas index, which pandas writes first and without a name."""
     captions: tuple[tuple[str, ...], ...] = ()
-    """The fields of the header and of any line of units. Wherever they come again, they are no data."""
+    """The fields of the header and of any line of units. A later row that repeats them is not data."""
 
     @classmethod
     def of(cls, table: Table, file: File, source: Source, optional: Collection[str]) -> "Layout":
@@ -58,13 +58,13 @@ class Layout:
 
 
 def _index_columns(header: Record, names: Sequence[str]) -> tuple[str, ...]:
-    """Read and saved once more, an index comes to be called `Unnamed: 0`."""
+    """Returns the leading columns that have no name, or one like `Unnamed: 0`, which pandas gives a re-read index."""
     leading = takewhile(lambda field: re.fullmatch(r"(Unnamed: [0-9.]+)?", field.strip()), header.fields)
     return tuple(name for name, _ in zip(names, leading, strict=False))
 
 
 def _renames(header: Record, source: Source) -> bool:
-    """Whether `columns` gives other names to the header's, one for one, and not merely another order."""
+    """Returns whether `input.columns` renames the header's columns one for one, rather than only reordering them."""
     own = [field.strip().lower() for field in header.fields]
     return len(own) == len(source.columns) and set(own) != {name.lower() for name in source.columns}
 
@@ -90,7 +90,7 @@ def _ends_in_delimiter(body: Sequence[Record], width: int) -> bool:
 
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:
-    """Names that Spark can tell apart: an empty one is c<position>, and a repeat gets _2, _3 and so on."""
+    """Returns names that Spark can tell apart. An empty one becomes c<position>, and a repeat gets _2, _3 and so on."""
     wanted = [field.strip() or f"c{position}" for position, field in enumerate(header, 1)]
     reserved = {name.lower() for name in wanted}
     names: dict[str, str] = {}

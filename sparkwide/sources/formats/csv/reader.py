@@ -26,17 +26,17 @@ from sparkwide.storage.location import File
 BLOCK = 16 << 20
 """About this many bytes are parsed at a time."""
 
-_CACHED_BYTES = 384 << 10  # pyarrow parses a third faster in steps that fit the processor's cache
+_CACHED_BYTES = 384 << 10  # Parsing is a third faster in steps that fit the processor's cache.
 _UNPACKED_RATIO = 4
 _MANY_TERMS = 1000
 TOTAL = re.compile(
     r"(?i)\W*((grand |sub-? ?)?totals?|sum|(zwischen)?summe|gesamt\w*|totaal|totale|average|mean|avg"
     r"|合计|总计|小计|合計|итого)\b"
 )
-"""How a row of sums or means starts."""
+"""The pattern for the start of a row of totals or averages."""
 
 Span = tuple[int, int] | None
-"""The lines that start within a range of bytes; or a whole file, which cannot be cut."""
+"""A range of bytes, which stands for the lines that start in it, or None for a whole file that cannot be split."""
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class CsvReader(Reader):
     layout: Layout
     missing: Sequence[str] = ()
     notations: Mapping[str, Notation] = field(default_factory=dict)
-    """By the column's name in lower case."""
+    """The notation of each column whose numbers are rewritten, keyed by its name in lower case."""
     knows_encoding: bool = False
 
     @cached_property
@@ -67,7 +67,7 @@ class CsvReader(Reader):
             yield self.parse(text, columns)
 
     def blocks(self, file: File, span: Span) -> Iterator[str]:
-        """The text below the header, in whole rows."""
+        """Yields the text below the header, in blocks of whole rows."""
         blocks = self._stream(file) if span is None else iter([self._range(file, *span)])
         if not (span and span[0]):
             first, skip = next(blocks, "").removeprefix("\ufeff"), self.layout.lines_above_rows
@@ -99,7 +99,7 @@ class CsvReader(Reader):
                 yield "".join(lines)
 
     def parse(self, text: str, columns: Sequence[str]) -> Columns:
-        """These columns of some whole rows, and PROBLEM."""
+        """Parses text that holds whole rows, and returns these columns and PROBLEM."""
         standard = self.layout.dialect.standard(text)
         positions = {name: str(position) for position, name in enumerate(self.layout.names)}
         wanted = list(dict.fromkeys(["0", *(positions[column] for column in columns)]))
@@ -118,7 +118,10 @@ class CsvReader(Reader):
         return found | {PROBLEM: problems}
 
     def _may_have_captions(self, table: pa.RecordBatch) -> bool:
-        """A glance at the columns that were read anyway. Files that were joined end to end repeat their header."""
+        """Returns whether a row may repeat the header or the line of units, as happens in concatenated files.
+
+        To be quick, this looks only at the columns that were read anyway.
+        """
         for caption in self.layout.captions:
             rows = table
             for position in (name for name in table.schema.names if int(name) < len(caption)):
@@ -129,7 +132,7 @@ class CsvReader(Reader):
         return False
 
     def _ends_in_sums(self, standard: str) -> bool:
-        """A spreadsheet's last row may be its total, which as a row would outweigh all the others."""
+        """Returns whether the last row holds totals, as in a spreadsheet. As data it would outweigh all other rows."""
         delimiter, quote = self.layout.dialect.marks
         plain = Dialect(delimiter, quote, quote, multiline=True)
         *above, last = (record.fields for record in plain.records(standard))
@@ -138,14 +141,15 @@ class CsvReader(Reader):
                 total, *terms = (float(notation.rewrite(x) or 0) for x in (text, *(row[position] for row in above)))
                 if sum(map(bool, terms)) > 2 and isclose(total, sum(terms), rel_tol=1e-4):
                     return True
-                if sum(map(bool, terms)) > _MANY_TERMS and total > sum(map(abs, terms)):  # of a file in several blocks
+                # The total of a file of several blocks exceeds the sum of the last block.
+                if sum(map(bool, terms)) > _MANY_TERMS and total > sum(map(abs, terms)):
                     return True
         return False
 
     def _split(
         self, standard: str, wanted: Sequence[str], missing: Sequence[str] = ()
     ) -> tuple[pa.RecordBatch, list[csv.InvalidRow]]:
-        """The rows that have the right number of fields, and the others. A column's name is its position."""
+        """Returns the rows that have the right number of fields, and the others. Columns are named by position."""
         data, (delimiter, quote) = standard.encode() or b"\n", self.layout.dialect.marks
         names, ragged = list(map(str, range(self.layout.width))), []
 
@@ -173,7 +177,7 @@ class CsvReader(Reader):
         try:
             step = max(_CACHED_BYTES, 4096 * len(names))
             table = read(csv.ReadOptions(column_names=names, use_threads=False, block_size=step))
-        except pa.ArrowInvalid:  # a row is longer than a step
+        except pa.ArrowInvalid:  # A row is longer than a step, so the text is parsed in one.
             ragged.clear()
             table = read(csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1))
         arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
@@ -182,7 +186,7 @@ class CsvReader(Reader):
     def _checked(
         self, table: pa.RecordBatch, ragged: Sequence[csv.InvalidRow], text: str, standard: str
     ) -> tuple[pa.RecordBatch, pa.Array]:
-        """Drops blank rows, puts the ragged ones back in their places, and says what is wrong with each bad row."""
+        """Drops blank rows, puts those of the wrong length back in order, and says what is wrong with each bad row."""
         dialect = self.layout.dialect
         whole, _ = self._split(standard, list(map(str, range(self.layout.width))))
         blank = _blank(whole).to_pylist()
@@ -231,6 +235,6 @@ def _blank(table: pa.RecordBatch) -> pa.Array:
 
 
 def _spell(values: pa.Array, field: str, missing: Sequence[str] = ()) -> pa.Array:
-    """Where a column holds this field. A joined file may have kept its byte-order mark."""
+    """Returns a mask of the values that equal this field, allowing for a concatenated file's byte-order mark."""
     spellings = [field, f"\ufeff{field}", f'\ufeff"{field}"'] + [None] * (field in ("", *missing))
     return pc.is_in(values, pa.array(spellings, pa.string()))

@@ -1,4 +1,4 @@
-"""Judges a file's dialect from its first lines."""
+"""Detects a CSV file's dialect from its first lines."""
 
 import re
 from collections import Counter
@@ -18,7 +18,10 @@ _DELIMITERS = (",", "\t", ";", "|", "\x01")
 
 
 def sniff(text: str, encoding: str, source: Source, likely: str | None = None) -> Dialect:
-    """Fills in what `source` leaves unsaid. The `likely` separator is taken if the first lines hold it."""
+    """Returns the dialect, detecting whatever `source` does not set.
+
+    The `likely` separator is used if each of the first lines has it.
+    """
     lines = text.split("\n", (source.skip_rows or 0) + 10 * JUDGED_ROWS)[source.skip_rows or 0 :]
     dialect = Dialect(quote=source.quote, escape=source.escape or source.quote, encoding=encoding)
     hint = EXCEL_HINT.match(text)
@@ -56,7 +59,7 @@ def _with_delimiter(dialect: Dialect, lines: Sequence[str], source: Source) -> D
 
 
 def _with_padding(dialect: Dialect, mark: str, lines: Sequence[str]) -> Dialect:
-    """Takes a space for part of the delimiter if it starts nearly every field below the first row."""
+    """Returns the dialect with the delimiter `mark`, plus a space if one starts nearly every field below row 1."""
     plain = replace(dialect, delimiter=mark)
     if mark == "\t" or not any(f"{mark} " in line for line in lines[:JUDGED_ROWS]):
         return plain
@@ -71,9 +74,10 @@ def _first_rows(dialect: Dialect, lines: Sequence[str]) -> list[Record]:
 
 
 def _fit(records: Sequence[Record], expected_width: int) -> float:
-    """The right delimiter gives rows of one width, and leaves no other delimiter in their fields.
+    """Scores how well a delimiter has split these rows. Higher is better.
 
-    The first of those rows counts most. It is often the header, which has no lists in it.
+    The right delimiter gives rows of one width, and leaves no other delimiter in their fields. The first of those rows
+    counts most, since it is often the header, which has no lists in it.
     """
     width = usual_width([record for record in records if len(record.fields) > 1])
     regular = [record.fields for record in records if len(record.fields) == width]
@@ -86,7 +90,7 @@ def _fit(records: Sequence[Record], expected_width: int) -> float:
 
 
 def _splits_further(records: Sequence[Record]) -> bool:
-    """Whether each row has as many commas as the next, and they are neither decimal marks nor those of a sentence."""
+    """Returns whether all rows have the same number of commas, not counting decimal commas or those of a sentence."""
     texts = [[field for field in record.fields if not NUMBER.fullmatch(field)] for record in records]
     counts = {len(re.findall(r",(?! )", "".join(row))) for row in texts}
     return len(records) > 1 and len(counts) == 1 and counts != {0}
@@ -100,9 +104,12 @@ def _with_quoting(dialect: Dialect, text: str, source: Source) -> Dialect:
 
 
 def _spans_lines(dialect: Dialect, text: str) -> bool:
-    """Two stray marks look like a field of many lines, but then each of those lines is a whole row by itself."""
+    """Returns whether a quoted field really spans several lines.
+
+    Two stray quotation marks look like such a field, but then each of its lines is a whole row by itself.
+    """
     usual = Counter(line.count(dialect.separator) for line in text.split("\n") if line).most_common(1)[0][0]
-    # A few commas turn up in any text, so there the count must be too high for chance.
+    # A few commas turn up in any text, so the count of such a delimiter is evidence only if it is too high for chance.
     is_telling = usual >= (1 if dialect.separator in ("\t", "\x01") else 4)
     for field in dialect.quoted_fields.finditer(text):
         if "\n" in field[1]:

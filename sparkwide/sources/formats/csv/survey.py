@@ -1,4 +1,4 @@
-"""All that the driver learns about a source's CSV files before the tasks read them."""
+"""Inspects a source's CSV files on the driver, to learn their layouts and take a sample before the tasks read them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +21,7 @@ from sparkwide.sources.formats.rows import PROBLEM, Rows
 from sparkwide.sources.formats.scan import Scanner
 from sparkwide.storage.location import File
 
-_DUMPED_NULL = r"\N"  # as Hive, MySQL, PostgreSQL and ClickHouse write it
+_DUMPED_NULL = r"\N"  # Hive, MySQL, PostgreSQL and ClickHouse write null this way.
 _SHORT_LOOK = 32 << 10
 _ALL_LOOKS = 32 << 20
 _SAMPLE_ROWS = 1000
@@ -74,7 +74,7 @@ def resembles(source: Source, file: File) -> bool:
 
 
 def row_lines(source: Source, file: File) -> Iterator[int]:
-    """The line on which each row starts."""
+    """Yields the number of the line on which each row starts."""
     if table := find_table(file, source):
         above = table.lines_above_rows
         for text in CsvReader(Layout(table.dialect, (), 0, lines_above_rows=above)).blocks(file, None):
@@ -85,7 +85,7 @@ def row_lines(source: Source, file: File) -> Iterator[int]:
 def _layouts(
     source: Source, files: Sequence[File], optional: Collection[str]
 ) -> tuple[dict[File, Layout], dict[File, str]]:
-    """The layout of each file that is not empty, and the first files' first rows, until there is a sample."""
+    """Returns the layout of each file that is not empty, and enough of the first files' first rows for a sample."""
     layouts: dict[File, Layout] = {}
     first_rows: dict[File, str] = {}
 

@@ -1,4 +1,4 @@
-"""Finds the table in a file: below any title, and with a header or without."""
+"""Finds the table in a CSV file, which may start below a title and may or may not have a header."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -23,9 +23,9 @@ class Table:
     dialect: Dialect
     header: Record | None
     body: list[Record]
-    """The first rows."""
+    """The first rows of data."""
     skip_rows: int
-    """Lines above the table."""
+    """The number of lines above the table."""
     first_rows: str
     """The text of as many rows as were asked for."""
     has_line_feeds: bool
@@ -46,7 +46,10 @@ def find_table(
     likely_delimiter: str | None = None,
     likely_names: Collection[str] = (),
 ) -> Table | None:
-    """Reads about `size` bytes of a file, and at least `rows` rows if they hold as many. None if empty."""
+    """Returns the table that starts in about the first `size` bytes of a file, or None if the file is empty.
+
+    It parses at least `rows` rows, if those bytes hold that many.
+    """
     raw, encoding = charsets.first_lines(file.location, size, source.encoding)
     text = raw.replace("\r\n", "\n").replace("\r", "\n")
     dialect = sniff(text, encoding, source, likely_delimiter)
@@ -71,7 +74,7 @@ def find_table(
 
 
 def spells(record: Record, names: Collection[str]) -> bool:
-    """Whether a row gives these names in any order, though it may lack a few or add some."""
+    """Returns whether a row holds more than half of these names, in any order and whatever else it holds."""
     known = {name.lower() for name in names}
     return len(known & {field.strip().lower() for field in record.fields}) > len(known) / 2
 
@@ -91,7 +94,7 @@ class _Judge:
     def title_rows(self, records: Sequence[Record]) -> int:
         width = usual_width([record for record in records if len(record.fields) > 1])
         if sum(len(record.fields) == width for record in records) < len(records) / 3:
-            return 0  # a table of one column
+            return 0  # The table has only one column.
         titles = list(takewhile(lambda record: self._may_be_title(record, width), records[:-1]))
         if titles and self.source.header is not False and self.has_header(records[len(titles) :]):
             return len(titles)
@@ -99,7 +102,10 @@ class _Judge:
         return sum(1 for _ in takewhile(lambda record: len(record.fields) == 1 and width > 2, titles))
 
     def units(self, header: Record, body: Sequence[Record]) -> list[Record]:
-        """The first row, if it has words and no number in the columns where all other rows have numbers."""
+        """Returns the first row in a list if it looks like a line of units, and otherwise an empty list.
+
+        Such a row has words and no number in the columns where all other rows have numbers.
+        """
         rows = [record.fields for record in body if len(record.fields) == len(body[0].fields)]
         others = [row for row in rows if row not in (header.fields, body[0].fields)]
         unusual = []
@@ -110,7 +116,7 @@ class _Judge:
                 unusual.append(own)
         if any(re.match(r"\W*\d", text) for text in unusual) or all(map(self._is_missing, unusual)):
             return []
-        return [body[0]] if len(unusual) > 1 else []  # one word alone may be a value, such as "unknown"
+        return [body[0]] if len(unusual) > 1 else []  # A single word may be a value, such as "unknown".
 
     def _is_missing(self, text: str) -> bool:
         return text.strip().lower() in (*_MISSING_MARKS, *map(str.lower, self.source.missing))
@@ -122,7 +128,7 @@ class _Judge:
         return filled <= width / 2 or len(record.fields) < width
 
     def _looks_like_header(self, records: Sequence[Record]) -> bool:
-        """A header has words above numbers, and its names do not come back as values."""
+        """Returns whether the first row looks like a header, whose names stand above numbers and do not recur below."""
         first = records[0].fields
         body = [record.fields for record in records if record.fields != first]
         above_numbers = recurring = values_on_top = 0

@@ -1,4 +1,4 @@
-"""TFRecord files of tf.train.Example, read and written on executors that need no TensorFlow."""
+"""Reads and writes TFRecord files of tf.train.Example, without needing TensorFlow on the executors."""
 
 from sparkwide.sources.formats.tfrecord.framing import resembles
 from sparkwide.sources.formats.tfrecord.reader import read

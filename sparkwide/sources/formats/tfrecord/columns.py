@@ -18,7 +18,7 @@ _BATCH_BYTES = 16 << 20
 
 
 class Shape(NamedTuple):
-    """One way in which a feature occurs."""
+    """One way in which a feature occurs in the records, with its kind of list and whether it has a single value."""
 
     feature: str
     kind: str | None
@@ -35,7 +35,10 @@ def shapes_in(records: Iterable[bytes]) -> set[Shape]:
 
 
 def schema_of(shapes: Iterable[Shape]) -> pa.Schema:
-    """A feature that always has one value is a scalar, and one of mixed kinds is text."""
+    """Returns a schema with a column for each feature.
+
+    A feature that always has one value is a scalar, except for `ids` and `values`. One of mixed kinds is text.
+    """
     by_feature = defaultdict(list)
     for shape in shapes:
         by_feature[shape.feature].append(shape)
@@ -49,7 +52,7 @@ def schema_of(shapes: Iterable[Shape]) -> pa.Schema:
 
 
 def batches(records: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The columns of `schema`, then PROBLEM."""
+    """Parses the records into batches that have the columns of `schema`, then PROBLEM."""
     pending, size = [], 0
     for record in records:
         pending.append(record)
@@ -83,7 +86,7 @@ def _column(rows: list[Any], kind: pa.DataType) -> pa.Array:
 
 def _text(value: bytes | int | float) -> str:
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")  # binary ids stay distinct
+        return value.decode(errors="backslashreplace")  # Escaping keeps binary ids distinct.
     return str(int(value) if isinstance(value, int) or value.is_integer() else np.float32(value))
 
 

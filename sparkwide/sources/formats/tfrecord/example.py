@@ -1,4 +1,4 @@
-"""The tf.train.Example message, declared here because importing TensorFlow costs seconds and gigabytes."""
+"""Declares the tf.train.Example message, because importing it from TensorFlow costs seconds and gigabytes."""
 
 from functools import cache
 from typing import Any
@@ -34,7 +34,7 @@ message_type { name: "Example" field { name: "features" number: 1 type_name: ".F
 
 @cache
 def example_type() -> Any:
-    """It lives in a pool of its own, so it cannot clash with TensorFlow's in the same process."""
+    """Returns the Example class. It has a separate descriptor pool, so it cannot clash with TensorFlow's class."""
     pool = descriptor_pool.DescriptorPool()
     pool.Add(text_format.Parse(_DECLARATION, descriptor_pb2.FileDescriptorProto()))
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))

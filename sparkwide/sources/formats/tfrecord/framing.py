@@ -1,4 +1,4 @@
-"""The container: each record is its length, a checksum of that, its bytes, and a checksum of those."""
+"""Reads and writes TFRecord's framing. A record is its length, a checksum of that, its bytes, and their checksum."""
 
 import struct
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ def framed(record: bytes) -> bytes:
 
 
 def records(file: File) -> Iterator[bytes]:
-    """Streams a plain or gzip file. Damage is an error, since the records after it cannot be found."""
+    """Yields the records of a plain or gzip file. Damage is an error, since the records after it cannot be found."""
     location = file.location
-    # A cut between two records shows in no checksum, so the size is checked too.
+    # No checksum reveals a file that is truncated between two records, so its size is checked too.
     with content.as_listed(file), content.opened(location, _packing(location)) as stream:
         for number in count(1):
             if not (header := stream.read(_HEADER_SIZE)):
@@ -51,7 +51,7 @@ def resembles(location: Location) -> bool:
 
 
 def _packing(location: Location) -> str:
-    """By content, since TensorFlow's writer compresses under any name."""
+    """Returns ".gz" if the content is gzip, and otherwise "". TensorFlow compresses under any file name."""
     with content.opened(location, "") as stream:
         start = stream.read(_HEADER_SIZE)
     return ".gz" if start.startswith(packing.GZIP) and not _is_header(start) else ""
@@ -62,7 +62,7 @@ def _is_header(header: bytes) -> bool:
 
 
 def _checksum(data: bytes) -> bytes:
-    """CRC-32C, masked as TensorFlow masks it."""
+    """Returns the data's CRC-32C, masked as TensorFlow masks it."""
     crc = google_crc32c.value(data)
     return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 

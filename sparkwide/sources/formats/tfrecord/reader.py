@@ -15,7 +15,7 @@ from sparkwide.sources.formats.tfrecord.framing import records
 from sparkwide.spark.arrow import spark_schema
 from sparkwide.storage.location import File
 
-_DRIVER_BYTES = 4 << 20  # less than this is parsed sooner than a Spark job starts
+_DRIVER_BYTES = 4 << 20  # The driver parses this much in less time than a Spark job takes to start.
 _SHAPES = pa.schema({"feature": pa.string(), "kind": pa.string(), "single": pa.bool_()})
 
 
@@ -30,7 +30,7 @@ class _Reader(Reader):
 
 def read(scanner: Scanner) -> Rows:
     pieces = [Piece(file, _Reader(pa.schema([])), None, file.size) for file in scanner.files]
-    # This takes a pass over every record: the last may be the first to hold a feature, or two values of one.
+    # Finding the schema takes a pass over every record, since even the last may add a feature or make one a list.
     if sum(piece.size for piece in pieces) <= _DRIVER_BYTES:
         shapes = _shapes(pieces)
     else:

@@ -20,7 +20,7 @@ def write_tfrecord(frame: DataFrame, folder: Location) -> None:
     rows = frame.select("label", "ids", "values")
     written = dict(map(tuple, rows.mapInArrow(partial(_write_part, folder=folder), "name string, size long").collect()))
     found = {file.location.name: file.size for file in folder.files()}
-    for name in found.keys() - written.keys():  # drafts of attempts that were killed
+    for name in found.keys() - written.keys():  # These are partial files from task attempts that were killed.
         (folder / name).delete()
     for name, size in written.items():
         if found.get(name) != size:
@@ -30,7 +30,10 @@ def write_tfrecord(frame: DataFrame, folder: Location) -> None:
 
 
 def _write_part(batches: Iterable[pa.RecordBatch], folder: Location) -> Iterator[pa.RecordBatch]:
-    """Every attempt at a partition writes the same name, whole or not at all, so a retry adds no rows."""
+    """Writes one partition's file, and yields its name and size.
+
+    Every attempt at a partition writes the same name, whole or not at all, so a retry adds no rows.
+    """
     blocks = (b"".join(map(framed, _examples(batch))) for batch in batches if len(batch))
     if (first := next(blocks, None)) is None:
         return
