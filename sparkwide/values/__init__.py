@@ -1,1 +1,1 @@
-"""What a raw value means, as text, a number, a time or a list, whatever type it arrives in."""
+"""Interprets a raw value as text, a number, a time or a list, whatever type it arrives in."""

@@ -1,4 +1,4 @@
-"""The columns of a batch, each read in whichever way is asked for: as categories, numbers, times or bags."""
+"""Reads the columns of a batch in whichever way is asked for: as categories, numbers, times or bags."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ def is_mllib_vector(kind: pa.DataType) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """A value that cannot be read as asked is flagged in `checks`, and comes back as null.
+    """One column of a batch. A value that cannot be read as asked is flagged in `checks`, and comes back as null.
 
     Text is dictionary-encoded once, so that each distinct value is parsed or hashed once.
     """
@@ -36,17 +36,21 @@ class Column:
     checks: Checks
     spelling: Spelling = _PLAIN
     rows: np.ndarray | None = None
-    """For the items of bags: the row of each."""
+    """The batch row of each value, if the values are the items of bags or come from only some of the rows."""
 
     def holding(self, values: pa.Array) -> "Column":
         return replace(self, values=values)
 
     def literal_texts(self) -> pa.Array:
-        """Gives the values as they are written, whatever their spelling was in training."""
+        """Returns the values as they are written, whatever their spelling was in training."""
         return text.literal_texts(self._written).take(self._distinct.indices)
 
     def flag(self, wrong: pa.Array | np.ndarray, rule: str, shown: pa.Array | None = None) -> None:
-        """`rule` reads on from the column's name. `shown` stands for the values in the message."""
+        """Records a problem for each row where `wrong` is true.
+
+        In the message, `rule` follows the column's name, as "which must hold numbers" does. If `shown` is given, the
+        message quotes it instead of the values.
+        """
         mask = wrong if isinstance(wrong, np.ndarray) else wrong.fill_null(False).to_numpy(zero_copy_only=False)
         if len(places := np.flatnonzero(mask)):
             values = (self.values if shown is None else shown).take(places)
@@ -54,25 +58,28 @@ class Column:
             self.checks.flag(rows, values, self.name, rule, private=self.spelling.is_private and shown is None)
 
     def texts(self, *, normalize: bool = False) -> pa.Array:
-        """Canonical."""
+        """Returns each value's canonical text. With `normalize`, letter case, spaces and Unicode forms are unified."""
         return (self._normalized if normalize else self._texts).take(self._distinct.indices)
 
     def distinct(self) -> pa.Array:
         return self._distinct.dictionary
 
     def keys(self, *, normalize: bool = False) -> pa.Array:
-        """The hashes of `texts`."""
+        """Returns the hash of each of the `texts`."""
         texts = self._normalized if normalize else self._texts
         return (self._hashes if texts is self._written else text.hashes(texts)).take(self._distinct.indices)
 
     def label_texts(self) -> pa.Array:
-        """Flags a row that has none. These texts come back to the user as classes, so true stays true."""
+        """Returns the labels as text, and flags a row that has no label.
+
+        These texts come back to the user as class names, so they are literal, and true stays true.
+        """
         texts = pc.utf8_trim(text.literal_texts(self._written), " ").take(self._distinct.indices)
         self.flag(pc.equal(texts, "").fill_null(True), "the label")
         return texts
 
     def numbers(self, symbols: Sequence[str] = (), decimal: str | None = None) -> pa.Array:
-        """Doubles, with null for NaN."""
+        """Returns the values as doubles, with null for NaN."""
         kind = self.values.type
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             return self.values.cast(pa.float64(), safe=False)
@@ -88,7 +95,7 @@ class Column:
         return self._parsed(self._texts, parse_whole_numbers, "which must hold whole numbers")
 
     def times(self, time_format: str | None = None, unit: str | None = None, zone: str = "UTC") -> pa.Array:
-        """As clocks in `zone` show them."""
+        """Returns the values as wall-clock times in `zone`."""
         kind = self.values.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return times.in_zone(self.values, zone) if getattr(kind, "tz", None) else self.values.cast(times.WALL_CLOCK)
@@ -99,19 +106,20 @@ class Column:
         layout = time_format or "ISO 8601; for another form set time_format or unit"
         written = self._written.cast(pa.string()) if pa.types.is_binary(kind) else self._written
         return self._parsed(
-            self._texts if is_number(kind) else text.literal_texts(written),  # a number may have lost its leading zero
+            # A number may have lost a leading zero, which `_texts` restores.
+            self._texts if is_number(kind) else text.literal_texts(written),
             lambda texts: times.parse_times(pc.utf8_trim_whitespace(texts), time_format, zone),
             f"which must hold times ({layout})",
         )
 
     def moments(self, *, numeric: bool, time_format: str | None = None) -> pa.Array:
-        """Doubles that order rows in time: the column's own numbers, or its seconds since 1970 in UTC."""
+        """Returns doubles that order rows in time, which are the column's numbers or its seconds since 1970 in UTC."""
         found = self.numbers() if numeric and not time_format else times.seconds_since_1970(self.times(time_format))
         self.flag(found.is_null(), "which must say when the row happened")
         return found
 
     def bags(self, separator: str | None = None) -> pa.Array:
-        """A list for each row."""
+        """Returns a list for each row. Text is split at `separator`."""
         if pa.types.is_list(self.values.type):
             return self.values
         if separator is None and not pa.types.is_null(self.values.type):
@@ -122,7 +130,7 @@ class Column:
         return lists.split(texts, separator or ",", bracketed=not self.spelling.is_literal).take(self._distinct.indices)
 
     def vectors(self, separator: str) -> pa.Array:
-        """As `bags`, but MLlib's vectors too, dense or sparse."""
+        """Returns a list for each row, as `bags` does, and also accepts MLlib's dense and sparse vectors."""
         if not is_mllib_vector(self.values.type):
             return self.bags(separator)
         _, sizes, indices, values = self.values.flatten()
@@ -137,20 +145,22 @@ class Column:
         return lists.lists_of(lengths, pa.array(numbers))
 
     def is_missing(self, *, marks: bool) -> np.ndarray:
-        """With `marks`, text such as NA is missing too."""
+        """Returns a mask of the values that are null, NaN or blank. With `marks`, text such as NA is missing too."""
         if not pa.types.is_string(self.values.type):
             return self.values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         texts = pc.utf8_trim(without_missing_marks(self.values) if marks else self.values, " ")
         return pc.equal(texts, "").fill_null(True).to_numpy(zero_copy_only=False)
 
     def only(self, rows: np.ndarray) -> "Column":
+        """Returns a column of the values in these rows. Its problems are still flagged on the batch's rows."""
         return replace(self, values=self.values.take(rows), rows=rows)
 
     def items(self, bags: pa.Array) -> "Column":
+        """Returns a column of the items of all the bags. A bad item is flagged on the row of its bag."""
         return replace(self, values=bags.flatten(), rows=np.repeat(np.arange(len(bags)), lists.lengths_of(bags)))
 
     def digest(self) -> np.ndarray:
-        """A uint64 for each value as it is written, of whatever type."""
+        """Returns a uint64 fingerprint of each value as it is written, whatever its type."""
         return self._digest
 
     @cached_property
@@ -182,7 +192,7 @@ class Column:
 
     @cached_property
     def _written(self) -> pa.Array:
-        """The distinct values, as they are."""
+        """Returns the distinct values as they are written. Integers become text."""
         values = self._distinct.dictionary
         return values.cast(pa.string()) if pa.types.is_integer(values.type) else values
 
@@ -214,7 +224,7 @@ class Columns:
     arrays: Mapping[str, pa.Array]
     checks: Checks
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
-    """By the column's name in lower case."""
+    """Each column's spelling, keyed by its name in lower case."""
     fitting: bool = False
     """Whether these rows are being encoded for training, so that what is fitted to them may still grow."""
     _read: dict[str, Column] = field(default_factory=dict)
@@ -227,7 +237,7 @@ class Columns:
         return self._read[name]
 
     def spelled(self, name: str) -> str:
-        """As `arrays` has it."""
+        """Returns the column's name in the letter case that `arrays` uses."""
         return name if name in self.arrays else next(x for x in self.arrays if x.lower() == name.lower())
 
     def __setitem__(self, name: str, values: pa.Array) -> None:
@@ -238,7 +248,7 @@ class Columns:
         self._read[name] = Column(name, values, self.checks, spelling)
 
     def copy(self) -> "Columns":
-        """The copy shares its checks and what has been read, but setting one of its columns leaves these alone."""
+        """Returns a copy that shares the checks and the columns read so far. Setting a column changes only the copy."""
         return replace(self, _read=dict(self._read))
 
     def __contains__(self, name: str) -> bool:
@@ -248,5 +258,5 @@ class Columns:
         return self.checks.rows
 
     def digest(self, names: Sequence[str]) -> np.ndarray:
-        """Of each row's values in these columns, in whatever order they are named."""
+        """Returns a hash of each row's values in these columns. The order of `names` does not matter."""
         return mixing.mixed((self[name].digest() for name in sorted(names, key=str.lower)), len(self))

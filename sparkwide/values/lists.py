@@ -1,4 +1,4 @@
-"""Arrow lists by their lengths and items, and lists that are written as text."""
+"""Builds and changes Arrow list arrays through their lengths and items, and parses lists that are written as text."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _NOTHING = ("null", "none", "nan")
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
-    """A missing list is an empty one."""
+    """Returns the length of each list. A missing list counts as empty."""
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
@@ -40,9 +40,9 @@ def last_items(lists: pa.Array, count: int | None) -> pa.Array:
 
 
 def split(texts: pa.Array, separator: str, *, bracketed: bool) -> pa.Array:
-    """Items lose the spaces around them, and empty ones are left out.
+    """Splits each text into a list. Items lose the spaces around them, and empty ones are left out.
 
-    With `bracketed`, and a comma or a space between items, a list may also be written as JSON, Python, NumPy or
+    With `bracketed`, and a comma or a space as the separator, a list may also be written as JSON, Python, NumPy or
     PostgreSQL write it: `["a", "b"]`, `[1 2]`, `{1,2}`.
     """
     pieces = map_items(pc.split_pattern(texts, separator), lambda items: pc.utf8_trim(items, " "))

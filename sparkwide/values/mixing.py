@@ -1,4 +1,7 @@
-"""Quick 64-bit hashes of whole rows, for splitting and shuffling. A stored split depends on them, so they stay."""
+"""Computes fast 64-bit hashes of whole rows, for splitting and shuffling.
+
+Stored splits depend on these hashes, so they must not change.
+"""
 
 from collections.abc import Iterable
 
@@ -9,7 +12,7 @@ MISSING = np.uint64(0x6A09E667F3BCC908)
 
 
 def mixed(parts: Iterable[np.ndarray], rows: int, seed: int = 0) -> np.ndarray:
-    """Folds arrays of uint64, in order, into one in which every bit depends on all of theirs."""
+    """Combines arrays of uint64, in order, into one hash per row, in which every bit depends on all the input bits."""
     state = np.full(rows, seed + 1, np.uint64) * _ODD[0]
     for part in parts:
         state ^= part
@@ -22,7 +25,7 @@ def mixed(parts: Iterable[np.ndarray], rows: int, seed: int = 0) -> np.ndarray:
 
 
 def summed(items: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """For each list, a hash of its items' hashes and their order."""
+    """Returns a hash for each list, made from its items' hashes and their order."""
     ends = np.cumsum(lengths, dtype=np.int64)
     places = np.arange(len(items)) - np.repeat(ends - lengths, lengths)
     totals = np.append(np.uint64(0), np.cumsum(mixed([items, places.astype(np.uint64)], len(items))))
@@ -30,5 +33,5 @@ def summed(items: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def uniform(hashes: np.ndarray) -> np.ndarray:
-    """In [0, 1)."""
+    """Maps 64-bit hashes to uniform floats in [0, 1)."""
     return (hashes >> np.uint64(11)) / 2.0**53

@@ -1,4 +1,4 @@
-"""Texts as numbers."""
+"""Parses text as numbers."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n")  # in lower case
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n")  # These are compared in lower case.
 NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 WHOLE = r"^[+-]?[0-9]{1,18}$"
 _GROUP_MARKS = " '’\u00a0\u202f"
@@ -19,12 +19,12 @@ def without_missing_marks(texts: pa.Array) -> pa.Array:
 
 
 def parse_numbers(texts: pa.Array, symbols: Sequence[str] = (), decimal: str | None = None) -> pa.Array:
-    """Doubles, with null for a text that is no number. True is 1.
+    """Parses texts as doubles, with null for a text that is not a number. "true" is 1, and "false" is 0.
 
     An amount such as `-$1,234.50` or `(12 kg)` is a number once its `symbols` or its `decimal` mark are named.
-    Brackets make it negative.
+    Parentheses make it negative.
     """
-    with suppress(pa.ArrowInvalid):  # most columns are clean, and this is ten times as fast
+    with suppress(pa.ArrowInvalid):  # Most columns are clean, and a plain cast is ten times as fast.
         if decimal != "," and not pc.any(pc.is_nan(clean := texts.cast(pa.float64()))).as_py():
             return clean
     lower = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
@@ -34,7 +34,7 @@ def parse_numbers(texts: pa.Array, symbols: Sequence[str] = (), decimal: str | N
 
 
 def parse_whole_numbers(texts: pa.Array) -> pa.Array:
-    """From canonical texts, with null for one that is no whole number."""
+    """Parses canonical texts as int64, with null for a text that is not a whole number of at most 18 digits."""
     return _where_it_matches(pc.utf8_trim_whitespace(texts), WHOLE, pa.int64())
 
 

@@ -1,8 +1,8 @@
-"""How the training data wrote a column's values. A bundle carries this, so that other readers' values mean the same.
+"""Records how the training data wrote a column's values. This record is called the column's spelling.
 
-pandas, pyarrow and Spark each guess the types of a CSV file. They turn the code 007 into the number 7, and the
-version 2.10 into 2.1. A spelling turns such a number back into the text that training saw, or refuses the column
-where that cannot be done.
+A bundle carries it, so that values mean the same when another library has read them. pandas, pyarrow and Spark each
+guess the types of a CSV file. They turn the code 007 into the number 7, and the version 2.10 into 2.1. A spelling turns
+such a number back into the text that training saw, or refuses the column where that cannot be done.
 """
 
 import re
@@ -43,7 +43,7 @@ class Spelling(Record):
     """The job's `input.missing`."""
     is_csv: bool = False
     is_trimmed: bool = False
-    """Whether the CSV delimiter has spaces beside it, which are no part of a value."""
+    """Whether the CSV delimiter has spaces beside it, which are not part of a value."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, if the CSV reader had to rewrite this column's numbers."""
     is_private: bool = False
@@ -59,15 +59,15 @@ class Spelling(Record):
         return cls(kind="text" if pa.types.is_string(kind) else "integer" if pa.types.is_integer(kind) else "other")
 
     def continuing(self, earlier: Self) -> Self:
-        """Known values keep their meaning in a warm start, whatever type today's data has."""
+        """Returns the spelling for a warm start, in which known values keep their meaning whatever their type."""
         return self.changed(kind=earlier.kind, is_literal=earlier.is_literal, forms=earlier.forms)
 
     def without_missing_marks(self, values: pa.Array) -> pa.Array:
-        """The mark -999 also stands for the numbers -999 and -999.0."""
+        """Replaces the job's missing-value marks with null. The mark "-999" matches the numbers -999 and -999.0."""
         if not self.missing or pa.types.is_nested(values.type) or pa.types.is_null(values.type):
             return values
         marks = pa.array(self.missing)
-        if pa.types.is_floating(values.type):  # this spares turning every fraction into text
+        if pa.types.is_floating(values.type):  # Comparing as numbers avoids turning every float into text.
             numbers = marks.filter(pc.match_substring_regex(marks, NUMBER)).to_pylist()
             is_mark = pc.is_in(values, pa.array(map(float, numbers), pa.float64()).cast(values.type, safe=False))
         else:
@@ -76,7 +76,7 @@ class Spelling(Record):
         return pc.if_else(is_mark, None, values)
 
     def plain_texts(self, values: pa.Array) -> pa.Array:
-        """Gives each value's text as this column counts it, without undoing what another reader may have done."""
+        """Returns each value's text under this column's rules, without undoing what another reader may have changed."""
         if self.is_literal:
             return text.literal_texts(values)
         if self.kind == "text":
@@ -84,7 +84,7 @@ class Spelling(Record):
         return text.canonical_texts(values)
 
     def texts(self, distinct: pa.Array, column: str) -> pa.Array:
-        """Gives the canonical text of each value. It calls Python for many of them, so pass distinct values."""
+        """Returns each value's canonical text as training saw it. It often calls Python, so pass distinct values."""
         if is_number(distinct.type):
             self._refuse_rounded_ids(distinct, column)
             texts = self.plain_texts(distinct)
@@ -93,24 +93,26 @@ class Spelling(Record):
             distinct = pc.utf8_trim(distinct, " ") if self.is_trimmed else distinct
             if (is_missing := pc.is_in(distinct, pa.array(CSV_MISSING))).true_count:
                 distinct = pc.if_else(is_missing, None, distinct)
-        if _MINUTES in self.forms and pa.types.is_string(distinct.type):  # pyarrow adds the seconds
+        # When pyarrow reads a time such as 12:30, it adds the seconds.
+        if _MINUTES in self.forms and pa.types.is_string(distinct.type):
             distinct = pc.replace_substring_regex(distinct, r"^(\d\d:\d\d):00$", r"\1")
         return self.plain_texts(distinct)
 
     @property
     def pandas_missing(self) -> list[str]:
-        """The categories of a CSV file that pandas takes for missing values."""
+        """Returns the categories of a CSV column that pandas would read as missing values."""
         return [form for form in self.forms if form in PANDAS_MISSING] if self.is_csv else []
 
     @property
     def is_wall_clock(self) -> bool:
-        """Whether training had times as text with no zone."""
+        """Returns whether the training data had times as text with no time zone."""
         return _WALL_CLOCK in self.forms
 
     def refuse_if_absent(self, column: str, rows: int, *, has_unread_keys: bool) -> None:
-        """Call this for a key that none of so many rows has. JSON leaves missing values out, but it may be renamed.
+        """Raises an error if a key that is absent from all `rows` rows was too seldom missing in training for that.
 
-        Where the rows hold nothing else that it could have been renamed to, it takes some twenty of them to tell.
+        JSON leaves missing values out, so an absent key is either missing or renamed. If the rows have no unread key
+        that could be its new name, it takes at least twenty rows to refuse.
         """
         if (
             self.missing_rate is not None
@@ -123,14 +125,15 @@ class Spelling(Record):
 
     @property
     def rules(self) -> tuple[object, ...]:
-        """Two columns with equal rules read every value alike."""
+        """Returns the settings that decide how values are read. Two columns with equal rules read every value alike."""
         of_files = self.is_csv, self.is_trimmed, self.decimal
         return self.kind, self.is_literal, self.missing, *of_files, self.formats, _MINUTES in self.forms
 
     @cached_property
     def formats(self) -> tuple[str, ...]:
-        """Python's format for the way in which training wrote numbers, such as "05" or ".2f". There are several if no
-        one format explains all numerals, and none if the numerals are plain.
+        """Returns the Python format in which the training data wrote numbers, such as "05" or ".2f".
+
+        There are several if no one format explains all the numerals, and none if the numerals are plain.
         """
         numerals = [form for form in self.forms if re.match(_DECIMAL, form)]
         candidates = sorted({"", *map(_format_of, numerals)})
@@ -162,9 +165,9 @@ class Spelling(Record):
 
 
 def forms_of(distinct: pa.Array) -> set[str]:
-    """Finds what other readers would change among some distinct texts. The result gives no value away.
+    """Returns the forms among some distinct texts that other readers would change. The result reveals no value.
 
-    It holds those of PANDAS_MISSING that occur, the names of the kinds of clock time that occur, and the shapes of the
+    It holds the PANDAS_MISSING texts that occur, the names of the kinds of clock time that occur, and the shapes of the
     numerals. A shape keeps only the sign, the length and the outer zeros: 011 for 007, and 1.10 for 2.50.
     """
     some = distinct.take(np.arange(0, len(distinct), len(distinct) // _JUDGED_VALUES + 1))
@@ -183,7 +186,7 @@ def _format_of(numeral: str) -> str:
 
 
 def _formatted(numeral: str, style: str) -> str:
-    """A format that would round the number does not apply to it."""
+    """Formats a numeral in `style`, or writes it plainly if that format would round it."""
     number = Decimal(numeral.rstrip("0").removesuffix(".") if "." in numeral else numeral)
     written = format(number, style if style.endswith("f") else f"{style}f")
     return written if Decimal(written) == number else f"{number:f}"

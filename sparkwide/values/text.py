@@ -31,13 +31,13 @@ _FRACTION = r"-?[0-9]{1,40}(?:\.[0-9]{1,40}|(?:\.[0-9]{1,40})?[eE][+-][0-9]{1,3}
 _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
 _REWRITTEN = f"{_BOOLEAN}|{_FRACTION}|{_TIME}"
 _ENDS_IN_ZEROS = r"-?[0-9]+\.[0-9]*[1-9]0+"
-_TELLTALES = b".-+uUlL"  # whatever is rewritten has one of these
-_FIXED_POINT_RANGE = (1e-9, 2.0**63)  # outside it, floats are written with an exponent
+_TELLTALES = b".-+uUlL"  # Every text that is rewritten has one of these characters.
+_FIXED_POINT_RANGE = (1e-9, 2.0**63)  # Outside this range, floats are written with an exponent.
 _FIXED_POINT_PLACES, _EXPONENT_PLACES = 18, 14
 
 
 def literal_text(value: Any) -> str | None:
-    """Gives None for a missing value, which NaN is too."""
+    """Returns a value's literal text, or None if it is missing or NaN."""
     if value is None:
         return None
     if isinstance(value, str):
@@ -56,7 +56,10 @@ def literal_text(value: Any) -> str | None:
 
 
 def canonical_text(value: Any, *, keeps_zeros: bool = False) -> str | None:
-    """With `keeps_zeros`, the zeros at the end of a text's fraction count, so that "2.1" and "2.10" differ."""
+    """Returns a value's canonical text, or None if it is missing or NaN.
+
+    With `keeps_zeros`, the trailing zeros of a fraction that arrives as text count, so that "2.1" and "2.10" differ.
+    """
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             value = value.decode()
@@ -75,17 +78,17 @@ def canonical_text(value: Any, *, keeps_zeros: bool = False) -> str | None:
 
 
 def literal_texts(values: pa.Array) -> pa.Array:
-    """Gives each value's `literal_text`. It calls Python for many kinds of value, so pass distinct ones."""
+    """Returns each value's `literal_text`. It calls Python for many kinds of value, so pass distinct ones."""
     return _texts(values, literal_text, _WHOLE_WITH_POINT)
 
 
 def canonical_texts(values: pa.Array, *, keeps_zeros: bool = False) -> pa.Array:
-    """Gives each value's `canonical_text`. It calls Python for many kinds of value, so pass distinct ones."""
+    """Returns each value's `canonical_text`. It calls Python for many kinds of value, so pass distinct ones."""
     return _texts(values, partial(canonical_text, keeps_zeros=keeps_zeros), _REWRITTEN)
 
 
 def _texts(values: pa.Array, text_of: Callable[[Any], str | None], rewritten: str) -> pa.Array:
-    """`text_of` changes a text only if it matches the pattern `rewritten`, so Arrow passes over all others."""
+    """Applies `text_of` to each value. It changes only strings that match `rewritten`, so all others skip Python."""
     kind = values.type
     if pa.types.is_integer(kind) or pa.types.is_null(kind):
         return values.cast(pa.string())
@@ -101,22 +104,22 @@ def _texts(values: pa.Array, text_of: Callable[[Any], str | None], rewritten: st
 
 
 def composed(texts: pa.Array) -> pa.Array:
-    """Gives Unicode's NFC, in which an accent is the same whether it was typed with its letter or after it."""
+    """Returns the texts in Unicode's NFC, where an accent is the same whether typed with its letter or after it."""
     if (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes().isascii():
         return texts
-    is_utf8 = pc.match_substring_regex(texts, r"(?s)^.*$").fill_null(False)  # Spark allows any bytes in a text
+    is_utf8 = pc.match_substring_regex(texts, r"(?s)^.*$").fill_null(False)  # Spark allows invalid UTF-8 in a string.
     return pc.replace_with_mask(texts, is_utf8, pc.utf8_normalize(texts.filter(is_utf8), "NFC"))
 
 
 def normalized(texts: pa.Array) -> pa.Array:
-    """One spelling for Oslo, `oslo ` and their other Unicode forms."""
+    """Normalizes letter case, spaces and Unicode forms, so that `Oslo` and `oslo ` become the same text."""
     spaced = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"[\s\p{Z}]+", " ")
     visible = pc.utf8_trim(pc.replace_substring_regex(spaced, r"[\x{200b}\x{feff}\x{ad}]", ""), " ")
     return pa.array([word and word.casefold() for word in visible.to_pylist()], pa.string())
 
 
 def hashes(texts: pa.Array, seed: int = 0) -> pa.Array:
-    """XXH64 of each text's UTF-8, as int64. It calls Python for each, so give it distinct ones."""
+    """Returns the XXH64 of each text's UTF-8, as int64. It calls Python for each text, so pass distinct ones."""
     each = (texts.fill_null("") if texts.null_count else texts).view(pa.binary()).to_numpy(zero_copy_only=False)
     digests = (xxhash.xxh64_intdigest(x, seed) for x in each) if seed else map(xxhash.xxh64_intdigest, each)
     missing = texts.is_null().to_numpy(zero_copy_only=False) if texts.null_count else None
@@ -124,13 +127,16 @@ def hashes(texts: pa.Array, seed: int = 0) -> pa.Array:
 
 
 def keys(texts: pa.Array, seed: int = 0) -> pa.Array:
-    """`hashes` of texts that may recur."""
+    """Returns the `hashes` of texts that may repeat, hashing each distinct one only once."""
     encoded = texts.dictionary_encode()
     return hashes(encoded.dictionary, seed).take(encoded.indices)
 
 
 def cross_text(members: Sequence[pa.Array]) -> pa.Array:
-    """Each member behind its length, or `-` if missing, so that no two combinations agree."""
+    """Joins the members of a feature cross into one text per row.
+
+    Each member is prefixed with its length, or is `-` if missing, so that no two combinations give the same text.
+    """
     parts = [
         pc.binary_join_element_wise(pc.utf8_length(member).cast(pa.string()), member, ":").fill_null("-")
         for member in members
@@ -159,7 +165,7 @@ def _rewritten(written: str) -> str | None:
         with suppress(ValueError, OverflowError):
             return canonical_text(datetime.fromisoformat(written))
         return written
-    if re.match(r"-?0[0-9]", written):  # a code, whose zeros count
+    if re.match(r"-?0[0-9]", written):  # This is a code, so its zeros count.
         return written.removesuffix(".0")
     exact, nearest = Decimal(written), float(written)
     is_a_float = Decimal(repr(nearest)) == exact and (abs(nearest) < 2**53 or "e" in written.lower())

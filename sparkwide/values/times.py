@@ -1,4 +1,7 @@
-"""Texts and counts as times. A time with an offset is an instant, read in a zone; one without is taken as it stands."""
+"""Reads times from text, or from counts such as seconds since 1970.
+
+A time with a UTC offset is an instant, and is converted to a time zone. A time without one is taken as it stands.
+"""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -14,9 +17,9 @@ from sparkwide.errors import JobError
 WALL_CLOCK = pa.timestamp("us")
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _SECOND, _DAY = 1_000_000, 86_400_000_000
-_LAST_MICROSECOND = 2.5e17  # in the year 9892
-_FIRST_SHORT_YEAR = 1950  # two digits stand for 1950 to 2049, as in RFC 5280
-SPREADSHEET_1970 = 25_569  # spreadsheets count days from 30 December 1899
+_LAST_MICROSECOND = 2.5e17  # This falls in the year 9892.
+_FIRST_SHORT_YEAR = 1950  # A two-digit year stands for 1950 to 2049, as in RFC 5280.
+SPREADSHEET_1970 = 25_569  # Spreadsheets count days from 30 December 1899.
 _ISO = (
     r"^(?P<Y>[0-9]{4})-(?P<m>[0-9]{1,2})-(?P<d>[0-9]{1,2})"
     r"(?:[ T](?P<H>[0-9]{1,2}):(?P<M>[0-9]{2})(?::(?P<S>[0-9]{2})(?:\.(?P<f>[0-9]{1,6})[0-9]*)?)?"
@@ -32,7 +35,7 @@ _FIELDS |= {"Y": "[0-9]{4}", "p": "am|pm", "b": "|".join([*_MONTHS, "sept", *(mo
 
 @cache
 def layout_pattern(time_format: str) -> str:
-    """A regular expression with a group for each field."""
+    """Returns a regular expression for a `time_format`, with a named group for each field."""
     pieces = re.split(r"%(.)", time_format.replace("%B", "%b"))
     fields = set(pieces[1::2])
     is_whole = "d" in fields and fields & {"m", "b"} and fields & {"Y", "y"} and ("I" in fields) == ("p" in fields)
@@ -44,7 +47,7 @@ def layout_pattern(time_format: str) -> str:
 
 
 def parse_times(texts: pa.Array, time_format: str | None = None, zone: str = "UTC") -> pa.Array:
-    """Wall-clock times, with null for a text that is in neither `time_format` nor ISO 8601."""
+    """Returns wall-clock times, with null for a text that is in neither `time_format` nor ISO 8601."""
     iso = _parsed(texts, _ISO, zone)
     if time_format is None:
         return iso
@@ -53,7 +56,7 @@ def parse_times(texts: pa.Array, time_format: str | None = None, zone: str = "UT
 
 
 def counted_times(counts: pa.Array, unit: str, zone: str) -> pa.Array:
-    """Wall-clock times, with null for a count that is none."""
+    """Converts counts of `unit` to wall-clock times, with null for a count that is missing, negative or too large."""
     numbers = counts.to_numpy(zero_copy_only=False)
     is_instant = unit in MICROSECONDS
     # A fraction of a day is rarely exact, and 7:00 must not become 6:59.
@@ -64,7 +67,10 @@ def counted_times(counts: pa.Array, unit: str, zone: str) -> pa.Array:
 
 
 def in_zone(instants: pa.Array, zone: str) -> pa.Array:
-    """What clocks in `zone` show. Python's zone database serves, since Arrow's knows no daylight saving after 2037."""
+    """Returns what clocks in `zone` show at these instants.
+
+    This uses Python's time zone database, since Arrow's knows no daylight saving after 2037.
+    """
     micros = instants.cast(pa.int64())
     if zone == "UTC":
         return micros.cast(WALL_CLOCK)
@@ -98,7 +104,7 @@ def _parsed(texts: pa.Array, pattern: str, zone: str) -> pa.Array:
         return (pc.utf8_rpad(digits, 6, "0") if name == "f" else pc.utf8_lpad(digits, 1, "0")).cast("int64").to_numpy()
 
     def among(name: str, *words: str) -> np.ndarray:
-        """From 1, or 0 where it is none of them."""
+        """Returns the position of each value of a field among `words`, from 1, or 0 if it is not among them."""
         starts = pc.utf8_slice_codeunits(fields.get(name, pa.repeat("", len(texts))), 0, 3)
         return pc.index_in(starts, pa.array([word[:3] for word in words])).fill_null(-1).to_numpy() + 1
 

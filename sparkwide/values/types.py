@@ -1,4 +1,4 @@
-"""Arrow has many types for one kind of value. Readers and `predict` bring them down to those that Spark has too."""
+"""Converts Arrow's many types for each kind of value to the few that Spark has too, for the readers and `predict`."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +24,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type in which `plain` gives values of this one."""
+    """Returns the type to which `plain` converts values of this type."""
     if isinstance(kind, pa.UuidType):
         return pa.string()
     if isinstance(kind, pa.BaseExtensionType):
@@ -35,7 +35,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.map_(plain_type(kind.key_type), plain_type(kind.item_type))
     if types.is_struct(kind):
         return pa.struct([(field.name, plain_type(field.type)) for field in kind])
-    if hasattr(kind, "value_type"):  # the five kinds of list
+    if hasattr(kind, "value_type"):  # This matches all five of Arrow's list types.
         return pa.list_(plain_type(kind.value_type))
     if types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "UTC")
@@ -50,10 +50,10 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def plain(values: pa.Array) -> pa.Array:
-    """The same values, in a type that Spark has too.
+    """Returns the same values in a type that Spark has too.
 
-    Times are cut to microseconds, and one with no zone gets none. A duration is its nanoseconds. What Spark has no
-    type for (a UUID, a time of day, a decimal of over 38 digits) is text.
+    Timestamps are cut to microseconds, and one with no time zone stays without. A duration becomes its nanoseconds.
+    What Spark has no type for (a UUID, a time of day, a decimal of over 38 digits) becomes text.
     """
     kind, wanted = values.type, plain_type(values.type)
     if kind == wanted:
@@ -67,7 +67,8 @@ def plain(values: pa.Array) -> pa.Array:
     if types.is_run_end_encoded(kind):
         return plain(pc.run_end_decode(values))
     if types.is_map(kind):
-        offsets = pa.concat_arrays([values.offsets])  # a copy, since a mask cannot go with a slice
+        # The offsets are copied, since Arrow accepts no null mask with a slice.
+        offsets = pa.concat_arrays([values.offsets])
         return pa.MapArray.from_arrays(offsets, plain(values.keys), plain(values.items), mask=values.is_null())
     if types.is_struct(kind):
         return pa.StructArray.from_arrays(list(map(plain, values.flatten())), kind.names, mask=values.is_null())
@@ -85,7 +86,7 @@ def plain(values: pa.Array) -> pa.Array:
 
 
 def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
-    """Lists of the same lengths, with other items."""
+    """Returns lists of the same lengths as `lists`, filled with `items`."""
     ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
     return pa.ListArray.from_arrays(pa.concat_arrays([pa.array([0], pa.int32()), ends]), items, mask=lists.is_null())
 

@@ -11,11 +11,11 @@ from sparkwide.values.text import literal_texts, normalized
 class Variants(NamedTuple):
     example: list[str]
     are_words: bool
-    """This is false for codes such as `aB3` and grades such as `a`, in which letter case may well matter."""
+    """Whether the variants are words. Letter case may well matter in codes such as `aB3` and grades such as `a`."""
 
 
 def variants_among(distinct: pa.Array) -> Variants | None:
-    """Gives None unless `normalize` would merge some of these values."""
+    """Returns an example of values that `normalize` would merge, or None if it would merge none."""
     written = literal_texts(distinct.drop_null())
     groups: dict[str, list[str]] = defaultdict(list)
     for spelling, word in zip(written.to_pylist(), normalized(written).to_pylist(), strict=True):
@@ -27,7 +27,7 @@ def variants_among(distinct: pa.Array) -> Variants | None:
 
 
 def _is_one_word(group: list[str]) -> bool:
-    if len({spelling.lower() for spelling in group}) > 1:  # spaces or Unicode forms differ
+    if len({spelling.lower() for spelling in group}) > 1:  # They differ in spaces or Unicode forms.
         return True
     usual = all(x in (x.lower(), x.upper(), x.title(), x.capitalize()) for x in group)
     return usual and len(group[0]) > 1 and not any(map(str.isdigit, group[0]))
