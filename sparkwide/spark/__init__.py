@@ -1,1 +1,1 @@
-"""What every Spark stage needs: a session, and SQL in which users' text stays text."""
+"""Provides what every Spark stage needs, such as a session and SQL in which users' text is safely quoted."""

@@ -1,4 +1,4 @@
-"""Python functions in Spark's tasks, on Arrow batches."""
+"""Runs Python functions on Arrow batches in Spark's tasks."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,12 +14,13 @@ from sparkwide.spark import sql
 
 T = TypeVar("T")
 BatchFunction = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
-"""Runs once in each task."""
+"""A function that runs once in each task, and turns the task's input batches into output batches."""
 ColumnsFunction = Callable[[pa.RecordBatch], Mapping[str, pa.Array]]
 
 
 def schema_of(frame: DataFrame) -> pa.Schema:
-    asks_for_zone = "timezone" in signature(to_arrow_schema).parameters  # only newer Sparks do
+    # Only newer versions of Spark take this argument.
+    asks_for_zone = "timezone" in signature(to_arrow_schema).parameters
     return to_arrow_schema(frame.schema, **{"timezone": "UTC"} if asks_for_zone else {})  # type: ignore[arg-type]
 
 
@@ -28,7 +29,7 @@ def spark_schema(schema: pa.Schema) -> StructType:
 
 
 def map_batches(frame: DataFrame, function: BatchFunction, columns: Iterable[str], output: pa.Schema) -> DataFrame:
-    """Only `columns` cross into Python."""
+    """Runs `function` on the batches of each partition. Only `columns` are sent to Python."""
     return _mapped(frame.selectExpr(*map(sql.name, columns)), function, spark_schema(output))
 
 
@@ -48,7 +49,7 @@ def with_columns(frame: DataFrame, function: ColumnsFunction, added: pa.Schema) 
 def map_each(
     spark: SparkSession, items: Sequence[T], function: Callable[[T], Iterable[pa.RecordBatch]], output: pa.Schema
 ) -> DataFrame:
-    """A task for each item."""
+    """Runs `function` on each item in a separate task, and returns a DataFrame of the batches that it yields."""
 
     def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (result for batch in numbers for number in batch[0].to_pylist() for result in function(items[number]))
@@ -57,7 +58,7 @@ def map_each(
 
 
 def in_tasks(spark: SparkSession, count: int, function: Callable[[], Any], *, barrier: bool = False) -> list[Any]:
-    """What `function` gives in each of `count` tasks, as JSON carries it. Barrier tasks all run at once."""
+    """Runs `function` in `count` tasks, and returns the results, sent as JSON. Barrier tasks all run at once."""
 
     def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         list(numbers)
@@ -68,7 +69,7 @@ def in_tasks(spark: SparkSession, count: int, function: Callable[[], Any], *, ba
 
 
 def _mapped(frame: DataFrame, function: BatchFunction, output: StructType) -> DataFrame:
-    """PySpark looks its columns up by name, and stumbles over dots and repeats. So they cross under numbers."""
+    """Runs `mapInArrow` with the columns named by position, since PySpark fails on dotted or repeated names."""
     names, results = frame.columns, [f"c{place}" for place in range(len(output))]
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

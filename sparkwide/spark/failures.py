@@ -21,7 +21,7 @@ _NO_CATALOG = "SessionHiveMetaStoreClient"
 
 @contextmanager
 def translated() -> Iterator[None]:
-    """Raises our own error where an executor did, or where Spark stumbled over the data."""
+    """Turns a Spark failure into a sparkwide error if an executor raised one, the data is bad or the disk is full."""
     try:
         with _naming_a_busy_catalog():
             yield
@@ -42,7 +42,10 @@ def translated() -> Iterator[None]:
 
 @contextmanager
 def _naming_a_busy_catalog() -> Iterator[None]:
-    """Spark says only that it cannot open the catalog, and that may since have been blamed on a key of the job."""
+    """Raises a clear error if another process has locked the local catalog.
+
+    Spark says only that it cannot open the catalog, and that error may already have been blamed on a key of the job.
+    """
     try:
         yield
     except (PySparkException, Py4JJavaError, errors.JobError) as error:

@@ -1,4 +1,4 @@
-"""Ctrl-C during a call to the JVM. Py4J drops that connection, and at times the next one too."""
+"""Handles Ctrl-C during a call to the JVM, when Py4J drops that call's connection and at times the next one too."""
 
 import logging
 import signal
@@ -12,10 +12,13 @@ _PY4J_SAYS = ("KeyboardInterrupt while sending command", "Exception occurred whi
 
 
 def cancel_jobs_on_ctrl_c(context: SparkContext) -> None:
-    """PySpark itself cancels them through the very connection that waits for one, and Py4J logs a traceback."""
+    """Makes Ctrl-C cancel Spark's jobs from a separate thread.
+
+    PySpark's handler cancels them through the very connection that is waiting for a job, and Py4J logs a traceback.
+    """
 
     def cancel() -> None:
-        with suppress(Exception):  # the session may have ended
+        with suppress(Exception):  # The session may have ended already.
             context.cancelAllJobs()
 
     def interrupt(*_: object) -> None:
@@ -30,7 +33,7 @@ def cancel_jobs_on_ctrl_c(context: SparkContext) -> None:
 
 @contextmanager
 def unmasked() -> Iterator[None]:
-    """Whatever fails while cleaning up after Ctrl-C, it was Ctrl-C that ended the work."""
+    """Turns an error raised while cleaning up after Ctrl-C back into KeyboardInterrupt, which ended the work."""
     try:
         yield
     except Exception as error:

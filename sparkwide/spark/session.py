@@ -25,16 +25,16 @@ _ON_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
 # Spark's workers gain when Arrow allocates from glibc too. A trainer, which has several threads, is slowed by that.
 _WORKERS_ALLOCATOR = host.ALLOCATOR | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 CLASS_ARCHIVE = Path(sys.prefix, "spark-classes.jsa")
-"""What `sparkwide precompile` writes. The JVM passes over one that was made for another Java or Spark."""
+"""The class archive that `sparkwide precompile` writes. The JVM ignores one made for another Java or Spark."""
 
 
 def submitted() -> bool:
-    """Whether spark-submit started this process, and so has chosen the master."""
+    """Returns whether spark-submit started this process, and so has chosen the master."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def shipped_files() -> list[Path]:
-    """The local files that spark-submit was given with `--files`."""
+    """Returns the local files that spark-submit was given with `--files`."""
     SparkContext._ensure_initialized()
     return [Path(unquote(urlsplit(uri).path)) for uri in (SparkConf().get("spark.files") or "").split(",") if uri]
 
@@ -42,10 +42,11 @@ def shipped_files() -> list[Path]:
 def start(
     options: Mapping[str, str], log: Path, *, slots: int = 1, catalog: bool = False, small: bool = False
 ) -> SparkSession:
-    """A new session: local, with at least `slots`, unless spark-submit, SPARK_REMOTE or `options` say otherwise.
+    """Starts a local session with at least `slots` task slots, unless something else chooses the master.
 
-    With `catalog`, tables last beyond the session. With `small` data, the JVM does without a large heap and its
-    optimizing compiler, and Spark without adapting and compiling whole stages. They would cost more than they saved.
+    spark-submit, SPARK_REMOTE or `options` may choose it. With `catalog`, tables outlast the session. With `small`
+    data, the JVM does without a large heap and its optimizing compiler, and Spark without adaptive execution and
+    whole-stage code generation. They would cost more than they saved.
     """
     if "spark.remote" in options or "SPARK_REMOTE" in os.environ:
         return _build(options)
@@ -65,11 +66,12 @@ def start(
     defaults |= {"spark.app.name": "sparkwide", "spark.log.level": "WARN", "spark.ui.enabled": "false"}
     if options.get("spark.master", "local").startswith("local"):
         tuning = FOR_SMALL_DATA if small else _FOR_LARGE_DATA
-        if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):  # a JVM that is given two collectors does not start
+        # A JVM that is given two garbage collectors does not start.
+        if "GC" in os.environ.get("JAVA_TOOL_OPTIONS", ""):
             tuning = ""
         if CLASS_ARCHIVE.exists():
             tuning += f' "-XX:SharedArchiveFile={CLASS_ARCHIVE}"'
-        if sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable:  # macOS forks less safely
+        if sys.platform == "linux" and os.environ["PYSPARK_PYTHON"] == sys.executable:  # Forking is less safe on macOS.
             defaults["spark.python.daemon.module"] = "sparkwide.daemon"
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         allocator = {f"spark.executorEnv.{key}": x for key, x in _WORKERS_ALLOCATOR.items() if key not in os.environ}
@@ -79,17 +81,18 @@ def start(
             "spark.master": f"local[{max(cores, slots)}]",
             "spark.driver.memory": f"{min(max(host.memory_bytes() // 4 >> 20, 1024), 16384)}m",
             "spark.driver.extraJavaOptions": f'{tuning} {_DERBY_APPENDS} "-Dderby.stream.error.file={log}.derby"',
-            "spark.hadoop.hive.hmshandler.retry.attempts": "1",  # or a catalog that is in use is tried for 20 seconds
+            # Without this, Hive retries a catalog that is in use for 20 seconds.
+            "spark.hadoop.hive.hmshandler.retry.attempts": "1",
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(cores if small else 2 * cores),
         }
-    with _output_to(log):  # the JVM and its Python workers inherit the file and keep it
+    with _output_to(log):  # The JVM and its Python workers inherit the log file, and keep writing to it.
         return _build(defaults | dict(options))
 
 
 def is_remote(spark: SparkSession) -> bool:
-    """Spark Connect: there is no JVM in this process, and so no SparkContext, accumulator or query plan."""
+    """Returns whether this is a Spark Connect session, which has no local JVM, SparkContext, accumulators or plans."""
     return type(spark).__module__.startswith("pyspark.sql.connect.")
 
 
@@ -98,12 +101,12 @@ def master(spark: SparkSession) -> str:
 
 
 def is_local(spark: SparkSession) -> bool:
-    """Whether tasks run on this machine, inside the driver's JVM."""
+    """Returns whether tasks run on this machine, inside the driver's JVM."""
     return not is_remote(spark) and master(spark).partition("[")[0] == "local"
 
 
 def parallelism(spark: SparkSession) -> int:
-    """Spark's default number of tasks, which is by default that of its cores."""
+    """Returns Spark's default number of tasks, which is usually its number of cores."""
     if is_remote(spark):
         return int(spark.range(1 << 16).selectExpr("spark_partition_id() + 1").groupBy().max().collect()[0][0])
     return spark.sparkContext.defaultParallelism
@@ -133,7 +136,7 @@ def _build(options: Mapping[str, str]) -> SparkSession:
 
 
 def _find_java() -> None:
-    fetched = Path(sys.prefix, "jdk", "lib", "jvm")  # where `make setup` puts one
+    fetched = Path(sys.prefix, "jdk", "lib", "jvm")  # This is where `make setup` installs Java.
     if fetched.is_dir():
         os.environ["JAVA_HOME"] = str(fetched)
     elif not (os.environ.get("JAVA_HOME") or shutil.which("java")):

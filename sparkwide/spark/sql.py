@@ -1,4 +1,4 @@
-"""Pieces of Spark SQL. Expressions are built as text, which costs one call to the JVM in place of thousands."""
+"""Builds pieces of Spark SQL. Expressions are built as text, which costs one call to the JVM instead of thousands."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +16,7 @@ from sparkwide.errors import JobError
 
 
 def name(column: str) -> str:
+    """Quotes a column's name for use in SQL."""
     return "`" + column.replace("`", "``") + "`"
 
 
@@ -38,27 +39,27 @@ def struct(columns: Iterable[str]) -> str:
 
 
 def any_of(conditions: Iterable[str]) -> str:
-    """Never null. Unlike a chain of ORs it is flat, however many conditions there are."""
+    """Returns SQL that is true if any condition is, and never null. Unlike a long chain of ORs, it is not nested."""
     return f"greatest(false, {', '.join(conditions)})"
 
 
 def select(frame: DataFrame, columns: Mapping[str, str], *, keep: bool = False) -> DataFrame:
-    """Selects each expression under its name; with `keep`, beside the columns that it does not replace."""
+    """Selects each expression under its name. With `keep`, the columns that are not replaced are kept too."""
     replaced = {column.lower() for column in columns}
     kept = [name(column) for column in frame.columns if keep and column.lower() not in replaced]
     return frame.selectExpr(*kept, *(f"{sql} AS {name(column)}" for column, sql in columns.items()))
 
 
 def collect_arrow(frame: DataFrame) -> pa.Table:
-    """For a frame whose size is bounded."""
+    """Collects a DataFrame on the driver as an Arrow table. Use it only for one whose size is bounded."""
     if hasattr(frame, "toArrow"):
         return frame.toArrow()
-    batches = cast(Any, frame)._collect_as_arrow()  # Spark 3.5
+    batches = cast(Any, frame)._collect_as_arrow()  # Spark 3.5 has no `toArrow`.
     return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
 
 
 def observed(observation: Observation) -> dict[str, Any]:
-    """Empty where Spark saw that there were no rows, and dropped the observation from its plan."""
+    """Returns an observation's metrics, or {} if Spark saw that there were no rows and dropped it from the plan."""
     try:
         return observation.get
     except Py4JJavaError:
@@ -75,5 +76,5 @@ def blaming(key: str) -> Iterator[None]:
 
 
 def first_sentence(message: str) -> str:
-    """A Spark error without its query plan, error class and stack."""
+    """Returns the message of a Spark error without its query plan, error class and stack trace."""
     return re.sub(r"^\[[\w.]+\] | SQLSTATE.*", "", message.strip().splitlines()[0]).rstrip(";")

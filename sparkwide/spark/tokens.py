@@ -1,4 +1,4 @@
-"""Cuts a user's Spark SQL into tokens, with sqlglot. Spark alone parses and evaluates it, so the meaning is Spark's."""
+"""Splits a user's Spark SQL into tokens with sqlglot. Only Spark parses and evaluates it, so its meaning is Spark's."""
 
 import re
 from functools import lru_cache
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 class Token(NamedTuple):
     written: str
-    """Its text as the user wrote it, with any quotation marks."""
+    """The token's text as the user wrote it, with any quotation marks."""
     space_before: str
-    """One space if white space or a comment stood before it, and otherwise nothing."""
+    """One space if white space or a comment stood before the token, and otherwise an empty string."""
 
     @property
     def name(self) -> str | None:
-        """Gives the column that it may name, in lower case. A keyword may name one too."""
+        """Returns the column that the token may name, in lower case, or None. A keyword may name a column too."""
         if self.written.startswith("`"):
             return self.written[1:-1].replace("``", "`").lower()
         return self.written.lower() if re.fullmatch(r"\w+", self.written) else None
@@ -21,8 +21,8 @@ class Token(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def tokens_of(expression: str) -> tuple[Token, ...]:
-    """Gives none for an expression with an unclosed quotation mark, whose fault Spark will describe."""
-    from sqlglot.dialects.spark import Spark  # jobs without SQL are spared this import
+    """Returns an expression's tokens, or no tokens if it has an unclosed quotation mark, which Spark will report."""
+    from sqlglot.dialects.spark import Spark  # Jobs without SQL are spared this import.
     from sqlglot.errors import TokenError
 
     # Outside brackets, a first word such as `show` would be taken for a command.
