@@ -1,1 +1,1 @@
-"""A loaded bundle: raw rows to predictions, with no JVM."""
+"""Turns raw rows into predictions with a trained model's bundle. Only the `scoring` package needs Spark and a JVM."""

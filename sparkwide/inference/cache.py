@@ -1,4 +1,4 @@
-"""TensorFlow and memory maps need local files, so a remote bundle is copied once for each host."""
+"""Copies a remote bundle once to each host, because TensorFlow and memory maps need local files."""
 
 import fcntl
 import os
@@ -15,7 +15,10 @@ KEPT_COPIES = 4
 
 
 def on_this_host(bundle: Bundle) -> Bundle:
-    """A verified local bundle. A copy lacks the optimizer's state, and stays at least as long as the result lives."""
+    """Returns a verified local bundle, which is a cached copy if `bundle` is remote.
+
+    A copy lacks the optimizer's state. It is not evicted as long as the returned object lives.
+    """
     if bundle.root.is_local:
         bundle.verify()
         return bundle
@@ -23,7 +26,7 @@ def on_this_host(bundle: Bundle) -> Bundle:
         copy = Bundle(cache / bundle.model_id, bundle.manifest)
         try:
             copy.verify()
-        except DataError:  # not here yet, or damaged since
+        except DataError:  # The copy is not here yet, or it has been damaged.
             _fetch(bundle, copy)
         in_use = os.open(copy.root.path, os.O_RDONLY)
         weakref.finalize(copy, os.close, in_use)
@@ -40,7 +43,7 @@ def _fetch(bundle: Bundle, copy: Bundle) -> None:
     try:
         copy.verify()
     except DataError:
-        bundle.verify(whole=True)  # names the file at its source, if that is where the damage is
+        bundle.verify(whole=True)  # If the source is damaged, this names the file there and not its copy.
         raise
 
 
@@ -56,7 +59,7 @@ def _evict(cache: Location) -> None:
 
 
 def _is_copy(folder: Location) -> bool:
-    """A bundle that a user keeps here has its optimizer's state, or another name than its id."""
+    """Returns whether the cache made this folder. A user's bundle has optimizer state or is not named by its id."""
     with suppress(DataError, OSError):
         manifest = BundleManifest.find(folder)
         return bool(manifest and manifest.model_id == folder.name and not (folder / STATE).exists())

@@ -1,4 +1,4 @@
-"""A feature's values with their learned vectors."""
+"""Looks up the learned embeddings of a feature's values."""
 
 from collections.abc import Sequence
 from typing import Any

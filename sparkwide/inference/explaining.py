@@ -1,4 +1,4 @@
-"""Each input column's share of a prediction: its Shapley value, against a row of which nothing is known.
+"""Computes each input column's share of a prediction: its Shapley value, against a row of which nothing is known.
 
 An unknown column has zeros for its weights and embeddings, and its numbers at their means. The columns are made known
 one by one in several orders, and each gets the mean of the changes that it brings, so the shares add up exactly. Each
@@ -20,11 +20,14 @@ from sparkwide.models.runtime import sparse_tables
 from sparkwide.tasks.target import Target, linked
 
 _ORDERS = 12
-_EXACT_UP_TO = 5  # columns
+_EXACT_UP_TO = 5  # With at most this many columns, every order is tried.
 
 
 def explain(predictor: Predictor, block: Block, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The baseline [rows], and the shares [rows, scoring columns]. For classes, of the predicted one's logit."""
+    """Returns the baseline, of shape [rows], and the shares, of shape [rows, scoring columns].
+
+    For a multiclass label, they explain the logit of the predicted class.
+    """
     encoder = predictor.encoder
     coalitions, weights = _coalitions(len(encoder.scoring_columns))
     values = np.empty((len(block), len(coalitions)))
@@ -40,9 +43,9 @@ def explain(predictor: Predictor, block: Block, target: Target) -> tuple[np.ndar
 
 @cache
 def _coalitions(columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sets of known columns, from none to all, and what each one's logit adds to each column's share.
+    """Returns the coalitions (sets of known columns, from none to all), and each one's weight in each column's share.
 
-    They depend on nothing but the number of columns, so neither does a row's explanation depend on its batch.
+    They depend only on the number of columns, so a row's explanation does not depend on its batch.
     """
     drawn = np.random.default_rng(0).random((_ORDERS // 2, columns)).argsort(axis=1)
     places = (
@@ -60,9 +63,9 @@ def _coalitions(columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _logits_by_coalition(predictor: Predictor, batch: Batch, target: Target) -> Callable[[np.ndarray], np.ndarray]:
-    """Gives a function from [coalitions, columns] to [coalitions, rows, outputs]."""
+    """Returns a function that maps masks [coalitions, columns] to the batch's logits [coalitions, rows, outputs]."""
     encoder, layout = predictor.encoder, predictor.bundle.manifest.layout
-    zero_id = max((space.rows for space in layout.spaces), default=0)  # beyond the end of every table
+    zero_id = max((space.rows for space in layout.spaces), default=0)  # This lies past every table's last row.
     tables = sparse_tables(encoder, layout, batch, lambda table, rows: predictor.tables[table.name][rows], zero_id)
     centres = {f.name: np.array([x.centre for x in f.each_scaling], np.float32) for f in encoder.dense}
     needs = np.array([[x in _columns_of(encoder, f) for f in encoder.features] for x in encoder.scoring_columns], float)
@@ -90,7 +93,7 @@ def _logits_by_coalition(predictor: Predictor, batch: Batch, target: Target) -> 
 
 
 def _columns_of(encoder: Encoder, feature: FeatureSpec) -> set[str]:
-    """A cross is known once all its members are."""
+    """Returns the input columns that must be known for a feature to be known. A cross needs those of all members."""
     members = [encoder.member(name) if feature.is_cross else None for name in feature.columns]
     own = {member.columns[0] if member else name for name, member in zip(feature.columns, members, strict=True)}
     return own | ({feature.values} if feature.values else set())

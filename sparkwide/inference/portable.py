@@ -1,6 +1,6 @@
-"""`sparkwide export`: one ONNX model with the encoder, the tables and the network, and a description of its inputs.
+"""Implements `sparkwide export`, which writes one ONNX model and a description of its inputs.
 
-ONNX has no XXH64, so the model starts from hashes.
+The model holds the encoder, the tables and the network. ONNX has no XXH64, so the client must hash the values.
 """
 
 from collections.abc import Iterator
@@ -25,21 +25,23 @@ from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.publishing import check_target, publishing
 
 MODEL = "model.onnx"
-_LARGEST_FILE = 1_900_000_000  # a protocol buffer holds 2 GiB
+_LARGEST_FILE = 1_900_000_000  # A protocol buffer holds at most 2 GiB.
 _SMALL_CONSTANT, _PIECE = 1 << 10, 1 << 24
 
 
 class Description(Manifest):
+    """The file that tells a client how to make the exported model's inputs and read its output."""
+
     FILE: ClassVar[str] = "inputs.json"
 
     model_id: str
     rules: dict[str, str]
-    """How a client makes each kind of input."""
+    """The instructions by which a client makes each kind of input."""
     derive: dict[str, str]
-    """The columns that a client must work out first, in Spark SQL."""
+    """The Spark SQL expression of each column that a client must compute first."""
     inputs: list[Input]
     outputs: list[str]
-    """What each place of the output `prediction` is."""
+    """The label or class that each position of the output `prediction` stands for."""
     examples: list[dict[str, Any]]
 
 
@@ -92,7 +94,7 @@ def _network(bundle: Bundle) -> onnx.ModelProto:
 
 
 def _encode(graph: Graph, predictor: Predictor, inputs: list[Input], wanted: set[str]) -> None:
-    """Adds the nodes that lead from the client's inputs to the network's."""
+    """Adds the graph nodes that turn the client's inputs into the network's inputs."""
     encoder, tokens = predictor.encoder, {name: x.name for x in inputs if x.kind != "weights" for name in x.features}
     weights = {name: x.name for x in inputs if x.kind == "weights" for name in x.features}
     stored = {f.name: f.portable(graph, tokens[f.name], predictor.vocabularies) for f in encoder.features}
@@ -109,7 +111,7 @@ def _encode(graph: Graph, predictor: Predictor, inputs: list[Input], wanted: set
 
 
 def _tensors(graph: Graph, folder: Location | None) -> Iterator[onnx.TensorProto]:
-    """With a `folder`, each large one goes into a file of its own there, a piece at a time."""
+    """Yields the graph's constants. With a `folder`, each large one is written to a file there, in pieces."""
     for number, (name, array) in enumerate(graph.constants.items()):
         if folder is None or array.nbytes < _SMALL_CONSTANT:
             yield numpy_helper.from_array(array, name)
@@ -124,7 +126,7 @@ def _tensors(graph: Graph, folder: Location | None) -> Iterator[onnx.TensorProto
 
 
 def _examples(predictor: Predictor, inputs: list[Input]) -> Iterator[dict[str, Any]]:
-    """Each with what `predict` gives for it."""
+    """Yields example rows, each with the inputs that a client should make from it and the expected prediction."""
     encoder = predictor.encoder
     for row in examples_for(encoder, predictor.vocabularies):
         stored = predictor.encode(columns := raw_columns(encoder, [row]))

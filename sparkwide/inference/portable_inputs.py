@@ -1,4 +1,4 @@
-"""What the client of a portable model passes, and made-up rows to check a client against."""
+"""Describes the inputs that a client passes to an exported model, and makes up rows to check a client against."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -51,16 +51,16 @@ _CLIENTS_KEYS = {"normalize", "separator", "max_length", "padding", "symbols", "
 class Input(Record):
     name: str
     kind: str
-    """Which of RULES makes it."""
+    """The key of the rule in RULES that makes this input."""
     columns: tuple[str, ...]
     type: str
     shape: tuple[str | int, ...]
     keys: dict[str, Any]
-    """What else the rules speak of. What may differ among the columns of a cross is given by column."""
+    """The settings that the rules refer to. One that may differ among the columns of a cross is given by column."""
     features: tuple[str, ...] = ()
 
     def of(self, encoder: Encoder, columns: Columns) -> np.ndarray:
-        """As a client would make it."""
+        """Returns this input's array for the given rows, as a client would make it."""
         feature = encoder.by_name[self.features[0]]
         tokens = encoder.tokens(columns)[feature.stored_values or "" if self.kind == "weights" else feature.stored]
 
@@ -78,7 +78,7 @@ class Input(Record):
 
 
 def inputs_of(encoder: Encoder) -> list[Input]:
-    """Features that read a column in the same way have one input, which is named after the first of them."""
+    """Returns the model's inputs. Features that read a column in the same way share one, named after the first."""
     found: dict[str, Input] = {}
     for feature in encoder.features:
         for own in _inputs(encoder, feature):
@@ -116,8 +116,8 @@ def _spelling_keys(spelling: Spelling, kind: str) -> dict[str, Any]:
 
 
 def examples_for(encoder: Encoder, vocabularies: Vocabularies) -> Iterator[dict[str, Any]]:
-    """Two rows of values that the model knows, where it keeps any, and one with all missing that may be."""
-    # A column with several encodings gets the value of the one that is hardest to please.
+    """Yields two rows of values that the model knows, if it keeps any, and a row with every optional value missing."""
+    # A column with several encodings gets its value from the strictest one, which is sorted last.
     features = sorted(encoder.features, key=lambda f: (not f.is_cross, f.TOKEN != "hash", f.has_vocabulary))
     for number in range(2):
         row: dict[str, Any] = {}

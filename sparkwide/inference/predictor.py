@@ -1,4 +1,4 @@
-"""Stored columns to predictions, through ONNX Runtime or, for a bundle that has no such network, TensorFlow."""
+"""Runs a bundle's network on encoded rows, with ONNX Runtime or, if the bundle has no ONNX network, TensorFlow."""
 
 from functools import cached_property, lru_cache
 
@@ -17,12 +17,14 @@ from sparkwide.values.column import Columns
 from sparkwide.values.lists import lengths_of
 
 NOT_FINITE = "has numbers so far beyond those of training that its prediction is not finite"
-"""The problem of such a row, in words that read on from "row 17"."""
+"""The error text for a row on which the network overflows. It completes a sentence that starts with "Row 17"."""
 
 
 class Predictor:
+    """Encodes rows and makes predictions in this process, from a local copy of a bundle."""
+
     def __init__(self, bundle: Bundle, *, hides_gpus: bool = False) -> None:
-        """With `hides_gpus`, TensorFlow in this process leaves them to a trainer that may be using them."""
+        """With `hides_gpus`, TensorFlow in this process uses no GPU, since a trainer may be using them."""
         self._hides_gpus = hides_gpus
         self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
         self._fields = bundle.manifest.layout.fields
@@ -33,7 +35,7 @@ class Predictor:
         return self.encoder.open_vocabularies(self._root())
 
     def encode(self, columns: Columns) -> pa.RecordBatch:
-        """A row that the model cannot take is flagged in `columns.checks`."""
+        """Returns the encoded rows. A row that the model cannot take is flagged in `columns.checks`."""
         stored = self.encoder.encode(columns, self.vocabularies)
         for name, count in self._fields.items():
             lengths = lengths_of(stored[(feature := self.encoder.by_name[name]).stored])
@@ -42,7 +44,10 @@ class Predictor:
         return stored
 
     def predict(self, block: Block) -> np.ndarray:
-        """[rows, outputs], with the labels side by side. A row on which the network overflows is NaN throughout."""
+        """Returns the predictions as an array of shape [rows, outputs], with the labels side by side.
+
+        A row on which the network overflows is NaN throughout.
+        """
         predictions = np.empty((len(block), self.encoder.outputs))
         for rows, batch in block.batches(self.least_widths):
             outputs = self.run(batch, self.tables)
@@ -62,7 +67,7 @@ class Predictor:
 
     @cached_property
     def tables(self) -> Arrays:
-        """Private maps that are never written: all processes on a host share one copy of their pages."""
+        """The weight tables by name, mapped into memory and never written, so that a host's processes share them."""
         root, tables = self._root(), self.bundle.manifest.layout.tables
         return {table.name: np.load(table_file(root, table, "weights").path, mmap_mode="c") for table in tables}
 

@@ -1,4 +1,4 @@
-"""Raw rows, as Python programs hold them, to Arrow columns. What a value means never depends on the other rows."""
+"""Converts raw rows from Python programs into Arrow columns. What a value means never depends on the other rows."""
 
 import warnings
 from collections import defaultdict
@@ -21,11 +21,14 @@ from sparkwide.values.text import canonical_text, literal_text
 from sparkwide.values.types import plain_type
 
 _BAG = list | tuple | np.ndarray | set | frozenset
-_TYPES = {str: pa.string(), int: pa.int64()}  # Arrow takes longer to infer a type than to convert a few values
+_TYPES = {str: pa.string(), int: pa.int64()}  # Arrow is slower to infer a type than to convert a few values.
 
 
 def raw_columns(encoder: Encoder, rows: Any) -> Columns:
-    """`rows` is a pandas DataFrame, an Arrow table or batch, a list of dicts, or one row as a dict or a Series."""
+    """Returns the columns of `rows` that the model reads.
+
+    `rows` is a pandas DataFrame, an Arrow table or batch, a list of dicts, or one row as a dict or a Series.
+    """
     if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
         rows = [dict(rows.items())]
     if isinstance(rows, pa.Table | pa.RecordBatch):
@@ -48,7 +51,10 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
 
 
 def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str, pa.Array]:
-    """An absent key is a missing value, as in JSON, unless training makes it far likelier that the key was renamed."""
+    """Converts a list of dicts into an Arrow array for each column that the model reads.
+
+    An absent key is a missing value, as in JSON, unless the training data makes it far likelier that it was renamed.
+    """
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
     spellings = defaultdict(list)
     for key in keys:
@@ -82,7 +88,7 @@ def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
 
 
 def _of_series(series: Any, column: str, encoder: Encoder) -> pa.Array:
-    """pandas' own types that Arrow lacks, such as sparse or mixed categories, go by their values."""
+    """Converts a pandas Series to Arrow. Types that Arrow lacks, such as sparse or mixed ones, go value by value."""
     if series.ndim > 1:
         raise DataError(f"The rows have two columns {column!r}. Drop one.")
     is_typed = hasattr(series.dtype, "pyarrow_dtype") or (
@@ -92,7 +98,7 @@ def _of_series(series: Any, column: str, encoder: Encoder) -> pa.Array:
     if is_typed and not marks:
         return _of_arrow(pa.array(series, from_pandas=True), column, encoder)
     values = series.astype(object).tolist()
-    if marks and not any(isinstance(x, str) and x in marks for x in values):  # then the reader has taken them away
+    if marks and not any(isinstance(x, str) and x in marks for x in values):  # The reader made them NaN.
         values = [_swallowed(column, encoder) if x is not None and _is_missing(x) else x for x in values]
     return array_of(values, column, encoder)
 
@@ -105,7 +111,7 @@ def _of_arrow(values: pa.Array | pa.ChunkedArray, column: str, encoder: Encoder)
 
 
 def _swallowed(column: str, encoder: Encoder) -> str:
-    """Gives the category, such as NA, that a reader of CSV has turned into a gap."""
+    """Returns the category, such as "NA", that a CSV reader has mistaken for a missing value."""
     spelling = encoder.spelling_of(column)
     if spelling.missing_rate or len(spelling.pandas_missing) > 1:
         raise DataError(
@@ -117,12 +123,15 @@ def _swallowed(column: str, encoder: Encoder) -> str:
 
 
 def array_of(values: list[Any], column: str, encoder: Encoder) -> pa.Array:
-    """Arrow would bend values of mixed types to one of them, so those go as text, which means the same as each."""
+    """Converts a list of Python values into an Arrow array.
+
+    Arrow would coerce values of mixed types to one type, so those become text, which keeps the meaning of each.
+    """
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
         return pa.nulls(len(values))
     if kinds - {str, int, bool}:
-        values = [x.toArray() if hasattr(x, "toArray") else x for x in values]  # MLlib's vectors
+        values = [x.toArray() if hasattr(x, "toArray") else x for x in values]  # MLlib's vectors have toArray.
         values = [None if _is_missing(value) else value for value in values]
         kinds = {(type(x), bool(getattr(x, "tzinfo", None))) for x in values if x is not None}  # type: ignore[misc]
         if bags := [isinstance(value, _BAG) for value in values if value is not None]:
@@ -136,16 +145,16 @@ def array_of(values: list[Any], column: str, encoder: Encoder) -> pa.Array:
     if len(kinds) <= 1:
         try:
             return pa.array(values, _TYPES.get(kinds.pop()) if kinds else None)
-        except (pa.ArrowException, OverflowError):  # such as integers beyond 64 bits
+        except (pa.ArrowException, OverflowError):  # An integer beyond 64 bits, for example, becomes text below.
             pass
     return pa.array([_written(value, column, encoder) for value in values], pa.string())
 
 
 def _written(value: Any, column: str, encoder: Encoder) -> str | None:
-    """As a file would have it. Canonical text would lose a time's zone."""
+    """Returns the value as a file would spell it, since its canonical text would lose a time's zone."""
     spelling = encoder.spelling_of(column)
     if spelling.kind != "other" and isinstance(value, int | float) and not isinstance(value, bool):
-        with suppress(OverflowError):  # beyond 64 bits
+        with suppress(OverflowError):  # Arrow cannot hold an integer beyond 64 bits.
             return spelling.texts(pa.array([value]), column)[0].as_py()
     with suppress(UnicodeDecodeError):
         value = value.decode() if isinstance(value, bytes) and not spelling.is_literal else value

@@ -1,4 +1,4 @@
-"""Which model scores. One that the gate refused, or that was rolled back, does only if `score.model` names it."""
+"""Chooses the model that scores. One that was refused or rolled back scores only if `score.model` names it."""
 
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ from sparkwide.training.plan import Training
 
 
 class _Verdict(Manifest):
-    """The part of the gate's verdict that scoring goes by."""
+    """The part of the gate's verdict that scoring reads."""
 
     FILE: ClassVar[str] = "verdict.json"
 
@@ -40,7 +40,7 @@ def scoring_model(job: Job) -> Bundle:
 
 
 def rejection(job: Job) -> str | None:
-    """What speaks against the workdir's model, as the start of a sentence."""
+    """Returns the start of a sentence that says why the workdir's model may not score, or None if it may."""
     workdir = Workdir.of(job.workdir)
     if (model := BundleManifest.find(workdir.model)) is None:
         return None
@@ -52,7 +52,7 @@ def rejection(job: Job) -> str | None:
         return f"Model {model_id} was rolled back"
     if verdict and verdict.candidate == model_id:
         is_refused = not verdict.promoted
-    else:  # a later attempt to promote it has removed the verdict, and left none
+    else:  # A later attempt to promote it may have removed the verdict without writing a new one.
         is_refused = bool(root and Pointer.refusal_file(root, model_id).exists())
     return f"The gate refused model {model_id}" if is_refused else None
 

@@ -1,4 +1,4 @@
-"""The table that users get: its columns, and with `[score] top` its rows."""
+"""Builds the table of predictions that users get. It chooses the columns and, with `[score] top`, the rows."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ RANK, MODEL_ID = "rank", "model_id"
 
 
 def added_columns(job: Job, settings: Score) -> list[str]:
-    """Those beside the keys, as far as the job tells before there is a model."""
+    """Returns the names of the columns that scoring adds to the keys, as far as the job alone can tell."""
     names = [MODEL_ID, *[RANK] * bool(settings.top), *["reasons"] * bool(settings.reasons)]
     for ending, label in [("", job.label), *((f"_{label.column}", label) for label in job.labels)]:
         names += [PREDICTION + ending, *[PROBABILITIES + ending] * TASKS[label.objective].COUNTS_CLASSES]
@@ -31,7 +31,7 @@ def added_columns(job: Job, settings: Score) -> list[str]:
 
 
 def predictions_of(rows: DataFrame, bundle: Bundle, settings: Score, keys: Sequence[str]) -> DataFrame:
-    """`rows` have the keys and OUTPUTS."""
+    """Returns the table of predictions for `rows`, which have the keys and OUTPUTS."""
     encoder = bundle.encoder
     columns = {name: prediction_of(target) for name, target in named_targets(encoder, PREDICTION).items()}
     columns |= {
@@ -48,6 +48,6 @@ def predictions_of(rows: DataFrame, bundle: Bundle, settings: Score, keys: Seque
 
 
 def _rank(rows: DataFrame, per: Sequence[str], keys: Sequence[str]) -> Column:
-    """The keys decide a tie, so that a second run keeps the same rows."""
+    """Returns each row's rank within its `per` group. The keys break ties, so that a rerun keeps the same rows."""
     ordered = [sql.name(key) for key in keys if isinstance(rows.schema[key].dataType, T.AtomicType)]
     return F.row_number().over(Window.partitionBy(*map(sql.name, per)).orderBy(F.col(OUTPUTS).desc(), *ordered))

@@ -1,4 +1,4 @@
-"""The rows to score, with the model's outputs: a source of their own, or the test split."""
+"""Reads the rows to score, from `[score.input]` or the test split, and adds the model's outputs to them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,12 +31,12 @@ from sparkwide.values.types import plain
 @dataclass(frozen=True)
 class Scored:
     rows: DataFrame
-    """With `keys`, OUTPUTS and PROBLEM."""
+    """The scored rows, with the columns in `keys`, OUTPUTS and PROBLEM."""
     keys: Sequence[str]
     version: str | None
-    """Of the input, whatever the model. None where it cannot be told."""
+    """A fingerprint of the input that does not depend on the model, or None if the input has no version."""
     content: Callable[[], str]
-    """Tells these rows from any others, by their values. It may take a pass over them."""
+    """A function that returns a digest of these rows' values. It may take a pass over the rows."""
     checked: tuple[Checked, ...] = ()
 
 
@@ -61,7 +61,7 @@ def of_test_split(
 
         read = [*encoded.encoder.stored_columns, *[PASSTHROUGH] * bool(keys)]
         scored = rows.map(score, read, pa.schema([*map(carried.field, keys), *scorer.schema]))
-    else:  # another encoder made this model, so it needs the raw rows
+    else:  # The model was trained with another encoder, so it needs the raw rows.
         raw = Plan(spark, job, frame, encoded.manifest.recipe).replay(encoded.encoder, "test")
         scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
@@ -105,7 +105,10 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
 
 
 def rows_to_score(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool = False) -> Rows:
-    """With their derived columns and histories. Unless `whole`, they may lack what scoring does not read."""
+    """Returns the source's rows with their derived columns and histories.
+
+    Unless `whole` is set, they may lack the columns that scoring does not read.
+    """
     where, log = source.settings.where, job.history
     also = [*source.settings.keys, *mentioned([where], encoder.derive), *_described(job)]
     also += [log.user, log.time] if log else []
@@ -131,7 +134,7 @@ def _keys(keys: Sequence[str], columns: list[str]) -> list[str]:
 
 
 def _mapped(rows: Rows, scorer: Scorer, read: list[str], keys: list[str]) -> DataFrame:
-    """Only the keys and the outputs come back from the tasks."""
+    """Scores the rows in Spark's tasks, which return only the keys and the outputs."""
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in filter(len, batches):

@@ -1,4 +1,4 @@
-"""The model in Spark's tasks: batches of raw or of encoded rows to its outputs."""
+"""Runs the model inside Spark's tasks, where it turns batches of raw or encoded rows into outputs."""
 
 import os
 from collections.abc import Mapping
@@ -24,12 +24,15 @@ from sparkwide.values.checks import Checks
 from sparkwide.values.lists import lists_of
 
 OUTPUTS = "_sparkwide_outputs"
-"""A double, or an array of each class's probability. Null for a bad row. `Target.suffix` tells labels apart."""
+"""The column of the model's output, which is a double or an array of each class's probability.
+
+It is null for a bad row. With several labels, `Target.suffix` is appended to tell their columns apart.
+"""
 PREDICTION, PROBABILITIES = "prediction", "probabilities"
 REASONS = "_sparkwide_reasons"
 _REASON = pa.struct({"column": pa.string(), "share": pa.float64()})
 Tallies = Accumulator[np.ndarray]
-"""Adds up `profile.tally` over all that is scored."""
+"""A Spark accumulator that adds up the feature histograms (`profile.tally`) of all scored rows."""
 
 
 class Sum(AccumulatorParam[np.ndarray]):
@@ -42,26 +45,26 @@ class Sum(AccumulatorParam[np.ndarray]):
 
 @dataclass(frozen=True)
 class Scorer:
-    """Travels to the tasks in place of the model, which each Python process then loads once."""
+    """A small handle that is sent to the tasks instead of the model, which each Python process then loads once."""
 
     root: str
     model_id: str
     schema: pa.Schema
-    """Of what its methods give."""
+    """The schema of the columns that `of_raw` and `of_stored` return."""
     strict: bool
     tallies: Tallies | None
     reasons: int
 
     @classmethod
     def of(cls, bundle: Bundle, *, strict: bool = True, tallies: Tallies | None = None, reasons: int = 0) -> "Scorer":
-        """If `strict`, a bad row fails its task."""
+        """Returns a scorer for the bundle. If it is `strict`, a bad row fails its task."""
         fields = {OUTPUTS + t.suffix: pa.list_(pa.float64()) if t.classes else "double" for t in bundle.encoder.targets}
         fields |= {REASONS: pa.list_(_REASON)} if reasons else {}
         return cls(str(bundle.root), bundle.model_id, pa.schema(fields | {PROBLEM: "string"}), strict, tallies, reasons)
 
     @property
     def predictor(self) -> Predictor:
-        """Spark already runs a task on every core."""
+        """This process's predictor. TensorFlow defaults to one thread, since Spark runs a task on every core."""
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
         return shared_predictor(self.root, self.model_id)
@@ -110,12 +113,15 @@ class Scorer:
 
 
 def named_targets(encoder: Encoder, column: str) -> dict[str, Target]:
-    """By the column that users get for each: `column` for the first, and with `[[labels]]` `column_<label>` for all."""
+    """Returns the targets by the names of their output columns.
+
+    The first target is named `column`. With `[[labels]]`, every target is also named `<column>_<label>`.
+    """
     return {column: encoder.target} | {f"{column}_{t.column}": t for t in encoder.targets if encoder.lists_labels}
 
 
 def prediction_of(target: Target) -> Column:
-    """From OUTPUTS: a probability, a value or the likeliest class."""
+    """Returns the Spark column that turns OUTPUTS into a prediction: a probability, a value or the likeliest class."""
     outputs = F.col(OUTPUTS + target.suffix)
     if not target.classes:
         return outputs

@@ -1,4 +1,4 @@
-"""Where predictions are written: a folder, or a table's partition. Neither is touched until they are complete."""
+"""Writes predictions to a folder or a table's partition. Neither is touched until the predictions are complete."""
 
 import re
 import uuid
@@ -25,28 +25,29 @@ from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.publishing import check_target, publishing
 from sparkwide.storage.workdir import Workdir
 
-_ESCAPED_IN_PATHS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")  # as Hive does
-_FILE_PROVIDERS = ("parquet", "orc", "avro", "csv", "json", "hive")  # the others remove no files when they overwrite
+_ESCAPED_IN_PATHS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")  # Hive escapes the same characters.
+# Only these table formats remove files when they overwrite.
+_FILE_PROVIDERS = ("parquet", "orc", "avro", "csv", "json", "hive")
 _LEFT_BY_WRITERS = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|(_temporary|\.(spark|hive)-staging[^/]*)/.*"
 )
 
 
 class PredictionsManifest(Manifest):
-    FILE: ClassVar[str] = "_manifest.json"  # readers of Parquet pass over such a name
+    FILE: ClassVar[str] = "_manifest.json"  # Parquet readers skip names that start with an underscore.
 
     fingerprint: str
     model_id: str
     rows: int
     rejected: int
     unknown: dict[str, int]
-    """By feature, the values that its vocabulary lacks."""
+    """The number of scored values that each feature's vocabulary lacks."""
     drift: dict[str, float]
-    """By feature, the population stability index against training."""
+    """Each feature's population stability index, which compares the scored rows with the training rows."""
 
 
 Write = Callable[[Location], PredictionsManifest]
-"""Writes the predictions into a folder, and says what it wrote."""
+"""A function that writes the predictions into a folder and returns their manifest."""
 
 
 @dataclass(frozen=True)
@@ -103,18 +104,18 @@ class Table:
             return self.spark.catalog.tableExists(self._quoted)
 
     def try_creating(self) -> None:
-        """Creates and drops a table beside it, so that a catalog's refusal comes before training."""
+        """Creates and drops a trial table in the same database, so that a catalog's refusal comes before training."""
         database, dot, _ = self._quoted.rpartition("`.`")
         trial = replace(self, name=f"{database}{dot or '`'}sparkwide_trial_{uuid.uuid4().hex[:8]}`")
         trial._create(StructType().add("prediction", "double"))
         self.spark.sql(f"DROP TABLE {trial._quoted} PURGE")
 
     def current(self) -> PredictionsManifest | None:
-        """Others may delete from a table, so it is always written again."""
+        """Returns None, so that a table is always written again, since others may have deleted rows from it."""
         return None
 
     def check(self, schema: StructType | None = None) -> None:
-        """Without a `schema`, checks what can be known before there is a model."""
+        """Refuses a table that cannot take the predictions. Without a `schema`, the columns are not compared."""
         if not self.exists():
             return
         columns = self.spark.catalog.listColumns(self._quoted)
@@ -199,7 +200,7 @@ class Table:
                 ) from None
 
     def _as_registered(self) -> dict[str, str]:
-        """The partition as the table spells it: "07" in an integer column is "7"."""
+        """Returns the partition as the table spells it. For example, "07" in an integer column is "7"."""
         fields = {field.name.lower(): field for field in self.spark.table(self._quoted).schema}
         partition = {}
         for column, text in self.partition.items():
@@ -215,7 +216,11 @@ class Table:
         return partition
 
     def _folder(self, details: Mapping[str, str], partition: Mapping[str, str]) -> Folder:
-        """A table with the columns of predictions holds predictions, so its rows may go, whoever last wrote them."""
+        """Returns the folder that holds the partition's files.
+
+        A table with the columns of predictions is taken to hold predictions, so its rows may be replaced, whoever wrote
+        them.
+        """
         if registered := self._location_of(partition):
             home = home_of(registered)
             return Folder(home, {}, partial(_is_part_of_table, home, details["Provider"].lower()))
@@ -231,7 +236,10 @@ class Table:
                 raise
 
     def _insert(self, partition: Mapping[str, str], rows: DataFrame) -> None:
-        """For any other table. The overwrite is static, whatever the session prefers."""
+        """Overwrites the partition through Spark SQL, for a table whose files sparkwide cannot replace itself.
+
+        The overwrite is static, whatever the session's setting is.
+        """
         columns = ", ".join(sql.name(name) for name in self.spark.table(self._quoted).columns if name not in partition)
         view = f"sparkwide_{uuid.uuid4().hex}"
         rows.createTempView(view)
@@ -256,9 +264,9 @@ def _is_part_of_table(folder: Location, provider: str, file: Location) -> bool:
         return True
     if re.search("(^|/)[_.]", name):
         return False
-    if provider not in ("parquet", "orc") or not file.exists():  # Hadoop's checksum can outlive its file
+    if provider not in ("parquet", "orc") or not file.exists():  # Hadoop's checksum can outlive its file.
         return True
-    if file.is_folder():  # a link to one
+    if file.is_folder():  # This is a link to a folder.
         return False
     with file.open() as source:
         return file.parent == folder and source.read(3) in (b"PAR", b"ORC", b"")
@@ -270,7 +278,7 @@ def _clause(partition: Mapping[str, str]) -> str:
 
 
 def _location(details: Mapping[str, str]) -> Location:
-    """A folder's name may hold `%`, so it is decoded only if Spark has evidently encoded it."""
+    """Returns a table's location. A name may hold `%`, so it is decoded only if Spark has evidently encoded it."""
     text = details["Location"].removeprefix("file:")
     plain, decoded = Location.of(text), Location.of(unquote(text))
     return decoded if decoded != plain and not plain.exists() and decoded.exists() else plain

@@ -1,4 +1,4 @@
-"""The score stage."""
+"""Runs the score stage, which writes a model's predictions to a folder or a table and measures drift."""
 
 import re
 
@@ -115,7 +115,10 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
 
 
 def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
-    """An appended batch is named by its rows, so a retry replaces itself and nothing else."""
+    """Returns the table or folder to write to.
+
+    An appended batch is named by a digest of its rows, so a retry replaces that batch and nothing else.
+    """
     settings = check_settings(job)
     partition = settings.partition | ({_BATCH: scored.content()} if settings.mode == "append" else {})
     return Table.of(spark, job, partition) if settings.table else Folder(Location.of(settings.path or ""), partition)
@@ -128,7 +131,10 @@ def _source(job: Job, settings: Score) -> Source:
 
 
 def _nothing_to_score(source: Source, rejected: int, sink: Table | Folder) -> DataError:
-    """No predictions never take the place of some: an empty input is most often one that has not arrived yet."""
+    """Returns the error for an input with no usable rows.
+
+    An empty result never replaces earlier predictions, because an empty input has most often just not arrived yet.
+    """
     if rejected:
         cause, fix = f"all {rejected:,} of its rows are bad", "Mend them"
     else:
@@ -138,14 +144,18 @@ def _nothing_to_score(source: Source, rejected: int, sink: Table | Folder) -> Da
 
 
 def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
-    """Executors that take a local path for their own disks report success all the same."""
+    """Checks that the driver sees all written rows, since executors that write to their local disks report success."""
     files = [file for file in folder.files() if re.fullmatch(r"part-[^/]*\.parquet", file.location.relative_to(folder))]
     if (found := sum(footer.rows for footer in footers(files))) < rows:
         raise JobError(f"Spark wrote {rows:,} rows for {sink}, and the driver finds {found:,}. Use shared storage.")
 
 
 def _can_drift(encoder: Encoder, name: str) -> bool:
-    """Not if it differs from training by design: a column known in training only, or statistics of other rows."""
+    """Returns whether drift is meaningful for this feature.
+
+    It is not if the feature differs from training by design, because it reads a column that is known only in training
+    or holds statistics of other rows.
+    """
     feature = encoder.by_name[name]
     return not (feature.has_sums or encoder.fixed.keys() & feature.columns)
 

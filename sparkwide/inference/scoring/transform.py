@@ -1,4 +1,4 @@
-"""A model on rows that are in Spark already: its derived columns in SQL, and all else in the tasks."""
+"""Applies a model to a Spark DataFrame. Derived columns are computed in SQL, and everything else in the tasks."""
 
 from collections.abc import Collection, Iterable
 
@@ -21,7 +21,7 @@ from sparkwide.spark.arrow import schema_of, with_columns
 
 
 def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> DataFrame:
-    """Adds `column`, and leaves the others as they are. It runs no job, so the frame may be a stream."""
+    """Returns the frame with the predictions added as `column`. It runs no Spark job, so the frame may be a stream."""
     added = named_targets(bundle.encoder, column)
     if taken := [name for name in added if name.lower() in map(str.lower, frame.columns)]:
         raise JobError(f"The rows already have a column {taken[0]!r}. Rename it, or give the prediction another name.")
@@ -31,7 +31,8 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
             "derive.%s is a window, and now sees only the rows that are transformed. "
             "Pass all that it should see, or supply the column yourself.", name,
         )  # fmt: skip
-    with session.settings(frame.sparkSession, SETTINGS):  # for parsing; the rows run under the user's own
+    # These settings apply only while the SQL is parsed. The query later runs under the user's settings.
+    with session.settings(frame.sparkSession, SETTINGS):
         restored = _as_in_training(bundle.encoder, frame)
         changing = dict.fromkeys([*named(derive, frame.columns), *restored])
         replaced = {name: f"_sparkwide_own_{place}" for place, name in enumerate(changing)}
@@ -42,9 +43,10 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
 
 
 def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
-    """Gives SQL that undoes what Spark's own reader of a file does differently from ours.
+    """Returns SQL, by column, that undoes what Spark's file readers do differently from sparkwide's.
 
-    It takes a time with no zone for an instant in the session's zone, and knows no marks of missing values.
+    Spark reads a time with no zone as an instant in the session's zone, and ignores the job's markers of missing
+    values.
     """
     restored = {}
     for field in frame.schema:
@@ -72,9 +74,10 @@ def with_derived(encoder: Encoder, rows: DataFrame, also: Iterable[str | None] =
 def derivation(
     encoder: Encoder, columns: Collection[str], also: Iterable[str | None] = ()
 ) -> tuple[dict[str, str], dict[str, Kind]]:
-    """The derived columns that the features and `also` need, and so not the label; and what their SQL sees.
+    """Returns the SQL of the derived columns that are needed, and the types of the columns that this SQL reads.
 
-    A column that the rows bring along stands if it cannot be worked out from them alone.
+    Only those that the features or `also` use are needed, so a derived label is left out. A derived column that the
+    rows already have is kept if it cannot be computed from these rows alone.
     """
     have = {column.lower() for column in columns}
     wanted = {name.lower() for name in (*encoder.scoring_columns, *also) if name}
@@ -92,7 +95,7 @@ def derivation(
 
 
 def check_columns(encoder: Encoder, schema: pa.Schema, whose: str) -> list[str]:
-    """Those that the model reads, as the rows spell them. Refuses one that is absent or of the wrong kind."""
+    """Returns the columns that the model reads, as `schema` spells them. Refuses a missing or wrongly typed one."""
     found = list(dict.fromkeys(find_column(x, visible(schema.names), whose) for x in encoder.scoring_columns))
     encoder.tokens(columns_for(encoder, pa.RecordBatch.from_pylist([], pa.schema(map(schema.field, found)))))
     return found
