@@ -1,1 +1,1 @@
-"""Metrics, and the promotion gate."""
+"""Measures a model on held-out rows, with confidence intervals, and writes the report."""

@@ -1,4 +1,4 @@
-"""Each row's place among the others, for exact AUC and average precision. No task holds all of one group's scores."""
+"""Ranks the rows by score for exact AUC and average precision. No task has to hold all of one group's scores."""
 
 from collections.abc import Sequence
 
@@ -11,15 +11,15 @@ _YES, _NO = "sum(weight * label)", "sum(weight * (1 - label))"
 
 
 def band(score: str) -> str:
-    """Narrow ranges of the logit, which rise with the score."""
+    """Returns Spark SQL for a score's band, which is a narrow range of its logit. Higher scores have higher bands."""
     return f"floor(64 * log(({score} + 1e-12) / (1 - {score} + 1e-12)))"
 
 
 def ranked(rows: DataFrame, by: Sequence[str], scores: Sequence[str]) -> DataFrame:
     """Ranks the rows of each value of `by`, and adds for each score the columns that `Target.RANKS` describes.
 
-    Rows that are alike become one, with their number in `rows` and their sums in `weight` and `weight2`. What lies
-    above a row is found within its band by one window, and for the bands above by another over the bands' totals.
+    Rows with the same label and scores are merged, with their number in `rows` and their sums in `weight` and
+    `weight2`. One window sums the weight above a row within its band, and another sums the totals of the higher bands.
     """
     keys = ", ".join(by)
     result = rows.groupBy(*by, "label", *scores).agg(*(F.sum(n).alias(n) for n in ("rows", "weight", "weight2")))
@@ -45,7 +45,7 @@ def ranked(rows: DataFrame, by: Sequence[str], scores: Sequence[str]) -> DataFra
 
 
 def _bands(rows: DataFrame, by: Sequence[str], score: str) -> DataFrame:
-    """For each band: the weight above it and in all, and what a row in it does to the positives further down.
+    """Returns for each band the weight above it, the total weight, and its rows' effect on lower-ranked positives.
 
     A positive lifts their precision and a negative drags it down. Over all rows these cancel, so they leave average
     precision as it is, and only enter its interval.

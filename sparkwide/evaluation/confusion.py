@@ -1,4 +1,4 @@
-"""The confusion matrix of several classes. It grows with the square of their number, so the smallest are folded."""
+"""Builds a multiclass confusion matrix. It grows with the square of the classes, so the smallest ones are merged."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ MOST_CLASSES = 100
 
 
 def class_confusion(rows: DataFrame, target: Target) -> dict[str, np.ndarray]:
-    """By split: the weight of each true class (rows) by predicted class (columns)."""
+    """Returns a matrix for each split, with the total weight by true class (rows) and predicted class (columns)."""
     cells = rows.groupBy("split", "label", F.expr(f"{likeliest('prediction')} AS predicted"))
     table = sql.collect_arrow(cells.agg(F.expr("sum(weight) AS weight")))
     splits, true, predicted, weights = (column.to_numpy() for column in table.columns)
@@ -28,16 +28,17 @@ def class_confusion(rows: DataFrame, target: Target) -> dict[str, np.ndarray]:
 
 
 def cells_of(matrix: np.ndarray, classes: Sequence[str]) -> pa.Table:
-    """A row for each cell that is not empty."""
+    """Returns a table with a row for each cell of the matrix that is not zero."""
     true, predicted = np.nonzero(matrix)
     names = pa.array(classes, pa.string())
     return pa.table({"true": names.take(true), "predicted": names.take(predicted), "weight": matrix[true, predicted]})
 
 
 def folded(matrix: np.ndarray, classes: Sequence[str], most: int, others: int = 0) -> Metrics:
-    """`classes` and a `confusion_matrix` with at most so many rows, the last of which may stand for `other_classes`.
+    """Returns `classes` and a `confusion_matrix` of at most `most` rows, merging the smallest classes into the last.
 
-    `others` is the number of classes that the last row of `matrix` stands for already.
+    `other_classes` then says how many were merged. `others` is the number of classes that the last row of `matrix`
+    stands for already.
     """
     if len(classes) > most:
         named = len(classes) - bool(others)

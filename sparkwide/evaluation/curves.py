@@ -1,4 +1,4 @@
-"""A binary model's thresholds and curves, from one bounded histogram of its predictions."""
+"""Computes a binary model's thresholds and curves from one histogram of its predictions, whose size is bounded."""
 
 from dataclasses import dataclass
 
@@ -18,16 +18,16 @@ _LEAST_BINS, _MOST_BINS, _PER_BIN = 5, 20, 20
 
 class Curves(Record):
     roc: list[tuple[float, float]]
-    """(false positive rate, true positive rate)"""
+    """The points (false positive rate, true positive rate)."""
     precision_recall: list[tuple[float, float]]
-    """(recall, precision)"""
+    """The points (recall, precision)."""
     calibration: list[tuple[float, float]]
-    """(mean prediction, share of positives), in bins that are each about as sure."""
+    """The points (mean prediction, share of positives), from bins that are about equally reliable."""
 
 
 @dataclass(frozen=True)
 class ScoreHistogram:
-    """Cells of predictions, highest first."""
+    """A histogram of predictions, highest cell first, with the weight of the positives and negatives in each cell."""
 
     threshold: np.ndarray
     """The largest k for which the cell's predictions are at least k / 1000."""
@@ -36,7 +36,7 @@ class ScoreHistogram:
     predicted: np.ndarray
 
     def thresholds(self) -> pa.Table:
-        """A row counts as positive where its prediction is at least the threshold."""
+        """Returns the confusion counts and rates at each threshold. A prediction at or above it counts as positive."""
         true, false = (np.bincount(self.threshold, w, THRESHOLDS + 1)[::-1].cumsum()[::-1] for w in (self.yes, self.no))
         with np.errstate(invalid="ignore"):
             rates = {
@@ -50,14 +50,14 @@ class ScoreHistogram:
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
 
     def confusion_matrix(self) -> list[list[float]]:
-        """At 0.5: [[tn, fp], [fn, tp]]."""
+        """Returns [[tn, fp], [fn, tp]] at the threshold 0.5."""
         (row,) = self.thresholds().slice(THRESHOLDS // 2, 1).to_pylist()
         return [[row["tn"], row["fp"]], [row["fn"], row["tp"]]]
 
     def curves(self, rarer_rows: float) -> Curves:
-        """`rarer_rows` is the number of rows of the rarer class."""
+        """Returns the ROC, precision-recall and calibration curves. `rarer_rows` counts the rarer class's rows."""
         true, false = (np.concatenate([[0], weights.cumsum()]) for weights in (self.yes, self.no))
-        # In even steps of each class, since a rare one may lie whole within the other's first step.
+        # The points step evenly through each class, since all of a rare one may lie within the other's first step.
         steps = np.linspace(0, 1, _CURVE_POINTS + 1)
         at = np.union1d(*(np.searchsorted(side, steps * side[-1]) for side in (true, false)))
         found = at[true[at] > 0]
@@ -69,7 +69,10 @@ class ScoreHistogram:
             )
 
     def _calibration(self, count: int) -> list[tuple[float, float]]:
-        """Each bin has about the same Σp(1 − p): of a rare class, it expects the same number of rows."""
+        """Returns the calibration curve's points, from at most `count` bins.
+
+        Each bin has about the same Σp(1 − p), so each expects about the same number of rows of a rare class.
+        """
         weight = self.yes + self.no
         doubt = np.nan_to_num(self.predicted * (1 - self.predicted / weight)).clip(0) + 1e-12 * weight
         bins = np.nan_to_num(count * (doubt.cumsum() - doubt / 2) / doubt.sum()).astype(int).clip(max=count - 1)

@@ -1,4 +1,4 @@
-"""A metric and its 95% interval, from five sums that Spark takes over the rows.
+"""Computes a metric and its 95% confidence interval from five sums that Spark takes over the rows.
 
 A metric is a ratio R = Σwa / Σwb. Over other samples of independent rows it varies by Σw²(a − Rb)² / (Σwb)²: the delta
 method, which for AUC is that of DeLong, DeLong and Clarke-Pearson (1988). A weight says how much a row matters, and
@@ -13,33 +13,39 @@ from sparkwide.tasks import Metric
 
 Z = 1.96
 ENOUGH = 20
-"""Rows of each kind. With fewer, their own spread is too rough a guide to the error."""
+"""The fewest rows of each kind that can judge a model. With fewer, their spread is too rough a guide to the error."""
 
 
 def sums(a: str, b: str) -> str:
-    """Spark SQL over rows that have the columns `a` and `b`, `weight` and its square, `weight2`."""
+    """Returns Spark SQL for the five sums, over rows with the columns `a`, `b`, `weight` and its square `weight2`."""
     products = (f"weight * {a}", f"weight * {b}", *(f"weight2 * {x} * {y}" for x, y in ((a, a), (a, b), (b, b))))
     return f"array({', '.join(f'sum({product})' for product in products)})"
 
 
 def effective_rows(condition: str) -> str:
-    """Spark SQL for Kish's (Σw)² / Σw²: so many rows of equal weight would tell as much as those that qualify."""
+    """Returns Spark SQL for Kish's effective sample size, (Σw)² / Σw², of the rows that meet the condition.
+
+    That many rows of equal weight would tell as much as these rows do.
+    """
     return f"coalesce(try_divide(pow(sum(if({condition}, weight, 0)), 2), sum(if({condition}, weight2, 0))), 0D)"
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float | None
-    """None where the metric is not defined."""
+    """The metric's value, or None where it is not defined."""
     interval: list[float] | None
 
     @classmethod
     def of(cls, metric: Metric, totals: Sequence[float] | None, *, too_few: bool) -> "Estimate":
-        """`totals` are the metric's `sums`. From too few rows only a share gets an interval: the widest possible."""
+        """Returns the metric's value and interval from `totals`, which are its five `sums`.
+
+        With `too_few` rows, only a metric that is a share gets an interval, which is the widest possible.
+        """
         if totals is None or None in totals or not totals[1]:
             return cls(None, None)
         a, b, aa, ab, bb = totals
-        ratio, roles = a / b, 4 if metric.of_pairs else 1  # a row that is in pairs moves the mean twice as far
+        ratio, roles = a / b, 4 if metric.of_pairs else 1  # In a metric of pairs, a row moves the mean twice as far.
         variance, rows = roles * max(aa - 2 * ratio * ab + ratio**2 * bb, 0) / b**2, b**2 / bb / roles
         if metric.scale == "share":
             share = min(max(ratio, 0.0), 1.0)
@@ -50,7 +56,7 @@ class Estimate:
             # an AUC of 0.98 on 30 positives hold the truth 86 times in 100, and with it 97.
             return cls(share, _wilson(share, variance / spread + 2 / rows**2))
         finish, reach = math.sqrt if metric.root else float, Z * math.sqrt(variance)
-        if too_few or rows < Z**2:  # in the second case the divisor may as well be zero
+        if too_few or rows < Z**2:  # With fewer than Z² rows, the divisor cannot be told from zero.
             return cls(finish(ratio), None)
         if metric.scale == "positive" and ratio > 0:
             ends = ratio * math.exp(-reach / ratio), ratio * math.exp(reach / ratio)
@@ -60,7 +66,7 @@ class Estimate:
 
 
 def _wilson(share: float, per_row: float) -> list[float]:
-    """Wilson's interval for a share of 1 / `per_row` rows."""
+    """Returns Wilson's score interval for a share that was observed in 1 / `per_row` rows."""
     k = Z**2 * per_row
     middle, reach = (share + k / 2) / (1 + k), math.sqrt(k * share * (1 - share) + k**2 / 4) / (1 + k)
     return [min(max(middle - reach, 0.0), share), max(min(middle + reach, 1.0), share)]

@@ -1,4 +1,7 @@
-"""What a split's figures say, and when they say too little. Those of an earlier release have no intervals."""
+"""Interprets a split's metrics, and notices when they rest on too few rows.
+
+Metrics that an earlier release stored have no intervals.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +11,7 @@ from sparkwide.evaluation.intervals import ENOUGH
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.training.plan import TrainingReport
 
-LEAST_GAIN = 0.001  # over another loss, as a share of it
+LEAST_GAIN = 0.001  # A loss must be lower than another by this fraction to count as better.
 _DETAILS = ("baseline_", "mean_", "relative_", "normalized_")
 
 
@@ -18,30 +21,30 @@ def interval(figures: Metrics, name: str) -> list[float] | None:
 
 
 def main_metrics(names: Iterable[str]) -> list[str]:
-    """Without those that only put another in context."""
+    """Returns the names without those, such as baselines and means, that only put another metric in context."""
     return [name for name in names if not name.startswith(_DETAILS)]
 
 
 def loss_of(figures: Metrics) -> tuple[str, float, float]:
-    """The name of the task's loss, the model's, and the constant baseline's."""
+    """Returns the name of the task's loss, the model's loss, and the constant baseline's loss."""
     name = next(name for name in figures if f"baseline_{name}" in figures)
     return name, figures[name], figures[f"baseline_{name}"]
 
 
 def is_below_baseline(figures: Metrics) -> bool:
-    """On these very rows."""
+    """Returns whether the model's loss is below the constant baseline's on these rows, even if only by chance."""
     _, loss, baseline = loss_of(figures)
     return loss is not None and loss < baseline * (1 - LEAST_GAIN)
 
 
 def beats_baseline(figures: Metrics) -> bool:
-    """By more than chance."""
+    """Returns whether the model's loss is below the constant baseline's by more than chance."""
     ends = interval(figures, "relative_loss")
     return is_below_baseline(figures) and ends is not None and ends[1] < 1
 
 
 def shortage(figures: Metrics) -> str | None:
-    """Such as "only 3 positives", if that is too few to judge a model by."""
+    """Returns a phrase such as "only 3 positives" if there are too few rows to judge a model by, and otherwise None."""
     if not figures.get("too_few"):
         return None
     kind, count = min(figures["support"].items(), key=lambda item: item[1])
@@ -52,7 +55,7 @@ def shortage(figures: Metrics) -> str | None:
 
 
 def each_label(metrics: Mapping[str, Metrics]) -> dict[str, Metrics]:
-    """By split, and with several labels by such as "test (buy)"."""
+    """Returns the metrics by split or, with several labels, by split and label, under keys such as "test (buy)"."""
     return {
         f"{split} ({label})" if label else split: own
         for split, figures in metrics.items()
@@ -61,7 +64,7 @@ def each_label(metrics: Mapping[str, Metrics]) -> dict[str, Metrics]:
 
 
 def shortages(metrics: Mapping[str, Metrics]) -> Iterator[str]:
-    """A sentence for each split that has too few rows of some kind."""
+    """Yields a sentence for each split that has too few rows of some kind."""
     for split, figures in each_label(metrics).items():
         if few := shortage(figures):
             no_auc = " Its AUC is not defined." * (figures.get("auc", 0) is None)
@@ -69,7 +72,7 @@ def shortages(metrics: Mapping[str, Metrics]) -> Iterator[str]:
 
 
 def cautions(job: Job, metrics: Mapping[str, Metrics], training: TrainingReport | None) -> Iterator[str]:
-    """Why the figures, or the choice of the model, may mislead."""
+    """Yields a warning for each reason why the metrics, or the choice of the model, may mislead."""
     yield from shortages(metrics)
     if job.train.monitor == "auc":
         start, valid = 'train.monitor = "auc"', metrics.get("valid")

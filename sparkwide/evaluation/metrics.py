@@ -1,4 +1,4 @@
-"""Every metric with its interval, for each set of rows and for each of its slices, in one Spark query."""
+"""Computes every metric with its confidence interval, for each split and each of its slices, in one Spark query."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,10 @@ from sparkwide.spark import sql
 from sparkwide.tasks import Metric, Target
 
 Metrics = dict[str, Any]
-"""`rows` and each metric by name; `intervals`, by the same names; `support`; and `too_few`. See docs/metrics.md."""
+"""A dict of `rows`, each metric by name, `intervals` by the same names, `support` and `too_few`.
+
+docs/metrics.md explains each of them.
+"""
 
 MISSING_VALUE = "(missing)"
 GROUP_AUC = Metric("group AUC", "auc", scale="share")
@@ -22,7 +25,7 @@ _CELL = ("split", "slice", "value")
 
 
 def counted(rows: DataFrame) -> DataFrame:
-    """A row of weight 0, or with no label, is in no metric, count, group or slice."""
+    """Returns the rows that count. A row of weight 0, or with no label, is in no metric, count, group or slice."""
     return rows.where("weight > 0 AND label IS NOT NULL")
 
 
@@ -34,10 +37,11 @@ def measure(
     most_values: int = 50,
     k: int = 10,
 ) -> dict[str, Metrics]:
-    """By `split`. `rows` also has `label`, `weight`, `prediction`, perhaps `group`, and `slices`: a text for each.
+    """Returns the metrics of each split.
 
-    For several classes, `label` is the class's number and `prediction` holds each one's probability.
-    The baseline always predicts `constant`, or for classes their shares in training.
+    `rows` has the columns `split`, `label`, `weight`, `prediction`, perhaps `group`, and `slices`, which holds a text
+    for each slice column. For several classes, `label` is the class's index and `prediction` holds each class's
+    probability. The baseline always predicts `constant` or, for classes, their shares in training.
     """
     cells = [
         "-1, ''",
@@ -71,12 +75,15 @@ def measure(
 def totals(
     rows: DataFrame, target: Target, by: Sequence[str], predictions: Sequence[str], metrics: Mapping[str, Metric]
 ) -> DataFrame:
-    """For each value of `by`, a row for `figures_of`. `predictions` are the columns that the metrics speak of."""
+    """Returns a row of sums for each value of `by`, which `figures_of` turns into metrics.
+
+    `predictions` names the columns that the metrics refer to.
+    """
     rows = rows.withColumn("rows", F.expr("1L"))
     if target.LISTWISE:
         of_groups = {"rows": "sum(rows)"} | target.of_groups(predictions)
         rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in of_groups.items()))
-        rows = rows.withColumn("weight", F.expr("if(rows > 1, weight, 0)"))  # a lone row has no order
+        rows = rows.withColumn("weight", F.expr("if(rows > 1, weight, 0)"))  # A lone row has no order to judge.
     rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
     support = ", ".join(map(effective_rows, target.support().values()))
     rows = ranked(rows, by, predictions) if target.RANKS else rows
@@ -84,7 +91,10 @@ def totals(
 
 
 def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *others: str) -> DataFrame:
-    """Each distinct term becomes a column first, which Spark then plans and works out once, and not in each sum."""
+    """Returns the five sums of each metric, and the aggregates in `others`, for each value of `by`.
+
+    Each distinct term becomes a column first, so that Spark plans and computes it once, and not in each sum.
+    """
     terms = dict.fromkeys(term for metric in metrics.values() for term in (metric.term, metric.over))
     names = {term: f"_term{number}" for number, term in enumerate(terms)}
     own = (f"{sums(names[metric.term], names[metric.over])} AS {sql.name(name)}" for name, metric in metrics.items())
@@ -93,7 +103,7 @@ def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *
 
 
 def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
-    """From a row of `totals`, in which the metrics' names have this prefix."""
+    """Returns the metrics and intervals from one row of `totals`, in which the metrics' names start with `prefix`."""
     support = {kind: round(count, 1) for kind, count in zip(target.support(), row["support"], strict=True)}
     too_few = min(support.values()) < ENOUGH
     found = {name: Estimate.of(metric, row[prefix + name], too_few=too_few) for name, metric in metrics.items()}
@@ -107,20 +117,20 @@ def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: 
 
 
 def of_no_rows(target: Target) -> Metrics:
-    """For a split in which no row counts."""
+    """Returns the metrics of a split in which no row counts. All of them are None."""
     nothing = dict.fromkeys(metrics := target.metrics("prediction", None))
     return figures_of(Row(rows=0, support=[0] * len(target.support()), **nothing), target, metrics)
 
 
 def with_labels(by_label: Mapping[str, Metrics], *, listed: bool) -> Metrics:
-    """The first label's figures, and for a job with `[[labels]]` those of each under `labels`."""
+    """Returns the first label's metrics and, for a job with `[[labels]]`, each label's metrics under `labels`."""
     return next(iter(by_label.values())) | ({"labels": dict(by_label)} if listed else {})
 
 
 def _group_totals(
     rows: DataFrame, target: Target, metrics: Mapping[str, Metric], k: int
 ) -> Iterator[tuple[str, dict[str, Metric], DataFrame]]:
-    """The metrics whose sample is the groups: the name of their count, the metrics, and their totals."""
+    """Yields each set of metrics that average over groups, as the name of its count, the metrics and their totals."""
 
     def summed(count: str, own: dict[str, Metric], groups: DataFrame) -> tuple[str, dict[str, Metric], DataFrame]:
         groups = groups.selectExpr("*", "weight * weight AS weight2")
@@ -138,5 +148,5 @@ def _group_totals(
 
 
 def judged_split(rows: RowCounts) -> str:
-    """Validation rows chose the model, so they judge it only where there are no others."""
+    """Returns the split that judges a model. Validation rows chose it, so they serve only if there is no test split."""
     return "test" if rows.test else "valid"

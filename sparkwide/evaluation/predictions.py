@@ -1,4 +1,4 @@
-"""The held-out rows with their predictions."""
+"""Scores the held-out rows, so that the metrics can be computed from their predictions."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
@@ -24,7 +24,11 @@ from sparkwide.values.lists import lists_of
 
 
 def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bundle, folder: Location) -> DataFrame:
-    """Saved in `folder`: `split`, the texts in `slices`, perhaps `group`, and what `of_label` picks from."""
+    """Scores the held-out splits, saves the result in `folder`, and returns it.
+
+    The result has `split`, the slice columns' texts in `slices`, perhaps `group`, and the columns that `of_label`
+    reads.
+    """
     scorer, frames = Scorer.of(bundle, strict=False), []
     with session.settings(spark, SETTINGS):
         for split in (split for split in HELD_OUT if encoded.rows(split)):
@@ -40,7 +44,7 @@ def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bu
 
 
 def of_label(rows: DataFrame, encoder: Encoder, target: Target, predictions: Iterable[str]) -> DataFrame:
-    """The rows that count for this label and could be scored, with its columns under their plain names."""
+    """Returns the rows that count for this label and could be scored, with its columns named without their suffix."""
     names = ["label", "weight", *["exposure"] * bool(target.exposure), *predictions]
     rows = sql.select(rows, {name: name + target.suffix for name in names}, keep=True)
     return rows.where("weight > 0").dropna(subset=names)

@@ -1,4 +1,4 @@
-"""How well each group's rows are ordered: NDCG, recall and reciprocal rank.
+"""Measures how well each group's rows are ordered, by NDCG, recall and reciprocal rank.
 
 Rows with equal predictions count as their mean over all orders, so no figure depends on how Spark sorted them.
 Järvelin and Kekäläinen, "Cumulated Gain-Based Evaluation of IR Techniques", 2002.
@@ -14,7 +14,7 @@ from sparkwide.tasks import Metric
 
 
 def ranking_metrics(k: int) -> dict[str, Metric]:
-    """Means over the rows of `by_group`."""
+    """Returns the ranking metrics, each of which is a mean over the rows of `by_group`."""
     return {
         f"ndcg@{k}": Metric(f"NDCG@{k}", "ndcg", scale="share"),
         f"recall@{k}": Metric(f"recall@{k}", "recall", scale="share"),
@@ -23,9 +23,10 @@ def ranking_metrics(k: int) -> dict[str, Metric]:
 
 
 def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame:
-    """A row for each `group` within `by` that has an order to judge: two rows or more, one with a `gain` above zero.
+    """Returns a row of ranking metrics for each `group` within `by` that has an order to judge.
 
-    A group's `weight` is the mean of its rows', so a long list counts for no more than a short one.
+    Such a group has two rows or more, and one of them has a `gain` above zero. A group's `weight` is the mean of its
+    rows' weights, so a long list counts for no more than a short one.
     """
     keys = [*by, "group"]
     group = f"PARTITION BY {', '.join(map(sql.name, keys))}"
@@ -44,7 +45,7 @@ def by_group(rows: DataFrame, by: Sequence[str], gain: str, k: int) -> DataFrame
         {
             "discount": f"avg({discount('place')}) {tied}",
             "shown": f"avg(if(place <= {k}, 1D, 0D)) {tied}",
-            # The chance that this place holds a relevant row, if none of those before it did.
+            # This is the chance that this position holds a relevant row, if none of those before it did.
             "hit": f"least(count_if(gain > 0) {tied} / (max(place) {tied} - place + 1), 1)",
         },
         {"log_missed": f"sum(log(greatest(1 - hit, 1e-300))) {before}"},

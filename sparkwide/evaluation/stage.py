@@ -1,4 +1,4 @@
-"""The evaluate stage."""
+"""Runs the evaluate stage, which measures the trained model on the held-out splits."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class Evaluation(Manifest):
     model_id: str
     metrics: dict[str, Metrics]
     curves: dict[str, Curves]
-    """By split, followed by `Target.suffix`."""
+    """The curves of each binary label. A key is the split's name followed by the label's `Target.suffix`."""
 
 
 @claiming("evaluate")
@@ -58,7 +58,7 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
 
 
 def about(bundle: Bundle, file: Location) -> dict[str, Any] | None:
-    """What a stage wrote in this file, unless that was about another model."""
+    """Returns the JSON that a stage wrote in this file, or None if it is absent or describes another model."""
     document = file.read_json() if file.exists() else {}
     return document if document.get("model_id") == bundle.model_id else None
 

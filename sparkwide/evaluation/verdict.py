@@ -1,4 +1,4 @@
-"""verdict.json: what the gate found."""
+"""Defines verdict.json, which records what the promotion gate found and decided."""
 
 from typing import ClassVar
 
@@ -11,11 +11,13 @@ from sparkwide.storage.workdir import Workdir
 
 
 class Finding(Record):
+    """The result of one of the gate's checks."""
+
     check: str
     passed: bool
     detail: str
     sure: bool = True
-    """False where other rows of the same kind might well have given the other answer."""
+    """Whether the result is clear. It is False if another sample of rows might well have given the other answer."""
 
 
 class Verdict(Manifest):
@@ -24,17 +26,17 @@ class Verdict(Manifest):
     promoted: bool
     candidate: str
     live: str | None
-    """The model that was live when the candidate came."""
+    """The id of the model that was live when the candidate was judged."""
     as_of: str | None
     reasons: list[str]
-    """Why it was refused."""
+    """The reasons why the candidate was refused."""
     findings: list[Finding]
     metrics: dict[str, Metrics]
-    """Of "candidate" and "live", on the same rows."""
+    """The metrics of the "candidate" and the "live" model, measured on the same rows."""
     paired: Metrics = Field(default_factory=dict)
-    """The candidate against the live model: `relative_loss`, `auc_difference`, and their `intervals`."""
+    """The comparison of the candidate with the live model: `relative_loss`, `auc_difference` and their `intervals`."""
     pointer: str | None = None
-    """The live pointer that the candidate was put to."""
+    """The location of the live pointer for which the candidate was judged."""
 
 
 def find_verdict(workdir: Workdir, candidate: Bundle) -> Verdict | None:

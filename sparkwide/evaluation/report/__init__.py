@@ -1,4 +1,4 @@
-"""report.html: what a run made, on one page that needs no network."""
+"""Writes report.html, which shows the results of a run on one page that needs no network."""
 
 from sparkwide.evaluation.report.stage import write_report
 

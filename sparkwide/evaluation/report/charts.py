@@ -1,4 +1,4 @@
-"""The geometry of line charts. `templates/parts.html` draws it as SVG."""
+"""Computes the geometry of line charts, which `templates/parts.html` draws as SVG."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Axis:
 
     @classmethod
     def covering(cls, label: str, values: Sequence[float], *, whole: bool = False) -> "Axis":
-        """From a round number to a round number. With `whole`, no tick is a fraction."""
+        """Returns an axis that covers the values and has round ends. With `whole`, no tick is a fraction."""
         low, high = min(values, default=0), max(values, default=1)
         if high - low <= 1e-6 * abs(high):
             margin = abs(high) / 10 or 1
@@ -51,13 +51,13 @@ class Axis:
 
 @dataclass(frozen=True)
 class LogAxis(Axis):
-    """For shares. If there are zeros, they have the first tick to themselves."""
+    """A logarithmic axis for shares. If there are zeros, the first tick is reserved for them."""
 
     has_zero: bool = False
 
     @classmethod
     def around(cls, label: str, values: Sequence[float]) -> "LogAxis":
-        """From a power of ten to a power of ten. Some value must be above zero."""
+        """Returns an axis that covers the values and has powers of ten as its ends. Some value must be above zero."""
         powers = [math.log10(value) for value in values if value > 0]
         has_zero, last = len(powers) < len(values), math.ceil(max(powers))
         first = min(math.floor(min(powers)) - has_zero, last - 1)

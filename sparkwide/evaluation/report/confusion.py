@@ -1,4 +1,4 @@
-"""A confusion matrix that fits on a page."""
+"""Prepares a confusion matrix that is small enough to fit on the page."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ _MOST_CLASSES = 10
 class Confusion:
     classes: list[str]
     cells: list[list[tuple[float, float]]]
-    """By true class, then predicted class: the weight, and its share of the true class."""
+    """Each cell's weight and its share of the true class, indexed by true class and then by predicted class."""
 
 
 def confusion_of(metrics: Metrics) -> Confusion | None:
-    """Of many classes, the smallest are taken together."""
+    """Returns the matrix to show, or None if there is none. If there are many classes, the smallest are merged."""
     if "confusion_matrix" not in metrics:
         return None
     matrix = np.array(metrics["confusion_matrix"], np.float64)

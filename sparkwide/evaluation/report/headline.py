@@ -1,4 +1,4 @@
-"""The top of the report: how the model did, in a sentence and a few figures."""
+"""Builds the top of the report, which says in a sentence and a few figures how the model did."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Permutation importance: how much worse the model does when a feature's values go to the wrong rows."""
+"""Measures permutation importance, which is how much worse the model does when a feature's values are shuffled."""
 
 from collections.abc import Iterable
 
@@ -11,18 +11,19 @@ from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.inference.predictor import Predictor
 
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
-_BUDGET = 20_000_000  # values through the model, in all passes together
+_BUDGET = 20_000_000  # All passes together should send about this many values through the model.
 
 
 def affordable_rows(encoder: Encoder) -> int:
-    """Each feature costs a pass over all features."""
+    """Returns how many rows the budget allows, given that each feature costs one pass over all the features."""
     return min(max(_BUDGET // (len(encoder.features) * encoder.slots), _LEAST_ROWS), _MOST_ROWS)
 
 
 def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
-    """By feature, the rise in the loss on these stored rows. Empty if they weigh nothing.
+    """Returns how much the loss on these encoded rows rises when each feature is shuffled.
 
-    A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses.
+    A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses. The
+    result is empty if the rows have no weight.
     """
     encoder = predictor.encoder
     rows = rows.filter((rows[WEIGHT].to_numpy() > 0) & ~np.isnan(predictor.predict(Block.of(encoder, rows))[:, 0]))
@@ -30,7 +31,7 @@ def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
     groups = rows[GROUP].to_numpy() if encoder.is_listwise else None
     if not weights.any():
         return {}
-    # One order for all features, so that their figures differ by less noise.
+    # All features share one permutation, so that there is less noise in the differences between them.
     shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
     reads = {f.name: frozenset([f.name] if encoder.member(f.name) else f.columns) for f in encoder.features}
 

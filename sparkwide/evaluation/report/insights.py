@@ -1,4 +1,4 @@
-"""What only the model itself can tell: which features matter, and what its wide part has learned."""
+"""Examines the model itself to find which features matter and what its wide part has learned."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -24,12 +24,12 @@ class FeatureInsight(Record):
     name: str
     encoding: str
     size: int
-    """Table rows."""
+    """The number of table rows that the feature takes."""
     missing_rate: float
     unknown_rate: float | None
-    """Of onehot features."""
+    """For a onehot feature, the share of held-out values that are not in its vocabulary."""
     collision_rate: float | None
-    """Of hashed features: the share of a sample's distinct values that have all their ids in common with another."""
+    """For a hashed feature, the share of a sample's distinct values that have all their ids in common with another."""
     importance: float | None
     """The rise in the task's loss when the feature's values are shuffled among held-out rows."""
 
@@ -40,15 +40,15 @@ class Insights(Manifest):
 
     model_id: str
     rows: int
-    """Those on which importance was measured."""
+    """The number of rows on which importance was measured."""
     features: list[FeatureInsight]
-    """The most important first."""
+    """The features, with the most important first."""
     weights: Strongest | None
-    """None unless the model has a plainly linear wide part."""
+    """The strongest weights of the wide part, or None unless the model has a purely linear one."""
 
 
 def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
-    """Runs as one task, so that the driver never loads the model."""
+    """Computes the insights in a single Spark task, so that the driver never loads the model."""
 
     def task(places: tuple[Scorer, Location]) -> Iterator[pa.RecordBatch]:
         scorer, data = places
@@ -62,7 +62,10 @@ def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
 
 
 def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Insights:
-    """`model_root` is the whole bundle: a predictor's copy of a remote one lacks the layers' weights."""
+    """Computes the insights in this process.
+
+    `model_root` is the complete bundle, because a predictor's copy of a remote one lacks the layers' weights.
+    """
     encoder, data = predictor.encoder, encoded.manifest
     columns = [*encoder.stored_columns, *encoder.outcome_columns]
     rows = first_rows(encoded.files(judged_split(data.rows)), columns, affordable_rows(encoder))

@@ -1,4 +1,4 @@
-"""Ids and values in the data's own words, such as `carrier=EV × origin=EWR` or `distance in [500, 750)`."""
+"""Names ids and values in the data's words, such as `carrier=EV × origin=EWR` or `distance in [500, 750)`."""
 
 import math
 from collections.abc import Collection
@@ -13,7 +13,7 @@ _LONGEST_VALUE = 80
 
 
 def shown(value: str | None) -> str:
-    """Blank values are quoted and long ones cut, so that all can be seen."""
+    """Returns a value as the page shows it. An empty or space-padded value is quoted, and a long one is cut."""
     if value is None:
         return MISSING_VALUE
     value = value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}…"
@@ -21,12 +21,12 @@ def shown(value: str | None) -> str:
 
 
 def subject(feature: FeatureSpec) -> str:
-    """Its name, without what only tells it from another encoding of the same column."""
+    """Returns the feature's name without the suffix that tells it from other encodings of the same column."""
     return feature.name.removesuffix(f":{feature.encoding}")
 
 
 def value_name(encoder: Encoder, feature: FeatureSpec, text: str | None) -> str:
-    """`text` is canonical, or None for a missing value."""
+    """Returns a name such as `carrier=EV` for a value. `text` is its canonical text, or None if it is missing."""
 
     def equation(name: str, value: str | None) -> str:
         member = encoder.member(name)
@@ -38,13 +38,16 @@ def value_name(encoder: Encoder, feature: FeatureSpec, text: str | None) -> str:
 
 
 def bucket_name(feature: FeatureSpec, ids: Collection[int]) -> str:
-    """A hashed value is private, so only its bucket is named."""
+    """Returns the name of a hash bucket. A hashed value is private, so the report names only its bucket."""
     name = " × ".join(feature.columns) if feature.is_cross else subject(feature)
     return f"{name} in bucket {'-'.join(map(str, ids))}"
 
 
 def id_names(bundle: Bundle, feature: FeatureSpec, ids: Collection[int]) -> dict[int, str]:
-    """For a feature that is not hashed. An id that stands for nothing, such as a forgotten value's, has no name."""
+    """Returns the names of these ids, for a feature that is not hashed.
+
+    An id that stands for no value, such as that of a value dropped from the vocabulary, gets no name.
+    """
     encoder = bundle.encoder
     names = {
         id_: value_name(encoder, feature, meaning)

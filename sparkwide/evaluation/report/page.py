@@ -1,4 +1,4 @@
-"""From a run and its insights to HTML. Needs neither a Spark session nor the model."""
+"""Renders a run and its insights as HTML. This needs neither a Spark session nor the model's weights."""
 
 import math
 from functools import cache

@@ -1,4 +1,4 @@
-"""The report's charts: how training went, and how a binary model ranks and is calibrated."""
+"""Builds the report's charts, which show how training went and how well a binary model ranks and is calibrated."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from sparkwide.evaluation.report.run import Run
 from sparkwide.training.plan import TrainingReport
 
 _MOST_DOTS = 30
-_RARE = 0.01  # below this label rate, shares are drawn on a logarithmic axis
+_RARE = 0.01  # Below this label rate, shares are drawn on a logarithmic axis.
 
 
 def charts_of(run: Run) -> list[Chart]:
@@ -30,7 +30,7 @@ def _learning(training: TrainingReport, loss: str, *, sampled: bool) -> Iterator
     ]
     aucs = [Series("valid", [(v.step, v.auc) for v in training.validations if v.auc is not None])]
     plots = [("Learning curve", loss, losses)]
-    if sampled:  # the training loss is then that of another label rate
+    if sampled:  # Sampling negatives changes the label rate, so the two losses cannot be compared.
         plots = [("Learning curve, on sampled rows", loss, losses[:1]), ("Learning curve", loss, losses[1:])]
     for title, label, candidates in (*plots, ("AUC while learning", "AUC", aucs)):
         if series := [replace(s, dots=len(s.points) <= _MOST_DOTS) for s in candidates if s.points]:
@@ -40,7 +40,7 @@ def _learning(training: TrainingReport, loss: str, *, sampled: bool) -> Iterator
 
 
 def _quality(curves: Curves, split: str, rate: float | None) -> Iterator[Chart]:
-    """A curve has no points where the rows are all of one class."""
+    """Yields the ROC, precision-recall and calibration charts. A curve may be empty if all rows are of one class."""
 
     def unit(label: str) -> Axis:
         return Axis.covering(label, [0, 1])

@@ -1,4 +1,4 @@
-"""What a workdir holds about its current model."""
+"""Collects what the stages have written into a workdir about its current model."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,11 +26,14 @@ class Run:
     verdict: Verdict | None
     scoring: PredictionsManifest | None
     place: int = 0
-    """Of the label that its figures speak of."""
+    """The index of the label that `target` and the metrics refer to."""
 
     @classmethod
     def find(cls, job: Job) -> "Run | None":
-        """None unless the data, the model and the evaluation belong together. Other models' files are passed over."""
+        """Returns the job's run, or None unless its data, model and evaluation belong together.
+
+        Files that describe another model are ignored.
+        """
         workdir = Workdir.of(job.workdir)
         bundle, evaluation = Bundle.find(workdir.model), Evaluation.find(workdir.evaluation)
         if not (bundle and evaluation and evaluation.model_id == bundle.model_id):
@@ -77,6 +80,6 @@ class Run:
 
     @cached_property
     def titles(self) -> dict[str, str]:
-        """Of the metrics, in the order in which they are shown."""
+        """The title of each metric by its name, in the order in which the metrics are shown."""
         of_groups = ranking_metrics(self.job.evaluate.k) | {"group_auc": GROUP_AUC}
         return {name: metric.title for name, metric in (self.target.metrics("prediction", None) | of_groups).items()}

@@ -11,7 +11,7 @@ from sparkwide.storage.workdir import Workdir
 
 
 def write_report(spark: SparkSession, job: Job) -> None:
-    """Does nothing unless the workdir's model has been evaluated."""
+    """Writes report.html, or does nothing if the workdir's model has not been evaluated."""
     workdir = Workdir.of(job.workdir)
     if (run := Run.find(job)) is None:
         return

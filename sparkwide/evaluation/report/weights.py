@@ -1,4 +1,4 @@
-"""The strongest weights of a linear wide part."""
+"""Finds the strongest weights of a model's linear wide part."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -14,18 +14,18 @@ from sparkwide.storage.arrays import pieces, read_named
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 
-_SHOWN = 12  # of each sign
+_SHOWN = 12  # The report shows this many weights of each sign.
 _LEAST_PER_FEATURE = 3
 
 
 class Weight(Record):
     name: str
     value: float
-    """What it adds to the logit, or to the predicted value."""
+    """The amount that this weight adds to the logit, or to the predicted value."""
     towards: str | None = None
-    """The class, where there are several."""
+    """The class whose logit it adds to, if the label is multiclass."""
     shared_with: int = 0
-    """How many other values of the sample are in the same bucket."""
+    """The number of other values of the sample that are in the same bucket."""
 
 
 class Strongest(Record):
@@ -34,7 +34,10 @@ class Strongest(Record):
 
 
 def strongest_weights(bundle: Bundle, layers: Location, samples: Mapping[str, Sample]) -> Strongest | None:
-    """`bundle` is local. None where there is no wide part, or further layers stand between it and the output."""
+    """Returns the strongest positive and negative weights of the wide part. `bundle` must be local.
+
+    The result is None if there is no wide part, or if further layers stand between it and the output.
+    """
     layout = bundle.manifest.layout
     if len(layout.wide_units) != 1 or bundle.manifest.model.join == "learned":
         return None
@@ -53,7 +56,7 @@ class _WidePart:
         self.towers = bundle.manifest.model.towers
         self.table = next((table for table in self.layout.tables if table.name == WIDE), None)
         self.offsets = self.layout.spaces[self.table.space].offsets if self.table else {}
-        # So that one feature with many rare values does not crowd out all others.
+        # This limit keeps one feature with many rare values from crowding out all others.
         self.per_feature = max(_LEAST_PER_FEATURE, -(-_SHOWN // max(len(self.offsets), 1)))
 
     def of_tables(self, samples: Mapping[str, Sample]) -> Iterator[Weight]:
@@ -102,7 +105,7 @@ class _WidePart:
         return (Weight(name=name, value=value, towards=towards) for _, towards, value in found)
 
     def _extremes(self, count: int, read: Callable[[slice], np.ndarray]) -> list[tuple[int, str | None, float]]:
-        """(row, class, effect) of the highest and lowest effects in `count` rows, read a piece at a time."""
+        """Returns (row, class, effect) for the highest and lowest effects in `count` rows, which it reads in pieces."""
         target = self.encoder.target
         found: list[tuple[int, str | None, float]] = []
         for piece in pieces(count, self.towers * self.encoder.outputs):
@@ -114,13 +117,16 @@ class _WidePart:
         return found
 
     def _effects(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, towers × outputs] to the first label's [rows, outputs], in logits or in the label's own unit."""
+        """Converts weights [rows, towers × outputs] into their effects on the first label, [rows, outputs].
+
+        The effects are in logits or in the label's unit.
+        """
         target = self.encoder.target
         return target.effects(rows.reshape(len(rows), self.towers, -1).mean(axis=1)[:, : target.outputs])
 
 
 def _both_ends(values: np.ndarray, count: int) -> Iterable[int]:
-    """The places of the `count` lowest and the `count` highest values."""
+    """Returns the indices of the `count` lowest and the `count` highest values."""
     if len(values) <= 2 * count:
         return range(len(values))
     order = np.argpartition(values, [count, -count])

@@ -1,4 +1,4 @@
-"""Numbers as the page writes them. Whatever is not defined becomes a dash."""
+"""Formats numbers for the page. A number that is not defined becomes a dash."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ NOTHING = "–"
 
 
 def number(value: float | None) -> str:
-    """Four decimal places, fewer as the whole part grows, and three digits where they would show too little."""
+    """Formats a number with four decimal places, or fewer as it grows. One below 0.01 gets three significant digits."""
     if value is None:
         return NOTHING
     return (f"{value:#.3g}" if 0 < abs(value) < 0.01 else f"{value:,.{_places(value)}f}").replace("-", "−")
 
 
 def between(ends: Sequence[float] | None) -> str:
-    """An interval. Where there is none it leaves no mark, since the page says why."""
+    """Formats an interval. A missing one gives an empty text, since the page says why it is missing."""
     return " to ".join(map(number, ends or ()))
 
 
@@ -23,7 +23,10 @@ def capital(text: str) -> str:
 
 
 def change(value: float | None, of: float | None = None) -> str:
-    """With its sign, and more places if it is a change `of` a small figure. One too small to show is zero."""
+    """Formats a change with its sign, and with more decimal places if `of`, the figure that changed, is small.
+
+    A change that is too small to show is written as zero.
+    """
     if value is None:
         return NOTHING
     places = _places(value) + (max(0, -1 - math.floor(math.log10(of))) if of else 0)
@@ -31,7 +34,7 @@ def change(value: float | None, of: float | None = None) -> str:
 
 
 def count(value: float | None) -> str:
-    """A sum of weights need not be whole."""
+    """Formats a count, which need not be a whole number because it may be a sum of weights."""
     if value is None:
         return NOTHING
     return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
