@@ -1,1 +1,1 @@
-"""The gate between a new model and the live one, the live pointer, and retention."""
+"""Decides whether a new model may replace the live one, moves the live pointer, and prunes old runs."""

@@ -12,7 +12,7 @@ from sparkwide.tasks import Target
 
 
 def compare_labels(rows: DataFrame, candidate: Bundle) -> tuple[dict[str, Metrics], Metrics]:
-    """`compare` for each label of what `scored_by_both` gave."""
+    """Runs `compare` for each label on the rows from `scored_by_both`, and combines the results."""
     encoder, data = candidate.encoder, candidate.manifest.data
     models = [name for name in ("candidate", "live") if name in rows.columns]
     each = {t.column: compare(of_label(rows, encoder, t, models), t, data.label_mean_of(t)) for t in encoder.targets}
@@ -27,10 +27,11 @@ def compare_labels(rows: DataFrame, candidate: Bundle) -> tuple[dict[str, Metric
 
 
 def compare(rows: DataFrame, target: Target, constant: float | None) -> tuple[dict[str, Metrics], Metrics]:
-    """Each model's metrics, and with two models their `relative_loss` and `auc_difference`. Empty without rows.
+    """Returns each model's metrics and, if there are two models, their `relative_loss` and `auc_difference`.
 
     `rows` has `label`, `weight`, and the predictions `candidate` and perhaps `live`. The differences are taken row by
-    row, so that what makes a row hard for both models does not widen their intervals.
+    row, so that what makes a row hard for both models does not widen their intervals. Without rows, both results are
+    empty.
     """
     models: list[str] = [name for name in ("candidate", "live") if name in rows.columns]
     parts = {model: target.metrics(model, constant) for model in models}

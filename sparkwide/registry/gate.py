@@ -1,4 +1,4 @@
-"""The checks that a candidate must pass to become the live model."""
+"""Defines the gate, which is the set of checks that a candidate must pass to become the live model."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _STANDARD_ERRORS = 3
 
 
 def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
-    """Whether the candidate may follow the live model at all. These need no rows."""
+    """Yields the findings on whether the candidate may follow the live model at all. These checks need no rows."""
     if entry.as_of and pointer.live.as_of:
         detail = f"it is as of {entry.as_of}, and the live model as of {pointer.live.as_of}"
         newer = not entry.is_before(pointer.live.as_of)
@@ -37,7 +37,10 @@ def succession_findings(pointer: Pointer, entry: Promotion, candidate: Bundle, l
 
 
 def predict_alike(ours: Encoder, theirs: Encoder) -> bool:
-    """Whether one's metrics can judge the other. A lone label may be renamed."""
+    """Returns whether two models have the same tasks, labels and classes, so that their metrics can be compared.
+
+    If there is only one label, its name may differ.
+    """
 
     def meanings(encoder: Encoder) -> list[tuple[object, ...]]:
         return [(len(encoder.targets) > 1 and t.column, t.task, t.classes) for t in encoder.targets]
@@ -48,7 +51,7 @@ def predict_alike(ours: Encoder, theirs: Encoder) -> bool:
 def model_findings(
     settings: Promote, metrics: dict[str, Metrics], paired: Metrics, *, has_live: bool
 ) -> Iterator[Finding]:
-    """From what `compare_labels` gave. Every label must pass."""
+    """Yields the findings on the candidate's quality, from the results of `compare_labels`. Every label must pass."""
     labels = metrics.get("candidate", {}).get("labels", ())
     if not labels:
         yield from _label_findings(settings, metrics, paired, has_live)
@@ -91,7 +94,7 @@ def _label_findings(
 
 def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: Metrics) -> Iterator[Finding]:
     def finding(check: str, within: bool, limit: float, change: Sequence[float], detail: str, key: str) -> Finding:
-        """`within` says whether the difference keeps to the limit, and `change` is its interval."""
+        """Returns one finding. `within` says whether the difference keeps to the limit; `change` is its interval."""
         sure = bool(change) and not change[0] < limit < change[1]
         passed = within or (not sure and settings.when_unsure == "promote")
         doubt = "" if sure else ", too close to the limit to be sure"
@@ -110,7 +113,7 @@ def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: 
 
 
 def _against_constant(settings: Promote, candidate: Metrics) -> Finding:
-    """A first model is compared with the constant predictor. The tolerance excuses only a loss that may be chance."""
+    """Compares a first model with the constant predictor. The tolerance excuses only a gap that may be chance."""
     name, loss, constant = loss_of(candidate)
     change = [end - 1 for end in interval(candidate, "relative_loss") or ()]
     sure = bool(change) and not change[0] < 0 < change[1]
@@ -125,6 +128,7 @@ def _spread(change: Sequence[float], style: str) -> str:
 
 
 def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
+    """Yields the findings on how the row count, label rates and missing rates differ from the live model's data."""
     new, old = candidate.manifest.data, live.manifest.data
 
     def own_rows(data: Summary) -> int:

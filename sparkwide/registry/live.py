@@ -1,4 +1,4 @@
-"""Keeps house behind a live pointer: switching it, rolling back, and pruning old work."""
+"""Maintains a live pointer by switching it to a new model, rolling it back, and pruning old runs."""
 
 from contextlib import suppress
 
@@ -21,12 +21,12 @@ def settings_of(job: Job) -> tuple[Promote, Location]:
     root = Location.of(job.promote.to)
     if root.exists() and (not root.is_folder() or (root / BundleManifest.FILE).exists()):
         raise JobError(f"promote.to is {root}, which is something else already. Choose a new folder.")
-    Pointer.find(root)  # refuses another program's file of that name
+    Pointer.find(root)  # This refuses a live.json that another program wrote.
     return job.promote, root
 
 
 def switch(root: Location, expected: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
-    """Makes `candidate` live, unless the pointer has moved away from `expected`."""
+    """Makes `candidate` the live model, or raises an error if the pointer differs from `expected`."""
     folder = Pointer.bundle_folder(root, candidate.model_id)
     if BundleManifest.find(folder) is None:
         candidate.verify()
@@ -49,7 +49,7 @@ def switch(root: Location, expected: Pointer | None, candidate: Bundle, entry: P
 
 
 def roll_back(root: Location) -> Pointer:
-    """Goes back by one model, unless the last rollback still waits for `finish_rollback`."""
+    """Makes the previous model live again, unless the last rollback still waits for `finish_rollback`."""
     if Pointer.find(root) is None:
         raise JobError(f"{root} is no live pointer. Give the folder that the job has in promote.to.")
     with locked(root):
@@ -75,12 +75,12 @@ def finish_rollback(root: Location, pointer: Pointer) -> None:
 
 
 def record_refusal(root: Location, entry: Promotion) -> None:
-    """So that it never scores, and its workdir is pruned in its turn."""
+    """Records that the gate refused a model, so that it is not chosen to score and its workdir is pruned later."""
     Pointer.refusal_file(root, entry.model_id).write_json(entry.model_dump())
 
 
 def prune(root: Location, keep: int, spared: Location) -> None:
-    """Removes the heavy parts of old runs. Their metrics, reports and verdicts stay."""
+    """Removes the encoded data, checkpoints and models of old runs. Their metrics, reports and verdicts stay."""
     with locked(root):
         if (pointer := Pointer.find(root)) is None:
             return
@@ -101,10 +101,10 @@ def prune(root: Location, keep: int, spared: Location) -> None:
 
 
 def _refusals(root: Location) -> list[tuple[Promotion, Location]]:
-    """Oldest first, with their files."""
+    """Returns the recorded refusals, each with its file, from oldest to newest."""
     found = []
     for file in sorted((root / Pointer.REFUSED).files(), key=lambda file: file.modified_ns):
-        with suppress(ValueError):  # someone else's file
+        with suppress(ValueError):  # A file that does not parse is someone else's.
             entry = Promotion.model_validate(file.location.read_json())
             if file.location == Pointer.refusal_file(root, entry.model_id):
                 found.append((entry, file.location))
@@ -122,5 +122,5 @@ def _prune_workdir(entry: Promotion) -> None:
                     ownership.remove(workdir.encoded)
                 for folder in (workdir.checkpoints, workdir.evaluation, workdir.model):
                     ownership.remove(folder)
-    except SparkwideError as error:  # the promotion has happened all the same
+    except SparkwideError as error:  # A failure to prune must not fail the stage, whose verdict stands.
         log.warning("An old run is not pruned. %s", error)

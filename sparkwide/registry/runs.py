@@ -1,4 +1,4 @@
-"""Any two runs side by side, as the gate sets a candidate beside the live model."""
+"""Compares any two runs, in the way that the gate compares a candidate with the live model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from sparkwide.registry.unseen import scored_by_both
 
 
 def settings_of(bundle: Bundle) -> dict[str, Any]:
-    """By dotted key, all that shaped a model."""
+    """Returns all the settings that shaped a model, by dotted key."""
     manifest = bundle.manifest
     rows = {
         key: value for key, value in effective(manifest.data.recipe.settings).items() if not key.startswith("features")
@@ -34,14 +34,17 @@ def settings_of(bundle: Bundle) -> dict[str, Any]:
 
 
 def differing_settings(bundles: Sequence[Bundle]) -> dict[str, list[Any]]:
-    """None stands for a key that is absent."""
+    """Returns each model's value for every setting in which they differ. None stands for a key that is absent."""
     each = list(map(settings_of, bundles))
     values = {key: [own.get(key) for own in each] for settings in each for key in settings}
     return {key: found for key, found in values.items() if any(value != found[0] for value in found)}
 
 
 def measured_together(spark: SparkSession, first: Bundle, other: Bundle) -> tuple[dict[str, Metrics], Metrics]:
-    """On those of the other's held-out rows that the first did not train on. The first counts as "live"."""
+    """Measures both models on those held-out rows of `other` that `first` did not train on.
+
+    In the result, `first` is called "live" and `other` is called "candidate".
+    """
     job = other.manifest.data.recipe.job
     if not predict_alike(first.encoder, other.encoder):
         raise JobError(f"{other.root} has another task, other labels or other classes than {first.root}.")

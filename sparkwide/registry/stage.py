@@ -1,4 +1,4 @@
-"""The promote stage."""
+"""Runs the promote stage, which makes the workdir's model live if it passes the gate."""
 
 from pyspark.sql import SparkSession
 
@@ -20,7 +20,10 @@ from sparkwide.training.plan import Training
 
 @claiming("promote")
 def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
-    """With `force`, the findings are recorded and overruled. A refusal is a verdict, and raises nothing."""
+    """Runs the gate's checks, makes the model live if it passes, and returns the verdict.
+
+    With `force`, failed checks are recorded and overruled. A refusal is returned as a verdict, and raises no error.
+    """
     settings, root = registry.settings_of(job)
     workdir, pointer = Workdir.of(job.workdir), Pointer.find(root)
     candidate = _candidate(job, workdir)
@@ -77,6 +80,10 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
 
 
 def _candidate(job: Job, workdir: Workdir) -> Bundle:
-    """A live model with no date may be its own job's `init_from`. That must not keep a retry from finishing."""
+    """Returns the workdir's model, which is the candidate.
+
+    Once it is live, a model with no date may be the `init_from` of the job that made it. That would make it look stale,
+    and must not keep a retry from finishing.
+    """
     own, parent = Bundle.open(workdir.model), find_parent(job)
     return own if parent and parent.manifest.model_id == own.model_id else Training.of(job).model()

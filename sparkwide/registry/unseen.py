@@ -1,4 +1,4 @@
-"""The rows on which a candidate and the live model can be compared."""
+"""Finds and scores the rows on which a candidate and the live model can be compared."""
 
 from collections.abc import Mapping
 
@@ -24,10 +24,10 @@ _UNSEEN = f"{HIDDEN}unseen"
 
 
 def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundle | None) -> DataFrame:
-    """Scores the raw rows that neither model trained on, each through its own encoder.
+    """Scores the raw rows that neither model trained on. Each model encodes them with the encoder in its bundle.
 
-    Gives `Encoder.judged_columns`, and each label's predictions `candidate` and, if there is a live model, `live`.
-    A row that one of them cannot score is left out for both.
+    The result has `Encoder.judged_columns` and, for each label, the predictions `candidate` and, if there is a live
+    model, `live`. A row that one model cannot score is left out for both.
     """
     data = candidate.manifest.data
     if not getattr(data.rows, split := judged_split(data.rows)):
@@ -50,7 +50,7 @@ def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
     recipe = live.manifest.data.recipe
     job = recipe.job
     if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
-        return rows  # other files were its training rows
+        return rows  # The live model was trained on other files.
     derived = FrameRows(with_derived(live.encoder, rows, [*job.split.key, job.split.column]))
     splitter = Splitter.of(job, plan.main, derived, recipe.starts, recipe.identity)
     content, outcomes = content_columns(job, plan.main), Outcomes.of(plan.job, live.encoder)
