@@ -1,1 +1,1 @@
-"""Where things are stored, and how they come to count as whole."""
+"""Reads and writes files on local and remote stores, and makes sure that an output is either complete or absent."""

@@ -1,4 +1,4 @@
-"""Tables as `.npy` files of float32, written and read in pieces so that none has to fit in memory."""
+"""Stores tables as `.npy` files of float32, written and read in pieces so that none has to fit in memory."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,13 +44,13 @@ def read_named(file: Location) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Row r lies in shard r mod n, at index r div n."""
+    """A table that is stored in n shard files. Row r lies in shard r mod n, at index r div n."""
 
     shards: Sequence[Location]
     width: int
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """`rows` ascend, and lie close together."""
+        """Returns these rows. They must ascend and should lie close together, since all rows between them are read."""
         result = np.empty((len(rows), self.width), np.float32)
         count, row_bytes = len(self.shards), 4 * self.width
         for index, shard in enumerate(self.shards):

@@ -1,4 +1,4 @@
-"""A workdir has one writer at a time, who first makes sure that nobody else's files are in the way."""
+"""Gives a workdir one writer at a time, which first makes sure that nobody else's files are in the way."""
 
 import json
 import os
@@ -21,10 +21,10 @@ Stage = TypeVar("Stage", bound=Callable[..., Any])
 
 @contextmanager
 def claim(job: Job, *stages: str) -> Iterator[None]:
-    """Holds the workdir for these stages. A claim for several may have claims for single ones inside it.
+    """Holds the workdir for these stages. A claim for several stages may have claims for single ones inside it.
 
-    Jobs that share encoded rows take turns to encode, so that the later one finds them up to date.
-    The stages after that keep the rows from being replaced.
+    Jobs that share encoded rows take turns to encode, so that the later one finds them up to date. The later stages
+    keep other runs from replacing the rows.
     """
     workdir, encoded = Workdir.of(job.workdir), encoded_of(job)
     with writing(workdir), ExitStack() as held:
@@ -32,7 +32,7 @@ def claim(job: Job, *stages: str) -> Iterator[None]:
             ownership.check(place)
         if stages == ("encode",):
             tell = cache(lambda holder: log.info("encode: waiting for %s, which has %s", holder, encoded))
-            with suppress(OSError):  # rows that are up to date need no right to write
+            with suppress(OSError):  # Rows that are up to date need no write permission.
                 held.enter_context(Lease(encoded.followed().parent, f"encoding-{encoded.followed().name}").alone(tell))
         if "encode" in stages:
             check_target(encoded)
@@ -43,7 +43,7 @@ def claim(job: Job, *stages: str) -> Iterator[None]:
 
 
 def claiming(name: str) -> Callable[[Stage], Stage]:
-    """Runs a stage's function, which takes a session and a job, within a `claim`."""
+    """Returns a decorator that runs a stage's function, which takes a session and a job, within a `claim`."""
 
     def decorate(stage: Stage) -> Stage:
         @wraps(stage)
@@ -78,8 +78,8 @@ def _mark_if_shared(encoded: Location, workdir: Workdir) -> None:
 
 
 def _team() -> tuple[str, str] | None:
-    """The processes that one TF_CONFIG describes are one training."""
-    with suppress(LookupError, TypeError, ValueError):  # the train stage says what is wrong with it
+    """Returns the cluster and the task from TF_CONFIG, if it is set. A cluster's processes count as one training."""
+    with suppress(LookupError, TypeError, ValueError):  # The train stage reports a malformed TF_CONFIG.
         config = json.loads(os.environ["TF_CONFIG"])
         return json.dumps(config["cluster"], sort_keys=True), json.dumps(config["task"], sort_keys=True)
     return None

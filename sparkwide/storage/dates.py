@@ -1,4 +1,4 @@
-"""The order of runs' logical dates."""
+"""Compares the logical dates (`as_of`) of runs."""
 
 import re
 from datetime import UTC, datetime
@@ -8,7 +8,10 @@ _SINGLE_DIGIT_OF_A_TIME = re.compile(r"(?<=[T :])\d(?!\d)")
 
 
 def is_before(first: str, second: str) -> bool:
-    """Dates and times are ordered as such, with or without leading zeros. Anything else is ordered as text."""
+    """Returns whether `first` is earlier than `second`.
+
+    Dates and times are compared as such, with or without leading zeros. Anything else is compared as text.
+    """
     first, second = _padded(first), _padded(second)
     try:
         return _moment(first) < _moment(second)
@@ -24,8 +27,8 @@ def _padded(text: str) -> str:
 
 
 def _moment(text: str) -> datetime:
-    """In UTC, unless it names a zone."""
-    if not re.fullmatch(r"\d{4}-?\d\d-?\d\d([T ].*)?", text):  # Python would take any character for the T
+    """Parses an ISO date or time, which is taken to be in UTC unless it names a zone."""
+    if not re.fullmatch(r"\d{4}-?\d\d-?\d\d([T ].*)?", text):  # Python would accept any character as the T.
         raise ValueError(text)
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC)

@@ -1,4 +1,7 @@
-"""A fingerprint is a hash of the settings and inputs that shaped an output. By it a stage is skipped or found stale."""
+"""Computes fingerprints, which are hashes of the settings and inputs that shaped an output.
+
+A stage compares fingerprints to tell whether its output is up to date or stale.
+"""
 
 import hashlib
 import json

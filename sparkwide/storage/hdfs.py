@@ -1,4 +1,7 @@
-"""HDFS for pyarrow, through hdfs-native. Unlike libhdfs it needs no JVM, and tells a refusal from a missing file."""
+"""Gives pyarrow access to HDFS through hdfs-native.
+
+Unlike libhdfs, that client needs no JVM, and it tells a denied permission from a missing file.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,12 +13,12 @@ import pyarrow as pa
 from pyarrow import fs
 
 _FOLDER_MODE = 0o755
-_SHIPPED = Path("__spark_conf__/__hadoop_conf__")  # in a YARN container: the settings that Spark itself goes by
+_SHIPPED = Path("__spark_conf__/__hadoop_conf__")  # In a YARN container, this holds Spark's Hadoop settings.
 
 
 class Hdfs(fs.FileSystemHandler):
     def __init__(self, name_node: str | None) -> None:
-        """Without a `name_node`, it is `fs.defaultFS` of the settings in HADOOP_CONF_DIR."""
+        """Connects to `name_node` or, without one, to the `fs.defaultFS` of the settings in HADOOP_CONF_DIR."""
         from hdfs_native import Client
 
         self._name_node = name_node
@@ -85,7 +88,7 @@ def _described(status: Any) -> fs.FileInfo:
 
 @contextmanager
 def _as_os_error(path: str) -> Iterator[None]:
-    """The client passes on the name node's exception as text, with its stack."""
+    """Turns the client's errors, which hold the name node's exception and stack trace as text, into OSErrors."""
     try:
         yield
     except RuntimeError as error:

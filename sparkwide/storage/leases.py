@@ -1,7 +1,7 @@
-"""Locks that work on every store, say who holds them, and end with their holder.
+"""Provides leases, which are locks that work on every store, say who holds them, and end with their holder.
 
-A lease is a small file that its holder keeps rewriting. Whoever wants one writes their own and then looks for others,
-so of two that come at once at least one sees the other and withdraws. That needs nothing of a store but that it lists
+A lease is a small file that its holder keeps rewriting. A process that wants one writes its file first and then looks
+for others, so if two come at once, at least one sees the other and withdraws. This only requires that the store lists
 what has been written.
 """
 
@@ -26,14 +26,16 @@ _RENEWED_EVERY_SECONDS, _EXPIRES_AFTER_SECONDS = 5.0, 60.0
 
 
 class Holder(Record):
+    """The process and thread that hold a lease."""
+
     host: str
     pid_namespace: int
-    """Containers can share a host's name without seeing its processes."""
+    """The id of the PID namespace, since containers can share a host's name without seeing its processes."""
     pid: int
     started: float
     thread: int
     team: tuple[str, str] | None = None
-    """A team and a member of it. Its members hold a lease together."""
+    """The names of a team and of this member of it. A team's members hold a lease together."""
 
     @classmethod
     def this(cls, team: tuple[str, str] | None = None) -> "Holder":
@@ -59,7 +61,7 @@ class Holder(Record):
         return self.is_near(other) and (self.pid, self.thread) == (other.pid, other.thread)
 
     def is_running(self) -> bool:
-        """On this machine. A process that started at another time has only inherited the number."""
+        """Returns whether the holder still runs on this host. A process with another start time only reuses its id."""
         try:
             process = psutil.Process(self.pid)
             return abs(process.create_time() - self.started) < 5 and process.status() != psutil.STATUS_ZOMBIE
@@ -68,14 +70,14 @@ class Holder(Record):
 
 
 class Lease:
-    """Kept in `folder`, where `name` tells it from other leases."""
+    """A lock whose files are kept in `folder`, where `name` tells it from other leases."""
 
     def __init__(self, folder: Location, name: str, team: tuple[str, str] | None = None) -> None:
         self._folder, self._prefix, self._we = folder, f"_lease-{name}-", Holder.this(team)
 
     @contextmanager
     def shared(self) -> Iterator[None]:
-        """Holds it whoever else does."""
+        """Holds the lease for the `with` block, whether or not others hold it too."""
         file, ended = self._folder / (self._prefix + uuid.uuid4().hex[:8]), threading.Event()
 
         def write() -> None:
@@ -83,7 +85,7 @@ class Lease:
 
         def renew() -> None:
             while not ended.wait(_RENEWED_EVERY_SECONDS):
-                with suppress(OSError):  # the next one may get through
+                with suppress(OSError):  # The next renewal may get through.
                     write()
 
         write()
@@ -93,15 +95,18 @@ class Lease:
         finally:
             ended.set()
             renewing.join()
-            with suppress(OSError):  # it expires
+            with suppress(OSError):  # A lease that cannot be deleted expires by itself.
                 file.delete()
 
     @contextmanager
     def alone(self, when_held: Callable[[Holder], None] = lambda _: None) -> Iterator[None]:
-        """Waits for any other holder to end, unless `when_held` raises. A thread may take it again."""
+        """Holds the lease exclusively for the `with` block. The thread that holds it may take it again.
+
+        It waits for any other holder to finish, unless `when_held`, which is called with that holder, raises an error.
+        """
         while True:
             if other_holder := self.other_holder():
-                time.sleep(random.uniform(0.1, 0.5))  # it may be about to withdraw
+                time.sleep(random.uniform(0.1, 0.5))  # The other holder may be about to withdraw.
                 if self.other_holder() == other_holder:
                     when_held(other_holder)
                 continue
@@ -112,10 +117,10 @@ class Lease:
             time.sleep(random.uniform(0, 0.5))
 
     def other_holder(self) -> Holder | None:
-        """Another holder that is alive. The leases of dead ones are removed."""
+        """Returns another holder that is alive, if there is one. It removes any dead holder's lease that it meets."""
         for file in self._folder.children():
             if re.fullmatch(re.escape(self._prefix) + "[0-9a-f]{8}", file.name):
-                with suppress(FileNotFoundError, ValueError):  # given up meanwhile, or no lease
+                with suppress(FileNotFoundError, ValueError):  # The file was just released, or is not a lease.
                     holder = Holder.model_validate(file.read_json())
                     if self._we.works_with(holder):
                         continue
@@ -126,7 +131,11 @@ class Lease:
 
 
 def _is_renewed(file: Location) -> bool:
-    """Watches it, since another machine's clock may be off. One that is an hour old needs no watching."""
+    """Returns whether a lease is still being renewed.
+
+    It watches the file for a change, since another machine's clock may be off. A lease that is an hour old counts as
+    expired without that wait.
+    """
     renewed, deadline = file.read_json()["renewed"], time.monotonic() + _EXPIRES_AFTER_SECONDS
     while time.monotonic() < deadline and time.time_ns() - renewed < 3600e9:
         time.sleep(_RENEWED_EVERY_SECONDS / 10)
@@ -137,7 +146,7 @@ def _is_renewed(file: Location) -> bool:
 
 @contextmanager
 def locked(folder: Location) -> Iterator[None]:
-    """For a short step: waits until no other process or thread has the folder locked."""
+    """Locks a folder for a short step, after waiting until no other process or thread has it locked."""
     if not folder.is_local:
         with Lease(folder, "lock").alone():
             yield

@@ -1,4 +1,4 @@
-"""One type for a local path and a URI, usable by both pyarrow and Spark."""
+"""Defines `Location`, one type for local paths and URIs that both pyarrow and Spark can use."""
 
 import ctypes
 import json
@@ -51,7 +51,7 @@ class Location:
         if text.startswith("file:"):
             text = re.sub(r"^file:(//(localhost)?)?", "", text)
             text = text if os.path.lexists(text) else unquote(text)
-        text = re.sub(r"^([a-z][a-z0-9+.-]+):/(?!/)", r"\1:///", text)  # as Hadoop prints a URI without a host
+        text = re.sub(r"^([a-z][a-z0-9+.-]+):/(?!/)", r"\1:///", text)  # Hadoop prints hdfs:///a as hdfs:/a.
         return cls(text.rstrip("/") if _URI.fullmatch(text) else os.path.abspath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> "Location":
@@ -74,7 +74,7 @@ class Location:
 
     @property
     def is_reachable(self) -> bool:
-        """Spark may have a connector for a store, such as DBFS, that pyarrow has none for."""
+        """Whether pyarrow can open this store. Spark may have a connector, such as for DBFS, that pyarrow lacks."""
         try:
             return bool(self._resolved())
         except JobError:
@@ -86,12 +86,12 @@ class Location:
 
     @property
     def for_spark(self) -> str:
-        """To write to. A bare path would mean HDFS on a cluster whose default file system that is."""
+        """The URI for Spark to write to. A bare path would mean HDFS where that is the default file system."""
         return f"file://{self.uri}" if self.is_local else self.uri
 
     @property
     def for_spark_reader(self) -> str:
-        """Spark's readers take their paths as globs."""
+        """The URI for Spark to read from. Special characters are escaped, since Spark's readers take paths as globs."""
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.for_spark)
 
     @property
@@ -100,7 +100,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """Within `filesystem`."""
+        """The path within `filesystem`."""
         return self._resolved()[1]
 
     def _resolved(self) -> tuple[fs.FileSystem, str]:
@@ -113,12 +113,12 @@ class Location:
         return self.uri.removeprefix(folder.uri + "/")
 
     def is_within(self, folder: "Location") -> bool:
-        """Or is that folder, by whichever name."""
+        """Returns whether this location is `folder` or lies inside it, even through a link or another S3 scheme."""
         inner, outer = (re.sub(r"^s3[an]:", "s3:", place.followed().uri).rstrip("/") + "/" for place in (self, folder))
         return inner.startswith(outer)
 
     def followed(self) -> "Location":
-        """Where its symbolic links lead."""
+        """Returns the location that its symbolic links lead to."""
         return Location(os.path.realpath(self.uri)) if self.is_local else self
 
     def is_link(self) -> bool:
@@ -140,7 +140,7 @@ class Location:
         return [self / name for name in dict.fromkeys(names) if name]
 
     def files(self) -> list[File]:
-        """All files below this folder, or this file itself, in order of their names."""
+        """Returns all files below this folder in the order of their names, or only this file if it is one."""
         own = self.filesystem.get_file_info(self.path)
         return [
             File(Location(self.uri + info.path.removeprefix(self.path)), info.size, info.mtime_ns or 0)
@@ -167,9 +167,10 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        """Writes a file that takes its place when it is whole. A failure leaves what is there, even a twin task's.
+        """Yields a stream to a draft file, which is moved to this location once it is complete.
 
-        That takes a draft on an object store too, since pyarrow commits an upload however little of it was written.
+        A failure leaves any existing file intact, even one that another attempt of the same task wrote. An object store
+        needs the draft too, since pyarrow commits an upload however little of it was written.
         """
         self.parent.make_folder()
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}"
@@ -179,7 +180,7 @@ class Location:
             file.close()
             draft.move_to(self)
         except BaseException:
-            with suppress(OSError):  # the first failure is the one to tell
+            with suppress(OSError):  # The first failure is the one to report.
                 file.close()
             draft.delete()
             raise
@@ -192,11 +193,11 @@ class Location:
         self.write_bytes(json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
 
     def make_folder(self) -> None:
-        if self.renames_folders:  # an object store needs none, and would keep a marker object
+        if self.renames_folders:  # An object store needs no folders, and would keep a marker object.
             self.filesystem.create_dir(self.path)
 
     def move_to(self, target: "Location") -> None:
-        """Within one store. A folder moves only where `renames_folders`."""
+        """Moves this to `target` in the same store. A folder can be moved only where `renames_folders` is true."""
         target.parent.make_folder()
         # Only some Azure accounts can move, and only into a folder that exists.
         if self.filesystem.type_name == "abfs" or self._exceeds_one_copy():
@@ -213,7 +214,7 @@ class Location:
             self.filesystem.copy_file(self.path, target.path)
 
     def _exceeds_one_copy(self) -> bool:
-        """On S3, pyarrow copies and moves a file with a single CopyObject."""
+        """Returns whether this is an S3 file too large for the one CopyObject that pyarrow copies or moves with."""
         store = self.filesystem
         return store.type_name == "s3" and (store.get_file_info(self.path).size or 0) > _LARGEST_S3_COPY
 
@@ -222,7 +223,7 @@ class Location:
         try:
             self._pour_into(sink)
         except BaseException:
-            # Closing the stream, or collecting it, would commit this part over the target. So it is kept for ever.
+            # Closing the stream, or collecting it, would overwrite the target with this part, so it is leaked.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(sink))
             raise
         sink.close()
@@ -231,7 +232,7 @@ class Location:
         with self.open() as source:
             while block := source.read(_BLOCK):
                 sink.write(block)
-                sink.flush()  # or parts that wait for their upload pile up in memory
+                sink.flush()  # Otherwise, parts that wait for their upload pile up in memory.
 
     def copy_to(self, target: "Location") -> None:
         """Copies a file or a folder's files, between any two stores."""
@@ -256,13 +257,13 @@ class Location:
 def _connect(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
     scheme = _PYARROW_SCHEMES.get(scheme, scheme)
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if scheme == "s3" and endpoint:  # from_uri would ask Amazon for the bucket's region
+    if scheme == "s3" and endpoint:  # from_uri would ask Amazon for the bucket's region.
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         return fs.S3FileSystem(endpoint_override=endpoint, region=region), authority
     if scheme in _HIERARCHICAL and find_spec("hdfs_native"):
         return fs.PyFileSystem(Hdfs(f"{scheme}://{authority}" if authority else None)), ""
     try:
-        if scheme in _HIERARCHICAL and not authority:  # from_uri would connect to an empty host
+        if scheme in _HIERARCHICAL and not authority:  # from_uri would connect to an empty host.
             return fs.HadoopFileSystem("default", port=0), ""
         return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
     except (pa.ArrowException, OSError, ValueError) as error:

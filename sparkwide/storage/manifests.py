@@ -1,4 +1,4 @@
-"""JSON records that carry their format's version."""
+"""Defines the base classes of stored JSON records, and of manifests, which also carry their format's version."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -11,24 +11,24 @@ from sparkwide.storage.location import Location
 
 
 class Record(BaseModel):
-    """A stored value. Keys that a later release added within the same format version are passed over."""
+    """An immutable value that is stored as JSON. Keys that a later release added to the same format are ignored."""
 
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
     def changed(self, **fields: Any) -> Self:
-        """A copy without cached properties, which `model_copy` would carry over."""
+        """Returns a copy with these fields changed. Unlike `model_copy`, it does not carry over cached properties."""
         return type(self)(**{key: getattr(self, key) for key in type(self).model_fields} | fields)
 
 
 class Manifest(Record):
-    """The record whose presence makes a folder count as whole."""
+    """A record that is written last, so that its presence marks a folder as complete."""
 
     FILE: ClassVar[str] = ownership.MANIFEST
     MIGRATIONS: ClassVar[tuple[Callable[[dict[str, Any]], dict[str, Any]], ...]] = ()
-    """From version 1 to 2, from 2 to 3, and so on."""
+    """The functions that migrate the JSON from version 1 to 2, from 2 to 3, and so on."""
 
     format_version: int = 1
-    """As the folder was written."""
+    """The format version in which the folder was written, even after a migration."""
 
     @model_validator(mode="before")
     @classmethod

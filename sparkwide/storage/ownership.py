@@ -15,11 +15,11 @@ from sparkwide.storage.migrations.inventory import files_from_1
 
 INVENTORY, MANIFEST = "_sparkwide.json", "manifest.json"
 SHARED = "_sparkwide-shared"
-"""Marks a folder that other workdirs use, which therefore outlives the one that it lies in."""
+"""The file that marks a folder as used by other workdirs, so that it stays when its workdir is pruned."""
 
 # Workers write a checkpoint's files in place, so these have no inventory.
 _CHECKPOINT = r"step-\d{9,}/(manifest\.json|layers\.npz|[^/]+\.\w+\.\d+\.npy)"
-# What belongs to the file of that name: Hadoop's checksum of it, or a draft that a kill left.
+# These belong to the file that they are named after: Hadoop's checksum of it, or a draft that a killed process left.
 _COMPANION = re.compile(r"(^|/)\.([^/]+)\.(crc|[0-9a-f]{8})$")
 _MADE_BY_FILE_SYSTEMS = re.compile(r"(.*/)?(\.DS_Store|\.nfs[0-9a-f]+)|.*_\$folder\$")
 _SIGNS_IN_FILES = {
@@ -31,7 +31,7 @@ _SIGNS_IN_FILES = {
 }
 
 Replaceable = Callable[[Location], bool]
-"""Whether a file that sparkwide did not write may go all the same."""
+"""A function that says whether a file that sparkwide did not write may be replaced all the same."""
 
 
 def check(place: Location, manifest: str = MANIFEST, replaceable: Replaceable | None = None) -> None:
@@ -44,7 +44,7 @@ def check(place: Location, manifest: str = MANIFEST, replaceable: Replaceable | 
 
 
 def remove(folder: Location) -> None:
-    """Leaves the folder whole, with a warning, unless all of it is sparkwide's. A link is never followed."""
+    """Removes a folder if sparkwide wrote all of it, and otherwise leaves it and warns. A link is never followed."""
     if stranger := folder if folder.is_link() else _stranger(folder, MANIFEST):
         log.warning("%s stays, since sparkwide did not write %s.", folder, stranger)
     elif folder.exists():
@@ -53,7 +53,11 @@ def remove(folder: Location) -> None:
 
 
 def clear(folder: Location, manifest: str, coming: Iterable[str] = ()) -> None:
-    """Empties a folder, in an order after which whatever a kill leaves is known as ours and not taken for whole."""
+    """Empties a folder, except for its inventory.
+
+    The inventory is written first and the manifest is deleted next, so whatever a killed process leaves behind is
+    recognized as sparkwide's and is not taken for complete.
+    """
     write_inventory(folder, manifest, [*files_in(folder), *coming])
     for child in sorted(folder.children(), key=lambda child: child.name != manifest):
         if child.name != INVENTORY:
@@ -65,14 +69,14 @@ def write_inventory(folder: Location, manifest: str, files: Iterable[str]) -> No
 
 
 def record(file: Location) -> None:
-    """To be called before a file is added to a folder that may be published already."""
+    """Adds a file to its folder's inventory, if there is one. Call it before writing into a published folder."""
     if inventory := _inventory(file.parent):
         manifest, files = inventory
         write_inventory(file.parent, manifest, {*files, file.name})
 
 
 def files_in(folder: Location) -> Iterator[str]:
-    """Their paths within it. A link counts as a file, wherever it leads."""
+    """Yields the relative paths of all files below a folder. A link counts as a file, wherever it leads."""
     if not folder.is_local:
         yield from (file.location.relative_to(folder) for file in folder.files())
         return
@@ -85,7 +89,7 @@ def files_in(folder: Location) -> Iterator[str]:
 
 
 def _stranger(place: Location, manifest: str, replaceable: Replaceable | None = None) -> Location | None:
-    """The first file at or below `place` that is not ours."""
+    """Returns the first file at or below `place` that sparkwide did not write, or None."""
     signs = _SIGNS_IN_FILES.get(place.name)
     if not place.exists():
         return place if signs and place.is_link() else None
@@ -104,7 +108,7 @@ def _stranger(place: Location, manifest: str, replaceable: Replaceable | None = 
 
 
 def _recognizer(folder: Location, manifest: str) -> Callable[[str], object]:
-    if (inventory := _inventory(folder)) and inventory[0] == manifest:  # or it is output of another kind
+    if (inventory := _inventory(folder)) and inventory[0] == manifest:  # Another manifest means another kind of output.
         return inventory[1].__contains__
     if pattern := files_from_1(folder, manifest):
         return re.compile(pattern).fullmatch
@@ -112,8 +116,8 @@ def _recognizer(folder: Location, manifest: str) -> Callable[[str], object]:
 
 
 def _inventory(folder: Location) -> tuple[str, set[str]] | None:
-    """The name of its manifest, and its files."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # a damaged one proves nothing
+    """Returns the manifest's name and the files that a folder's inventory lists, or None if it has no valid one."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # A damaged inventory proves nothing.
         document = (folder / INVENTORY).read_json()
         return document["manifest"], set(document["files"])
     return None

@@ -1,4 +1,4 @@
-"""The live pointer: a folder of promoted bundles, and one small file that says which is live."""
+"""Defines the live pointer, which is a folder of promoted bundles with one small file that says which is live."""
 
 from typing import Any, ClassVar
 
@@ -12,10 +12,10 @@ class Promotion(Record):
     as_of: str | None
     workdir: str
     mlflow: dict[str, Any] | None = None
-    """The job's `[mlflow]`, for a rollback to move the alias."""
+    """The job's `[mlflow]` section, which a rollback needs in order to move the alias."""
 
     def is_before(self, as_of: str | None) -> bool:
-        """False if either has no date."""
+        """Returns whether this model's date is before `as_of`. It is False if either date is missing."""
         return bool(self.as_of and as_of and dates.is_before(self.as_of, as_of))
 
 
@@ -25,7 +25,7 @@ class Pointer(Manifest):
     REFUSED: ClassVar[str] = "refused"
 
     promotions: tuple[Promotion, ...]
-    """Oldest first. The last is live, and the one before it is what a rollback returns to."""
+    """The promotions, oldest first. The last is live, and the one before it is what a rollback returns to."""
     rolled_back: tuple[Promotion, ...] = ()
     alias_pending: bool = False
     """Whether the last rollback has yet to move MLflow's alias. The next one then finishes it, and goes no further."""
@@ -40,7 +40,10 @@ class Pointer(Manifest):
 
     @classmethod
     def follow(cls, root: Location, before: str | None = None) -> Location | None:
-        """The bundle that is live or, with `before`, the last one from before that date. Any other folder is itself."""
+        """Returns the folder of the live bundle or, with `before`, of the last one promoted that is dated before then.
+
+        The result is None if there is no such bundle, and `root` itself if that is not a live pointer.
+        """
         if (pointer := cls.find(root)) is None:
             return root
         entry = pointer.newest(before)

@@ -1,4 +1,7 @@
-"""Output is whole or absent: it is written aside, and takes its place in one step where the store allows."""
+"""Publishes output so that it is either complete or absent.
+
+Output is written to a draft folder, which then replaces the target in one step where the store allows.
+"""
 
 import ctypes
 import os
@@ -26,8 +29,9 @@ def publishing(
 ) -> Iterator[Location]:
     """Yields an empty draft folder, which replaces `target` if the block ends without an error.
 
-    Refuses a target that holds someone else's files, or that another run is `reading`. A link keeps leading to it.
-    The draft lies in `aside`, by default beside the target, under a name that Spark and pyarrow pass over.
+    It refuses a target that holds someone else's files, or that another run is `reading`. If the target is a link, the
+    folder that it leads to is replaced. The draft lies in `aside`, by default beside the target, under a name that
+    Spark and pyarrow skip.
     """
     if target.is_link():
         target, aside = target.followed(), None
@@ -55,7 +59,7 @@ def publishing(
 def check_target(
     target: Location, manifest: str = ownership.MANIFEST, replaceable: ownership.Replaceable | None = None
 ) -> None:
-    """Refuses one that holds someone else's files. Another run may be publishing it right now."""
+    """Refuses a target that holds someone else's files. It takes the lock, since another run may be publishing it."""
     if target.exists():
         with locked(target.followed().parent):
             ownership.check(target, manifest, replaceable)
@@ -63,10 +67,10 @@ def check_target(
 
 @contextmanager
 def reading(folder: Location) -> Iterator[None]:
-    """Keeps other runs from replacing a folder meanwhile."""
+    """Keeps other runs from replacing a folder until the `with` block ends."""
     with ExitStack() as held:
         if folder.exists():
-            with suppress(OSError), locked(folder.followed().parent):  # a reader may have no right to write
+            with suppress(OSError), locked(folder.followed().parent):  # A reader may have no write permission.
                 held.enter_context(_readers(folder).shared())
         yield
 
@@ -96,7 +100,7 @@ def _swap(draft: Location, target: Location) -> None:
 
 
 def _exchange(first: str, second: str) -> bool:
-    """Linux swaps two folders atomically, on most of its file systems."""
+    """Swaps two folders atomically and returns whether that worked, as it does on most Linux file systems."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     paths = (_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second))
     return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0
@@ -110,7 +114,7 @@ def _move_manifest_last(draft: Location, target: Location, manifest: str) -> Non
 
 
 def _remove_abandoned(folder: Location, prefix: str) -> None:
-    """A killed run leaves its draft. A recent one may belong to a run that is still going."""
+    """Removes the drafts that killed runs left. Recent ones stay, since they may belong to a run that is going on."""
     for child in folder.children():
         draft = re.fullmatch(re.escape(prefix) + r"(\d{10})-[0-9a-f]{8}(-earlier)?", child.name)
         if draft and time.time() - int(draft[1]) > _ABANDONED_AFTER_SECONDS:

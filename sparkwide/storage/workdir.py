@@ -1,4 +1,4 @@
-"""The layout of what one run writes."""
+"""Names the files and folders that one run writes into its workdir."""
 
 import tempfile
 from dataclasses import dataclass
@@ -49,7 +49,11 @@ class Workdir:
 
     @cached_property
     def local_logs(self) -> Path:
-        """A process logs by appending, which neither object stores nor Databricks' mounts of them allow."""
+        """The local folder that processes write their logs to.
+
+        It is a temporary folder if the workdir is remote or on a Databricks mount, since object stores allow no
+        appending.
+        """
         appends = self.root.is_local and not self.root.uri.startswith(_MOUNTS)
         return self.logs.as_path() if appends else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
 
@@ -57,7 +61,7 @@ class Workdir:
         return self.local_logs / f"worker-{index}.log"
 
     def keep_log(self, log: Path) -> None:
-        """Copies one of `local_logs` into the workdir, unless it lies there."""
+        """Copies a log from `local_logs` into the workdir, unless it lies there already."""
         if Location.of(log.parent) != self.logs and log.exists():
             (self.logs / log.name).write_bytes(log.read_bytes())
 
@@ -86,7 +90,10 @@ class Workdir:
         return self.root / "report.html"
 
     def replaced_by(self, stage: str) -> list[Location]:
-        """Apart from the encoded rows, which may lie elsewhere. Logs and TensorBoard's files are only added to."""
+        """Returns the files and folders that a stage replaces, except the encoded rows, which may lie elsewhere.
+
+        Logs and TensorBoard's files are not listed, because stages only add to them.
+        """
         report = [self.report] if (self.evaluation / MANIFEST).exists() else []
         return {
             "encode": [],

@@ -1,1 +1,1 @@
-"""Rewrites the JSON of older manifests, in memory, as today's. Stored files are never changed."""
+"""Converts the JSON of older manifests to the current format, in memory. Stored files are never changed."""

@@ -1,4 +1,4 @@
-"""The encoders of earlier versions, as they stand in encoded data and in bundles."""
+"""Migrates the encoders of earlier format versions, which are stored in encoded data and in bundles."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _DEFAULTS = {"encoding": "hash", "min_count": 1, "transform": "auto", "parts": [
 
 
 def data_from_1(manifest: Document) -> Document:
-    """In version 1, each feature held its whole block of the job."""
+    """Migrates a manifest from version 1, in which each feature held its whole block of the job file."""
     encoder = manifest["encoder"]
     features = list(map(_feature_from_1, encoder["features"]))
     target = encoder["target"] | {"column": manifest.get("data", manifest)["recipe"]["settings"]["label"]["column"]}
@@ -18,7 +18,10 @@ def data_from_1(manifest: Document) -> Document:
 
 
 def data_from_2(manifest: Document) -> Document:
-    """Version 2 had no spellings. Its recipe still names the marks of missing values, and its profile their rates."""
+    """Migrates a manifest from version 2, which had no spellings.
+
+    They are rebuilt from its recipe, which names the markers of missing values, and its profile, which has their rates.
+    """
     encoder, data = manifest["encoder"], manifest.get("data", manifest)
     marks = data["recipe"]["settings"].get("input", {}).get("missing", [])
     spellings: dict[str, Document] = {}
@@ -30,7 +33,7 @@ def data_from_2(manifest: Document) -> Document:
             if len(feature["columns"]) == 1 and feature["encoding"] not in ("target", "split_hash"):
                 histogram = data["profile"][feature["name"]]
                 own["missing_rate"] = histogram["counts"][_MISSING_BIN] / max(histogram["rows"], 1)
-    if encoder.get("version") == 1:  # a warm start under version 2 kept its parent's rules
+    if encoder.get("version") == 1:  # A warm start under version 2 kept its parent's rules.
         spellings = {column: spelling | {"is_literal": True} for column, spelling in spellings.items()}
         data["recipe"]["identity"] = {"is_hashed_by_spark": True}
     return manifest | {"encoder": encoder | {"spellings": spellings}}

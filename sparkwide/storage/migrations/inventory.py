@@ -1,4 +1,4 @@
-"""Version 1 kept no inventory, so its folders are known by their manifests, and their files by their names."""
+"""Recognizes the output of version 1, which kept no inventory, by its manifests' keys and its files' names."""
 
 import json
 import re
@@ -24,8 +24,8 @@ _FILES_BY_MANIFEST_KEYS = {
 
 
 def files_from_1(folder: Location, manifest: str) -> str | None:
-    """A pattern for the files that version 1 wrote into `folder`, if it wrote that."""
-    if folder.name == "score-rejected":  # the one folder without a manifest
+    """Returns a pattern for the files that version 1 wrote into `folder`, or None if it did not write the folder."""
+    if folder.name == "score-rejected":  # This is the only folder without a manifest.
         return _SPARK
     with suppress(OSError, ValueError, TypeError):
         keys = set(json.loads((folder / manifest).read_bytes()))

@@ -1,4 +1,4 @@
-"""The bundles, checkpoints and insights of earlier versions."""
+"""Migrates the bundles, checkpoints and insights of earlier format versions."""
 
 from sparkwide.storage.migrations.data import Document, data_from_1, data_from_2
 
@@ -6,13 +6,13 @@ _SLOTS = {"ftrl": ["n", "z"], "adam": ["m", "v"], "adagrad": ["n"], "sgd": []}
 
 
 def bundle_from_1(manifest: Document) -> Document:
-    """Version 1 had no checksums, and its encoder held what the model does with a feature."""
+    """Migrates a bundle from version 1, which had no checksums and kept features' model settings in the encoder."""
     layout = _layout_from_1(manifest["layout"], manifest["encoder"]["features"], manifest["model"]["type"] == "din")
     return data_from_1(manifest) | {"layout": layout, "checksums": {}}
 
 
 def bundle_from_2(manifest: Document) -> Document:
-    """In version 2, only the recipe knew how long a history may be."""
+    """Migrates a bundle from version 2, in which only the recipe said how long a history may be."""
     manifest = data_from_2(manifest)
     if history := manifest["data"]["recipe"]["settings"].get("history"):
         histories = {f"{column}_history".lower() for column in (history["item"], *history.get("attributes", ()))}
@@ -22,7 +22,7 @@ def bundle_from_2(manifest: Document) -> Document:
 
 
 def insights_from_1(manifest: Document) -> Document:
-    """Version 1 named the values of hashed features among the strongest weights, so no report shows those again."""
+    """Drops the strongest weights of version 1, which named values of hashed features that a report must not show."""
     return manifest | {"weights": None}
 
 
