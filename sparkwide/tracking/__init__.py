@@ -1,1 +1,1 @@
-"""MLflow: runs, their models, and an alias that follows the live pointer."""
+"""Logs runs and their models to MLflow, and keeps an MLflow alias in step with the live pointer."""

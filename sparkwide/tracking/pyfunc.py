@@ -1,4 +1,4 @@
-"""What MLflow imports to load a logged model. The bundle is stored as it is, and nothing is pickled."""
+"""MLflow imports this module to load a logged model. The bundle is stored as it is, and nothing is pickled."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ class _Served:
         self._model = load(path)
 
     def predict(self, rows: Any, params: Any = None) -> Any:
-        """A value for each raw row, or with several labels a column for each."""
+        """Returns a prediction for each raw row or, with several labels, a DataFrame with a column for each label."""
         model = self._model
         if len(model.labels) == 1:
             return model.predict(rows)

@@ -1,6 +1,7 @@
 """Logs to MLflow after the work is done and stored, so a server that is down loses none of it.
 
-A run that is not logged is a warning. An alias that should have moved is an error, since servers load what it names.
+A failure to log a run gives a warning. A failure to move the alias is an error, since servers load the model that it
+names.
 """
 
 import os
@@ -28,7 +29,7 @@ from sparkwide.training.plan import TrainingReport
 _TAG = "sparkwide_model_id"
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # by default it tries for minutes
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # By default, the client keeps trying for minutes.
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -50,7 +51,7 @@ def log_run(job: Job, *, promoted: bool = False) -> None:
         run_id = _registered(client, settings, bundle, workdir, job.as_of)
         if job.promote and (pointer := Pointer.find(root := Location.of(job.promote.to))):
             _move_alias(client, settings, root, pointer)
-        promoted = False  # the alias has moved, so a failure from here on costs only figures
+        promoted = False  # The alias has moved, so a later failure loses only metrics and the report.
         if run:
             _log_metrics(client, run_id, [(name, value, 0) for name, value in _figures(run.evaluation.metrics)])
         if workdir.report.exists():
@@ -63,7 +64,10 @@ def log_run(job: Job, *, promoted: bool = False) -> None:
 
 
 def follow(root: Location, pointer: Pointer) -> None:
-    """After a rollback, which has no job: moves the alias that the model's own promotion had moved."""
+    """Moves the alias to the live model after a rollback.
+
+    A rollback has no job, so this uses the MLflow settings that were stored when the rolled-back model was promoted.
+    """
     settings = Mlflow(**pointer.rolled_back[-1].mlflow or {})
     try:
         client = _client(settings)
@@ -93,7 +97,7 @@ def _client(settings: Mlflow) -> Any:
 
 
 def _registered(client: Any, settings: Mlflow, bundle: Bundle, workdir: Workdir, as_of: str | None) -> str:
-    """Makes sure that the model has a run and a version in the registry, and gives the run's id."""
+    """Makes sure that the model has a run and a version in the registry, and returns the run's id."""
     experiment = client.get_experiment_by_name(settings.experiment)
     place = experiment.experiment_id if experiment else client.create_experiment(settings.experiment)
     earlier = client.search_runs([place], f"tags.{_TAG} = '{bundle.model_id}'")
@@ -150,7 +154,7 @@ def _figures(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def _name(text: str) -> str:
-    """MLflow takes few characters."""
+    """Returns a valid name for a metric or parameter, since MLflow allows only some characters."""
     return "".join(x if x.isalnum() or x in "_-." else "_" for x in text.replace("@", "_at_"))[:250]
 
 
@@ -176,7 +180,7 @@ def _model_name(settings: Mlflow) -> str:
 
 def _move_alias(client: Any, settings: Mlflow, root: Location, pointer: Pointer) -> None:
     live = pointer.live
-    if not _version_of(client, settings, live.model_id):  # it went live without MLflow
+    if not _version_of(client, settings, live.model_id):  # The model went live without being logged to MLflow.
         bundle = Bundle.open(Pointer.bundle_folder(root, live.model_id))
         _registered(client, settings, bundle, Workdir.of(live.workdir), live.as_of)
     version = _version_of(client, settings, live.model_id)
