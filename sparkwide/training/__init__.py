@@ -1,1 +1,1 @@
-"""One worker: the step, the loop, checkpoints and the export."""
+"""Trains a model in worker processes, with the training step, the loop, checkpoints and the export."""

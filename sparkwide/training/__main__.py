@@ -1,4 +1,4 @@
-"""A worker's process. Its supervisor writes the assignment to stdin, and reads events from a pipe."""
+"""Runs a worker process. Its supervisor writes the assignment to stdin, and reads events from a pipe."""
 
 import ctypes
 import faulthandler
@@ -15,11 +15,12 @@ from sparkwide.training.plan import Assignment
 
 _SECONDS_TO_SAVE_AS_AN_ORPHAN = 15
 _PR_SET_PDEATHSIG = 1
-_OPTIONAL_TO_TENSORFLOW = ("keras", "jax", "scipy", "h5py")  # it would spend two seconds on importing them
+_OPTIONAL_TO_TENSORFLOW = ("keras", "jax", "scipy", "h5py")  # TensorFlow would spend two seconds on importing these.
 
 
 def main() -> None:
-    if sys.platform == "linux":  # an orphan leaves when its stdin closes, which a stopped one would never notice
+    # An orphaned worker exits when its stdin closes. A suspended one would never notice that, so it is woken.
+    if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -41,12 +42,12 @@ def main() -> None:
         may_be_the_network = isinstance(error, ConnectionError) or type(error).__module__.startswith("tensorflow.")
         pipe.fail(Failure.of(error, echo=may_be_the_network and has_peers))
     sys.stdout.flush()
-    os._exit(int(pipe.failed))  # TensorFlow's server cannot be stopped, and would keep the process alive
+    os._exit(int(pipe.failed))  # TensorFlow's server cannot be stopped, and would keep the process alive.
 
 
 def _leave_with_supervisor(stop: threading.Event) -> None:
     sys.stdin.read()
-    signal.alarm(_SECONDS_TO_SAVE_AS_AN_ORPHAN)  # then the kernel ends the process, whatever it is stuck in
+    signal.alarm(_SECONDS_TO_SAVE_AS_AN_ORPHAN)  # Then the kernel ends the process, even if it is stuck.
     stop.set()
 
 

@@ -1,4 +1,4 @@
-"""XLA compiles a step for fixed shapes, so unique ids and packed items are padded to a capacity.
+"""Chooses the capacities to which unique ids and packed items are padded, since XLA compiles a step for fixed shapes.
 
 One capacity for all steps would make each of them as slow as the largest. So steps are sorted into tiers by their size,
 each four times the last, and a tier is compiled once it is needed. Tier 0 holds all ordinary steps.
@@ -6,7 +6,7 @@ each four times the last, and a tier is compiled once it is needed. Tier 0 holds
 
 import numpy as np
 
-_NEGLIGIBLE = 1024  # values, which cost less than a call of the step
+_NEGLIGIBLE = 1024  # This many values cost less than the call of the step itself.
 
 
 class Capacities:
@@ -15,7 +15,7 @@ class Capacities:
         self._ordinary = 0.0
 
     def fit(self, counts: np.ndarray) -> list[int]:
-        """`counts` is [steps, arrays]. Makes room for each step, and returns its tier."""
+        """Grows the capacities until each step fits, and returns each step's tier. `counts` is [steps, arrays]."""
         sizes = counts.sum(axis=1)
         self._ordinary = self._ordinary or 2 * np.sort(sizes)[len(sizes) // 2] + _NEGLIGIBLE
         tiers = np.ceil(np.log2(np.maximum(sizes / self._ordinary, 1)) / 2).astype(int)
@@ -29,6 +29,6 @@ class Capacities:
 
 
 def _grown(capacity: int, count: float, margin: float) -> int:
-    """Each new capacity compiles the step again, so one that has to grow gets room to spare."""
+    """Returns a capacity that holds `count`. One that grows gets room to spare, since each change compiles again."""
     roomy = int(count * margin + 4 * count**0.5) // 64 * 64 + 64
     return capacity if count <= capacity else max(roomy, capacity * 9 // 8)

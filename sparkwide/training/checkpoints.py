@@ -1,4 +1,7 @@
-"""Checkpoints: a file for each part of each table's shard, the layers, and the train state."""
+"""Finds, checks and prunes checkpoints.
+
+A checkpoint has a file for each part of each table's shard, a file of the layers, and the training state.
+"""
 
 import re
 from collections.abc import Collection
@@ -54,7 +57,7 @@ def shard_name(table: TableSpec, part: str, shard: int) -> str:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Those of one training, told from any other's by their fingerprint."""
+    """The checkpoints of one training run, which their fingerprint tells apart from those of any other run."""
 
     root: Location
     fingerprints: Collection[str]
@@ -64,10 +67,10 @@ class Checkpoints:
         return self.root / f"step-{step:09d}"
 
     def whole(self) -> dict[int, Checkpoint]:
-        """By step, oldest first."""
+        """Returns this run's completely written checkpoints by step, oldest first."""
         found = {}
         for step in self._steps():
-            with suppress(DataError):  # `recover` has named it
+            with suppress(DataError):  # `recover` has already reported the damage.
                 found[step] = self._open(step)
         return {step: checkpoint for step, checkpoint in found.items() if checkpoint}
 
@@ -75,7 +78,10 @@ class Checkpoints:
         return next(reversed(self.whole().values()), None)
 
     def recover(self, last_step: int, listener: Listener) -> None:
-        """Leaves as the latest one that can be resumed: it is intact, and so is that of the best model before it."""
+        """Deletes checkpoints until the latest one can be resumed, or none is left.
+
+        A checkpoint can be resumed if it is intact, and so is the checkpoint of the best model up to it.
+        """
         steps, damaged = self._steps(), set()
 
         def intact(step: int) -> Checkpoint | None:
@@ -97,12 +103,12 @@ class Checkpoints:
             listener.say("The data or the settings have changed, so the earlier checkpoints are discarded.")
 
     def prune(self) -> None:
-        """Keeps the latest, the one before it to fall back on, and the best model of each: three at most."""
+        """Keeps the latest checkpoint, the one before it as a fallback, and the best model of each: three at most."""
         states = [checkpoint.state for checkpoint in self.whole().values()][-2:]
         self.keep_only({step for state in states for step in (state.step, state.kept_step(self.settings))})
 
     def keep_only(self, steps: Collection[int]) -> bool:
-        """Returns whether any whole checkpoint was among the others."""
+        """Deletes the checkpoints of all other steps, and returns whether any of those was completely written."""
         others = [self.folder(step) for step in self._steps() if step not in steps]
         any_whole = any((folder / CheckpointManifest.FILE).exists() for folder in others)
         for folder in others:
@@ -116,7 +122,8 @@ class Checkpoints:
     def _open(self, step: int) -> Checkpoint | None:
         manifest = CheckpointManifest.find(folder := self.folder(step))
         if not manifest and any(file.location.name == CheckpointManifest.FILE for file in folder.files()):
-            manifest = CheckpointManifest.find(folder)  # libhdfs reports every failure as "not found"
+            # It is tried again because libhdfs reports every failure as "not found".
+            manifest = CheckpointManifest.find(folder)
             if not manifest:
                 raise OSError(f"{folder / CheckpointManifest.FILE} is listed, and cannot be opened.")
         return Checkpoint(folder, manifest) if manifest and manifest.fingerprint in self.fingerprints else None

@@ -1,4 +1,4 @@
-"""Sets TensorFlow up in a fresh process: this worker's devices, and its place among the other workers."""
+"""Sets TensorFlow up in a fresh process, with this worker's devices and its connections to the other workers."""
 
 import json
 import os
@@ -13,12 +13,13 @@ from sparkwide.training.cluster import addresses
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Assignment
 
-_MOST_SHARDS_A_WORKER = 10  # TensorFlow's all-to-all confuses the ranks (1, 11) and (11, 1) within a process
-_STRATEGIES: list[tf.distribute.Strategy] = []  # one that is collected stops watching its peers
+_MOST_SHARDS_A_WORKER = 10  # TensorFlow's all-to-all confuses the ranks (1, 11) and (11, 1) within a process.
+# A strategy is kept here because it stops watching its peers once it is garbage-collected.
+_STRATEGIES: list[tf.distribute.Strategy] = []
 
 
 def join(settings: Train, assignment: Assignment) -> list[Group]:
-    """One group for each local device. It must come before any other TensorFlow operation."""
+    """Returns a `Group` for each local device. It must be called before any other TensorFlow operation."""
     tf.config.threading.set_intra_op_parallelism_threads(assignment.threads)
     kind, count = ("GPU", gpus) if (gpus := _claim_gpus(settings, assignment)) else ("CPU", settings.cpu_devices)
     # A replica that waits in a collective holds a thread, and the others must still get theirs.
@@ -61,7 +62,10 @@ def _meet_peers(settings: Train, assignment: Assignment, transport: str) -> None
 
 
 def _confine_nccl(ip: str, settings: Train) -> None:
-    """NCCL opens ports of its own, even between the GPUs of one process, and prefers any interface to loopback."""
+    """Restricts NCCL to one network interface.
+
+    NCCL opens its own ports, even between the GPUs of one process, and prefers any interface to loopback.
+    """
     chosen = None if ip == addresses.LOOPBACK else settings.interface or os.environ.get("NCCL_SOCKET_IFNAME")
     os.environ["NCCL_SOCKET_IFNAME"] = chosen or f"={addresses.interface_of(ip)}"
 

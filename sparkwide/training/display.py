@@ -1,4 +1,4 @@
-"""Tells the user, and TensorBoard, how training goes."""
+"""Reports the progress of training to the user and to TensorBoard."""
 
 import tempfile
 import time
@@ -17,7 +17,10 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Board:
-    """TensorFlow writes to few kinds of store, so logs for the others are written locally and copied."""
+    """Writes TensorBoard logs.
+
+    TensorFlow can write to few kinds of storage, so logs for a remote location are written locally and then copied.
+    """
 
     def __init__(self, target: Location) -> None:
         self._target = target
@@ -41,7 +44,10 @@ class Board:
 
 
 class Display:
-    """The loss is the global batch's. Training AUC and accuracy are of this replica's shard."""
+    """Reports the figures of training and validation.
+
+    The loss covers the global batch, whereas the training AUC and accuracy cover only this replica's shard of it.
+    """
 
     def __init__(self, training: Training, listener: Listener, board: Board | None) -> None:
         self._training, self._listener, self.board = training, listener, board

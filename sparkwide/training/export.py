@@ -1,4 +1,4 @@
-"""From a checkpoint to a bundle. Tables are copied in pieces, and never held in memory."""
+"""Exports a checkpoint as a bundle. Tables are copied in pieces, and are never held in memory whole."""
 
 import tempfile
 import uuid
@@ -39,7 +39,7 @@ def export(
     listener: Listener,
     show_graph: Callable[[tf.Graph], None] | None,
 ) -> str:
-    """Returns the new model's id."""
+    """Writes the bundle from a checkpoint, and returns the new model's id."""
     training, step, heartbeat = replica.training, checkpoint.state.step, listener.heartbeat
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
 
@@ -96,7 +96,8 @@ def export(
             checksums=found,
         )
         manifest.write(draft)
-        moving.enter_context(listener.waiting())  # an object store now copies every file to its place
+        # On an object store, leaving this block copies every file to its final location, which may take long.
+        moving.enter_context(listener.waiting())
     return manifest.model_id
 
 
@@ -112,7 +113,10 @@ def _summary(shapes: dict[str, list[int]]) -> str:
 
 
 def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Listener) -> None:
-    """Only a network that gives TensorFlow's results is kept. It is tried on some rows, with small random tables."""
+    """Writes the network as ONNX, but only if ONNX Runtime gives the same results as TensorFlow.
+
+    The two are compared on a few training rows, with tables of small random values.
+    """
     encoded, layout, random = training.encoded, training.layout, np.random.default_rng(0)
     block = Block.of(encoded.encoder, first_rows(encoded.files("train"), encoded.encoder.stored_columns, _TRIAL_ROWS))
     least = {encoded.encoder.by_name[name].stored: count for name, count in layout.fields.items()}
@@ -129,16 +133,17 @@ def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Li
         np.testing.assert_allclose(
             onnx_runner(network)(inputs)["logits"], wanted["logits"], 1e-3, 1e-3 * wanted["logits"].std() + 1e-5
         )
-    except Exception as error:  # a network of the user's may hold any operation
+    except Exception as error:  # A user's network may contain any operation.
         listener.say(f"ONNX Runtime cannot run this network, so predictions will need TensorFlow: {error!s:.300}")
     else:
         (root / bundle.NETWORK).write_bytes(network)
 
 
 def _save_model(model: DenseModel, root: Location) -> Any:
-    """Two signatures over one copy of the weights, which are assets and so have no size limit.
+    """Writes the SavedModel, and returns its function `with_tables`.
 
-    `with_tables` is handed the tables, so that scorers can share a memory map of them.
+    Its two signatures share one copy of the tables' weights, which are assets and so have no size limit.
+    `with_tables` takes the tables as inputs, so that scorers can share a memory map of them.
     `serving_default` reads them itself, on its first call.
     """
     table_specs, batch_spec = model.signature
@@ -172,9 +177,12 @@ def _save_model(model: DenseModel, root: Location) -> Any:
 
 
 class _LazyTable(tf.Module):
+    """A table in the SavedModel that reads its weights from an asset file on first use."""
+
     def __init__(self, table: TableSpec, scratch: Path) -> None:
         super().__init__()
-        placeholder = scratch / bundle.table_file(Location("/"), table, "weights").name  # the real one replaces it
+        # The real file replaces this placeholder later.
+        placeholder = scratch / bundle.table_file(Location("/"), table, "weights").name
         placeholder.write_text(table.name)
         self._file, self._width = tf.saved_model.Asset(placeholder), table.dim
         self._values = tf.Variable(tf.zeros([0]), shape=[None], trainable=False)

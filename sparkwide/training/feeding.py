@@ -1,4 +1,4 @@
-"""The host's part of a step: from a stream's chunks to arrays of fixed shapes on the device."""
+"""Does the host's part of a step, which turns a stream's chunks into arrays of fixed shapes on the device."""
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
@@ -18,61 +18,71 @@ from sparkwide.training.replica import Replica
 
 
 class Feed(NamedTuple):
-    """What has the same shape in every chunk. Each array starts with [steps]."""
+    """The arrays whose shapes are the same in every chunk. The first axis of each is the step."""
 
     batch: Batch
-    """Without its ids, for which the inverses stand in, and without packed bags. Numbers lie a feature at a time."""
+    """The batch without its packed bags, and without its ids, which `inverses` replaces.
+
+    Its numbers are transposed to [steps, features, rows].
+    """
     row_counts: tf.Tensor
     inverses: list[tf.Tensor]
-    """By space."""
+    """For each space, the position of each id among the step's unique ids."""
 
 
 class Items(NamedTuple):
-    """Of a packed bag."""
+    """The items of one packed bag, in which the items of all rows lie end to end."""
 
     ids: Any
     row_ids: Any
     values: dict[str, Any]
-    """As in a batch, so empty unless the items have weights."""
+    """The items' weights, as in `Batch.values`. It is empty if the items have none."""
     inverses: dict[int, Any]
-    """By space."""
+    """For each space, the position of each item among the step's unique ids."""
 
 
 class Prepared(NamedTuple):
+    """A chunk with its unique ids found and its fixed-shape arrays copied to the device."""
+
     chunk: Chunk
     feed: Feed
     lookups: list[Lookups]
     items: dict[str, Items]
-    """With an array for each step in each field."""
+    """The items of each packed bag. Each field holds one array for each step."""
 
 
 class Span(NamedTuple):
-    """Consecutive steps of a chunk that one compiled shape serves."""
+    """Consecutive steps of a chunk that have the same shapes, so that one compiled function runs them all."""
 
     steps: range
     compiles: bool
     feed: Feed
     first: int
-    """The chunk's step with which `unique` and `items` start."""
+    """The step of the chunk at which `unique` and `items` start."""
     unique: list[tf.Tensor]
-    """By space, [owners, steps, capacity]."""
+    """The unique ids of each space, as [owners, steps, capacity]."""
     items: dict[str, Items]
-    """[steps, capacity] in each field."""
+    """The items of each packed bag. Each field has the shape [steps, capacity]."""
 
 
 def to_device(array: np.ndarray) -> tf.Tensor:
-    """TensorFlow keeps every int32 tensor on the host, so ids travel as uint32 until they are under XLA."""
+    """Copies an array to the current device.
+
+    TensorFlow keeps every int32 tensor on the host, so ids travel as uint32 until they reach code compiled by XLA.
+    """
     return tf.constant(array.view(np.uint32) if array.dtype == np.int32 else array)
 
 
 def as_int32(structure: Any) -> Any:
-    """Undoes that, within a compiled function."""
+    """Casts uint32 and int64 tensors to int32, which undoes `to_device` inside a compiled function."""
     return tf.nest.map_structure(
         lambda x: tf.cast(x, tf.int32) if x is not None and x.dtype in (tf.uint32, tf.int64) else x, structure
     )
 
 
 class Feeder:
+    """Turns the chunks of a stream into the spans that `Step.run` takes."""
+
     def __init__(self, replica: Replica, stream: Stream) -> None:
         self._stream, self._group, self._layout = stream, replica.group, replica.training.layout
         self._encoder = stream.encoded.encoder
@@ -82,14 +92,14 @@ class Feeder:
 
     @cached_property
     def _packed(self) -> dict[str, list[str]]:
-        """Each bag that is packed, with all whose items must line up with its own."""
+        """Maps each packed bag to all the bags whose items must line up with its items, itself included."""
         by_name, histories = self._encoder.by_name, self._layout.histories
         together = [next((names for names in histories if f.name in names), [f.name]) for f in self._encoder.lists]
         groups = [[by_name[name].stored for name in names] for names in together]
         return {name: group for group in groups if self._stream.uneven_bags.keys() & group for name in group}
 
     def prepare(self, chunks: Generator[Chunk, None, None]) -> Generator[Prepared, None, None]:
-        """What needs no other replica, and so runs ahead on threads."""
+        """Prepares the chunks ahead of time on threads, which is possible because it needs no other replica."""
         return prefetch(chunks, self._prepared, self._stream.threads)
 
     def _prepared(self, chunk: Chunk) -> Prepared:
@@ -126,10 +136,13 @@ class Feeder:
         return Prepared(chunk, feed, lookups, items)
 
     def spans(self, prepared: Prepared) -> Iterator[Span]:
-        """Agrees on capacities with the other replicas. A step beyond the ordinary tier is a span by itself."""
+        """Yields a chunk's spans, padded to capacities on which all replicas agree.
+
+        A step that is too large for the ordinary tier is a span by itself.
+        """
         count, most = len(prepared.chunk.steps), len(prepared.chunk.row_counts)
         arrays = [*(found.unique for found in prepared.lookups), *(items.ids for items in prepared.items.values())]
-        counts = np.zeros((most, len(arrays) + 1))  # a collective cannot be empty
+        counts = np.zeros((most, len(arrays) + 1))  # There is a spare column because a collective cannot be empty.
         for column, by_step in enumerate(arrays):
             counts[:count, column] = list(map(len, by_step[:count]))
         tiers = self.capacities.fit(self._group.host_max("counts", counts)[:count, :-1])
@@ -146,7 +159,8 @@ class Feeder:
             kind = np.float32 if by_step[0].dtype == np.float32 else np.int32
             result = np.full((*by_step[0].shape[1:], len(steps), capacity), filler, kind)
             for at, values in enumerate(by_step[steps.start : steps.stop]):
-                result[..., at, : len(values)] = values[:capacity].T  # only another tier's steps are cut
+                # Only the steps of another tier are cut short, and this span does not run those.
+                result[..., at, : len(values)] = values[:capacity].T
             with tf.device(self._group.device):
                 return to_device(result)
 

@@ -1,4 +1,4 @@
-"""The replicas of a run, and the collectives between them. A lone replica needs none."""
+"""Runs the collective operations, such as all-reduce, between the replicas of a run. A lone replica needs none."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,7 +11,10 @@ Tensors = Sequence[tf.Tensor]
 
 
 class Group:
-    """One replica's view. Each replica has its own thread, and all make the same calls in the same order."""
+    """One replica's connection to all the others.
+
+    Each replica has its own thread, and all must make the same calls in the same order.
+    """
 
     def __init__(
         self, size: int = 1, number: int = 0, device: str = "/CPU:0", transport: str = "ring", key: int = 1975
@@ -19,14 +22,14 @@ class Group:
         self.size, self.device, self.transport = size, device, transport
         self._number, self._key = number, key
         self._rank: int | None = None
-        with tf.device(device):  # collectives that name the same one of these run in turn
+        with tf.device(device):  # Collectives that use the same one of these variables run one after another.
             self._queues = [tf.Variable(0.0, trainable=False) for _ in range(2)]
         self._on_host = tf.function(self._reduce, autograph=False)
 
     @property
     def rank(self) -> int:
-        """This replica's index in what collectives return. TensorFlow chooses the order, so we ask."""
-        if self._rank is None:  # not a cached_property, whose lock in Python 3.11 would hold up the other replicas
+        """This replica's index in the results of collectives. TensorFlow chooses the order, so we have to ask it."""
+        if self._rank is None:  # A cached_property would hold up the other replicas with its lock in Python 3.11.
             gather = tf.function(lambda number: self.all_gather("rank", [number])[0], autograph=False)
             with tf.device(self.device):
                 self._rank = gather(tf.constant([[self._number]])).numpy().ravel().tolist().index(self._number)
@@ -40,11 +43,11 @@ class Group:
         return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def all_gather(self, name: str, tensors: Tensors) -> Tensors:
-        """[1, ...] from each replica → [replicas, ...] on all."""
+        """Takes tensors of [1, ...] from each replica, and returns them joined as [replicas, ...] on every replica."""
         return self._exchange(tf.raw_ops.CollectiveGatherV2, name, tensors)
 
     def all_to_all(self, name: str, tensors: Tensors) -> Tensors:
-        """[replicas, ...], a part for each replica → [replicas, ...], a part from each."""
+        """Sends one part of each tensor to each replica, and returns one part from each. Both are [replicas, ...]."""
         return self._exchange(tf.raw_ops.CollectiveAllToAllV2, name, tensors)
 
     def host_sum(self, name: str, values: Any) -> np.ndarray:
@@ -54,8 +57,9 @@ class Group:
         return self._host(name, values, "Max")
 
     def host_gather(self, name: str, content: bytes) -> list[bytes]:
-        """Each replica's few bytes, of one length, by rank."""
-        rows = np.zeros((self.size, len(content) + 1))  # a collective cannot be empty
+        """Returns every replica's `content` in order of rank. All contents must be short and equally long."""
+        # The spare column is there because a collective cannot be empty.
+        rows = np.zeros((self.size, len(content) + 1))
         rows[self.rank, 1:] = list(content)
         return [row[1:].tobytes() for row in self.host_sum(name, rows).astype(np.uint8)]
 
@@ -73,7 +77,7 @@ class Group:
         return self._collective(tf.raw_ops.CollectiveReduceV2, name, tensor, merge_op=merge, final_op="Id")
 
     def _exchange(self, op: Callable[..., tf.Tensor], name: str, tensors: Tensors) -> Tensors:
-        """One collective for all tensors. Ids travel as the bits of floats."""
+        """Exchanges all the tensors in one collective. Ids are bit-cast to floats, so that they can travel along."""
         if self.size == 1 or not tensors:
             return tensors
         rows = [tf.bitcast(tf.reshape(tensor, [tensor.shape[0], -1]), tf.float32) for tensor in tensors]
@@ -90,9 +94,9 @@ class Group:
             input=tensor,
             group_size=self.size,
             group_key=self._key,
-            instance_key=zlib.crc32(f"{name}{tensor.shape}".encode()) >> 1,  # TensorFlow ties a key to one shape
+            instance_key=zlib.crc32(f"{name}{tensor.shape}".encode()) >> 1,  # TensorFlow ties a key to one shape.
             ordering_token=[queue.handle],
-            # TensorFlow's all-to-all over NCCL spans the GPUs of one process only, and says nothing of it.
+            # TensorFlow's all-to-all over NCCL spans the GPUs of one process only, and gives no warning.
             communication_hint="ring" if op is tf.raw_ops.CollectiveAllToAllV2 else self.transport,
             **options,
         )

@@ -1,7 +1,7 @@
-"""Keeps TensorFlow's server, which runs any graph that it is sent, from all but the other workers.
+"""Lets only the other workers reach TensorFlow's server, which runs any graph that it is sent.
 
 That server cannot authenticate, and has no setting for its address: it always asks for every interface. So we open the
-socket ourselves, and put it in the place of the server's own at the moment when that one would be bound.
+socket ourselves, and swap it for the server's socket at the moment when that one would be bound.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ _IP_HEADER, _SOURCE_BY_VERSION = 0xFFF00000, {4: 12, 6: 8}
 
 @contextmanager
 def confined(own: Endpoint, peers: Sequence[Endpoint]) -> Iterator[None]:
-    """A server that TensorFlow starts in this block listens on `own` alone, and hears only the hosts of `peers`.
+    """Makes a server that TensorFlow starts in this block listen only on `own`, and only to the hosts of `peers`.
 
     Our socket holds the port from the start. Should TensorFlow ever bind in another way, its server fails to start.
     """
@@ -40,7 +40,7 @@ def confined(own: Endpoint, peers: Sequence[Endpoint]) -> Iterator[None]:
             if ctypes.string_at(address + 2, 2) != own.port.to_bytes(2, "big"):
                 return real_bind(descriptor, address, length)
             os.dup2(ours.fileno(), descriptor, inheritable=False)
-            redirection.close()  # gRPC's threads must not call Python while TensorFlow holds the interpreter's lock
+            redirection.close()  # gRPC's threads must not call Python while TensorFlow holds the interpreter's lock.
             return 0
 
         redirection.enter_context(redirected("bind", bind, libraries="libtensorflow"))
@@ -48,7 +48,7 @@ def confined(own: Endpoint, peers: Sequence[Endpoint]) -> Iterator[None]:
 
 
 def listener(own: Endpoint, peers: Sequence[Endpoint]) -> socket.socket:
-    """A listening socket, set up as gRPC sets up its own. The kernel drops what other hosts than `peers` send to it."""
+    """Returns a listening socket with gRPC's usual options. The kernel drops packets from hosts not in `peers`."""
     ours = socket.socket(socket.AF_INET6 if ":" in own.ip else socket.AF_INET)
     try:
         ours.setblocking(False)
@@ -60,7 +60,7 @@ def listener(own: Endpoint, peers: Sequence[Endpoint]) -> socket.socket:
         ours.listen()
     except OSError as error:
         ours.close()
-        # It is no mistake in the job: another process may have taken the port, and the next attempt picks a new one.
+        # This is not a `JobError`: another process may have taken the port, and the next attempt picks a new one.
         raise ConnectionError(f"Cannot listen on {own}: {error.strerror}") from None
     return ours
 

@@ -1,4 +1,4 @@
-"""The training loop of one replica. Every replica runs it, and they all decide alike."""
+"""Runs the training loop of one replica. Every replica runs it, and they all make the same decisions."""
 
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -20,12 +20,13 @@ from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Outcome, Step
 
-_MOST_ODD_SHARE = 0.05  # if more validation rows than this have no finite loss, the model is at fault and not the rows
+# If a larger share of the validation rows has no finite loss, the model is at fault and not the rows.
+_MOST_ODD_SHARE = 0.05
 
 
 @dataclass
 class Stopwatch:
-    """Time spent reading and stepping, with compiling set apart."""
+    """Measures the time spent on reading and on steps, and counts the time spent on compiling separately."""
 
     rows: float = 0
     seconds: float = 0
@@ -79,7 +80,7 @@ class Loop:
                     self._save()
                     raise Interrupted(f"Stopped after saving step {self._saved_step}. Run again to resume.")
         self._save()
-        # A longer run would not end an epoch here, so this is left out of the checkpoint from which one continues.
+        # A longer run would not end an epoch here, so this comes after the checkpoint that such a run resumes from.
         if self.state.epoch_rows:
             self._end_epoch()
 
@@ -137,7 +138,10 @@ class Loop:
                     return
 
     def _stretches(self, span: Span) -> Iterator[range]:
-        """Cuts a span's steps wherever something is due. A step that compiles is timed on its own."""
+        """Yields a span's steps in ranges that end wherever a display, a validation or a checkpoint is due.
+
+        A step that compiles is a range by itself, so that it is timed separately.
+        """
         settings, steps = self._settings, span.steps
         intervals = [n for n in (settings.display_steps, settings.checkpoint_steps) if n]
         start, origin = 0, self.state.step

@@ -1,4 +1,4 @@
-"""Dynamic loss scaling, which keeps float16's gradients from vanishing or overflowing (Micikevicius et al., 2018)."""
+"""Scales the loss dynamically, so that float16 gradients neither vanish nor overflow (Micikevicius et al., 2018)."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,13 +11,19 @@ _STEPS_TO_DOUBLE = 1000
 
 
 class LossScale:
-    """A step that overflows is computed again at a smaller scale, so none is skipped and replicas need not agree."""
+    """Holds the factor by which the loss is scaled.
+
+    A step that overflows is computed again at a smaller scale, so no step is skipped and replicas need not agree.
+    """
 
     def __init__(self) -> None:
         self.value = tf.Variable(_FIRST, trainable=False)
 
     def finite(self, compute: Callable[[tf.Tensor], T], step: tf.Tensor) -> T:
-        """`compute` multiplies its loss by the scale that it is given, and divides the gradients by it."""
+        """Returns the result of `compute`, and lowers the scale until that is finite or the scale is at its minimum.
+
+        `compute` must multiply its loss by the scale that it is given, and divide the gradients by it.
+        """
 
         def overflowed(scale: tf.Tensor, result: T) -> tf.Tensor:
             finite = [tf.reduce_all(tf.math.is_finite(x)) for x in tf.nest.flatten(result)]

@@ -1,4 +1,4 @@
-"""What a training run is, as the driver and the workers both work it out."""
+"""Describes a training run, so that the driver and the workers derive the same plan from a job."""
 
 import time
 from collections.abc import Sequence
@@ -29,13 +29,18 @@ from sparkwide.training.state import Epoch, Validation
 Gpu = TypeVar("Gpu")
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
-_STEPS_AN_EPOCH = 200  # what a batch size chosen from the data aims at
+_STEPS_AN_EPOCH = 200  # A batch size that is chosen from the data aims at this many steps.
 
 
 def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None) -> None:
-    """Rates, decay and dropout may change; what gives weights or state their meaning may not."""
+    """Raises `JobError` if the job cannot warm-start from the parent model.
+
+    Learning rates, decay and dropout may change. Settings that give the weights or the optimizer's state their meaning
+    may not.
+    """
     earlier, free = parent.manifest, {"dropout", "ensemble", "initializer", "init_scale", "norm_group"}
-    before = Model().model_dump(mode="json") | earlier.model.model_dump(mode="json")  # a later key had its default
+    # A key that the parent's release did not have counts as its default.
+    before = Model().model_dump(mode="json") | earlier.model.model_dump(mode="json")
     changes = differences("model.", job.model.model_dump(mode="json", exclude=free), before)
     for part, optimizer in job.optimizer:
         changes += differences(f"optimizer.{part}.", {"type": optimizer.type}, earlier.optimizer[part])
@@ -48,6 +53,7 @@ def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None)
 
 
 def feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
+    """Returns each feature's model settings, with pretrained embeddings given as file names, sizes and times."""
     blocks = blocks_of(job, encoder).items()
     found = {name: block.model_dump(mode="json", include=MODEL_KEYS, exclude_defaults=True) for name, block in blocks}
     for keys in (keys for keys in found.values() if "pretrained" in keys):
@@ -59,13 +65,15 @@ def feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Training:
+    """One training run, made of a job, its encoded data, and the model that it warm-starts from, if any."""
+
     job: Job
     encoded: Encoded
     parent: Bundle | None
 
     @classmethod
     def of(cls, job: Job) -> "Training":
-        """Refuses encoded data that other settings made."""
+        """Returns the job's training run, and refuses encoded data that was made with other settings."""
         earlier = find_parent(job)
         parent = Bundle.open(earlier.root) if earlier else None
         encoded = Encoded.of(job, parent.model_id if parent else None)
@@ -74,7 +82,7 @@ class Training:
         return cls(job, encoded, parent)
 
     def trained(self) -> Bundle | None:
-        """The workdir's model, if this very training made it."""
+        """Returns the workdir's model if it was trained on this data with these settings, and otherwise None."""
         bundle, fingerprints = (
             Bundle.find(self.workdir.model),
             {self.fingerprint, *self._former_fingerprints([self.job.train.epochs])},
@@ -99,7 +107,7 @@ class Training:
 
     @cached_property
     def lineage(self) -> str:
-        """A fingerprint of all that shapes the model, except for how long it trains."""
+        """A fingerprint of everything that shapes the model, except for how long it trains."""
         learning = {key: value for key, value in self.job.train.learning().items() if key not in ("epochs", "steps")}
         loss_weights = [label.loss_weight for label in self.job.every_label]
         return fingerprint(*self._settings, learning, feature_keys(self.job, self.encoded.encoder), loss_weights)
@@ -114,7 +122,7 @@ class Training:
         return Checkpoints(self.workdir.checkpoints, {self.lineage, *earlier}, self.job.train)
 
     def _former_fingerprints(self, epochs: Sequence[int | None]) -> set[str]:
-        """Gives the fingerprints that an earlier release gave this training, with each of these numbers of epochs."""
+        """Returns the fingerprints that an earlier release gave this run, with each of these numbers of epochs."""
         data, job = self.encoded.manifest, self.job
         return training_fingerprints(
             data.format_version,
@@ -133,6 +141,7 @@ class Training:
         return self.in_whole_lists(min(self.job.train.batch_size or chosen, rows))
 
     def in_whole_lists(self, rows: int) -> int:
+        """Rounds a number of rows up to a multiple of the list size, so that a batch splits no ranking group."""
         return -(-rows // self.encoded.encoder.list_size) * self.encoded.encoder.list_size
 
     def table_optimizer(self, table: TableSpec) -> Chain:
@@ -156,7 +165,7 @@ class Training:
 
 
 class Assignment(Record):
-    """All that a worker's process is told. Its paths are absolute."""
+    """Everything that a worker process needs to know to do its part. All paths in it are absolute."""
 
     job: Job
     parent: str | None
@@ -164,7 +173,10 @@ class Assignment(Record):
     fresh: bool = False
     """Whether to discard checkpoints that could be resumed."""
     pruning_losses: tuple[float, ...] | None = None
-    """For a trial of `tune`, which makes no bundle: it ends once its best loss is above these, by validation."""
+    """The loss that a trial of `tune` must reach by each validation, or else it stops early.
+
+    A trial writes no bundle. Outside `tune`, this is None.
+    """
     index: int = 0
     addresses: tuple[str, ...] = ()
     all_gpus: tuple[list[str], ...] = ()
@@ -187,7 +199,10 @@ class Assignment(Record):
         return self.all_gpus[self.index] if self.all_gpus else []
 
     def own_share(self, visible: Sequence[Gpu]) -> Sequence[Gpu]:
-        """Where Spark started the workers and assigned no GPUs, those on one machine divide its GPUs."""
+        """Returns those of the visible GPUs that this worker may use.
+
+        If Spark started the workers and assigned no GPUs, the workers on one machine divide its GPUs among them.
+        """
         if not self.all_gpus or self.gpus or not visible or self.job.train.gpus == 0:
             return visible
         hosts = [address.rpartition(":")[0] for address in self.addresses]
@@ -208,16 +223,16 @@ class Assignment(Record):
 
 
 class TrainingReport(Record):
-    """train.json"""
+    """The summary of a finished training run, which is stored as train.json."""
 
     model_id: str
     workers: int
     replicas: int
     device: str
     gpus: list[list[str]]
-    """By worker: the GPU addresses that Spark assigned."""
+    """The GPU addresses that Spark assigned to each worker."""
     rows_per_second: float
-    """While training, with reading from disk; without start-up, compiling, validation and checkpoints."""
+    """The training speed. It includes reading from disk, but not start-up, compiling, validation or checkpoints."""
     startup_seconds: float
     compile_seconds: float
     resumed_from_step: int
@@ -227,13 +242,13 @@ class TrainingReport(Record):
     stopped_early: bool
     batch_size: int
     table_bytes: list[int]
-    """By worker."""
+    """The memory that each worker's tables take."""
     peak_memory_bytes: list[int]
-    """By worker, before the export."""
+    """Each worker's peak memory before the export."""
     exchanged_bytes_per_step: int
-    """What one replica hands to the others."""
+    """The bytes that one replica sends to the others in a step."""
     epochs: tuple[Epoch, ...]
     validations: tuple[Validation, ...]
     losses: tuple[tuple[int, float], ...]
     parameters: dict[str, list[int]]
-    """The model's summary: the shape of each table and layer."""
+    """The shape of each table and of each layer's weights, by name."""

@@ -1,4 +1,4 @@
-"""Embeddings that start from a table of the user's."""
+"""Initializes embeddings from the user's Parquet table of pretrained vectors."""
 
 from collections.abc import Iterator
 

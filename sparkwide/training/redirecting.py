@@ -1,4 +1,4 @@
-"""Sends the calls that a loaded library makes to a C function to one of ours, as LD_PRELOAD would with a compiler.
+"""Redirects a loaded library's calls of a C function to one of ours, like LD_PRELOAD but without needing a compiler.
 
 A library on Linux calls another's function through a slot in its global offset table, which its ELF file lists.
 """
@@ -30,7 +30,10 @@ class _Mapping(NamedTuple):
 
 @contextmanager
 def redirected(function: str, replacement: Any, libraries: str) -> Iterator[None]:
-    """Within the block, the libraries whose files' names start with `libraries` call the ctypes `replacement`."""
+    """Within the block, makes some libraries call the ctypes function `replacement` instead of `function`.
+
+    It affects the libraries whose file names start with `libraries`.
+    """
     mappings = _mappings()
     starts = {x.path: x.addresses.start for x in reversed(mappings) if Path(x.path).name.startswith(libraries)}
     slots = [start + slot for path, start in starts.items() for slot in _slots(path, function)]
@@ -53,7 +56,7 @@ def _mappings() -> list[_Mapping]:
 
 
 def _slots(path: str, function: str) -> list[int]:
-    """Where, from its start in memory, a 64-bit library keeps the address of a function that it imports."""
+    """Returns the offsets in memory at which a 64-bit library keeps the address of a function that it imports."""
     file = np.memmap(path, mode="r")
 
     def content(section: np.void) -> np.ndarray:

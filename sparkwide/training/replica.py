@@ -1,4 +1,4 @@
-"""What one device holds: its tables or their shards, the layers, and the layers' optimizer state."""
+"""Holds one device's copy of the model, with its tables or their shards, its layers, and their optimizer state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ class Replica:
             ]
             self.optimizers: dict[str, Chain] = {}
             self.layers: dict[str, list[tf.Variable]] = {}
-            """By name, each variable with its optimizer's slots."""
+            """Each layer variable followed by its optimizer's slots, by the variable's name."""
             for name, (variable, part) in self.model.parameters.items():
                 self.layers[name] = [variable]
                 if part:
@@ -51,7 +51,7 @@ class Replica:
             self.layers[layer][int(index)].assign(array)
 
     def for_a_bundle(self, arrays: dict[str, np.ndarray], steps: int) -> dict[str, np.ndarray]:
-        """Gives `layer_arrays` with the weights to predict with, and without the slots that end with the run."""
+        """Returns `layer_arrays` with the weights to predict with, and without the slots that only this run needs."""
         arrays = dict(arrays)
         for name, optimizer in self.optimizers.items() if arrays else ():
             keys = {part: f"{name}:{index}" for index, part in enumerate(optimizer.parts)}
@@ -63,7 +63,7 @@ class Replica:
 
     @contextmanager
     def predicting(self, steps: int) -> Iterator[None]:
-        """The layers hold their averages meanwhile, if there are any."""
+        """Within the block, replaces the layers' weights with their moving averages, if training keeps any."""
         before = self.layer_arrays() if self.training.job.train.average else {}
         self.load_layers(self.for_a_bundle(before, steps))
         yield

@@ -1,4 +1,4 @@
-"""A replica's state to a checkpoint, and back from a checkpoint or from an earlier model."""
+"""Saves a replica's state to a checkpoint, and loads it from a checkpoint or from an earlier model."""
 
 from contextlib import ExitStack
 
@@ -17,7 +17,7 @@ from sparkwide.training.state import TrainState
 
 
 def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
-    """Every replica writes one shard, also of a table that it holds whole. The manifest comes last."""
+    """Writes a checkpoint, with the manifest last. Each replica writes one shard, even of a table it holds whole."""
     group, training = replica.group, replica.training
     folder, layers = training.checkpoints.folder(state.step), replica.layer_arrays()
     finite = all(np.isfinite(array).all() for array in layers.values())
@@ -35,7 +35,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
                 finite &= bool(np.isfinite(rows).all())
                 for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
                     sink.write(content := np.ascontiguousarray(part).data.cast("B"))
-                    sink.flush()  # or pieces that wait for their upload pile up in memory
+                    sink.flush()  # Otherwise the pieces that wait for their upload pile up in memory.
                     digests[name].update(content)
                 heartbeat()
     if group.host_sum("not finite", [not finite]).any():
@@ -70,7 +70,10 @@ def restore(replica: Replica, checkpoint: Checkpoint, heartbeat: Heartbeat) -> N
 
 
 def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
-    """Ids are local to their feature, so each feature's rows move as one block to its new offset."""
+    """Loads the parent model's weights and optimizer state into the replica.
+
+    Ids are local to their feature, so each feature's rows move as one block to its new offset.
+    """
     training, earlier = replica.training, parent.manifest
     stored = arrays.read_named(parent.layers)
     shapes = [
@@ -93,7 +96,10 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
 
 
 def _reassigned_ids(encoded: Encoded, name: str) -> np.ndarray:
-    """A new value may have got the id of a forgotten one, and must not get its weights."""
+    """Returns the ids that this run gave to new values.
+
+    Such an id may have belonged to a value that was dropped, whose weights the new value must not inherit.
+    """
     owner = encoded.encoder.by_name[encoded.encoder.by_name[name].owner]
     if not owner.has_vocabulary:
         return np.empty(0, np.int32)

@@ -1,4 +1,4 @@
-"""Where training stands, and early stopping: which model is best, when to slow down, and when to stop."""
+"""Tracks the progress of training, and decides which model is best, when to lower the rate, and when to stop."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,10 @@ class Epoch(Record):
 
 
 class TrainState(Record):
-    """Rows and randomness follow from the seed and the step, so beside the weights this is all of a run's state."""
+    """The progress of a training run, as a checkpoint stores it.
+
+    Batches and randomness follow from the seed and the step, so this and the weights are all of a run's state.
+    """
 
     step: int = 0
     epoch_rows: int = 0
@@ -41,28 +44,28 @@ class TrainState(Record):
     epochs: tuple[Epoch, ...] = ()
     validations: tuple[Validation, ...] = ()
     losses: tuple[tuple[int, float], ...] = ()
-    """(step, mean loss since the point before), thinned as it grows."""
+    """The learning curve, as pairs of a step and the mean loss since the point before. It is thinned as it grows."""
 
     @property
     def validation(self) -> Validation | None:
-        """That of this very step."""
+        """The validation result of the current step, if there is one."""
         return next((result for result in self.validations[-1:] if result.step == self.step), None)
 
     def stops_early(self, settings: Train) -> bool:
         return 0 < settings.patience <= self.validations_without_gain
 
     def trails(self, pruning_losses: Sequence[float]) -> bool:
-        """Whether the best loss so far is above theirs after as many validations."""
+        """Returns whether the best loss so far is above the pruning loss for this number of validations."""
         return 0 < len(self.validations) <= len(pruning_losses) and (
             min(result.loss for result in self.validations) > pruning_losses[len(self.validations) - 1]
         )
 
     def kept_step(self, settings: Train) -> int:
-        """Whose model becomes the bundle, if training ends here."""
+        """Returns the step whose model becomes the bundle if training ends here."""
         return self.best.step if self.best and settings.keep == "best" else self.step
 
     def after_steps(self, steps: int, loss: float, weight: float, rows: float) -> Self:
-        """`loss`, `weight` and `rows` are sums over those steps."""
+        """Returns the state after some more steps. `loss`, `weight` and `rows` are sums over those steps."""
         curve = self.losses[1::2] if len(self.losses) >= _CURVE_POINTS else self.losses
         return self._with(
             step=self.step + steps,
@@ -93,4 +96,4 @@ class TrainState(Record):
         return self._with(epochs=(*self.epochs, epoch), epoch_rows=0, epoch_loss=0.0, epoch_weight=0.0)
 
     def _with(self, **fields: object) -> Self:
-        return self.model_copy(update=fields)  # unlike `changed`, it does not validate the whole curve again
+        return self.model_copy(update=fields)  # Unlike `changed`, this does not validate the whole curve again.

@@ -1,4 +1,4 @@
-"""The training step: look up → compute → exchange → apply.
+"""Runs the training step, which looks up table rows, computes gradients, exchanges them and applies them.
 
 The arithmetic is compiled with XLA. Collectives are not, so between replicas a step is compiled in
 phases; on a lone replica, where there is nothing to exchange, the loop over steps is compiled whole.
@@ -23,7 +23,7 @@ from sparkwide.training.loss_scale import LossScale
 from sparkwide.training.replica import Replica
 
 _MOVING_STATISTICS_RATE = 0.1
-_TOTALS = "totals"  # travels with the layers' gradients
+_TOTALS = "totals"  # The totals are summed over the replicas together with the layers' gradients.
 
 
 class Merge(NamedTuple):
@@ -31,22 +31,27 @@ class Merge(NamedTuple):
 
     indices: tf.Tensor
     inverse: tf.Tensor | None
-    """[replicas, capacity]: where each one's are among them. None if they are this replica's alone."""
+    """The position in `indices` of each row that each replica asked for, as [replicas, capacity].
+
+    It is None if the rows are this replica's alone.
+    """
 
 
 class Outcome(NamedTuple):
-    """Of some steps of a chunk."""
+    """The losses and predictions from some steps of a chunk."""
 
     totals: np.ndarray
-    """[steps, 3]: the weighted loss, the weight and the rows; in training, those of the global batch.
+    """Each step's weighted loss, weight and row count, as [steps, 3]. In training they cover the global batch.
 
-    Validation leaves out a row whose loss is not finite, and counts only those rows in the third place.
+    Validation leaves out any row whose loss is not finite, and its third column counts only those rows.
     """
     predictions: np.ndarray
-    """[steps, rows] of this replica; for several classes, the first one's."""
+    """This replica's predictions, as [steps, rows]. With several classes, they are those of the first class."""
 
 
 class Step:
+    """Runs the compiled training steps of one replica, or its validation steps if `learns` is false."""
+
     def __init__(self, replica: Replica, stream: Stream, *, learns: bool) -> None:
         training = replica.training
         self._replica, self._shard, self._learns = replica, stream.shard, learns
@@ -68,7 +73,10 @@ class Step:
         }
 
     def run(self, span: Span, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
-        """`steps` count within the chunk, and `first_step` is the run's count at the first of them."""
+        """Runs some steps of a span.
+
+        `steps` are counted within the chunk, and `first_step` is the run's step count at the first of them.
+        """
         with tf.device(self._group.device):
             origin = first_step - steps.start * self._learns
             counters = tf.constant([steps.start, steps.stop, origin, steps.start - span.first])
@@ -77,10 +85,10 @@ class Step:
 
     @property
     def exchanged_bytes(self) -> int:
-        """What this replica hands to collectives in a training step; for a lone one, what it would."""
+        """The bytes that this replica sends to collectives in a training step, or would send if it were not alone."""
         replica, spaces = self._replica, len(self._spaces)
         capacities = self.feeder.capacities.by_tier.get(0, [0] * spaces)[:spaces]
-        trips = 2 if replica.shards > 1 else 1  # rows come, and their gradients go
+        trips = 2 if replica.shards > 1 else 1  # A shard sends rows one way and gradients the other.
         rows = sum(capacities[table.spec.space] * table.spec.dim * trips for table in replica.tables)
         layers = sum(parts[0].shape.num_elements() for parts in replica.layers.values())
         return 4 * (replica.shards * (rows + sum(capacities)) + layers)
@@ -89,9 +97,10 @@ class Step:
         self, feed: Feed, unique: Tensors, items: dict[str, Items], counters: tf.Tensor, rate_scale: tf.Tensor
     ) -> Tensors:
         start, stop, origin, first = tf.unstack(counters)
-        asked = self._deliver("ids", unique)  # [replicas, steps, capacity]: what each wants of this one's tables
+        # These are the rows that each replica wants from this one's tables, as [replicas, steps, capacity].
+        asked = self._deliver("ids", unique)
 
-        # `in_span` is counted by the loop: worked out from `counters`, it would have XLA compile for each value.
+        # The loop counts `in_span`. If it were derived from `counters`, XLA would compile again for each value.
         def body(at: tf.Tensor, in_span: tf.Tensor, *results: tf.TensorArray) -> list[Any]:
             own, others = ([x[:, in_span] for x in by_space] for by_space in (unique, asked))
             outcome = self._one_step(
@@ -103,7 +112,7 @@ class Step:
             )
             return [at + 1, in_span + 1, *(array.write(at, x) for array, x in zip(results, outcome, strict=True))]
 
-        # As long as the chunk, whichever of its steps run, or XLA would compile again for each count.
+        # The results are as long as the whole chunk, or XLA would compile again for each number of steps.
         empty = [tf.TensorArray(tf.float32, feed.row_counts.shape[0], element_shape=[n]) for n in (3, self._shard.size)]
         _, _, *results = tf.while_loop(lambda at, *_: at < stop, body, [start, first, *empty], parallel_iterations=1)
         return [array.stack() for array in results]
@@ -114,7 +123,7 @@ class Step:
     def _one_step(
         self, feed: Feed, items: dict[str, Items], unique: Tensors, asked: Tensors, context: StepContext
     ) -> Tensors:
-        """Rows are read once, with their optimizer's slots, and held until they are updated."""
+        """Runs one step. Table rows are read once, with their optimizer's slots, and held until they are updated."""
         shared = (self._learns and self._group.size > 1) or self._replica.shards > 1
         merges = [
             _merge(indices, find.filler) if shared else Merge(own[0], None)
@@ -131,13 +140,16 @@ class Step:
         return [sums[_TOTALS], predictions]
 
     def _serve(self, merges: Sequence[Merge], step: tf.Tensor) -> tuple[Tensors, Tensors]:
-        """The merged rows, and the weights that each replica asked for, as [replicas served, capacity, width]."""
+        """Returns the merged table rows, and the weights that each replica asked for.
+
+        Those weights have the shape [replicas served, capacity, width].
+        """
         merges, held, served = as_int32(merges), [], []
         for table in self._replica.tables:
             indices, inverse = merges[table.spec.space]
             held.append(table.read(indices))
             weights = table.weights(held[-1], None if self._learns else step)
-            if inverse is not None and self._replica.shards == 1:  # the others have copies of their own
+            if inverse is not None and self._replica.shards == 1:  # The other replicas have their own copies.
                 inverse = inverse[self._group.rank][None]
             served.append(weights[None] if inverse is None else optimization_barrier(tf.gather(weights, inverse)))
         return held, served
@@ -145,7 +157,7 @@ class Step:
     def _compute(
         self, feed: Feed, items: dict[str, Items], served: Tensors, step: tf.Tensor
     ) -> tuple[Tensors, dict[str, tf.Tensor], tf.Tensor]:
-        """Returns the gradients of the served rows, what adds up over replicas, and the predictions."""
+        """Returns the served rows' gradients, the values to sum over the replicas, and the predictions."""
         feed, items = as_int32((feed, items))
         compute = partial(self._differentiate, feed, items, served, step)
         return self._loss_scale.finite(compute, step) if self._loss_scale else compute(1.0)
@@ -167,7 +179,7 @@ class Step:
                 for table, x in zip(replica.tables, served, strict=True)
             }
             members = replica.model.from_rows(rows, indices, batch, training)
-            if training:  # the network learns true odds, and sampling's share of the odds is added here
+            if training:  # The network learns the true odds, so the shift that negative sampling causes is added here.
                 members = [outputs - math.log(self._data.negatives_kept) for outputs in members]
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.
             losses = tf.add_n([self._losses(outputs, batch) for outputs in members])
@@ -186,19 +198,20 @@ class Step:
         return row_gradients, sums | layer_gradients | training.statistics, predictions
 
     def _losses(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """Gives each row's loss, summed over the labels, with each label's weights scaled to a mean of 1."""
+        """Returns each row's loss, summed over the labels, with each label's weights scaled to a mean of 1."""
         replica, size, losses = self._replica, self._shard.size, []
         firsts = None if batch.group is None else tf.range(size) - tf.maximum(batch.group, 0)
         labels = zip(self._encoder.targets, replica.training.job.every_label, strict=True)
         for (target, settings), own in zip(labels, replica.model.by_label(outputs, batch), strict=True):
             weights = batch.labels.get(target.stored_weight, batch.weight)
-            groups = None if firsts is None else tf.where(weights > 0, firsts, size)  # the others leave their lists
+            # Rows without weight go to a spare group, so that they do not affect their list.
+            groups = None if firsts is None else tf.where(weights > 0, firsts, size)
             scale = settings.loss_weight / self._data.weight_mean_of(target)
             losses.append(target.loss(own, batch.labels[target.stored], groups) * weights * scale)
         return tf.add_n(losses)
 
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:
-        """The batch with its packed bags, and each space's indices into the served rows, as `Inputs` takes them."""
+        """Returns the batch with its packed bags, and each space's indices into the served rows, for `Inputs`."""
         batch = feed.batch._replace(
             numbers=tf.transpose(feed.batch.numbers),
             bags=feed.batch.bags | {name: bag.ids for name, bag in items.items()},
@@ -234,7 +247,7 @@ class Step:
                 state = optimizer.update(before, sums[name], context, by_row=False)
                 for part, value in zip(parts, state, strict=True):
                     part.assign(value)
-            elif name in sums:  # a moving statistic: the plain mean at first, and a short last batch counts for less
+            elif name in sums:  # A moving statistic starts as the plain mean, and a short last batch counts for less.
                 rows, steps = sums[_TOTALS][2], tf.cast(context.earlier_steps + context.step + 1, tf.float32)
                 rate = tf.maximum(1 / steps, _MOVING_STATISTICS_RATE) * rows / self._shard.batch_size
                 parts[0].assign_add(rate * (sums[name] / rows - parts[0]))
@@ -242,13 +255,17 @@ class Step:
 
 def _merge(asked: tf.Tensor, filler: int) -> Merge:
     size = asked.shape.num_elements()
-    indices, inverse = tf.unique(tf.reshape(asked, [size]), tf.int64)  # an int32 would go to the host, as would a pad
+    # The inverse is int64 because an int32 would go to the host. So would a pad, which is why a concat follows.
+    indices, inverse = tf.unique(tf.reshape(asked, [size]), tf.int64)
     indices = tf.concat([indices, tf.constant(filler, asked.dtype, [size])], axis=0)[:size]
     return Merge(tf.ensure_shape(indices, [size]), tf.reshape(inverse, asked.shape))
 
 
 def _summed(gradients: tf.Tensor, inverse: tf.Tensor | None) -> tf.Tensor:
-    """Adds one replica's at a time. A GPU would add them in any order, and copies of a table would drift."""
+    """Sums the gradients of each table row, one replica at a time.
+
+    A GPU would otherwise add them in any order, and the copies of a table would drift apart.
+    """
     if inverse is None:
         return gradients[0]
     total = tf.zeros([inverse.shape.num_elements(), gradients.shape[-1]])

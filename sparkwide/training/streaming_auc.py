@@ -1,4 +1,4 @@
-"""AUC and accuracy while training, in fixed memory. `evaluate` has the exact figures."""
+"""Estimates AUC and accuracy during training, in fixed memory. `evaluate` computes the exact figures."""
 
 import numpy as np
 
@@ -6,7 +6,10 @@ _BINS, _LARGEST_LOGIT = 8192, 16
 
 
 def histogram(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[2, bins]: the weight of negatives and of positives by predicted logit. Histograms add up."""
+    """Returns the weight of the negatives and of the positives in each bin of predicted logit, as [2, bins].
+
+    The histograms of several batches can be added up.
+    """
     held = np.clip(np.nan_to_num(probabilities.ravel()), 2e-7, 1 - 2e-7)
     bins = ((np.log(held / (1 - held)) / _LARGEST_LOGIT + 1) * (_BINS // 2)).astype(np.intp)
     return np.bincount(bins + _BINS * (labels.ravel() > 0), weights.ravel(), 2 * _BINS).reshape(2, _BINS)

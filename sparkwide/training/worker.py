@@ -1,4 +1,4 @@
-"""One worker: a replica on each of its devices, and after them the export."""
+"""Does one worker's work, which is to train a replica on each of its devices and then export the model."""
 
 import resource
 import sys
@@ -18,7 +18,7 @@ from sparkwide.training.loop import Loop
 from sparkwide.training.plan import Assignment, Training, TrainingReport
 from sparkwide.training.replica import Replica
 
-_BUILDING = Lock()  # Keras seeds a user's network from global state
+_BUILDING = Lock()  # Replicas are built one at a time, because Keras seeds a user's network from global state.
 
 
 def work(assignment: Assignment, groups: Sequence[Group], listener: Listener, stop: Event) -> None:

@@ -1,1 +1,1 @@
-"""Starts and watches workers: as Spark barrier tasks, or on this machine."""
+"""Starts and watches workers, either as Spark barrier tasks or on this machine."""

@@ -1,4 +1,4 @@
-"""Where a worker listens, and where it finds the others."""
+"""Works out the address on which a worker listens, and the addresses at which it finds the others."""
 
 import socket
 import time
@@ -35,12 +35,14 @@ def host_of(settings: Train, executor_host: str) -> str:
 
 
 def reserve_port(settings: Train) -> socket.socket:
-    """Holds a free port on loopback, so that no other worker on this host picks it. Close it just before use."""
+    """Returns a socket that holds a free port on loopback, so no other worker picks it. Close it just before use."""
     first, last = settings.ports or (0, 0)
     for port in range(first, last + 1):
         try:
-            with socket.socket() as probe:  # it never listens, and only finds a port that is free on every interface
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an earlier attempt's port is free
+            # The probe never listens. It only finds a port that is free on every interface.
+            with socket.socket() as probe:
+                # The port of an earlier attempt counts as free.
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 probe.bind(("", port))
                 free = probe.getsockname()[1]
             return socket.create_server((LOOPBACK, free))
@@ -52,12 +54,13 @@ def reserve_port(settings: Train) -> socket.socket:
 
 
 def endpoints(addresses: Sequence[str], index: int, timeout: float) -> list[Endpoint]:
-    """Each worker's `host:port` as the worker `index` uses it. Workers that are all on this host meet on loopback."""
+    """Resolves each worker's `host:port` for the worker `index`. If all are on this host, they meet on loopback."""
     deadline = time.monotonic() + timeout
     found = [_resolved(address, deadline) for address in addresses]
     if not (remote := [peer for peer in found if not interface_of(peer.ip)]):
         return [Endpoint(LOOPBACK, peer.port) for peer in found]
-    # A host's own name often means loopback to it, or a service in front of it. The others come in by another address.
+    # On a host, its own name often resolves to loopback or to a service in front of it. The other workers reach it at
+    # another address.
     own = found[index].ip
     if ip_address(own).is_loopback or not interface_of(own):
         outward = _facing(next((peer for peer in remote if peer.ip != own), remote[0]))
@@ -66,7 +69,7 @@ def endpoints(addresses: Sequence[str], index: int, timeout: float) -> list[Endp
 
 
 def interface_of(ip: str) -> str | None:
-    """The network interface of this host that has the address, if any has."""
+    """Returns the name of this host's network interface that has the address, or None if none has it."""
     wanted = LOOPBACK if ip_address(ip).is_loopback else ip
     return next((name for name, own in psutil.net_if_addrs().items() if wanted in (x.address for x in own)), None)
 
@@ -82,11 +85,11 @@ def _resolved(address: str, deadline: float) -> Endpoint:
         except socket.gaierror as error:
             if time.monotonic() > deadline:
                 raise JobError(f"The address of the worker on {host} is unknown here: {error.strerror}.") from None
-            time.sleep(1)  # on Kubernetes, a name exists only once its pod runs
+            time.sleep(1)  # On Kubernetes, a name exists only once its pod runs.
 
 
 def _facing(peer: Endpoint) -> str:
-    """This host's address on the route to a peer. Connecting a datagram socket sends nothing."""
+    """Returns this host's address on the route to a peer. Connecting a datagram socket sends nothing."""
     with socket.socket(socket.AF_INET6 if ":" in peer.ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect(peer)
         return str(probe.getsockname()[0])

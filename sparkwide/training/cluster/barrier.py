@@ -1,4 +1,4 @@
-"""One attempt at training, as a stage of Spark barrier tasks."""
+"""Runs one attempt at training as a stage of Spark barrier tasks."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
                 receiver.receive()
             receiver.receive()
             outcomes = running.result()
-        except BaseException as error:  # the order stays, for any worker that Spark lost track of
+        except BaseException as error:  # The order is left in the mailbox, for any worker that Spark lost track of.
             mailbox.give("stop" if stop.is_set() else "abort")
             if not isinstance(error, Py4JError | PySparkException):
                 raise
@@ -46,7 +46,7 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
 
 
 def _task(order_of_work: str, mailbox: Mailbox) -> Failure | None:
-    """Failures are returned and not raised, so that the driver gets each worker's own."""
+    """Runs one worker in a barrier task. A failure is returned, not raised, so that the driver gets every worker's."""
     context, assignment = BarrierTaskContext.get(), Assignment.model_validate_json(order_of_work)
     settings, index, parent = assignment.job.train, context.partitionId(), os.getppid()
     gpus = list(context.resources()["gpu"].addresses) if "gpu" in context.resources() else []
@@ -74,7 +74,8 @@ def _task(order_of_work: str, mailbox: Mailbox) -> Failure | None:
 
     def orders() -> Order:
         sender.send()
-        return mailbox.order() if os.getppid() == parent else "stop"  # the executor is gone, and so is its daemon
+        # A new parent process means that the executor and its daemon are gone.
+        return mailbox.order() if os.getppid() == parent else "stop"
 
     workdir = Workdir.of(assignment.job.workdir)
     log = workdir.worker_log(index)

@@ -1,4 +1,4 @@
-"""How the driver and the barrier tasks of one attempt talk: through small files in the workdir.
+"""Lets the driver and the barrier tasks of one attempt communicate through small files in the workdir.
 
 Both sides reach the workdir anyway, so this needs no port and no rule in a firewall.
 """
@@ -24,13 +24,14 @@ class Mailbox:
 
     def order(self) -> Order:
         with suppress(OSError):
-            if (file := self.folder / "order").exists():  # libhdfs prints a stack for each file that it cannot open
+            # libhdfs prints a stack trace for each file that it cannot open, so this checks first.
+            if (file := self.folder / "order").exists():
                 return "stop" if file.read_bytes() == b"stop" else "abort"
         return None
 
 
 class Sender(Listener):
-    """In a task. The file is small and rewritten whole, as an object store requires."""
+    """Writes a task's messages and progress to a small file, which is rewritten whole as an object store requires."""
 
     def __init__(self, mailbox: Mailbox, index: int) -> None:
         self._file = mailbox.folder / f"worker-{index}.json"
@@ -47,13 +48,13 @@ class Sender(Listener):
 
     def send(self, interval: float = 0.5) -> None:
         if self._unsent and time.monotonic() - self._sent_at >= interval:
-            with suppress(OSError):  # lost news must not end a training
+            with suppress(OSError):  # A lost message must not end the training run.
                 self._file.write_json({"said": self._said, "lines": self._lines, "progress": self._latest})
                 self._sent_at, self._unsent = time.monotonic(), False
 
 
 class Receiver:
-    """On the driver."""
+    """Reads the tasks' messages and progress on the driver, and passes them to a listener."""
 
     def __init__(self, mailbox: Mailbox, listener: Listener) -> None:
         self._folder, self._listener = mailbox.folder, listener

@@ -20,9 +20,9 @@ from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.location import Location
 
 _SECONDS_FOR_EXECUTORS = 15
-_USABLE = 0.9  # of a memory: the rest is for a step's batches, activations and gradients
-_BYTES_A_SEEN_ID = 2 * 4  # finding unique ids takes an int32 for each table row, in training and in validation
-_TRAINER_BYTES = 1 << 30  # TensorFlow and the reader's buffers
+_USABLE = 0.9  # Tables may take this share of memory. The rest is for a step's batches, activations and gradients.
+_BYTES_A_SEEN_ID = 2 * 4  # Finding unique ids takes an int32 for each table row, in training and in validation.
+_TRAINER_BYTES = 1 << 30  # This is for TensorFlow and the reader's buffers.
 
 
 class Machine(NamedTuple):
@@ -35,7 +35,7 @@ class Machine(NamedTuple):
 
 
 def check_shared(spark: SparkSession, folders: Mapping[str, Location]) -> None:
-    """Refuses, by its key, a folder that is not the same one to the executors as to the driver."""
+    """Refuses a folder that the executors do not share with the driver, and names its key in the job file."""
     if session.is_local(spark):
         return
     tokens = {key: folder / f"_probe-{uuid.uuid4().hex[:8]}" for key, folder in folders.items()}
@@ -54,6 +54,7 @@ def check_shared(spark: SparkSession, folders: Mapping[str, Location]) -> None:
 
 
 def check_slots(spark: SparkSession, settings: Train) -> None:
+    """Waits until Spark can run all the workers at once, and refuses settings under which it cannot."""
     conf, workers = spark.conf, settings.workers
     if session.is_local(spark) and workers == 1:
         return
@@ -89,7 +90,7 @@ def _slots(spark: SparkSession) -> int:
 
 
 def _promised_slots(spark: SparkSession) -> int | None:
-    """What the settings will give once all executors are up, where they say."""
+    """Returns how many tasks can run at once when all executors are up, or None if Spark's settings do not say."""
     if session.is_local(spark):
         return _slots(spark)
     conf = spark.conf
@@ -105,7 +106,10 @@ def _promised_slots(spark: SparkSession) -> int | None:
 
 
 def check_room(spark: SparkSession | None, settings: Train, layout: Layout, workers_here: int) -> None:
-    """`workers_here` is how many workers run on the driver's machine, where there is no cluster."""
+    """Refuses a model whose tables and optimizer state do not fit in the workers' memory.
+
+    `workers_here` is the number of workers that run on the driver's machine when there is no cluster.
+    """
     cluster = spark if spark and not session.is_local(spark) else None
     if cluster:
         machine = Machine(*in_tasks(cluster, 1, Machine.this)[0])
@@ -121,7 +125,7 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
     gpus = assigned if settings.gpus is None else settings.gpus
     devices = gpus or settings.cpu_devices
     each = layout.training_bytes(settings) / (settings.workers * devices if settings.shard_tables else 1)
-    # On the host, for each thread that finds unique ids, and never sharded.
+    # Each thread that finds unique ids has an array on the host, and those arrays are never sharded.
     seen_ids = _BYTES_A_SEEN_ID * sum(space.rows for space in layout.spaces) * devices * settings.readers
     on_gpus = bool(gpus and machine.gpu_memory)
     if on_gpus:
@@ -142,7 +146,10 @@ def _check_fit(needed: float, room: float, where: str) -> None:
 
 
 def _check_overhead(spark: SparkSession, needed: float) -> None:
-    """YARN and Kubernetes kill a container whose Python outgrows what was asked for beside the JVM's heap."""
+    """Warns if a worker needs more memory than its container has outside the JVM's heap.
+
+    YARN and Kubernetes kill a container whose Python processes outgrow that allowance.
+    """
     if session.is_remote(spark) or not session.master(spark).startswith(("yarn", "k8s")):
         return
 

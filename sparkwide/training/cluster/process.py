@@ -1,4 +1,4 @@
-"""Each worker is a fresh process, since TensorFlow's cluster must be set up before any of its operations."""
+"""Starts each worker as a fresh process, since TensorFlow's cluster must be set up before any of its operations."""
 
 import os
 import subprocess
@@ -12,7 +12,7 @@ from sparkwide.host import ALLOCATOR
 
 
 class Launch(NamedTuple):
-    """All that must be known before the process starts."""
+    """The settings that must be known before a worker process starts."""
 
     log: Path
     threads: int
@@ -22,7 +22,7 @@ class Launch(NamedTuple):
 class Worker(NamedTuple):
     process: subprocess.Popen[bytes]
     events: int
-    """The descriptor from which its events are read."""
+    """The file descriptor from which the worker's events are read."""
 
 
 _standing_by: dict[Launch, tuple[Worker, ExitStack]] = {}
@@ -40,7 +40,7 @@ def standing_by(launch: Launch) -> Iterator[None]:
 
 @contextmanager
 def worker_process(launch: Launch) -> Iterator[Worker]:
-    """One that stands by, or a new one. It is gone when the block ends."""
+    """Yields a worker that was started ahead of time, or else a new one. Its process is killed when the block ends."""
     worker, ending = _standing_by.pop(launch, (None, ExitStack()))
     with ending:
         yield worker or ending.enter_context(_started(launch))
@@ -51,7 +51,7 @@ def _started(launch: Launch) -> Iterator[Worker]:
     launch.log.parent.mkdir(parents=True, exist_ok=True)
     events, their_end = os.pipe()
     with launch.log.open("ab") as output:
-        # No preexec_fn: Python in a forked child closes the connections that other threads have to the JVM.
+        # A preexec_fn would run Python in the forked child, which closes other threads' connections to the JVM.
         process = subprocess.Popen(
             [sys.executable, "-m", "sparkwide.training", str(their_end)],
             stdin=subprocess.PIPE,
@@ -65,15 +65,16 @@ def _started(launch: Launch) -> Iterator[Worker]:
         yield Worker(process, events)
     finally:
         process.kill()
-        process.communicate()  # closes its stdin, whatever is left unwritten
+        process.communicate()  # This closes the worker's stdin, even if some input is still unwritten.
         os.close(events)
 
 
 def _environment(launch: Launch) -> dict[str, str]:
     environment = ALLOCATOR | {"TF_CPP_MIN_LOG_LEVEL": "1"} | dict(os.environ)
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # with whatever --py-files shipped
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # This includes whatever --py-files shipped.
     environment["OMP_NUM_THREADS"] = str(launch.threads)
-    environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"  # or its JVM takes over SIGTERM
+    # Without -Xrs, the JVM that libhdfs starts takes over SIGTERM.
+    environment["LIBHDFS_OPTS"] = f"-Xrs {os.environ.get('LIBHDFS_OPTS', '')}"
     environment.pop("TF_CONFIG", None)
     if launch.gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(_visible(launch.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")))
@@ -81,7 +82,10 @@ def _environment(launch: Launch) -> dict[str, str]:
 
 
 def _visible(addresses: Sequence[str], inherited: str | None) -> list[str]:
-    """Where the executor sees only some GPUs, Spark's addresses count within those, as in PySpark's distributor."""
+    """Translates Spark's GPU addresses into entries of CUDA_VISIBLE_DEVICES.
+
+    If the executor sees only some GPUs, the addresses are indices into those, as in PySpark's distributor.
+    """
     allowed = inherited.split(",") if inherited else []
     if all(address.isdigit() and int(address) < len(allowed) for address in addresses):
         return [allowed[int(address)] for address in addresses]

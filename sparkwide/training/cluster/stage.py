@@ -1,4 +1,4 @@
-"""The train stage: attempts, until one ends in a model or in a failure that another would only repeat."""
+"""Runs the train stage, and retries until there is a model or a failure that another attempt would only repeat."""
 
 import json
 import os
@@ -24,13 +24,16 @@ from sparkwide.training.plan import Assignment, Training
 
 
 def needs_spark(job: Job) -> bool:
-    """A single worker, or one that TF_CONFIG places, runs here without a JVM."""
+    """Returns whether training needs Spark. A single local worker, or one set up by TF_CONFIG, runs without a JVM."""
     on_cluster = session.submitted() or "spark.master" in job.spark
     return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or on_cluster)
 
 
 def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[None]:
-    """For a lone worker on this machine. A workdir with a model may well be up to date, and need none."""
+    """Returns a context that starts the worker process ahead of time, if it is a lone worker on this machine.
+
+    A workdir that has a model may well be up to date and need no worker, so none is started for it.
+    """
     is_lone = not (needs_spark(job) or "TF_CONFIG" in os.environ) and (spark is None or session.is_local(spark))
     workdir = Workdir.of(job.workdir)
     if not (is_lone and workdir.root.is_local) or workdir.model.exists():
@@ -40,6 +43,7 @@ def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[
 
 @claiming("train")
 def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundle:
+    """Trains the job's model unless it is up to date, and returns its bundle. `force` trains from the start."""
     training = Training.of(job)
     if not force and (bundle := _finished(training)):
         log.info("train: up to date")
@@ -95,6 +99,7 @@ def _finished(training: Training) -> Bundle | None:
 
 
 def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
+    """Returns the assignment with its thread count, and with the peers and the index that TF_CONFIG gives, if set."""
     job, changes = assignment.job, {}
     if described := os.environ.get("TF_CONFIG"):
         try:
@@ -110,7 +115,7 @@ def _placed(assignment: Assignment, spark: SparkSession | None) -> Assignment:
             ) from None
         job = job.model_copy(update={"train": job.train.model_copy(update={"workers": len(peers)})})
         changes = {"job": job, "addresses": peers, "index": index}
-    is_local = spark is None or session.is_local(spark)  # on a cluster, each task knows its own share
+    is_local = spark is None or session.is_local(spark)  # On a cluster, each task works out its own thread count.
     threads = _threads(job, 1 if described else job.train.workers) if is_local else job.train.threads or 0
     return assignment.model_copy(update=changes | {"threads": threads})
 
@@ -129,6 +134,7 @@ def _here(assignment: Assignment, stop: threading.Event) -> list[Failure]:
 
 @contextmanager
 def catching_termination() -> Iterator[threading.Event]:
+    """Yields an event that SIGTERM and SIGINT set instead of ending the process. This needs the main thread."""
     stop = threading.Event()
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()

@@ -16,18 +16,18 @@ from sparkwide.training.cluster.process import Launch, worker_process
 from sparkwide.training.plan import Assignment
 
 Order = Literal["stop", "abort"] | None
-"""Save and stop, or end at once because another worker has failed."""
+"""An order to a worker: "stop" has it save and stop, and "abort" ends it at once because another has failed."""
 
 _STARTUP_SECONDS = 120
-_SILENT_SECONDS = 5  # a worker this quiet when another gives up is the likelier cause
+_SILENT_SECONDS = 5  # A worker that has been silent for this long when another one fails is the likelier cause.
 
 
 def supervise(assignment: Assignment, listener: Listener, orders: Callable[[], Order], log: Path) -> Failure | None:
-    """Returns once the process is gone, with what went wrong."""
+    """Runs a worker process until it ends, and returns its failure, or None if it has none to report."""
     launch = Launch(log, assignment.threads, tuple(assignment.gpus))
     with worker_process(launch) as (process, events):
         assert process.stdin
-        with suppress(BrokenPipeError):  # it has died, and its status will say how
+        with suppress(BrokenPipeError):  # The worker has died, and its exit status will say how.
             process.stdin.write(assignment.model_dump_json().encode() + b"\n")
             process.stdin.flush()
         failure = _watch(process, events, assignment.job.train.timeout, listener, orders)
@@ -65,10 +65,11 @@ def _watch(
         if now - heard > (_SILENT_SECONDS if order == "abort" and heard > started else allowed):
             return Failure("lost", f"gave no sign of life for {now - heard:.0f} s")
         if order == "abort":
-            return failure  # whoever gave the order has one of their own to report
-        if order == "stop" and heard > started:  # once it has spoken, it handles the signal
+            return failure  # Whoever gave the order has a failure to report.
+        if order == "stop" and heard > started:  # A worker that has sent an event is ready to handle the signal.
             process.terminate()
-        if now - moved > allowed + 3:  # later, so that a frozen worker is blamed before those that wait for it
+        # This limit comes later, so that a frozen worker is blamed before those that wait for it.
+        if now - moved > allowed + 3:
             process.send_signal(signal.SIGUSR1)
             time.sleep(0.2)
             return Failure(
