@@ -1,4 +1,7 @@
-"""TensorFlow and Keras, imported on first use: the driver lays a model out with the same classes, and needs neither."""
+"""Imports TensorFlow and Keras on first use.
+
+The driver lays a model out with the same classes as the workers use, and needs neither library for that.
+"""
 
 from __future__ import annotations
 
@@ -25,10 +28,10 @@ __all__ = ["keras", "optimization_barrier", "tf"]
 
 
 def optimization_barrier(x: tf.Tensor) -> tf.Tensor:
-    """Has XLA finish `x` before it goes on. Outside XLA, and for the gradient, it does nothing.
+    """Makes XLA finish computing `x` before it goes on. Outside XLA, and for the gradient, it does nothing.
 
     On a CPU, a gather or a concatenation is not vectorized once it is fused with arithmetic or a reshape,
-    and a value that is fused into several users is worked out again for each.
+    and a value that is fused into several operations is computed again for each.
     """
     if not tf.__internal__.get_enclosing_xla_context():
         return x

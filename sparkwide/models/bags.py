@@ -1,4 +1,4 @@
-"""The two ways in which a batch holds a bag's items. Pooling and attention work on either."""
+"""Defines the two ways, padded and packed, in which a batch holds a bag's items. Pooling and attention take both."""
 
 from __future__ import annotations
 
@@ -6,29 +6,29 @@ from typing import NamedTuple
 
 from sparkwide.models.backend import optimization_barrier, tf
 
-_NEVER = -1e30  # a score that gets no weight from a softmax
+_NEVER = -1e30  # A softmax gives this score no weight.
 
 
 class Padded(NamedTuple):
-    """Items lie in arrays of [rows, length, ...]. It is the faster way where bags are about equally long."""
+    """Bags whose items lie in arrays of [rows, length, ...]. This is faster when the bags are about equally long."""
 
     mask: tf.Tensor
-    """[rows, length]: false at padding."""
+    """A mask of [rows, length] that is false at padding."""
 
     def sum(self, items: tf.Tensor) -> tf.Tensor:
-        """[rows, length, width] → [rows, width]"""
+        """Sums each row's items: [rows, length, width] → [rows, width]."""
         return tf.reduce_sum(items, axis=1)
 
     def spread(self, rows: tf.Tensor) -> tf.Tensor:
-        """[rows, width], so that it meets each of the row's items."""
+        """Reshapes [rows, width] values so that they broadcast against each of the row's items."""
         return rows[:, None]
 
     def softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        """Within each row, and zero at padding."""
+        """Returns the softmax of the scores within each row, with zero at padding."""
         return tf.nn.softmax(tf.where(self.mask, scores, _NEVER)) * tf.cast(self.mask, scores.dtype)
 
     def padded(self, items: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
-        """[rows, length, ...], for a length that is at least the longest bag's."""
+        """Pads the items to [rows, length, ...]. `length` must be at least that of the longest bag."""
         known = length if isinstance(length, int) else None
         if known and items.shape[1] == known:
             return items
@@ -38,15 +38,15 @@ class Padded(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """All rows' items lie end to end in arrays of [items, ...], so a long bag costs the others nothing.
+    """Bags whose items all lie end to end in arrays of [items, ...], so a long bag costs the other rows nothing.
 
     It has the methods of `Padded`. Sums are taken in float32, since they may be long.
     """
 
     mask: tf.Tensor
-    """[items]: false at padding."""
+    """A mask of [items] that is false at padding."""
     row_ids: tf.Tensor
-    """[items]: whose each one is."""
+    """The row to which each item belongs, as [items]."""
     rows: int
 
     def sum(self, items: tf.Tensor) -> tf.Tensor:
@@ -59,10 +59,10 @@ class Packed(NamedTuple):
         scores = tf.where(self.mask, scores, _NEVER)
         largest = tf.math.unsorted_segment_max(tf.stop_gradient(scores), self.row_ids, self.rows)
         odds = tf.exp(scores - self.spread(largest)) * tf.cast(self.mask, scores.dtype)
-        return odds / self.spread(self.sum(odds) + 1e-12)  # a row with any item has a sum of 1 or more
+        return odds / self.spread(self.sum(odds) + 1e-12)  # A row with any item has a sum of 1 or more.
 
     def padded(self, items: tf.Tensor, length: int) -> tf.Tensor:
-        """Padding adds to a row's first item, so `items` must be zero there."""
+        """Returns the items as [rows, length, ...]. Padding is added to a row's first item, so it must be zero."""
         order = tf.range(self.mask.shape[0])
         columns = order - tf.gather(tf.math.unsorted_segment_min(order, self.row_ids, self.rows), self.row_ids)
         cells = self.row_ids * length + tf.where(self.mask, columns, 0)

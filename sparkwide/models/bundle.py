@@ -1,9 +1,9 @@
-"""The bundle: all that scoring and a warm start need.
+"""Opens and verifies a bundle, the folder that holds all that scoring and a warm start need of a trained model.
 
 manifest.json    the encoder, the tables' layout, the model's settings, and a summary of its data
-vocabularies/    Parquet
+vocabularies/    the features' vocabularies, as Parquet
 saved_model/     the network; its assets are the tables' weights, as plain .npy
-network.onnx     the same network, which is handed the tables; absent if it cannot be converted
+network.onnx     the same network, which takes the tables as inputs; absent if it cannot be converted
 state/           the optimizers' state, and the layers' weights
 """
 
@@ -44,10 +44,10 @@ class BundleManifest(Manifest):
     model_id: str
     fingerprint: str
     encoded: str
-    """The fingerprint of the encoded data that it was trained on."""
+    """The fingerprint of the encoded data that the model was trained on."""
     parent: str | None
     steps: int
-    """Including those of the models before it."""
+    """The number of training steps, including those of the models that this one continues."""
     encoder: Encoder
     layout: Layout
     model: ModelRecord
@@ -56,10 +56,10 @@ class BundleManifest(Manifest):
     train: dict[str, Any] = Field(default_factory=dict)
     """Those keys of `[train]` that shaped the model."""
     feature_keys: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """By feature, its keys that concern the model."""
+    """Each feature's settings that concern the model."""
     data: Summary
     sizes: dict[str, int]
-    """Of each file, in bytes."""
+    """The size of each file in bytes."""
     checksums: dict[str, str]
     """The checksum of each file, if its writer kept any."""
 
@@ -75,7 +75,7 @@ class Bundle:
 
     @classmethod
     def find(cls, root: Location, before: str | None = None) -> "Bundle | None":
-        """Follows a live pointer."""
+        """Returns the bundle at `root`, or None if there is none. If `root` has a live pointer, it is followed."""
         folder = Pointer.follow(root, before)
         manifest = folder and BundleManifest.find(folder)
         return cls(folder, manifest) if folder and manifest else None
@@ -102,9 +102,9 @@ class Bundle:
         return layers_file(self.root)
 
     def verify(self, whole: bool = False) -> None:
-        """Names a damaged file among those that scoring needs or, with `whole`, among all.
+        """Raises `DataError` if a file that scoring needs is damaged or, with `whole`, if any file is.
 
-        Without `whole`, a remote bundle's files are only measured: each host reads its own copy of them.
+        Without `whole`, only the sizes of a remote bundle's files are checked, since each host reads its own copy.
         """
         manifest, sizes = self.manifest, file_sizes(self.root)
         names = list(manifest.sizes) if whole else manifest.scoring_files

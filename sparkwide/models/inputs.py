@@ -1,4 +1,4 @@
-"""What a network is given: a batch's embeddings and numbers, in the forms that networks ask for."""
+"""Gives a network a batch's embeddings and numbers, in the forms that networks ask for."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Inputs:
-    """One tower's view of a batch."""
+    """The inputs of one tower, which is one of the independently initialized copies of the model, for one batch."""
 
     encoder: Encoder
     layout: Layout
     batch: Batch
     tables: Mapping[str, tf.Tensor]
-    """By name: the whole table, or just the batch's distinct rows of it."""
+    """Each table by name, either whole or reduced to the distinct rows that the batch uses."""
     indices: Sequence[Sequence[tf.Tensor]]
-    """Into `tables`, for each space: as `Space.indices` gives them."""
+    """Each space's indices into `tables`, in the form that `Space.indices` returns."""
     dtype: tf.DType
     tower: int = 0
     towers: int = 1
@@ -36,7 +36,7 @@ class Inputs:
 
     @cached_property
     def wide_sum(self) -> tf.Tensor | None:
-        """[rows, units]: the sum of the ids' wide weights, always in float32."""
+        """The sum of the ids' wide weights as [rows, units], always in float32. It is None if there are none."""
         found = [part for table in self.layout.tables if table.is_wide for part in self._look_up(table).items()]
         sums = [
             self._bags(name).sum(x) if self.encoder.by_name[name].is_list else tf.reduce_sum(x, axis=1)
@@ -50,44 +50,47 @@ class Inputs:
 
     @cached_property
     def deep_numbers(self) -> list[tf.Tensor]:
-        """[rows, numbers] if there are any, then [rows, flags] if any of them flag a missing value, then embeddings."""
+        """The deep part's numeric inputs, each of which is left out if it would be empty.
+
+        They are the scaled [rows, numbers], the [rows, flags] that mark missing values, and the numbers' embeddings.
+        """
         names = self.layout.deep_numbers
         scaled, scalings = self._scaled(names, self.dtype), self._scalings(names)
         return scaled + (self.embed_numbers(scaled[0], scalings) if scaled else [])
 
     @property
     def embeddings(self) -> list[tf.Tensor]:
-        """Some [rows, fields × width], with bags pooled."""
+        """The embeddings as a list of [rows, fields × width] tensors, with the bags pooled."""
         return [_flat(fields) for fields in self._pooled.values()]
 
     @property
     def side_by_side(self) -> list[tf.Tensor]:
-        """The embeddings, and then the numbers."""
+        """The embeddings followed by the numbers, ready to be concatenated."""
         return [*self.embeddings, *self.deep_numbers]
 
     @property
     def fields(self) -> tf.Tensor:
-        """[rows, fields, width], for embeddings that are all of one width."""
+        """The embeddings as one tensor of [rows, fields, width]. They must all have the same width."""
         return tf.concat(list(self._pooled.values()), axis=1)
 
     def embedding(self, name: str) -> tf.Tensor:
-        """[rows, width] of one feature."""
+        """Returns one feature's embedding as [rows, width]. A bag is pooled."""
         if self.encoder.by_name[name].is_list:
             return _flat(self._pooled[name,])
         return next(x[:, names.index(name)] for names, x in self._embedded.items() if name in names)
 
     def sequence(self, name: str) -> tuple[tf.Tensor, tf.Tensor]:
-        """A bag's embeddings as [rows, length, width], and their mask as [rows, length]."""
+        """Returns a bag's embeddings as [rows, length, width], and their mask as [rows, length]."""
         bags, vectors, length = self._bags(name), self._embedded[name,], self.encoder.by_name[name].width
         if isinstance(bags, Padded):
             return vectors, bags.mask
         return bags.padded(vectors, length), bags.padded(tf.cast(bags.mask, tf.int32), length) > 0
 
     def history(self, names: Names) -> tuple[tf.Tensor, Bags]:
-        """The embeddings of bags that describe the same events, joined event by event, and how those lie."""
+        """Returns the embeddings of bags that describe the same events, joined event by event, and their `Bags`."""
         bags = self._bags(names[0])
         masks, vectors = [self._bags(name).mask for name in names], [self._embedded[name,] for name in names]
-        if isinstance(bags, Padded):  # each is as long as it needs to be, whereas packed ones come aligned
+        if isinstance(bags, Padded):  # Padded bags may differ in length, whereas packed ones are already aligned.
             known = [mask.shape[1] for mask in masks]
             longest = tf.reduce_max([tf.shape(mask)[1] for mask in masks]) if None in known else max(known)
             masks, vectors = ([bags.padded(x, longest) for x in xs] for xs in (masks, vectors))
@@ -100,14 +103,14 @@ class Inputs:
 
     @cached_property
     def _pooled(self) -> dict[Names, tf.Tensor]:
-        """[rows, fields, width] for each of `Layout.embeddings`."""
+        """The pooled embeddings as [rows, fields, width], for each entry of `Layout.embeddings`."""
         pooled = {}
         for names in self.layout.embeddings:
             if self.encoder.by_name[names[0]].is_list:
                 pooled[names] = self._pool(*names)
             elif names in self._embedded:
                 pooled[names] = self._embedded[names]
-            else:  # a warm start gave some of them another optimizer, and so another table
+            else:  # A warm start gave some of these features another optimizer, and so another table.
                 pooled[names] = tf.stack(list(map(self.embedding, names)), axis=1)
         return pooled
 
@@ -126,12 +129,17 @@ class Inputs:
         return Packed(mask, batch.row_ids[stored], batch.ids.shape[0]) if stored in batch.row_ids else Padded(mask)
 
     def _look_up(self, table: TableSpec) -> dict[Names, tf.Tensor]:
-        """[rows, features, width] of the single-valued features, then each bag's items: weighted, and 0 at padding."""
+        """Gathers the batch's rows of a table, keyed by feature names.
+
+        The single-valued features come first, as [rows, features, width]. Each bag's items follow, multiplied by their
+        weights, and zero at padding.
+        """
         space, width, rows = self.layout.spaces[table.space], table.dim // self.towers, self.tables[table.name]
         dtype = tf.float32 if table.is_wide else self.dtype
 
         def gather(index: tf.Tensor) -> tf.Tensor:
-            # A step's index lies a feature at a time. Rows that are only summed may too, and XLA drops the transposes.
+            # In a step, the index is stored feature by feature. Rows that are only summed can be gathered in that order
+            # too, and XLA then drops the transposes.
             found = (
                 tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
                 if table.is_wide and index.shape.rank == 2
@@ -173,7 +181,10 @@ class Inputs:
 
 
 def _signed_log(x: tf.Tensor) -> tf.Tensor:
-    """On a CPU, XLA vectorizes log but not log1p, which would take a third of a wide step."""
+    """Returns sign(x)·log(1 + |x|).
+
+    It avoids log1p, which XLA does not vectorize on a CPU, and which would take a third of a wide model's step.
+    """
     size = tf.abs(x)
     return tf.sign(x) * tf.where(size < 0.01, size * (1 - size * (1 / 2 - size / 3)), tf.math.log(1 + size))
 

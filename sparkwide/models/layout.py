@@ -1,4 +1,4 @@
-"""Which tables a model has, and where each feature's rows lie in them."""
+"""Describes which tables a model has, and where each feature's rows lie in them."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -16,7 +16,10 @@ WIDE = "wide"
 
 
 class Space(Record):
-    """Features laid end to end. Tables over the same space share the work of finding a batch's rows."""
+    """A range of table rows in which the ids of several features lie end to end, each from its offset.
+
+    Tables over the same space share the work of finding a batch's rows.
+    """
 
     offsets: dict[str, int]
     rows: int
@@ -25,9 +28,9 @@ class Space(Record):
         return [feature for feature in features if feature.name in self.offsets]
 
     def indices(self, encoder: Encoder, batch: Batch, xp: ModuleType, padding: int) -> list[Any]:
-        """The batch's table rows: one array for the single-valued features, then one for each bag.
+        """Returns the batch's table rows: one array for the single-valued features, then one for each bag.
 
-        `xp` is NumPy or TensorFlow's copy of it.
+        `xp` is NumPy or TensorFlow's NumPy API.
         """
         columns = [column for column, feature in enumerate(encoder.scalars) if feature.name in self.offsets]
         offsets = xp.asarray([self.offsets[f.name] for f in self.members(encoder.scalars)], "int32")
@@ -43,11 +46,11 @@ class TableSpec(Record):
     name: str
     space: int
     dim: int
-    """Weights in a row, for all towers together."""
+    """The number of weights in a row, for all towers together."""
     optimizer: dict[str, Any]
-    """The keys of its optimizer."""
+    """The settings of the table's optimizer."""
     slots: tuple[str, ...]
-    """The names of that optimizer's state, each as wide as the weights."""
+    """The names of the optimizer's slots, which hold its state. Each is as wide as the weights."""
     frozen: bool = False
     pretrained: bool = False
 
@@ -60,7 +63,7 @@ class TableSpec(Record):
         return ("weights", *self.slots)
 
     def chain(self, train: Train, batch_size: int = 1, steps_per_epoch: int = 1) -> Chain:
-        """Gives its optimizer. Only embeddings that start from nothing decay by absence."""
+        """Returns the table's optimizer. Only embeddings that are not pretrained decay while their id is absent."""
         decay = 0.0 if self.is_wide or self.pretrained else train.absence_decay
         return optimizer_of(
             Optimizer(**self.optimizer),
@@ -72,20 +75,23 @@ class TableSpec(Record):
 
 
 class Layout(Record):
-    """All that a job's `[[features]]` say about the model, so that a bundle needs no job. Keyed by feature name."""
+    """Everything that a job's `[[features]]` say about the model, so that a bundle needs no job file.
+
+    Features are referred to by name.
+    """
 
     spaces: tuple[Space, ...]
     tables: tuple[TableSpec, ...]
     wide_numbers: tuple[str, ...]
     deep_numbers: tuple[str, ...]
     wide_units: tuple[int, ...]
-    """The width of the wide part's sum, and of any linear layers after it; empty without a wide part."""
+    """The widths of the wide part's sum and of any linear layers after it. It is empty without a wide part."""
     embeddings: tuple[tuple[str, ...], ...]
-    """The network's embedded inputs, in order: each is some single-valued features of one width, or one bag."""
+    """The network's embedded inputs in order. Each is either some single-valued features of one width or one bag."""
     pooling: dict[str, Pooling]
-    """Of each embedded bag."""
+    """The pooling of each embedded bag."""
     fields: dict[str, int]
-    """For a bag with the pooling "concat": how many items it has room for."""
+    """The number of items that each bag with the pooling "concat" has room for."""
     histories: tuple[tuple[str, ...], ...]
     """The bags that the network attends to. Those in one tuple describe the same events."""
 
@@ -93,12 +99,12 @@ class Layout(Record):
         return self.spaces[table.space].rows
 
     def table_of(self, feature: str, wide: bool = False) -> TableSpec | None:
-        """The table that holds a feature's embeddings, or its wide weights."""
+        """Returns the table that holds a feature's embeddings or, with `wide`, its wide weights."""
         tables = (table for table in self.tables if table.is_wide == wide)
         return next((table for table in tables if feature in self.spaces[table.space].offsets), None)
 
     def keys_of(self, feature: str) -> dict[str, Any]:
-        """What a feature's keys have come to, as far as that gives its weights their meaning."""
+        """Returns those of a feature's resolved settings that give its weights their meaning."""
         table = self.table_of(feature)
         wide, deep = feature in self.wide_numbers or self.table_of(feature, True), feature in self.deep_numbers or table
         return {
@@ -113,5 +119,5 @@ class Layout(Record):
         return sum(4 * self.rows(table) * table.dim for table in self.tables)
 
     def training_bytes(self, train: Train) -> int:
-        """The tables' weights with all that training keeps beside them: the optimizer's state, and their average."""
+        """Returns the bytes that the tables take in training, with their optimizer's state and their moving average."""
         return sum(4 * self.rows(table) * table.dim * len(table.chain(train).parts) for table in self.tables)

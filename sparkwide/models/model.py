@@ -1,4 +1,4 @@
-"""The dense part of a model: all but its tables. Their rows go in, and the outputs come out."""
+"""Builds the dense part of a model, which is all but its tables. It computes the outputs from table rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,8 @@ class DenseModel:
         self.settings, self.encoder, self.layout = settings, encoder, layout
         self.network = network_of(settings)
         self._scope = Scope(seed, tf.as_dtype(precision), settings.initializer, settings.init_scale)
-        tf.function(self.from_tables, autograph=False).get_concrete_function(*self.signature)  # makes the weights
+        # Tracing the function creates the weights.
+        tf.function(self.from_tables, autograph=False).get_concrete_function(*self.signature)
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -32,7 +33,7 @@ class DenseModel:
 
     @property
     def signature(self) -> tuple[dict[str, tf.TensorSpec], Batch]:
-        """Of `from_tables`: any number of rows, and bags of any width."""
+        """The input signature of `from_tables`, which allows any number of rows and bags of any width."""
         encoder = self.encoder
         tables = {t.name: tf.TensorSpec([None, t.dim], tf.float32, f"table_{t.name}") for t in self.layout.tables}
         return tables, Batch(
@@ -54,9 +55,10 @@ class DenseModel:
         batch: Batch,
         training: ForwardContext | None = None,
     ) -> list[tf.Tensor]:
-        """[rows, outputs], averaged over the towers; or each tower's own, while an ensemble trains.
+        """Returns a list of one [rows, outputs] tensor, which is the average of the towers' outputs.
 
-        `rows` and `indices` are as `Inputs` takes them.
+        While an ensemble trains, the list has one such tensor for each tower instead.
+        `rows` and `indices` are the `tables` and `indices` of `Inputs`.
         """
         scope, towers, outputs = replace(self._scope, training=training), self.settings.towers, []
         for tower in range(towers):
@@ -71,11 +73,11 @@ class DenseModel:
         return self.from_rows(tables, indices, batch)[0]
 
     def by_label(self, outputs: tf.Tensor, batch: Batch) -> list[tf.Tensor]:
-        """Each label's part of the network's outputs, with its exposure and the funnel before it."""
+        """Returns each label's columns of the outputs, adjusted for its exposure and for earlier labels in a funnel."""
         encoder, found = self.encoder, dict[str, tf.Tensor]()
         for target in encoder.targets:
             own = outputs[:, encoder.outputs_of(target)] if len(encoder.targets) > 1 else outputs
-            if target.exposure:  # a row of padding has none
+            if target.exposure:  # A padding row has an exposure of zero, whose logarithm would be infinite.
                 own += tf.math.log(tf.maximum(batch.dense(encoder, encoder.by_name[target.exposure]), 1e-37))
             if target.given:
                 earlier = encoder.target_named(target.given)
@@ -91,7 +93,10 @@ class DenseModel:
         return [piecewise_linear(scope, tf.gather(x, columns, axis=1), edges, self.settings.number_dim)]
 
     def initial_values(self, table: TableSpec) -> tuple[str, float]:
-        """A purely linear part starts at zero; anything else needs differences to learn from."""
+        """Returns the kind and the scale of a table's initializer.
+
+        By default, a purely linear part starts at zero. Anything else needs random differences to learn from.
+        """
         settings = self.settings
         if settings.initializer != "auto":
             return settings.initializer, settings.init_scale

@@ -15,7 +15,10 @@ from sparkwide.models.optimizers import optimizer_of
 
 
 def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout:
-    """Whatever shapes the layers stays as it was in the `earlier` layout, which a warm start continues."""
+    """Returns the layout of the job's model.
+
+    In a warm start, whatever shapes the layers stays as it was in the `earlier` layout.
+    """
     model, network, blocks = job.model, network_of(job.model), blocks_of(job, encoder)
     inputs = [f for f in encoder.features if f.FEEDS_NETWORK]
     wide = [f for f in inputs if blocks[f.name].use in (("wide", "both") if network.WIDE else ("wide",))]
@@ -31,7 +34,8 @@ def lay_out(job: Job, encoder: Encoder, earlier: Layout | None = None) -> Layout
         members.setdefault((WIDE, wide_units[0], job.optimizer.wide, False, False), []).append(feature)
     for feature in deep:
         owner = blocks[feature.owner]
-        optimizer = Optimizer(type="sgd") if owner.frozen else owner.optimizer or job.optimizer.embeddings  # no slots
+        # A frozen table gets SGD, which has no slots to store.
+        optimizer = Optimizer(type="sgd") if owner.frozen else owner.optimizer or job.optimizer.embeddings
         key = (
             "embeddings",
             owner.embedding_dim or model.embedding_dim,
@@ -94,7 +98,10 @@ def _wide_units(job: Job, encoder: Encoder, wide: Sequence[FeatureSpec]) -> tupl
 
 
 def _space(features: Sequence[FeatureSpec], shared: bool) -> Space:
-    """An item weighs differently as the target and in a history, so the wide part shares no rows."""
+    """Lays the features' ids end to end. With `shared`, features that share ids get the same rows.
+
+    The wide part shares no rows, because an item needs one weight as the candidate and another in a history.
+    """
     starts: dict[str, int] = {}
     offsets, rows = {}, 0
     for feature in features:

@@ -1,4 +1,4 @@
-"""Randomness keyed by position, so that it does not depend on how rows are divided among replicas."""
+"""Derives random numbers from positions, so that they do not depend on how rows are divided among replicas."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def key_of(seed: int, name: str) -> int:
 
 
 def uniform(key: int, rows: tf.Tensor, width: int, step: tf.Tensor | int = 0) -> tf.Tensor:
-    """[rows, width] in (0, 1). Each value is a function of the key, the step, its row and its column."""
+    """Returns [rows, width] values in (0, 1). Each is a function of the key, the step, its row and its column."""
     stream = _mix(tf.constant(key, tf.uint32) + _mix(tf.cast(step, tf.uint32)))
     by_row = _mix(_mix(tf.cast(rows, tf.uint32)) ^ stream)
     by_column = _mix(tf.cast(tf.range(width), tf.uint32) + stream)
@@ -28,7 +28,7 @@ def initial_values(kind: str, scale: float, key: int, rows: tf.Tensor, width: in
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:
-    """MurmurHash3's finalizer: each bit of the input flips about half of the output's."""
+    """Applies MurmurHash3's finalizer, in which each input bit flips about half of the output bits."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * tf.constant(multiplier, tf.uint32)
     return bits ^ tf.bitwise.right_shift(bits, 16)

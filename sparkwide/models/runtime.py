@@ -1,4 +1,4 @@
-"""A bundle's network, ready to run: from named arrays, tables among them, to `prediction` and `logits`."""
+"""Runs a bundle's network, which maps named arrays, including the tables, to `prediction` and `logits`."""
 
 import mmap
 import os
@@ -19,7 +19,8 @@ Arrays = Mapping[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 OPSET = 18
-_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # or Linux may refuse a map larger than its memory
+# Without this flag, Linux may refuse a memory map that is larger than its memory.
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def signature_inputs(batch: Batch) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def sparse_tables(
     read: Callable[[TableSpec, np.ndarray], np.ndarray],
     spare_rows: int = 0,
 ) -> dict[str, np.ndarray]:
-    """Tables that are zero but for the rows that `batch` reads. Only those take memory."""
+    """Returns tables that are zero except in the rows that `batch` reads. Only those rows take memory."""
     tables = {}
     for table in layout.tables:
         rows = np.unique(np.concatenate([x.ravel() for x in layout.spaces[table.space].indices(encoder, batch, np, 0)]))
@@ -46,7 +47,10 @@ def sparse_tables(
 
 
 def onnx_runner(model: str | bytes) -> Runner:
-    """It starts no threads, so any number may call it, and it survives a fork."""
+    """Returns a function that runs the model in ONNX Runtime.
+
+    It starts no threads, so any number of threads may call it, and it survives a fork.
+    """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -62,8 +66,9 @@ def load_saved_model(folder: str, hide_gpus: bool = False) -> Any:
     forking.refuse_if_forked()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with host.importing():
-        if hide_gpus:  # not by CUDA_VISIBLE_DEVICES, which a trainer that this process starts later would inherit
-            with suppress(RuntimeError):  # TensorFlow is running already
+        # CUDA_VISIBLE_DEVICES is not used, because a worker that this process starts later would inherit it.
+        if hide_gpus:
+            with suppress(RuntimeError):  # This fails if TensorFlow is running already.
                 tf.config.set_visible_devices([], "GPU")
         with tf.device("/CPU:0"):
             return tf.saved_model.load(folder)
@@ -85,18 +90,21 @@ def tensorflow_runner(loaded: Any) -> Runner:
 
 
 def to_onnx(function: Any, specs: list[Any]) -> bytes:
-    """`function` is a `tf.function` of these arguments, whose names its inputs get."""
+    """Converts a `tf.function` to a serialized ONNX model, whose inputs take their names from `specs`."""
     import onnx
     import tf2onnx
     from tf2onnx.onnx_opset.controlflow import Select
 
-    def erfc(graph: Any, node: Any, *_: Any) -> None:  # GELU needs it, and ONNX has only erf
+    def erfc(graph: Any, node: Any, *_: Any) -> None:  # GELU needs erfc, and ONNX has only erf.
         one, erf = graph.make_const(f"{node.name}/one", np.ones((), np.float32)), graph.make_node("Erf", node.input)
         node.type = "Sub"
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
     def select(graph: Any, node: Any, *_: Any) -> None:
-        """By default tf2onnx multiplies both branches by masks, so an infinity in the unused one gives NaN."""
+        """Converts a selection between floats to ONNX's Where.
+
+        By default tf2onnx multiplies both branches by masks, so an infinity in the unused one gives NaN.
+        """
         if graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
             node.type = "Where"
         else:

@@ -1,4 +1,7 @@
-"""Layers are plain functions. A `Scope` hands them their weights by name, and tells them where they are."""
+"""Defines `Scope`, which gives layers their weights by name and tells them whether the model is training.
+
+Layers are plain functions, and hold no state.
+"""
 
 from __future__ import annotations
 
@@ -15,29 +18,32 @@ from sparkwide.models.backend import tf
 class Parameter(NamedTuple):
     variable: tf.Variable
     part: str | None
-    """Whose optimizer moves it: "wide", "layers", or None for statistics."""
+    """The part whose optimizer updates the variable: "wide", "layers", or None for a moving statistic."""
 
 
 @dataclass(frozen=True)
 class ForwardContext:
-    """What layers know of a training step, on one replica."""
+    """The facts about a training step that the layers of one replica need."""
 
     step: tf.Tensor
     first_row: int
-    """Where this replica's rows start in the global batch."""
+    """The position in the global batch at which this replica's rows start."""
     mask: tf.Tensor
-    """[rows]: 1, or 0 for padding."""
+    """A mask of [rows] that is 1 for a real row and 0 for padding."""
     group_rows: int
     """Normalization takes its statistics over groups of this many rows."""
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
-    """Filled by layers: for each moving statistic, its sum over this replica's rows."""
+    """The sum of each moving statistic over this replica's rows. The layers fill it in."""
     penalties: list[tf.Tensor] = field(default_factory=list)
-    """Filled by a user's network: its regularization losses."""
+    """The regularization losses of a user's network, which adds them here."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    """`scope / "name"` is a scope within it. Checkpoints store a parameter under its path, so paths must not change."""
+    """A namespace for weights, in which `scope / "name"` is a nested scope.
+
+    Checkpoints store a parameter under its path, so paths must not change.
+    """
 
     seed: int
     dtype: tf.DType
@@ -47,7 +53,7 @@ class Scope:
     path: str = ""
     part: str = "layers"
     training: ForwardContext | None = None
-    """None when validating or scoring."""
+    """The context of the training step, or None when validating or scoring."""
 
     def __truediv__(self, name: str) -> Scope:
         return replace(self, path=f"{self.path}{name}/")
@@ -55,11 +61,14 @@ class Scope:
     def weight(
         self, name: str, shape: Sequence[int], initial: float | Callable[[np.random.Generator], Any] = 0.0
     ) -> tf.Tensor:
-        """Made on first use, from the seed and its path alone."""
+        """Returns the weight of this name. It is created on first use, with randomness from the seed and its path."""
         return tf.cast(self._variable(name, shape, initial, self.part), self.dtype)
 
     def kernel(self, name: str, shape: tuple[int, int], fan_in: int | None = None, glorot: bool = False) -> tf.Tensor:
-        """A matrix that starts as `initializer` says. "auto" is uniform in ±√(6 / (fan in + fan out)), after Glorot."""
+        """Returns a weight matrix that starts as `initializer` says.
+
+        "auto" is uniform in ±√(6 / (fan in + fan out)), after Glorot.
+        """
         scale, bound = self.init_scale, math.sqrt(6 / ((fan_in or shape[0]) + shape[1]))
         draws: dict[str, Callable[[np.random.Generator], Any]] = {
             "auto": lambda random: random.uniform(-bound, bound, shape),
@@ -70,7 +79,7 @@ class Scope:
         return self.weight(name, shape, draws["auto" if glorot else self.initializer])
 
     def statistic(self, name: str, width: int, initial: float) -> tf.Variable:
-        """A moving average, which no optimizer moves."""
+        """Returns the variable of a moving average, which no optimizer updates."""
         return self._variable(name, [width], initial, None)
 
     def _variable(self, name: str, shape: Sequence[int], initial: Any, part: str | None) -> tf.Variable:

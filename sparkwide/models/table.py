@@ -1,4 +1,4 @@
-"""A table of wide weights or embeddings, or one shard of it."""
+"""Holds a table of wide weights or embeddings, or one shard of it, on a device."""
 
 import numpy as np
 import tensorflow as tf
@@ -12,12 +12,15 @@ _INT32_ELEMENTS = 1 << 31
 
 
 def shard_height(rows: int, shards: int) -> int:
-    """Row r lies in shard r mod n at index r div n. Beyond the real rows there is room for padding."""
+    """Returns the number of rows in each shard, including spare rows for padding.
+
+    With n shards, row r lies in shard r mod n at index r div n.
+    """
     return rows // shards + 2
 
 
 class EmbeddingTable:
-    """Each row holds its weights and its optimizer's slots side by side, so an update touches it once.
+    """A table whose rows hold their weights and optimizer slots side by side, so an update touches a row once.
 
     The methods that take tensors are meant to run under XLA, which updates the table in place.
     """
@@ -51,14 +54,17 @@ class EmbeddingTable:
         return 4 * int(self.state.shape.num_elements())
 
     def weights(self, stored: tf.Tensor, after_steps: tf.Tensor | None = None) -> tf.Tensor:
-        """Those to train with, or those to predict with after so many steps."""
+        """Returns the weights in the `stored` rows: those to train with, or those to predict with `after_steps`."""
         if after_steps is None:
             return optimization_barrier(stored[..., : self.spec.dim])
         state = dict(zip(self.parts, tf.split(stored, len(self.parts), axis=1), strict=True))
         return optimization_barrier(self.optimizer.serving_weights(state, after_steps))
 
     def update(self, indices: tf.Tensor, stored: tf.Tensor, gradients: tf.Tensor, context: StepContext) -> None:
-        """`indices` are distinct, apart from padding, and `stored` is what `read` gave for them."""
+        """Applies the optimizer to some rows.
+
+        `indices` must be distinct apart from padding, and `stored` is what `read` returned for them.
+        """
         if self.spec.frozen:
             return
         if self.spec.optimizer["update"] == "global":
@@ -74,7 +80,10 @@ class EmbeddingTable:
         self.state.scatter_nd_update(indices[:, None], stored)
 
     def load(self, indices: np.ndarray, stored: np.ndarray) -> None:
-        """From the host. TensorFlow's own GPU kernel counts a table's elements in 32 bits, and XLA's does not."""
+        """Writes rows from the host into the table.
+
+        A very large table is written through XLA, because TensorFlow's GPU kernel counts its elements in 32 bits.
+        """
         write = self._compiled_write if self.state.shape.num_elements() >= _INT32_ELEMENTS else self.write
         write(tf.constant(indices), tf.constant(stored))
 

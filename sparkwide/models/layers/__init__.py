@@ -1,1 +1,1 @@
-"""Layers: functions of a `Scope`, tensors and their own arguments. Shapes are written [rows, width]."""
+"""Defines the layers, which are functions of a `Scope`, tensors and settings. Shapes are written [rows, width]."""

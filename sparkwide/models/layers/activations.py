@@ -1,4 +1,4 @@
-"""Activations. Each takes a scope, since Dice has weights."""
+"""Defines the activation functions. Each takes a scope, since Dice has weights."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ Activation = Callable[[Scope, Any], Any]
 
 
 def elementwise(name: str) -> Activation:
-    """The function of that name in `tf.nn`, or for "linear" none."""
+    """Returns the activation of that name in `tf.nn`, or the identity for "linear"."""
     return lambda _, x: x if name == "linear" else getattr(tf.nn, name)(x)
 
 
 def dice(scope: Scope, x: tf.Tensor, alpha: float, learned: bool) -> tf.Tensor:
-    """A leaky ReLU whose knee follows the data:  q·x + (1 - q)·α·x, where q is the sigmoid of the standardized x.
+    """Applies Dice, a leaky ReLU whose bend follows the data.
 
+    It returns q·x + (1 - q)·α·x, where q is the sigmoid of the standardized x.
     Zhou et al., "Deep Interest Network for Click-Through Rate Prediction", 2018.
     """
     scope /= "dice"

@@ -1,4 +1,4 @@
-"""Dropout, whose result does not depend on the number of replicas."""
+"""Defines a dropout whose result does not depend on the number of replicas."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sparkwide.models.scope import Scope
 def dropout(scope: Scope, x: tf.Tensor, rate: float) -> tf.Tensor:
     """In training, sets a share `rate` of [rows, units] to zero and scales the rest by 1 / (1 - rate).
 
-    Which ones follows from the step and the row's position in the global batch.
+    The step and the row's position in the global batch decide which units are dropped.
     Srivastava et al., "Dropout", 2014.
     """
     if not (rate and scope.training):

@@ -1,4 +1,4 @@
-"""A stack of hidden layers."""
+"""Defines a stack of hidden layers."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ def feed_forward(
     normalize: bool = False,
     layer: Callable[..., tf.Tensor] = dense,
 ) -> list[tf.Tensor]:
-    """For each of `units`:  x ← dropout(activation(batch_norm(layer(x)))).
+    """Applies x ← dropout(activation(batch_norm(layer(x)))) once for each width in `units`.
 
-    Some [rows, width] → one [rows, units[-1]]; with no units, the inputs as they are.
+    It maps a list of [rows, width] to a list of one [rows, units[-1]]. With no units, it returns the inputs unchanged.
     """
     rates = dropout_rate if isinstance(dropout_rate, Sequence) else [dropout_rate] * len(units)
     for index, (width, rate) in enumerate(zip(units, rates, strict=True)):
         inner = scope / f"hidden{index}"
-        x = layer(inner, inputs, width, bias=not normalize)  # batch norm would take a bias away again
+        x = layer(inner, inputs, width, bias=not normalize)  # Batch norm would subtract a bias again.
         if normalize:
             x = batch_norm(inner / "norm", x)
         inputs = [dropout(inner, optimization_barrier(activation(inner, x)), rate)]

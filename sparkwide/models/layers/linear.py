@@ -1,4 +1,4 @@
-"""The wide part."""
+"""Defines the linear layer that is a model's wide part."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from sparkwide.models.scope import Scope
 
 
 def linear(scope: Scope, weight_sum: tf.Tensor | None, numbers: Sequence[tf.Tensor], units: Sequence[int]) -> tf.Tensor:
-    """b + Σ w[id] + numbers·W, as in logistic regression; then a linear layer for each of `units` after the first.
+    """Computes b + Σ w[id] + numbers·W, as in logistic regression, then a linear layer for each of `units[1:]`.
 
-    `weight_sum` is Σ w[id] as [rows, units[0]], and `numbers` are the scaled numbers and their flags of missing.
+    `weight_sum` is Σ w[id] as [rows, units[0]], and `numbers` are the scaled numbers and their missing-value flags.
     """
     first, *later = units
     x = scope.weight("bias", [first])

@@ -1,4 +1,4 @@
-"""Batch normalization, whose result does not depend on the number of replicas."""
+"""Defines a batch normalization whose result does not depend on the number of replicas."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from sparkwide.models.scope import Scope
 
 
 def batch_norm(scope: Scope, x: tf.Tensor) -> tf.Tensor:
-    """γ·standardize(x) + β for each unit of [rows, units], with γ and β learned.
+    """Returns γ·standardize(x) + β for each unit of [rows, units], with γ and β learned.
 
     Ioffe and Szegedy, "Batch Normalization", 2015.
     """
@@ -16,8 +16,9 @@ def batch_norm(scope: Scope, x: tf.Tensor) -> tf.Tensor:
 
 
 def standardize(scope: Scope, x: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """(x - mean) / √(variance + ε): by moving statistics when scoring, and else by those of x's group.
+    """Returns (x - mean) / √(variance + ε).
 
+    Training uses the statistics of each row's group, and validation and scoring use the moving statistics.
     Groups are fixed ranges of the global batch and never straddle replicas, so no collective is needed.
     """
     width, exact = x.shape[-1], tf.cast(x, tf.float32)

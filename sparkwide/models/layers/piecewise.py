@@ -1,4 +1,4 @@
-"""Piecewise-linear embeddings of numbers."""
+"""Defines piecewise-linear embeddings of numbers."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from sparkwide.models.scope import Scope
 
 
 def piecewise_linear(scope: Scope, x: tf.Tensor, edges: Sequence[Sequence[float]], width: int) -> tf.Tensor:
-    """Σ clip((x − eₖ) / (eₖ₊₁ − eₖ), 0, 1)·wₖ over each number's own edges:  [rows, numbers] → [rows, numbers × width].
+    """Embeds each number as Σ clip((x − eₖ) / (eₖ₊₁ − eₖ), 0, 1)·wₖ, where eₖ are that number's edges.
 
-    Like buckets it can give a number's effect any shape, and unlike them it keeps near values near.
+    It maps [rows, numbers] to [rows, numbers × width].
+    Like buckets it can give a number's effect any shape, and unlike them it gives similar values similar embeddings.
     Gorishniy, Rubachev and Babenko, "On Embeddings for Numerical Features in Tabular Deep Learning", 2022.
     """
     bins = max(map(len, edges)) - 1

@@ -1,4 +1,4 @@
-"""The networks, one in each file. To add one, list it here, and give `config.Model` its type and its keys."""
+"""Lists the networks, one in each file. To add one, list it here, and add its type and its keys to `config.Model`."""
 
 from sparkwide.config import Model
 from sparkwide.models.networks.custom import Custom

@@ -1,4 +1,4 @@
-"""Runs a user's Keras network in place of one of ours."""
+"""Runs a user's Keras network instead of a built-in one."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Custom(Network):
 
     network: str
     arguments: dict[str, Any] | None
-    _layers: dict[str, keras.Layer] = field(default_factory=dict, init=False)  # by tower
+    _layers: dict[str, keras.Layer] = field(default_factory=dict, init=False)  # Each tower has a layer.
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
         given, outputs = _as_dict(inputs), inputs.encoder.outputs
@@ -63,7 +63,8 @@ class Custom(Network):
             layer = make(outputs=outputs, **self.arguments or {})
             layer(tf.nest.map_structure(lambda x: tf.zeros([size or 1 for size in x.shape], x.dtype), example))
         for inner in layer._flatten_layers():
-            if hasattr(inner, "use_cudnn"):  # a GRU or LSTM, whose cuDNN operation neither XLA nor a CPU can run
+            # A GRU or LSTM must not use cuDNN, whose operation neither XLA nor a CPU can run.
+            if hasattr(inner, "use_cudnn"):
                 inner.use_cudnn = False
         for index, variable in enumerate(layer.variables):
             part = "layers" if variable.trainable else None
@@ -72,7 +73,10 @@ class Custom(Network):
 
 
 def _as_dict(inputs: Inputs) -> dict[str, Any]:
-    """XLA drops what the layer does not use, so only one that reads `sequences` pays for their padding."""
+    """Returns the dict that the user's layer is called with.
+
+    XLA drops what the layer does not use, so only a layer that reads `sequences` pays for their padding.
+    """
     names = [name for names in inputs.layout.embeddings for name in names]
     sequences = {name: inputs.sequence(name) for name in names if inputs.encoder.by_name[name].is_list}
     no_numbers = tf.zeros([tf.shape(inputs.batch.ids)[0], 0], inputs.dtype)

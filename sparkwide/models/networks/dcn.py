@@ -1,4 +1,4 @@
-"""The deep & cross network."""
+"""Defines the deep & cross network (DCN)."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Dcn(LayeredNetwork):
 
 
 def cross_layers(scope: Scope, first: tf.Tensor, count: int, rank: int | None = None) -> tf.Tensor:
-    """x ← x₀ ⊙ (W·x + b) + x, `count` times, on [rows, width]. With a `rank`, W = U·V is a product of that rank."""
+    """Applies x ← x₀ ⊙ (W·x + b) + x to [rows, width], `count` times. With a `rank`, W = U·V has that rank."""
     x = first
     for index in range(count):
         layer = scope / f"cross{index}"

@@ -1,4 +1,4 @@
-"""DeepFM."""
+"""Defines DeepFM, which joins a factorization machine and a multilayer perceptron."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class DeepFm(LayeredNetwork):
         by_dimension, outputs = factorization(inputs.fields), inputs.encoder.outputs
         if outputs == 1:
             pairs = tf.reduce_sum(by_dimension, axis=1, keepdims=True)
-        else:  # one number added to every class would change nothing, so each class weighs the dimensions itself
+        else:  # One number added to every class would change nothing, so each class weighs the dimensions itself.
             pairs = dense(scope / "pairs", [by_dimension], outputs, bias=False)
         if not self.hidden:
             return pairs
@@ -47,5 +47,5 @@ class DeepFm(LayeredNetwork):
 
 
 def factorization(fields: tf.Tensor) -> tf.Tensor:
-    """Σ vᵢ ⊙ vⱼ over pairs of fields i < j, as ((Σ v)² - Σ v²) / 2:  [rows, fields, width] → [rows, width]."""
+    """Returns Σ vᵢ ⊙ vⱼ over pairs of fields i < j, as ((Σ v)² - Σ v²) / 2:  [rows, fields, width] → [rows, width]."""
     return (tf.square(tf.reduce_sum(fields, axis=1)) - tf.reduce_sum(tf.square(fields), axis=1)) / 2

@@ -1,4 +1,4 @@
-"""The deep interest network."""
+"""Defines the deep interest network (DIN)."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ class Din(LayeredNetwork):
     attention_activation: str
 
     def histories(self, embedded: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
-        """Bags that share the embeddings of a single-valued feature. Those of one length describe the same events."""
+        """Returns the bags that share the embeddings of a single-valued feature, grouped by length.
+
+        Bags of the same length are taken to describe the same events.
+        """
         targets = {f.name for f in embedded if not f.is_list}
         by_length: dict[int, list[str]] = {}
         for bag in (f for f in embedded if f.is_bag and f.share in targets):

@@ -1,4 +1,4 @@
-"""FinalNet."""
+"""Defines FinalNet and its factorized interaction layer."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class FinalNet(LayeredNetwork):
 
 
 def factorized_interaction(scope: Scope, inputs: Sequence[tf.Tensor], units: int, bias: bool = True) -> tf.Tensor:
-    """[h₂, h₁ ⊙ h₂], where W·x + b = [h₁, h₂]:  some [rows, width] → [rows, units].
+    """Returns [h₂, h₁ ⊙ h₂], where W·x + b = [h₁, h₂]:  a list of [rows, width] → [rows, units].
 
     Each such layer doubles the degree of the products of inputs that a block can form.
     It keeps its bias whatever `bias` says: inside the product, batch norm cannot stand in for it.

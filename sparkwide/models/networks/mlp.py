@@ -1,4 +1,4 @@
-"""The multilayer perceptron."""
+"""Defines the multilayer perceptron (MLP)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The multi-gate mixture of experts."""
+"""Defines the multi-gate mixture of experts (MMoE), a network for several labels."""
 
 from __future__ import annotations
 

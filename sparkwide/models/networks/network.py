@@ -1,4 +1,4 @@
-"""The contract of a network, and the layers that the deep ones have in common."""
+"""Defines the contract of a network, and the layers that the deep networks have in common."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ class Network:
     """
 
     WIDE: ClassVar[bool] = False
-    """Whether features go to the wide part unasked. One with `use = "wide"` always does."""
+    """Whether features go to the wide part by default. A feature with `use = "wide"` always does."""
     DEEP: ClassVar[bool] = True
-    """Whether it takes embeddings."""
+    """Whether the network takes embeddings."""
 
     @property
     def normalizes(self) -> bool:
@@ -42,29 +42,30 @@ class Network:
         return False
 
     def check(self, widths: Collection[int]) -> None:
-        """Raises `JobError` for what it cannot be built from. `widths` are the embeddings' distinct widths."""
+        """Raises `JobError` if the network cannot be built. `widths` are the embeddings' distinct widths."""
 
     def histories(self, embedded: Sequence[FeatureSpec]) -> tuple[tuple[str, ...], ...]:
-        """Names the bags that it attends to, as `Layout.histories` stores them."""
+        """Returns the names of the bags that the network attends to, as `Layout.histories` stores them."""
         return ()
 
     def outputs(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        """Gives one tower's [rows, outputs] in float32."""
+        """Returns one tower's [rows, outputs] in float32."""
         wide = self.wide(scope, inputs)
         return tf.add_n([tf.cast(self.deep(scope, inputs), tf.float32), *wide])
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
+        """Returns the deep part's [rows, outputs]."""
         raise NotImplementedError
 
     def wide(self, scope: Scope, inputs: Inputs) -> list[tf.Tensor]:
-        """Gives the wide part's [rows, outputs] in float32, or nothing if there is no wide part."""
+        """Returns a list of the wide part's [rows, outputs] in float32, which is empty if there is no wide part."""
         scope, units = replace(scope / "wide", part="wide", dtype=tf.float32), inputs.layout.wide_units
         return [linear(scope, inputs.wide_sum, inputs.wide_numbers, units)] if units else []
 
 
 @dataclass(frozen=True)
 class LayeredNetwork(Network):
-    """A network with the job's hidden layers in it."""
+    """A network that contains the hidden layers that `[model]` describes."""
 
     hidden: tuple[int, ...]
     activation: str
@@ -88,8 +89,8 @@ class LayeredNetwork(Network):
         return feed_forward(scope, xs, self.hidden, self.activate, self.dropout, self.batch_norm)
 
     def head(self, scope: Scope, xs: Sequence[tf.Tensor], inputs: Inputs) -> tf.Tensor:
-        """The output layer always starts random, since equal weights under a softmax would cancel every gradient."""
+        """Applies the output layer. It always starts random, as equal weights under a softmax cancel every gradient."""
         if inputs.encoder.target.RANKS and self.output == "softmax":
             no, yes = tf.split(dense(scope / "output", xs, 2, glorot=True), 2, axis=1)
-            return yes - no  # this is the logit of the softmax's second class
+            return yes - no  # This is the logit of the softmax's second class.
         return dense(scope / "output", xs, inputs.encoder.outputs, glorot=True)

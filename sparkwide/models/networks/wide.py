@@ -1,4 +1,4 @@
-"""The linear model."""
+"""Defines the linear model, which has a wide part only."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Wide & deep."""
+"""Defines the wide & deep network."""
 
 from __future__ import annotations
 

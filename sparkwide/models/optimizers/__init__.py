@@ -25,7 +25,11 @@ def optimizer_of(
     absence_rate: float = 0.0,
     for_table: bool = False,
 ) -> Chain:
-    """The chain takes the gradient of a batch's summed loss. The two rates are for each step, and 0 for none."""
+    """Returns the chain of transformations that the settings describe.
+
+    The chain takes the gradient of a batch's summed loss. `average_rate` and `absence_rate` are rates per step, and 0
+    turns them off.
+    """
     chain: list[Transformation] = []
     if absence_rate:
         chain.append(DecayByAbsence(absence_rate))

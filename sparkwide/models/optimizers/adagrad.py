@@ -1,4 +1,4 @@
-"""The update rule Adagrad."""
+"""Defines the Adagrad update rule."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The update rule Adam."""
+"""Defines the Adam update rule."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""The transformations that follow weights over time: a moving average, and decay by absence.
+"""Defines the transformations that follow weights over time: a moving average, and decay by absence.
 
-A table's row rests while its id is absent from the batches. It catches up when it next comes, by the step that `Clock`
-has noted, so that a step still costs only the rows that it touches.
+A table's row rests, without updates, while its id is absent from the batches. When the id next appears, the row catches
+up from the step that `Clock` has noted, so that a step still costs only the rows that it touches.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class MovingAverage(Transformation):
 
     def _caught_up(self, state: State, steps: tf.Tensor) -> tf.Tensor:
         average = state["average"]
-        if "updated" not in state:  # a layer's weights never rest
+        if "updated" not in state:  # A layer's weights are updated in every step.
             return average
         return average - tf.math.expm1(self.rate * (_updated(state) - steps)) * (state[WEIGHTS] - average)
 
@@ -87,5 +87,5 @@ def _step(update: Update) -> tf.Tensor:
 
 
 def _updated(state: State) -> tf.Tensor:
-    """Gives [rows, 1]. The slot is as wide as the others, but the weights of a row all rest together."""
+    """Returns the step of each row's last update as [rows, 1], since all columns of the slot hold the same value."""
     return state["updated"][:, :1]

@@ -34,7 +34,7 @@ class Update:
     gradient: tf.Tensor
     context: StepContext
     by_row: bool
-    """Whether the tensors are rows of a table, each of which is a parameter of its own."""
+    """Whether the tensors are rows of a table, each of which counts as a separate parameter."""
 
     def with_gradient(self, gradient: tf.Tensor) -> Update:
         return replace(self, gradient=gradient)
@@ -58,14 +58,14 @@ class Transformation(ABC):
 
     @property
     def slots(self) -> dict[str, float]:
-        """What it remembers for each weight: the names under which that is stored, with the first values."""
+        """The state that it keeps for each weight, as the name and the initial value of each slot."""
         return {}
 
     @abstractmethod
     def __call__(self, update: Update) -> Update: ...
 
     def serving_weights(self, state: State, steps: tf.Tensor | int) -> tf.Tensor:
-        """Gives the weights to predict with after so many steps."""
+        """Returns the weights to predict with after this number of steps."""
         return state[WEIGHTS]
 
 
@@ -85,7 +85,7 @@ class Chain:
 
     @property
     def passing_slots(self) -> tuple[str, ...]:
-        """The slots that end with the run. They come last, and are all that `serving_weights` needs of the slots."""
+        """The slots that the bundle does not keep. They come last, and `serving_weights` needs no other slots."""
         return tuple(name for each in self.transformations if not each.OUTLASTS_RUN for name in each.slots)
 
     def update(self, parts: Sequence[Any], gradient: tf.Tensor, context: StepContext, *, by_row: bool) -> list[Any]:

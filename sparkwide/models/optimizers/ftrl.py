@@ -1,4 +1,4 @@
-"""The update rule FTRL-Proximal, which follows the regularized leader."""
+"""Defines the FTRL-Proximal (follow the regularized leader) update rule."""
 
 from __future__ import annotations
 

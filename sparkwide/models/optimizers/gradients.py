@@ -1,4 +1,4 @@
-"""The transformations that change a gradient before the update rule sees it."""
+"""Defines the transformations that change a gradient before the update rule sees it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the learning rate changes from step to step."""
+"""Defines the schedules by which the learning rate changes from step to step."""
 
 from __future__ import annotations
 

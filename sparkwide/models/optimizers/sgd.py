@@ -1,4 +1,4 @@
-"""The update rule of stochastic gradient descent."""
+"""Defines the update rule of stochastic gradient descent."""
 
 from __future__ import annotations
 
