@@ -1,4 +1,4 @@
-"""What a model can predict. A task owns its label, its loss, its predictions and its metrics, in one file."""
+"""Lists the tasks that a model can learn. Each task defines its label, loss, predictions and metrics in one file."""
 
 from typing import Annotated, Any
 
@@ -26,7 +26,7 @@ TASKS: dict[str, type[Target]] = {
     "huber": Huber,
     "quantile": Quantile,
 }
-"""By `Label.objective`."""
+"""The class of each task, by `Label.objective`."""
 
 
 def _of_its_task(stored: Any) -> Any:
@@ -34,4 +34,4 @@ def _of_its_task(stored: Any) -> Any:
 
 
 AnyTarget = Annotated[SerializeAsAny[Target], BeforeValidator(_of_its_task)]
-"""For a field of a stored record."""
+"""The type of a stored record's field that holds a `Target`, which is read back as the subclass of its task."""

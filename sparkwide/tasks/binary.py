@@ -1,4 +1,4 @@
-"""Yes or no."""
+"""Defines binary classification, whose label is yes or no."""
 
 import math
 from collections.abc import Iterable
@@ -79,14 +79,16 @@ class Binary(Target):
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
 
-        return 1 / (1 + tf.exp(-self.logits(outputs)))  # ONNX Runtime's own sigmoid is coarse near zero
+        # ONNX Runtime's sigmoid is imprecise for probabilities near zero.
+        return 1 / (1 + tf.exp(-self.logits(outputs)))
 
     def refined(self, predictions: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -logits))
 
     def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
-        """The logit of σ(u)·σ(v) is −log(e⁻ᵘ + e⁻ᵛ + e⁻ᵘ⁻ᵛ), which is never above u.
+        """Returns the outputs for the probability of passing both the previous step, σ(u), and this one, σ(v).
 
+        The logit of σ(u)·σ(v) is −log(e⁻ᵘ + e⁻ᵛ + e⁻ᵘ⁻ᵛ), which is never above u.
         Ma et al., "Entire Space Multi-Task Model", 2018.
         """
         import tensorflow as tf

@@ -1,4 +1,4 @@
-"""A number, with little heed to outliers."""
+"""Defines regression with the Huber loss, which limits the influence of outliers."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -36,10 +36,11 @@ class Huber(Regression):
     def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
         (labels, weights), delta = totals.sample, self.delta or totals.deviation or 1.0
         low, high = labels.min(), labels.max()
-        for _ in range(60):  # the best constant is where the clipped errors cancel
+        for _ in range(60):  # Bisection finds the best constant, at which the clipped errors cancel.
             middle = (low + high) / 2
             low, high = (middle, high) if weights @ np.clip(labels - middle, -delta, delta) > 0 else (low, middle)
-        scale = weighted_quantile(np.abs(labels - low), weights, 0.5) or delta  # outliers would inflate the deviation
+        # The scale is the median absolute error, because outliers would inflate the standard deviation.
+        scale = weighted_quantile(np.abs(labels - low), weights, 0.5) or delta
         return self.changed(prior=(float(low),), delta=delta, deviation=scale if settings.standardize else 1.0)
 
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":

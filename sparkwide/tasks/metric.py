@@ -1,4 +1,4 @@
-"""How a task describes a metric, so that Spark can compute it together with its interval."""
+"""Lets a task describe a metric, so that Spark can compute it together with its confidence interval."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -6,36 +6,39 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Metric:
-    """Σ weight·term / Σ weight·over, where both are Spark SQL over one row. By default, a weighted mean."""
+    """A metric of the form Σ weight·term / Σ weight·over, where `term` and `over` are Spark SQL over one row.
+
+    With the default `over`, it is the weighted mean of `term`.
+    """
 
     title: str
-    """As it is written inside a sentence."""
+    """The metric's name as it is written inside a sentence."""
     term: str
     over: str = "1"
     scale: Literal["share", "positive", "real"] = "positive"
-    """The values that it can take, which its interval keeps to. A share lies between 0 and 1."""
+    """The range of the metric's values, within which its interval stays. A share lies between 0 and 1."""
     root: bool = False
-    """Whether the square root is taken."""
+    """Whether the metric is the square root of the ratio, as with RMSE."""
     of_pairs: bool = False
     """Whether it is a mean over pairs of rows, and `term` is a row's mean over its partners, as with AUC."""
 
     def relative_to(self, other: "Metric") -> "Metric":
-        """This mean divided by another of the same rows."""
+        """Returns this mean divided by another mean over the same rows."""
         return replace(self, title=f"relative {self.title}", over=other.term)
 
     def minus(self, other: "Metric") -> "Metric":
-        """The difference from a metric that has the same `over`."""
+        """Returns this metric minus another that has the same `over`."""
         return replace(self, title=f"{self.title} difference", term=f"({self.term}) - ({other.term})", scale="real")
 
 
 def with_baseline(name: str, loss: Metric, baseline_term: str) -> dict[str, Metric]:
-    """A task's loss, that of the constant baseline, and the one divided by the other."""
+    """Returns the metrics of a task's loss, of the constant baseline's loss, and of their ratio."""
     baseline = replace(loss, title=f"baseline {loss.title}", term=baseline_term)
     return {name: loss, f"baseline_{name}": baseline, "relative_loss": loss.relative_to(baseline)}
 
 
 def of_means(prediction: str, labels: Literal["share", "positive", "real"]) -> dict[str, Metric]:
-    """For a task that predicts the label's mean: whether it is right on the whole."""
+    """Returns the metrics that compare the mean prediction with the mean label, for a task that predicts a mean."""
     scale: Literal["positive", "real"] = "real" if labels == "real" else "positive"
     return {
         "calibration": Metric("calibration", prediction, over="label", scale=scale),

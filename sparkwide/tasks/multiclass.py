@@ -1,4 +1,4 @@
-"""One of several classes."""
+"""Defines multiclass classification, whose label is one of several classes."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sparkwide.values.column import Column
 
 MAX_CLASSES = 1000
-_AVERAGED_CLASSES = 8  # the commonest
+_AVERAGED_CLASSES = 8  # Target encoding uses only this many of the commonest classes.
 
 
 class Multiclass(Target):
@@ -83,7 +83,7 @@ class Multiclass(Target):
         return tf.nn.softmax(self.logits(outputs))
 
     def effects(self, weights: np.ndarray) -> np.ndarray:
-        return weights - weights.mean(axis=1, keepdims=True)  # what is added to every class changes nothing
+        return weights - weights.mean(axis=1, keepdims=True)  # Adding the same to every class changes nothing.
 
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
@@ -105,5 +105,5 @@ class Multiclass(Target):
 
 
 def likeliest(prediction: str) -> str:
-    """The number of the predicted class, in Spark SQL."""
+    """Returns Spark SQL for the index of the class with the highest predicted probability."""
     return f"array_position({prediction}, array_max({prediction})) - 1"

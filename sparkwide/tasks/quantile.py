@@ -1,4 +1,4 @@
-"""The value below which a given share of the labels lie."""
+"""Defines quantile regression, which predicts the value below which a given share of the labels lie."""
 
 from typing import TYPE_CHECKING, Any, Self
 

@@ -1,4 +1,4 @@
-"""The order of a group's rows, such as the results of a query."""
+"""Defines learning to rank, which orders the rows of a group, such as the results of a query."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self

@@ -1,4 +1,4 @@
-"""A number."""
+"""Defines regression with the squared error, whose label is a number."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
     from sparkwide.values.column import Column
 
-_LARGEST_LABEL = 1e18  # its square must still be a float32
+_LARGEST_LABEL = 1e18  # A label's square must still fit in a float32.
 
 
 def read_amounts(column: "Column", settings: Label, *, signed: bool) -> pa.Array:
+    """Returns a label column as numbers, and flags those that are missing, too large or, unless `signed`, negative."""
     values = column.numbers(settings.symbols, settings.decimal)
     invalid = pc.greater_equal(pc.abs(values), _LARGEST_LABEL).fill_null(True)
     column.flag(invalid, "the label, which must be a finite number")
@@ -62,7 +63,7 @@ class Regression(Target):
         return error * error
 
     def label_scale(self, mean: float) -> float:
-        return max(abs(mean), self.deviation)  # a mean near zero is judged against the spread
+        return max(abs(mean), self.deviation)  # A mean near zero is judged against the label's spread.
 
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
         return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))

@@ -1,4 +1,4 @@
-"""What every task says about itself."""
+"""Defines `Target`, the contract that every task fulfils, and the helpers that tasks share."""
 
 import sys
 from abc import abstractmethod
@@ -22,74 +22,112 @@ Link = Literal["identity", "logit", "log"]
 
 
 class LabelTotals(NamedTuple):
-    """Of the training rows."""
+    """The statistics of one label over the training rows."""
 
     mean: float
     deviation: float
-    """The mean and the deviation are both weighted."""
+    """The standard deviation. Both it and the mean are weighted."""
     negatives_kept: float
     """The share of negatives that sampling has left."""
     exposure: float = 1.0
-    """Its weighted mean."""
+    """The weighted mean of the exposure."""
     sample: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0))
-    """Some labels, and their weights."""
+    """A sample of the labels, and their weights."""
 
 
 class Target(Record):
-    """A label as the model sees it. The network's outputs are the difference from `prior`.
+    """The contract of a task, which says how a label is read, learned, predicted and measured.
 
-    TensorFlow is imported by the methods that use it, because the driver reads this class too.
+    The network's outputs are the difference from `prior`, so outputs of zero predict the baseline. The shapes are:
+
+        read(column)             → [rows], in Arrow
+        loss(outputs, labels)    [rows, outputs] and [rows] → [rows], in TensorFlow
+        predict(outputs)         [rows, outputs] → [rows, outputs], in TensorFlow
+        mean_loss(...)           [rows, outputs] predictions, [rows] labels and [rows] weights → a number, in NumPy
+
+    There is one output, or one for each class. A subclass sets `LOSS`, `LEARNING_CURVE` and `OUTPUT`, and defines the
+    abstract methods. This one learns a number by its absolute error:
+
+        class Absolute(Target):
+            LOSS, LEARNING_CURVE, OUTPUT, READS_NUMBERS = "mae", "absolute error", "the prediction", True
+
+            def read(self, column, settings):
+                return read_amounts(column, settings, signed=True)
+
+            def mean(self, totals, settings):
+                return totals.mean
+
+            def with_prior(self, totals, settings):
+                return self.changed(prior=(weighted_quantile(*totals.sample, 0.5),))
+
+            def loss(self, outputs, labels, groups=None):
+                return abs(self.logits(outputs)[:, 0] - labels)
+
+            def mean_loss(self, predictions, labels, weights, groups=None):
+                return float(np.average(abs(predictions[:, 0] - labels), weights=weights))
+
+            def metrics(self, prediction, constant):
+                mae = Metric("MAE", f"abs({prediction} - label)")
+                return with_baseline("mae", mae, f"abs({self.prior[0]!r}D - label)")
+
+    To use a task in a job, list it in `TASKS` and add its name to `config.Label`. Import TensorFlow only inside the
+    methods that use it, because the driver loads these classes too.
     """
 
     LOSS: ClassVar[str]
-    """The metric by which models are compared."""
+    """The name of the metric by which models are compared."""
     LEARNING_CURVE: ClassVar[str]
-    """What `loss` measures, for an axis."""
+    """What `loss` measures, in words for the axis of the learning curve."""
     OUTPUT: ClassVar[str]
-    """What a weight adds to, in words."""
+    """What a linear model's weight adds to, in words for the report, such as "the log-odds"."""
     RANKS: ClassVar[bool] = False
-    """Whether the prediction is one probability, and so has an AUC. Beside predictions P, `metrics` may then use
+    """Whether the prediction is one probability, and so has an AUC.
+
+    Beside a column of predictions P, `metrics` may then use these columns:
 
     - P_rate, the weighted share of positives among all the rows;
-    - P_placement, the share of the other class that lies on the right side of this row, where a tie counts half;
+    - P_placement, the share of the other class that is ranked correctly against this row, where a tie counts half;
     - P_precision, this row's part in average precision.
     """
     READS_NUMBERS: ClassVar[bool] = False
+    """Whether the label's column is parsed as numbers."""
     COUNTS_CLASSES: ClassVar[bool] = False
     """Whether labels must be counted, for `with_classes`, before they can be stored."""
 
     LISTWISE: ClassVar[bool] = False
-    """Whether a group's rows are judged together. `metrics` then speak of groups, with the columns of `of_groups`."""
+    """Whether a group's rows are judged together. `metrics` then apply to groups, with the columns of `of_groups`."""
     LINK: ClassVar[Link] = "identity"
-    """Takes the label's mean to the scale of the outputs."""
+    """The link function, which maps the label's mean to the scale of the outputs."""
 
     task: str
     column: str = ""
     suffix: str = ""
-    """Tells a later label's columns from the first's, in the encoded Parquet and in Spark."""
+    """The suffix that tells a later label's columns from the first label's, in the encoded Parquet and in Spark."""
     given: str | None = None
-    """The `column` of the label before it in a funnel."""
+    """The `column` of the label that comes before this one in a funnel, as a click comes before a purchase."""
     exposure: str | None = None
-    """The name of the feature that holds it."""
+    """The name of the feature that holds the exposure, if the label has one."""
     classes: tuple[str, ...] = ()
     prior: tuple[float, ...] = ()
-    """The logit, the log-probability of each class, or the mean."""
+    """The baseline that outputs are added to, such as the mean, its logit, or the log-probability of each class."""
     deviation: float = 1.0
+    """The factor by which outputs are multiplied before `prior` is added."""
 
     @classmethod
     def of(cls, settings: Label, place: int) -> Self:
-        """A field named as a key of `[label]` gets its value."""
+        """Returns the target for the label at index `place`. A field named like a key of `[label]` gets its value."""
         keys = settings.model_dump(include=set(cls.model_fields), exclude_none=True)
         exposure = settings.exposure and f"{settings.exposure}:exposure"
         return cls(**keys | {"task": settings.objective, "suffix": f"_{place}" if place else "", "exposure": exposure})
 
     @property
     def stored(self) -> str:
+        """The name of the label's column in the encoded data."""
         return f"label{self.suffix}"
 
     @property
     def stored_weight(self) -> str:
-        """0 where the label is missing."""
+        """The name of the encoded column of the label's weights, which are 0 where the label is missing."""
         return f"weight{self.suffix}"
 
     @property
@@ -98,101 +136,109 @@ class Target(Record):
 
     @property
     def whole_classes(self) -> bool:
+        """Whether the name of every class is a plainly written integer that fits in 64 bits."""
         return all(
             name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name for name in self.classes
         )
 
     @abstractmethod
     def read(self, column: "Column", settings: Label) -> pa.Array:
-        """Each row's label as a double, or as its class's text. A row with no valid label is flagged."""
+        """Returns each row's label as a double, or as its class's text, and flags the rows with no valid label."""
 
     def conventions(self, column: "Column", settings: Label) -> set[str]:
-        """The values with which these rows say no. A label that has several of them in all is ambiguous."""
+        """Returns the values that mean "no" in these rows. A label that has several over all rows is ambiguous."""
         return set()
 
     def encode(self, labels: pa.Array) -> pa.Array:
-        """What `read` gave, as it is stored."""
+        """Converts the labels that `read` returned to the form in which they are stored."""
         return labels.cast(pa.float32(), safe=False).fill_null(0)
 
     def averaged(self, labels: np.ndarray) -> np.ndarray:
-        """[rows, n] for stored labels: what `encoding = "target"` takes the means of."""
+        """Returns the [rows, n] values that `encoding = "target"` takes the means of, given the stored labels."""
         return labels[:, None]
 
     def with_classes(self, weights: dict[str, float]) -> Self:
-        """`weights` has every class, with its weight in the training rows."""
+        """Returns the target with its classes. `weights` maps every class to its weight in the training rows."""
         return self
 
     @abstractmethod
     def mean(self, totals: LabelTotals, settings: Label) -> float | None:
-        """The best constant prediction, if that is one number. Refuses labels that leave nothing to learn."""
+        """Returns the label's mean, or None if that is not one number. Refuses labels that leave nothing to learn."""
 
     @abstractmethod
     def with_prior(self, totals: LabelTotals, settings: Label) -> Self:
-        """Fitted to its first training rows."""
+        """Returns the target with `prior` fitted to the training rows. A warm start keeps the earlier prior instead."""
 
     @abstractmethod
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
-        """[rows, outputs] and [rows] → [rows]. `groups` numbers each row's group, from 0 to the number of rows."""
+        """Returns each row's loss as [rows], from outputs of [rows, outputs] and labels of [rows].
+
+        For a `LISTWISE` task, `groups` gives the number of each row's group, from 0 to the number of rows.
+        """
 
     def logits(self, outputs: "tf.Tensor") -> "tf.Tensor":
-        """[rows, outputs] → the same on the scale of `OUTPUT`."""
+        """Converts the network's [rows, outputs] to the scale of `OUTPUT`, in the same shape."""
         return outputs * self.deviation + self.prior
 
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
-        """[rows, outputs] → [rows, outputs]"""
+        """Converts the network's [rows, outputs] to predictions of the same shape."""
         return self.logits(outputs)
 
     def refined(self, predictions: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """Gives the predictions again from their logits in float64, for a task where float32 would lose their order."""
+        """Recomputes the predictions from their logits in float64, for a task where float32 would lose their order."""
         return predictions
 
     def in_funnel(self, outputs: "tf.Tensor", earlier: "tf.Tensor", earlier_prior: float) -> "tf.Tensor":
-        """From outputs for the rows that pass the step before, whose logit is `earlier`, to those for all rows."""
+        """Converts outputs for the rows that pass the funnel's previous step into outputs for all rows.
+
+        `earlier` is the logit of passing that step.
+        """
         raise NotImplementedError
 
     def effects(self, weights: np.ndarray) -> np.ndarray:
-        """What a linear model's [rows, outputs] weights add to `OUTPUT`."""
+        """Returns what a linear model's [rows, outputs] weights add to `OUTPUT`."""
         return weights * self.deviation
 
     def label_scale(self, mean: float) -> float:
-        """What a change of the mean label is measured against."""
+        """Returns the scale against which the gate measures a change of the mean label."""
         return abs(mean)
 
     def label_error(self, mean: float, rows: float) -> float:
-        """The standard error of the mean of so many labels, where that can matter beside `label_scale`."""
+        """Returns the standard error of the mean of `rows` labels, or 0 if it cannot matter beside `label_scale`."""
         return 0.0
 
     @abstractmethod
     def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        """The metric `LOSS` of [rows, outputs] predictions."""
+        """Computes the metric `LOSS` in NumPy, from predictions of [rows, outputs]."""
 
     @abstractmethod
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        """Of `label` and the column `prediction`, in the order in which they are shown, and `LOSS` first.
+        """Returns the metrics of the columns `label` and `prediction`, in display order and with `LOSS` first.
 
-        The baseline always predicts `constant`, which is what `mean` gave.
+        `constant` is what `mean` returned. A task that predicts the mean uses it as its baseline's prediction.
         """
 
     def of_groups(self, predictions: Sequence[str]) -> dict[str, str]:
-        """For a `LISTWISE` task: Spark SQL that sums a group's rows up, by the name of its result."""
+        """Returns Spark SQL that aggregates a group's rows, by the name of its result. A `LISTWISE` task needs it."""
         raise NotImplementedError
 
     @property
     def gain(self) -> str | None:
-        """What a row is worth at the top of a list, in Spark SQL. None if the predictions have no order."""
+        """The Spark SQL for what a row is worth at the top of a ranked list, or None if predictions have no order."""
         return "greatest(label, 0D)"
 
     def support(self) -> dict[str, str]:
-        """The kinds of row that it takes some of to judge a model, each with its condition in Spark SQL."""
+        """Returns the kinds of row that are needed to judge a model, each with its condition in Spark SQL."""
         return {"rows": "true"}
 
 
 def surprise(probability: str) -> str:
-    """A row's log loss in Spark SQL, from the probability that it gave the truth."""
+    """Returns Spark SQL for a row's log loss, given the probability that the model gave to the true label."""
     return f"-log(greatest({probability}, {sys.float_info.epsilon}))"
 
 
 def mean_surprise(probabilities: np.ndarray, weights: np.ndarray) -> float:
+    """Returns the weighted mean log loss, given the probabilities that the model gave to the true labels."""
     return float(np.average(-np.log(np.maximum(probabilities, sys.float_info.epsilon)), weights=weights))
 
 
@@ -201,6 +247,7 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> 
 
 
 def linked(link: Link, means: np.ndarray) -> np.ndarray:
+    """Applies a link function to mean labels, which puts them on the scale of the outputs."""
     if link == "identity":
         return means
     return np.log(np.maximum(means, 1e-30) / (np.maximum(1 - means, 1e-30) if link == "logit" else 1))

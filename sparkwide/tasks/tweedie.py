@@ -1,4 +1,4 @@
-"""Counts and amounts, which are never negative and often zero."""
+"""Defines Tweedie and Poisson regression, for amounts and counts that are never negative and often zero."""
 
 import math
 from typing import TYPE_CHECKING, Any, Self
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from sparkwide.values.column import Column
 
-_LARGEST_OUTPUT = 30.0  # its exponential must still be a float32 when it is scaled
+_LARGEST_OUTPUT = 30.0  # An output's exponential must still fit in a float32 after it is scaled.
 _TINY = 1e-30
 
 
@@ -44,9 +44,9 @@ class Tweedie(Target):
     task: str = "tweedie"
     power: float = 1.5
     unit: float = 1.0
-    """The mean label, in which the loss counts."""
+    """The mean label, which is the unit in which the loss measures labels and predictions."""
     dispersion: float = 1.0
-    """The label's variance, in that unit."""
+    """The variance of the label after it is divided by `unit`."""
 
     def read(self, column: "Column", settings: Label) -> pa.Array:
         return read_amounts(column, settings, signed=False)
