@@ -1,4 +1,4 @@
-"""The job file as frozen, validated models."""
+"""Defines the job file's sections as frozen, validated pydantic models."""
 
 from sparkwide.config.features import Feature
 from sparkwide.config.job import Job

@@ -1,4 +1,4 @@
-"""How columns become the model's inputs."""
+"""Defines the `[[features]]` blocks, which say how columns become the model's inputs."""
 
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -12,7 +12,7 @@ Encoding = Literal["onehot", "hash", "split_hash", "ids", "bucketize", "numeric"
 TimePart = Literal["minute", "hour", "dayofweek", "day", "week", "month", "quarter", "dayofyear"]
 Pooling = Literal["sum", "mean", "concat"]
 
-MAX_TABLE_ROWS = 2_000_000_000  # rows are numbered in 32 bits
+MAX_TABLE_ROWS = 2_000_000_000  # Table rows are numbered with 32-bit integers.
 MAX_BAG_WIDTH = 10_000
 
 Rows = Annotated[int, Field(gt=0, le=MAX_TABLE_ROWS)]
@@ -22,7 +22,7 @@ _TABLE_KEYS = ("share", "embedding_dim", "pooling", "optimizer")
 _AMOUNT_KEYS = ("symbols", "decimal")
 _PRETRAINED_KEYS = ("pretrained", "frozen")
 MODEL_KEYS = {"use", "embedding_dim", "pooling", "optimizer", *_PRETRAINED_KEYS}
-"""They shape the model, and leave the encoded rows as they are."""
+"""The keys of a feature that shape the model and leave the encoded rows as they are."""
 _OWN_KEYS = {
     "onehot": (
         "min_count",
@@ -46,79 +46,120 @@ _OWN_KEYS = {
 
 
 class Feature(Section):
-    """One encoding, applied to each of `columns` or to one `cross`."""
+    """Each block applies one encoding, either to each of its `columns` or to one `cross`."""
 
     columns: Many[str] = ()
-    """Names or globs. An array column is a bag."""
+    """The names or glob patterns of the columns to encode. An array column becomes a bag (a list of items)."""
     cross: Many[str] = ()
-    """Columns, or time features such as `ts.hour`, whose combination is one category."""
+    """Columns, or time features such as `ts.hour`, whose combined values are encoded as one categorical feature."""
     name: str | None = None
-    """For a single feature. The column's name if absent, or `column:encoding` where that is taken."""
+    """The feature's name, for a block that makes a single feature.
+
+    The default is the column's name, or `column:encoding` if another feature has that name.
+    """
     encoding: Encoding = "hash"
-    """How values become ids or numbers."""
+    """How the values are turned into ids or numbers for the model."""
     use: Literal["wide", "deep", "both"] = "both"
-    """Which part of the model sees the feature."""
+    """Whether the feature goes to the wide part of the model, the deep part, or both."""
     buckets: Rows | None = None
-    """The number of ids. Sized from the data if absent; 32 at most for `bucketize`."""
+    """The number of ids that values are mapped to. By default it is chosen from the data.
+
+    For `bucketize`, the default is at most 32.
+    """
     distinct: Count | None = None
-    """`split_hash`: the number of distinct values n, for a width of max(32, 4·ceil(√n)). Counted if absent."""
+    """For `split_hash`, the number n of distinct values, which gives max(32, 4·ceil(√n)) buckets.
+
+    By default the values are counted.
+    """
     min_count: Count = 1
-    """`onehot`: rarer values are unknown."""
+    """For `onehot`, values that occur fewer times than this in training share the id for unknown values."""
     max_size: Rows | None = None
-    """`onehot`, `target`: keep only this many of the most frequent values. For `target`, a million if absent."""
+    """For `onehot` and `target`, keep only this many of the most frequent values.
+
+    By default `onehot` has no limit, and `target` keeps a million.
+    """
     vocabulary: Many[Text] = ()
-    """`onehot`: the values, in place of fitting them."""
+    """For `onehot`, the values that get an id. By default they are collected from the training split."""
     forget_after: Count | None = None
-    """`onehot`: a warm start drops the values that this many runs in a row have not seen."""
+    """For `onehot`, a warm start drops from the vocabulary the values that this many runs in a row have not seen."""
     normalize: bool = False
-    """Categories: ignore letter case, extra spaces and Unicode forms, so that `Oslo` and `oslo ` are one."""
+    """For categories, ignore letter case, extra spaces and Unicode forms, so that `Oslo` and `oslo ` are equal."""
     first_id: Literal[0, 1] | None = None
-    """`ids`: the lowest id. If absent 0, except in LibSVM files that never use index 0."""
+    """For `ids`, the lowest id in the data. The default is 0, or 1 for LibSVM files that never use index 0."""
     edges: Many[float] = ()
-    """`bucketize`: where each bucket but the first starts. Quantiles if absent."""
+    """For `bucketize`, the value at which each bucket after the first starts. By default quantiles are used."""
     transform: Literal["auto", "log", "standard", "none"] = "auto"
-    """`numeric`, `vector`: standardize, after a signed logarithm or not. `auto` takes the logarithm of heavy tails."""
+    """For `numeric` and `vector`, how the numbers are scaled.
+
+    `standard` standardizes them, `log` takes a signed logarithm first, and `none` does neither. `auto` chooses `log`
+    for heavy-tailed numbers and `standard` for others.
+    """
     symbols: Many[Annotated[str, Field(min_length=1)]] = ()
-    """Numbers: what may stand before or after one that is written as text, such as `$`, `%` or `kg`."""
+    """For numbers written as text, symbols that may stand before or after them, such as `$`, `%` or `kg`."""
     decimal: Literal[".", ","] | None = None
-    """Numbers: the decimal mark of such text. The other mark may group thousands. With `symbols`, "." if absent."""
+    """For numbers written as text, the decimal mark. The other mark may then group thousands.
+
+    If `symbols` is set, the default is ".".
+    """
     length: Annotated[int, Field(gt=0, le=MAX_BAG_WIDTH)] | None = None
-    """`vector`: how many numbers each has, so that any other makes a bad row. Taken from the data if absent."""
+    """For `vector`, how many numbers each vector holds. By default it is taken from the data.
+
+    A row whose vector has another length is a bad row.
+    """
     smoothing: Positive = 3.0
-    """`target`: each value's mean is taken with this many more rows of the overall mean."""
+    """For `target`, each value's mean label is computed as if it had this many more rows with the overall mean."""
     half_life: Positive | None = None
-    """`target`: a row counts half after this many days. If the split's column holds numbers, this is in their unit,
-    unless they are times since 1970 and it would leave nothing remembered."""
+    """For `target` with a split by time, the number of days after which a row counts half in the statistics.
+
+    If `split.column` holds numbers, the half-life is in their unit. It is still read as days if those numbers are times
+    since 1970 and so short a half-life would forget all rows.
+    """
     parts: Many[TimePart] = ("hour", "dayofweek")
-    """`time`: each becomes a feature named `column.part`."""
+    """For `time`, the parts of the time to use. Each becomes a feature named `column.part`."""
     timezone: str = "UTC"
-    """`time`: the zone in which instants are read. A time without an offset is taken as it stands."""
+    """For `time`, the time zone that times are converted to. A time without a UTC offset is not converted."""
     time_format: str | None = None
-    """`time`: the layout of text that is not ISO 8601, in %Y %y %m %b %d %H %I %p %M %S."""
+    """For `time`, the format of times that are not ISO 8601 text. It may use %Y %y %m %b %d %H %I %p %M %S."""
     unit: Literal["s", "ms", "us", "spreadsheet"] | None = None
-    """`time`: the column counts these since 1970, or days as a spreadsheet does."""
+    """For `time`, the unit of a column of numbers.
+
+    `s`, `ms` and `us` count seconds, milliseconds and microseconds since 1970. `spreadsheet` counts days as
+    spreadsheets do.
+    """
     separator: Annotated[str, Field(min_length=1)] | None = None
-    """Splits text into a bag."""
+    """The text at which each value is split into a list of items."""
     max_length: Annotated[int, Field(gt=0, le=MAX_BAG_WIDTH)] | None = None
-    """Keep a bag's last items. The longest bag sets the width if absent."""
+    """Keep only the last this many items of each list. By default the longest list sets the length."""
     padding: Text | None = None
-    """A value that marks an empty place in a bag. For `ids`, -1 always does."""
+    """A value that only pads a list, and is ignored. For `ids`, -1 is always padding."""
     values: str | None = None
-    """An array column of weights, one for each item of the bag."""
+    """An array column of weights, with one weight for each item in the feature's list."""
     share: str | None = None
-    """Use the ids and embeddings of this feature. DIN attends to such a bag with that feature as target."""
+    """The name of another feature whose ids and embeddings this feature uses.
+
+    The network `din` treats a list that does so as a history, and attends to it with the other feature as the target.
+    """
     embedding_dim: Count | None = None
-    """In place of the model's."""
+    """The width of this feature's embeddings. The default is `model.embedding_dim`."""
     pooling: Pooling | None = None
-    """How a bag's embeddings combine; `concat` makes each place a field. `sum` if absent; DIN's histories, `mean`."""
+    """How the embeddings of a list's items are combined. `concat` makes each position a separate field.
+
+    The default is `sum`, or `mean` for the histories of the network `din`.
+    """
     optimizer: Optimizer | None = None
-    """For this feature's embeddings, in place of `[optimizer.embeddings]`."""
+    """The optimizer of this feature's embeddings. The default is `[optimizer.embeddings]`."""
     pretrained: str | None = None
-    """Parquet with a column of values and one of vectors, from which the embeddings start. Set `embedding_dim` too."""
+    """The path of Parquet data from which the embeddings start, with a column of values and a column of vectors.
+
+    Set `embedding_dim` to the length of those vectors.
+    """
     frozen: bool = False
-    """Keep the `pretrained` embeddings as they are."""
+    """Keep the `pretrained` embeddings as they are, and do not train them."""
     when_scoring: Text | None = None
-    """For a column known in training only, such as an ad's position: its value outside the training split."""
+    """The fixed value that the column takes outside the training split, in validation, testing and scoring.
+
+    This is for a column that is known only in training, such as an ad's position.
+    """
 
     @field_validator("timezone")
     @classmethod
@@ -156,5 +197,5 @@ class Feature(Section):
         return self
 
     def for_encoding(self) -> dict[str, Any]:
-        """As JSON, the keys that are set and that decide how each of its columns is encoded."""
+        """Returns, as JSON values, the keys that differ from their defaults and decide how each column is encoded."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"columns", *MODEL_KEYS})

@@ -1,4 +1,4 @@
-"""The whole job."""
+"""Defines `Job`, which holds all sections of a job file and checks that they agree."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
@@ -18,23 +18,26 @@ from sparkwide.errors import JobError
 
 
 class Job(Section):
-    """Everything that one run needs to know."""
+    """A job holds all the settings of one run."""
 
     workdir: Annotated[str, Field(min_length=1)]
-    """A path or URI for everything that the run writes."""
+    """The folder, as a path or URI, into which the run writes its output."""
     encoded: Annotated[str, Field(min_length=1)] | None = None
-    """The folder of encoded rows, which jobs with other models can share. WORKDIR/encoded if absent."""
+    """The folder for the encoded rows, which jobs with other models can share. The default is WORKDIR/encoded."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 1975
-    """Decides the split, the order of rows and the first weights."""
+    """The random seed, which decides the split, the order of the rows and the initial weights."""
     as_of: Text | None = None
-    """The run's logical date in ISO 8601, by which models are ordered. The variable `date` if absent."""
+    """The run's logical date in ISO 8601, which decides which of two models is newer.
+
+    The default is the variable `date`.
+    """
     input: Source = Field(default_factory=Source)
     derive: dict[str, str] = Field(default_factory=dict)
-    """New columns, in Spark SQL. Each may use those before it."""
+    """New columns, each given as a name and a Spark SQL expression. Each may use the ones before it."""
     history: History | None = None
     label: Label
     labels: tuple[Label, ...] = ()
-    """Several labels for one model, in place of `[label]`."""
+    """Several labels for one model, written as `[[labels]]` blocks instead of `[label]`."""
     split: Split = Field(default_factory=Split)
     sample: Sample = Field(default_factory=Sample)
     features: Annotated[tuple[Feature, ...], Field(min_length=1)]
@@ -86,22 +89,22 @@ class Job(Section):
 
     @property
     def outcome_columns(self) -> list[str]:
-        """The labels and their weights, which rows to score need not have."""
+        """The columns of the labels and their weights. Rows to score do not need them."""
         return [column for label in self.every_label for column in (label.column, label.weight) if column]
 
     @property
     def label_group(self) -> str | None:
-        """The column whose rows stay in one split."""
+        """The labels' group column. Rows with the same value in it stay in one split."""
         return next((label.group for label in self.every_label if label.group), None)
 
     @property
     def group(self) -> str | None:
-        """The column within whose values metrics rank rows."""
+        """The column that groups rows for the ranking metrics."""
         return self.evaluate.group or self.label_group
 
     @property
     def held_out_keys(self) -> tuple[str, ...]:
-        """The columns that come back with the test split's predictions."""
+        """The columns that are written beside the test split's predictions."""
         return *self.input.keys, *(self.score.per if self.score and not self.score.input else ())
 
     @property
@@ -110,7 +113,7 @@ class Job(Section):
 
     def _with_score_path(self) -> Self:
         if isinstance(self.score, Score):
-            vars(self)["score"] = self.score.within(self.workdir)  # frozen, but not yet handed out
+            vars(self)["score"] = self.score.within(self.workdir)  # The frozen job is not yet visible to callers.
         return self
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -118,22 +121,30 @@ class Job(Section):
 
     @classmethod
     def of(cls, **sections: Any) -> "Job":
-        """Builds a job from the keys of a job file, with sections as dicts. Raises `JobError`."""
+        """Builds and returns a job from keyword arguments, which are the top-level keys of a job file.
+
+        Give each section as a dict, such as `label={"column": "click"}`, and `features` as a list of dicts. Raises
+        `JobError` if a key is unknown, missing or invalid.
+        """
         try:
             return cls.model_validate(sections)
         except ValidationError as error:
-            # pydantic counts only a list's valid items, and so finds one with a faulty item too short as well.
+            # pydantic counts only a list's valid items, so it also reports a list with a faulty item as too short.
             mistakes = [found for found in error.errors() if found["type"] != "too_short"] or error.errors()
             if "label" not in sections and any(found["loc"][:1] == ("labels",) for found in mistakes):
-                mistakes = [found for found in mistakes if found["loc"][:1] != ("label",)]  # a copy of the first
+                # `label` is a copy of the first of `labels`, so its mistakes would be reported twice.
+                mistakes = [found for found in mistakes if found["loc"][:1] != ("label",)]
             raise JobError("\n".join(map(_explain, mistakes[:5]))) from None
 
     def settings(self) -> dict[str, Any]:
-        """The keys that were given, as JSON. `Job.of(**job.settings())` is the same job."""
+        """Returns the keys that were given, as a dict of JSON values, without the defaults.
+
+        `Job.of(**job.settings())` builds the same job again.
+        """
         return self.model_dump(mode="json", exclude_unset=True)
 
     def source_of(self, split: str) -> Source | None:
-        """The rows of a split that has its own."""
+        """Returns the source of a held-out split that is read separately, or None if it is cut from `[input]`."""
         own = getattr(self.split, split)
         if self.split.by != "files" or self.split.fraction(split) is not None:
             return None

@@ -1,4 +1,4 @@
-"""What to predict."""
+"""Defines the section that says what to predict."""
 
 from typing import Annotated, Literal, Self
 
@@ -18,40 +18,63 @@ _LOSS_KEYS = {
 
 
 class Label(Section):
-    """What to predict. For several things at once, write a `[[labels]]` block for each, in place of `[label]`."""
+    """This section says what to predict. For several labels, write a `[[labels]]` block for each instead."""
 
     column: str
-    """An input or derived column. Among `[[labels]]` it may be missing on some rows."""
+    """The input or derived column that holds the label. With `[[labels]]`, it may be missing in some rows."""
     task: Task = "binary"
-    """Predict a probability, a value, a class, or the order of a `group`'s rows."""
+    """What the model predicts.
+
+    `binary` gives a probability, `regression` a number, `multiclass` a class, and `ranking` the order of the rows in
+    each `group`.
+    """
     positive: Many[Text] = ()
-    """The values that mean yes. Not needed for 0/1, -1/+1 and true/false."""
+    """For a binary task, the label values that mean yes. Labels of 0/1, -1/+1 or true/false do not need this."""
     negative: Many[Text] = ()
-    """The values that mean no; any third value is then a bad row. All other values if absent."""
+    """For a binary task, the label values that mean no. By default, all values that are not `positive` do.
+
+    If this is set, a row whose label is in neither list is a bad row.
+    """
     weight: str | None = None
-    """A column of row weights, each finite and not negative."""
+    """A column of row weights. Each must be finite and not negative."""
     standardize: bool = True
-    """Regression: train on labels scaled to mean 0 and deviation 1. Predictions are scaled back."""
+    """For regression, train on labels scaled to mean 0 and standard deviation 1. Predictions are scaled back."""
     symbols: Many[Annotated[str, Field(min_length=1)]] = ()
-    """Regression: as for a feature, what may stand beside a number that is written as text, such as `$`."""
+    """For regression, symbols that may stand before or after a label that is written as text, such as `$`."""
     decimal: Literal[".", ","] | None = None
-    """Regression: as for a feature, the decimal mark of such text."""
+    """For regression, the decimal mark of a label that is written as text."""
     loss: Literal["squared", "poisson", "tweedie", "huber", "quantile"] = "squared"
-    """Regression: `poisson` for counts and `tweedie` for amounts never predict below zero; `huber` resists outliers."""
+    """For regression, the loss function.
+
+    `poisson` suits counts and `tweedie` amounts, and neither predicts below zero. `huber` resists outliers, and
+    `quantile` predicts a quantile instead of the mean.
+    """
     exposure: str | None = None
-    """`poisson`, `tweedie`: a column above zero, such as years insured. A prediction is in proportion to it."""
+    """For the losses `poisson` and `tweedie`, a column of exposures above zero, such as years insured.
+
+    A row's prediction is proportional to its exposure.
+    """
     power: Annotated[float, Field(gt=1, lt=2)] = 1.5
-    """`tweedie`: the variance grows as the mean to this power."""
+    """For the loss `tweedie`, the label's variance is taken to grow as its mean to this power."""
     delta: Positive | None = None
-    """`huber`: errors beyond this count in proportion, and not squared. The label's deviation if absent."""
+    """For the loss `huber`, errors larger than this count linearly instead of squared.
+
+    The default is the label's standard deviation.
+    """
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """`quantile`: the share of labels that should lie below the prediction."""
+    """For the loss `quantile`, the fraction of labels that should lie below the prediction."""
     group: str | None = None
-    """A query or user column. Its rows stay in one split, and get ranking metrics. `ranking` needs it."""
+    """A query or user column. Rows with the same value stay in one split, and get ranking metrics as a group.
+
+    The task `ranking` requires it.
+    """
     given: str | None = None
-    """An earlier binary label, without which this one is 0. The prediction is for the whole funnel."""
+    """The column of an earlier binary label that must be 1 for this label to be above 0, as a click is for a sale.
+
+    The prediction covers both steps: it is not conditional on the earlier label.
+    """
     loss_weight: Positive = 1.0
-    """Among `[[labels]]`: how much this one counts in the loss."""
+    """With `[[labels]]`, the weight of this label's loss in the total loss."""
 
     @model_validator(mode="after")
     def _keys_fit_the_task(self) -> Self:
@@ -73,5 +96,5 @@ class Label(Section):
 
     @property
     def objective(self) -> str:
-        """The task, or its loss if that is not the usual one."""
+        """The name of the task, or of the loss for a regression whose loss is not `squared`."""
         return self.task if self.loss == "squared" else self.loss

@@ -1,4 +1,4 @@
-"""From the text of a job file, with the command line's changes, to a `Job`."""
+"""Turns the text of a job file, with the changes from the command line, into a `Job`."""
 
 import codecs
 import tomllib
@@ -11,7 +11,7 @@ from sparkwide.errors import JobError
 
 
 def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, variables: Mapping[str, str] = {}) -> Job:
-    """`settings` maps dotted keys to the values that replace the file's."""
+    """Parses a job file's content. `settings` maps dotted keys to the values that replace those in the file."""
     try:
         document = tomllib.loads(decoded(content))
     except UnicodeDecodeError:
@@ -33,6 +33,7 @@ def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, varia
 
 
 def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
+    """Returns a validated copy of `job` in which the dotted keys of `settings` have their new values."""
     document = job.settings()
     for key, value in settings.items():
         assign(document, key, value)
@@ -40,7 +41,7 @@ def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, or else plain text."""
+    """Parses `text` as a TOML value, or returns it unchanged if it is not one."""
     try:
         (value,) = tomllib.loads(f"value = {text}").values()
     except ValueError:
@@ -54,7 +55,8 @@ def decoded(content: bytes) -> str:
 
 
 def assign(document: dict[str, Any], key: str, value: Any) -> None:
-    if key.startswith("spark."):  # Spark's own keys have dots in them
+    """Sets the value at a dotted key, such as `features.0.use`, in a parsed job file."""
+    if key.startswith("spark."):  # The names of Spark's settings contain dots.
         steps = ["spark", "spark." + key.removeprefix("spark.").strip('"').removeprefix("spark.")]
     else:
         steps = key.replace("[", ".").replace("]", "").split(".")
@@ -68,7 +70,7 @@ def assign(document: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads an unquoted `spark.driver.memory` as nested tables."""
+    """Joins nested tables into dotted keys, since TOML reads an unquoted `spark.driver.memory` as nested tables."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

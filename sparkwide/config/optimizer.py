@@ -1,4 +1,4 @@
-"""How weights are updated."""
+"""Defines the sections that say how weights are updated."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +14,7 @@ _OWN_KEYS = {
 }
 _SCHEDULE_KEYS = ("schedule", "decay_rate", "decay_steps", "warmup_steps")
 
-# What each part gets unless the job names a type. FTRL sums its gradients, as online learners do,
+# Each part gets these settings unless the job names a type. FTRL sums its gradients, as online learners do,
 # so that one rate suits any batch size.
 _PART_DEFAULTS: dict[str, dict[str, Any]] = {
     "wide": {"type": "ftrl", "learning_rate": 0.05, "initial_accum": 1.0, "l2": 1.0, "gradient": "sum"},
@@ -24,46 +24,56 @@ _PART_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 class Optimizer(Section):
-    """One update rule."""
+    """Each of these sections sets the optimizer of one part of the model."""
 
     type: Literal["ftrl", "adam", "adagrad", "sgd"] = "adam"
-    """The rule."""
+    """The optimization algorithm."""
     learning_rate: Positive = 0.001
-    """The rate before any schedule."""
+    """The learning rate, before any `schedule` or warm-up changes it."""
     gradient: Literal["mean", "sum"] = "mean"
     """Whether the gradient is that of the batch's mean loss or of its summed loss."""
     loss_scale: Positive = 1.0
-    """The gradient is divided by this."""
+    """The gradient is divided by this number before it is clipped and applied."""
     weight_decay: NonNegative = 0.0
-    """L2: adds this times the weight to its gradient. In a table, only the batch's distinct rows decay."""
+    """The strength of an L2 penalty: each weight times this number is added to its gradient.
+
+    In an embedding or weight table, only the rows that the batch uses decay, once each.
+    """
     clip_value: Positive | None = None
-    """Limits each element of the gradient."""
+    """Clip each element of the gradient to at most this absolute value."""
     clip_norm: Positive | None = None
-    """Limits the gradient's norm, for each table row and for each layer's tensor."""
+    """Clip the gradient to at most this norm, separately for each table row and for each layer's tensor."""
     schedule: Literal["constant", "exponential", "staircase", "linear", "cosine"] = "constant"
-    """The rate falls to `decay_rate` of itself in `decay_steps`: again and again, or for linear and cosine once."""
+    """How the learning rate falls to `decay_rate` times its value over `decay_steps` steps.
+
+    `exponential` (smoothly) and `staircase` (in jumps) repeat that fall. `linear` and `cosine` fall once and then stay
+    level.
+    """
     decay_rate: Share = 0.5
-    """See `schedule`."""
+    """The factor by which a `schedule` lowers the learning rate over `decay_steps` steps."""
     decay_steps: Count = 1000
-    """See `schedule`."""
+    """The number of steps over which a `schedule` lowers the learning rate by the factor `decay_rate`."""
     warmup_steps: Whole = 0
-    """The rate rises in a line over this many steps."""
+    """The learning rate rises linearly to its full value over this many steps at the start."""
     l1: NonNegative = 0.0
-    """FTRL: makes weights exactly zero."""
+    """For FTRL, the strength of the L1 penalty, which makes small weights exactly zero."""
     l2: NonNegative = 0.0
-    """FTRL: shrinks weights."""
+    """For FTRL, the strength of the L2 penalty, which shrinks weights."""
     lr_power: Annotated[float, Field(le=0)] = -0.5
-    """FTRL: how a weight's rate falls with its summed squared gradients."""
+    """For FTRL, each weight's learning rate is scaled by the sum of its squared gradients to this power."""
     initial_accum: NonNegative = 0.1
-    """FTRL and Adagrad: where the sum of squared gradients starts."""
+    """For FTRL and Adagrad, the starting value of each weight's sum of squared gradients."""
     beta1: BelowOne = 0.9
-    """Adam: the decay of the gradient's mean."""
+    """For Adam, the decay rate of the moving average of the gradient."""
     beta2: BelowOne = 0.999
-    """Adam: the decay of the gradient's square."""
+    """For Adam, the decay rate of the moving average of the squared gradient."""
     epsilon: Positive = 1e-8
-    """Adam and Adagrad: keeps the divisor above zero."""
+    """For Adam and Adagrad, a small number that keeps the update's divisor above zero."""
     update: Literal["local", "global"] = "local"
-    """Adam on a table: move the batch's rows, or every row at every step, which costs the whole table."""
+    """For Adam, which rows of an embedding or weight table each step updates.
+
+    `local` updates the rows that the batch uses. `global` updates every row, so each step's cost grows with the table.
+    """
 
     @model_validator(mode="after")
     def _keys_fit_the_rule(self) -> Self:
@@ -76,14 +86,20 @@ class Optimizer(Section):
 
 
 class Optimizers(Section):
-    """A rule for each part. Keys amend the part's default, unless `type` is given: that starts afresh."""
+    """This section holds an optimizer for each part of the model.
+
+    The keys that you give amend the part's default optimizer. If you give `type`, the part's defaults are dropped.
+    """
 
     wide: Optimizer
-    """The wide part. By default FTRL with learning_rate 0.05, initial_accum 1, l2 1 and gradient "sum"."""
+    """The optimizer of the wide part.
+
+    The default is FTRL with `learning_rate` 0.05, `initial_accum` 1, `l2` 1 and `gradient` "sum".
+    """
     embeddings: Optimizer
-    """The embedding tables. As `layers` if absent."""
+    """The optimizer of the embedding tables. By default it has the same settings as `[optimizer.layers]`."""
     layers: Optimizer
-    """The network's layers. By default Adam."""
+    """The optimizer of the network's dense layers. The default is Adam."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -95,6 +111,6 @@ class Optimizers(Section):
             if isinstance(parts[name], dict) and "type" not in parts[name]:
                 parts[name] = default | parts[name]
         optimizers = validate(parts)
-        if "embeddings" not in given:  # left out of `Job.settings()`, so that they go on following `layers`
+        if "embeddings" not in given:  # Leaving it out of `Job.settings()` makes it keep following `layers`.
             optimizers.model_fields_set.discard("embeddings")
         return optimizers

@@ -1,4 +1,4 @@
-"""What happens to a trained model: metrics, predictions and promotion."""
+"""Defines the sections that say what happens to a trained model: metrics, predictions, promotion and MLflow."""
 
 from typing import Annotated, Literal, Self
 
@@ -9,43 +9,58 @@ from sparkwide.config.source import Source
 
 
 class Evaluate(Section):
-    """Metrics beyond the standard ones."""
+    """This section asks for metrics beyond the standard ones."""
 
     slices: Many[str] = ()
-    """Columns for whose values every metric is also given."""
+    """Columns by which to break the metrics down. Every metric is also reported for each of their values."""
     max_slice_values: Count = 50
-    """Report this many of each slice's largest values."""
+    """How many values of each `slices` column are reported. Those with the most rows are chosen."""
     group: str | None = None
-    """A user or query column, for NDCG, MRR, recall and AUC within each. The label's `group` if absent."""
+    """A user or query column. NDCG, MRR, recall and AUC are also computed within each of its values.
+
+    The default is `label.group`.
+    """
     k: Count = 10
-    """NDCG and recall look at each group's first k rows."""
+    """How many of each group's highest-scored rows NDCG and recall look at."""
 
 
 class Score(Section):
-    """Where predictions go. Give `table`, `path` or neither."""
+    """This section says where predictions go. Give `table`, `path` or neither."""
 
     table: str | None = None
-    """A table in Spark's catalog, created if absent."""
+    """A table in Spark's catalog that receives the predictions. It is created if it does not exist."""
     format: Literal["parquet", "orc", "delta", "iceberg"] = "parquet"
-    """Of a `table` that has to be created. One that exists keeps its own."""
+    """The format in which a new `table` is created. An existing table keeps its format."""
     path: str | None = None
-    """A folder of Parquet. WORKDIR/predictions if there is no `table` either."""
+    """A folder that receives the predictions as Parquet. Without a `table`, the default is WORKDIR/predictions."""
     input: Source | None = None
-    """The rows to score, read like `[input]` except for `where`. The test split if absent."""
+    """The rows to score, given with the keys of `[input]`. The default is the test split.
+
+    Keys that you leave out are taken from `[input]`, except for `where`.
+    """
     model: str | None = None
-    """A bundle or live pointer. If absent, WORKDIR/model, or the live model if that was refused or rolled back."""
+    """The bundle (a trained model's folder) or live pointer to score with.
+
+    The default is WORKDIR/model. If that model was refused or rolled back, the live model is used instead.
+    """
     partition: dict[str, Text] = Field(default_factory=dict)
-    """The partition to write, such as `{ dt = "${date}" }`. Others stay as they are."""
+    """The partition to write, such as `{ dt = "${date}" }`. Other partitions stay as they are."""
     mode: Literal["overwrite", "append"] = "overwrite"
-    """`append` adds a partition column `batch` that identifies the input, so a retry replaces its own rows."""
+    """Whether new predictions replace the earlier ones or are added to them.
+
+    `append` adds a partition column `batch` that identifies the input, so a retry replaces only its own rows.
+    """
     max_drift: NonNegative = 0.25
-    """Warn of features whose population stability index against training is above this."""
+    """Scoring warns about each feature whose population stability index against the training data is above this."""
     top: Count | None = None
-    """Keep only this many rows with the highest prediction, of the first label, and number them in `rank`."""
+    """Keep only this many rows, those with the highest predictions, and number them in the column `rank`.
+
+    With several labels, the first label's prediction decides.
+    """
     per: Many[str] = ()
-    """`top` is counted within each value of these columns, which come back with the keys."""
+    """Keep the `top` rows within each value of these columns, which are also written beside the predictions."""
     reasons: Whole = 0
-    """Write this many of the columns that moved each prediction most, with their shares, in `reasons`."""
+    """How many of the columns that moved each prediction most to list, with their contributions, in `reasons`."""
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -64,7 +79,10 @@ class Score(Section):
         return self.path if "path" in self.model_fields_set else None
 
     def within(self, workdir: str) -> Self:
-        """With the default path filled in. It does not count as given, so it follows the workdir to another job."""
+        """Returns these settings with the default path in `workdir` filled in.
+
+        That path does not count as given, so it follows the workdir when the settings are copied to another job.
+        """
         if self._own_path is not None:
             return self
         path = f"{workdir.rstrip('/')}/predictions" if self.table is None else None
@@ -74,38 +92,53 @@ class Score(Section):
 
 
 class Promote(Section):
-    """The gate between a new model and the live one."""
+    """This section sets up the gate: the checks that a new model must pass to replace the live one."""
 
     to: str
-    """The live pointer: a folder that sparkwide owns, accepted wherever a bundle's path is."""
+    """The live pointer, a folder in which sparkwide keeps the live model. It works wherever a bundle's path does."""
     tolerance: NonNegative = 0.01
-    """How much higher the candidate's loss may be than the live model's, as a share of it.
-    A first model's loss may be that much above the constant predictor's, as long as that may be chance."""
+    """How much higher the new model's loss may be than the live model's, as a fraction of the live model's loss.
+
+    A first model is compared with a constant prediction instead. Its loss may be this much higher only if the
+    difference may be chance.
+    """
     max_auc_drop: NonNegative = 0.005
-    """How much lower the candidate's AUC may be."""
+    """How much lower the new model's AUC may be than the live model's."""
     when_unsure: Literal["keep", "promote"] = "keep"
-    """Where the held-out rows are too few to judge the candidate: refuse it, or go by the other checks.
-    `promote` also passes a loss or an AUC whose 95% interval reaches within its limit."""
+    """What to do when there are too few held-out rows to judge the new model.
+
+    `keep` refuses it, and `promote` lets the other checks decide. `promote` also accepts a loss or an AUC that is past
+    its limit if part of its 95% interval is within the limit.
+    """
     max_calibration_error: NonNegative = 0.1
-    """How far the mean prediction may be from the mean label, as a share of it, beyond sampling error."""
+    """How far the mean prediction may be from the mean label, as a fraction of the mean label.
+
+    Sampling error is allowed on top of this.
+    """
     max_rows_ratio: Annotated[float, Field(ge=1)] = 3.0
-    """How many times more or fewer rows than the live model's run may have been read."""
+    """The largest factor by which the number of rows read may differ from that of the live model's run."""
     max_label_change: NonNegative = 0.5
-    """How far the mean label may be from that of the live model's run, as a share of it."""
+    """How far the mean label may be from that of the live model's run, as a fraction of the earlier mean."""
     max_missing_change: Share = 0.2
-    """How far any feature's missing rate may be from that of the live model's run."""
+    """How far any feature's fraction of missing values may be from what it was in the live model's run."""
     keep: Count | None = None
-    """Keep this many promoted bundles and their workdirs, and always the live and rollback models. All if absent."""
+    """How many promoted models to keep, with their workdirs. By default all are kept.
+
+    The live model, and the one that a rollback would restore, are always kept.
+    """
 
 
 class Mlflow(Section):
-    """Logs each evaluated model to MLflow. Needs the extra `mlflow`."""
+    """This section logs each evaluated model to MLflow. It needs the package extra `mlflow`."""
 
     tracking_uri: Annotated[str, Field(pattern=r"^[^@]+$")] | None = None
-    """MLFLOW_TRACKING_URI if absent. It is stored with the run, so passwords belong in the environment."""
+    """The URI of MLflow's tracking server. The default is the environment variable MLFLOW_TRACKING_URI.
+
+    This value is stored with the run, so passwords belong in the environment.
+    """
     experiment: str = "sparkwide"
-    """Created if absent."""
+    """The MLflow experiment that receives the runs. It is created if it does not exist."""
     registered_model: str | None = None
-    """Each model becomes a version of this. The experiment's name if absent."""
+    """The registered model of which each trained model becomes a version. The default is the experiment's name."""
     alias: str = "live"
-    """`promote` and `rollback` move this alias to the version that is live."""
+    """The MLflow alias that `promote` and `rollback` move to the live model's version."""

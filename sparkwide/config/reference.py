@@ -1,4 +1,4 @@
-"""The job file's JSON Schema and its reference page, both made from the models.
+"""Generates the job file's JSON Schema and its reference page from the pydantic models.
 
 `python -m sparkwide.config.reference` writes them into docs/.
 """
@@ -54,8 +54,8 @@ def json_schema() -> dict[str, Any]:
         "additionalProperties": scalar,
         "description": "Defaults for `${name}`.",
     }
-    del schema["$defs"]["Optimizers"]["required"]  # filled in before validation
-    schema["required"].remove("label")  # `labels` will do
+    del schema["$defs"]["Optimizers"]["required"]  # The defaults are filled in before validation.
+    schema["required"].remove("label")  # A job may give `labels` instead.
     return schema
 
 

@@ -1,4 +1,4 @@
-"""How rows are divided and sampled."""
+"""Defines the sections that say how rows are split and sampled."""
 
 from datetime import date
 from typing import Any, Literal, Self
@@ -10,31 +10,51 @@ from sparkwide.config.source import Source
 
 
 class Split(Section):
-    """How rows are divided into train, valid and test."""
+    """This section divides the rows into the training, validation and test splits."""
 
     by: Literal["hash", "time", "files"] = "hash"
-    """By a hash of `key`, by the time in `column`, or by giving each split its own rows."""
+    """How rows are assigned to splits.
+
+    `hash` draws them by a hash of `key` or of the row, `time` holds out the newest by `column`, and `files` reads the
+    held-out splits from separate sources.
+    """
     key: Many[str] = ()
-    """Rows that agree in these columns stay together. If absent, the rows of a `label.group` do, or else copies."""
+    """Rows with the same values in these columns stay in the same split.
+
+    By default the rows of each `label.group` stay together, or, if there is no group, rows that are copies of each
+    other.
+    """
     column: str | None = None
-    """By time: a column of times or numbers."""
+    """For a split by time, the column of times or numbers that orders the rows."""
     time_format: str | None = None
-    """By time: the layout of text that is not ISO 8601, in %Y %y %m %b %d %H %I %p %M %S."""
+    """For a split by time, the format of times that are not ISO 8601 text.
+
+    It may use %Y %y %m %b %d %H %I %p %M %S.
+    """
     valid: int | float | str | Source = 0.1
-    """A fraction. By time, also where the period starts. By files, also a path or a table of `[input]` keys."""
+    """The fraction of the rows that go to the validation split.
+
+    In a split by time, it may instead be the time at which the validation period starts. In a split by files, it may be
+    a path, or a TOML table with the keys of `[input]`.
+    """
     test: int | float | str | Source = 0.1
-    """As `valid`."""
+    """The fraction of the rows that go to the test split.
+
+    In a split by time, it may instead be the time at which the test period starts. In a split by files, it may be a
+    path, or a TOML table with the keys of `[input]`.
+    """
 
     @field_validator("valid", "test", mode="before")
     @classmethod
     def _plain(cls, value: Any) -> Any:
-        if isinstance(value, dict):  # validated here, so that a mistake is not reported once for each type
+        if isinstance(value, dict):  # Validating here reports a mistake once, and not once for each type.
             return Source.model_validate(value)
         if isinstance(value, list):
             return Source(path=tuple(value))
         return value.isoformat() if isinstance(value, date) else value
 
     def fraction(self, split: str) -> float | None:
+        """Returns the fraction of the rows that `split` takes, or None if it is given as a start or a source."""
         value = getattr(self, split)
         return float(value) if isinstance(value, int | float) and 0 <= value < 1 else None
 
@@ -55,15 +75,18 @@ class Split(Section):
 
 
 class Sample(Section):
-    """Fractions of the rows to keep. The rest are counted as dropped."""
+    """This section keeps only a fraction of the rows. The rest are counted as dropped."""
 
     train: Share = 1.0
-    """Of the training split."""
+    """The fraction of the training split's rows to keep."""
     valid: Share = 1.0
-    """Of the validation split."""
+    """The fraction of the validation split's rows to keep."""
     test: Share = 1.0
-    """Of the test split."""
+    """The fraction of the test split's rows to keep."""
     negatives: Share = 1.0
-    """Of the training split's negatives. Predictions are corrected for it."""
+    """The fraction of the training split's negative rows to keep. Predictions are corrected for this sampling."""
     source_negatives: Share = 1.0
-    """The fraction of negatives that the source itself kept. Predictions and metrics are corrected for it."""
+    """If the negative rows were sampled before sparkwide reads them, the fraction that was kept.
+
+    Predictions and metrics are corrected for that sampling.
+    """

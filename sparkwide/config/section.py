@@ -1,4 +1,4 @@
-"""What all sections of a job file have in common."""
+"""Holds the base class and the field types that all sections of a job file share."""
 
 from dataclasses import fields
 from typing import Annotated, Any, TypeVar
@@ -15,7 +15,7 @@ def _listed(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    """TOML reads 1, true and 2024-05-01 as values of their own; where text is meant, they are text."""
+    """Turns a value that TOML read as a number, boolean or date into text, for keys that expect text."""
     if isinstance(value, bool):
         return str(value).lower()
     return value if isinstance(value, list | dict | None) else str(value)
@@ -32,7 +32,10 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
-    """Frozen and validated. The docstrings of fields become the JSON Schema and the reference page."""
+    """A frozen, validated section of the job file.
+
+    The docstrings of its fields become the descriptions in the JSON Schema and on the reference page.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
@@ -47,9 +50,9 @@ class Section(BaseModel):
         return given
 
     def build(self, part: type[T]) -> T:
-        """Makes a dataclass from those keys that it has fields for, so that it sees no others."""
+        """Builds the dataclass `part` from the keys that it has fields for, so that it sees no other keys."""
         return part(**{field.name: getattr(self, field.name) for field in fields(part) if field.init})  # type: ignore[arg-type]
 
     def differing(self, *keys: str) -> list[str]:
-        """Those of `keys` that differ from their defaults."""
+        """Returns those of `keys` whose values differ from their defaults."""
         return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]

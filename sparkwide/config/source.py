@@ -1,4 +1,4 @@
-"""Where rows come from."""
+"""Defines the sections that say where rows come from."""
 
 import codecs
 from typing import Annotated, Literal, Self
@@ -14,44 +14,56 @@ _ORIGIN = {"path", "table", "sql", "version"}
 
 
 class Source(Section):
-    """The rows to read. Give one of `path`, `table` and `sql`."""
+    """This section says which rows to read. Give one of `path`, `table` and `sql`."""
 
     path: Many[str] = ()
-    """A file, folder, glob or URI, or a list of them."""
+    """The file, folder, glob or URI to read, or a list of them."""
     table: str | None = None
-    """A table in Spark's catalog."""
+    """A table in Spark's catalog to read."""
     sql: str | None = None
-    """A Spark SQL query."""
+    """A Spark SQL query whose result is read."""
     version: Whole | None = None
-    """The Delta version or Iceberg snapshot. The newest if absent."""
+    """The Delta version or Iceberg snapshot to read. The default is the newest."""
     format: Format | None = None
-    """By extension if absent. With `delta` or `iceberg`, `path` is a table's folder."""
+    """The format of the files. By default it is detected from their extension or content.
+
+    With `delta` or `iceberg`, `path` is a table's folder.
+    """
     columns: Many[str] = ()
-    """Names, for a file with no header."""
+    """The column names, for a file with no header."""
     where: str | None = None
     """A Spark SQL condition. Only the rows that meet it count as read."""
     keys: Many[str] = ()
-    """Columns carried unchanged into the predictions."""
+    """Columns that are copied unchanged into the predictions, so that you can match those with your rows."""
     max_bad_rows: Whole = 0
-    """Up to this many bad rows are counted and saved aside. One more stops the job."""
+    """How many bad (unreadable or invalid) rows are counted and set aside. One more than this stops the job."""
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
-    """What `where` and `[derive]` see in a text column. Judged from its first rows if absent."""
+    """The type that each named text column has in `where` and `[derive]`.
+
+    By default it is inferred from the column's first rows.
+    """
     delimiter: Annotated[str, Field(min_length=1)] | None = None
-    """CSV: what separates fields. Detected if absent."""
+    """For CSV, the text that separates fields. By default it is detected."""
     header: bool | None = None
-    """CSV: whether the first row names the columns. Detected if absent."""
+    """For CSV, whether the first row names the columns. By default this is detected."""
     skip_rows: Whole | None = None
-    """CSV: lines above the header, such as a title. Detected if absent."""
+    """For CSV, the number of lines to skip above the header, such as a title. By default it is detected."""
     quote: Character = '"'
-    """CSV: the quotation mark, or "" for none."""
+    """For CSV, the character that quotes a field, or "" if fields are never quoted."""
     escape: Character | None = None
-    """CSV: what stands before a quotation mark inside a field. Detected if absent."""
+    """For CSV, the character that escapes a quotation mark inside a field. By default it is detected."""
     multiline: bool | None = None
-    """CSV and JSON: whether a row may span lines. Such a file is read by one task. Detected if absent."""
+    """For CSV and JSON, whether a row may span several lines. By default this is detected.
+
+    Such a file is read by a single Spark task.
+    """
     encoding: str | None = None
-    """The character set of text with no byte-order mark, such as windows-1252 or gbk. It must be UTF-8 if absent."""
+    """The character set of text files that have no byte-order mark, such as windows-1252 or gbk.
+
+    Without this key, such files must be UTF-8.
+    """
     decimal: Literal[".", ","] | None = None
-    """CSV: the decimal mark. Detected if absent."""
+    """For CSV, the decimal mark of numbers. By default it is detected."""
     missing: Many[Text] = ()
     """Texts or numbers that mean a missing value in any column. In CSV, the empty field and `\\N` always do."""
 
@@ -59,7 +71,7 @@ class Source(Section):
     @classmethod
     def _known_character_set(cls, name: str | None) -> str | None:
         try:
-            "".encode(name or "utf-8")  # Python also has codecs, such as hex, that are not for text
+            "".encode(name or "utf-8")  # This refuses codecs that are not for text, such as hex.
             return name and codecs.lookup(name).name
         except LookupError:
             raise ValueError(f"{name!r} is not a character set. Try utf-8, windows-1252 or gbk") from None
@@ -76,16 +88,19 @@ class Source(Section):
 
     @property
     def is_files(self) -> bool:
-        """Whether the rows are those of the files at `path`, with no table's log to say which count."""
+        """Whether the rows come straight from the files at `path`, and not from a table or a query."""
         return bool(self.path) and self.format not in ("delta", "iceberg")
 
     @property
     def origin(self) -> str:
-        """Names the source in messages; empty where the rows come as a DataFrame."""
+        """The source's name in messages. It is empty if the rows come from a DataFrame."""
         return ", ".join(self.path) or self.table or self.sql or ""
 
     def read_like(self, model: "Source", *, with_filter: bool) -> "Source":
-        """This source, with whatever it leaves unsaid taken from `model`."""
+        """Returns this source with the keys that it leaves out taken from `model`.
+
+        The path, table, query and version are never taken, and `where` is taken only if `with_filter` is true.
+        """
         unsaid = set(type(self).model_fields) - self.model_fields_set - _ORIGIN
         if not with_filter:
             unsaid.discard("where")
@@ -93,19 +108,22 @@ class Source(Section):
 
 
 class History(Section):
-    """Turns an event log into rows that each carry the same user's strictly earlier events."""
+    """This section turns an event log into rows that each carry the same user's strictly earlier events."""
 
     user: str
-    """The column that says whose event it is."""
+    """The column that identifies the user to whom an event belongs."""
     item: str
-    """The column of items. Its history arrives as `<item>_history`, oldest first."""
+    """The column of items. The user's earlier items are added as the column `<item>_history`, oldest first."""
     time: str
-    """The column that orders events."""
+    """The column of times or numbers by which events are ordered."""
     attributes: Many[str] = ()
     """Columns that describe the item, such as its category. Each gets a `<column>_history` too."""
     max_length: Count = 50
-    """How many of the newest earlier events to keep."""
+    """How many earlier events a history holds at most. The newest are kept."""
     min_length: Whole = 0
-    """Events with fewer earlier ones make no row."""
+    """An event makes a row only if at least this many earlier events are in its history."""
     negatives: Whole = 0
-    """Rows to add for each event, each with a random other item. The label column is then made: 1 or 0."""
+    """How many negative rows to add for each event, each with a random other item.
+
+    The label column is then created, with 1 for real events and 0 for the added rows.
+    """

@@ -1,4 +1,4 @@
-"""The model, and how it is trained."""
+"""Defines the sections that describe the model and how it is trained."""
 
 from typing import Annotated, Literal, Self
 
@@ -24,74 +24,100 @@ _OWN_KEYS = {
 
 
 class Model(Section):
-    """The network."""
+    """This section chooses the network and its sizes."""
 
     type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "custom"] = "wide_deep"
-    """`deepfm` with no hidden layers is plain FM; `dcn` is DCNv2; `custom` is your own Keras network."""
+    """The network's architecture.
+
+    `deepfm` with no hidden layers is a plain factorization machine, `dcn` is DCNv2, and `custom` is your own Keras
+    network.
+    """
     embedding_dim: Count = 16
-    """The width of embeddings."""
+    """The width of each embedding, unless its feature sets another."""
     hidden: Many[Count] = (256, 128, 64)
-    """The units of each hidden layer."""
+    """The number of units in each hidden layer."""
     activation: Activation = "relu"
-    """Of the hidden layers."""
+    """The activation function of the hidden layers."""
     dropout: BelowOne | tuple[BelowOne, ...] = 0.0
-    """After every hidden layer, or a rate for each."""
+    """The dropout rate after every hidden layer, or a list with one rate for each hidden layer."""
     batch_norm: bool = False
-    """Normalize each hidden layer before its activation. `finalnet` always does."""
+    """Apply batch normalization to each hidden layer before its activation. `finalnet` always does."""
     norm_group: Annotated[int, Field(ge=2)] = 256
-    """Batch norm and Dice take their statistics over groups of this many rows, whatever the workers."""
+    """Batch normalization and the `dice` activation take their statistics over groups of this many rows.
+
+    The result therefore does not depend on the number of workers.
+    """
     output: Literal["sigmoid", "softmax"] = "sigmoid"
-    """For a binary task: one output unit, or two under a softmax."""
+    """For a binary task, whether the network ends in one sigmoid unit or in two units under a softmax."""
     initializer: Literal["auto", "normal", "uniform", "constant"] = "auto"
-    """Of tables and hidden layers. `auto` is normal embeddings, a zero linear part and Glorot layers."""
+    """How the embeddings, the wide weights and the hidden layers are initialized.
+
+    `auto` draws embeddings from a normal distribution, starts the linear part at zero, and uses Glorot initialization
+    for the layers.
+    """
     init_scale: NonNegative = 0.01
-    """The initializer's deviation, bound or value."""
+    """The standard deviation of `normal` initial weights, the bound of `uniform` ones, or the `constant` value."""
     towers: Count = 1
-    """Independently initialized copies of the model, whose outputs are averaged."""
+    """The number of independently initialized copies of the model. Their outputs are averaged."""
     ensemble: bool = False
-    """Train each of the `towers` on its own loss, so that they err apart. Otherwise their average is trained."""
+    """Train each of the `towers` on its own loss, so that they make different errors, which partly cancel.
+
+    Otherwise one loss is computed on their averaged output.
+    """
     number_dim: Whole = 0
-    """Give the network each number as a piecewise-linear embedding of this width too, over 32 quantiles."""
+    """If above 0, each numeric input also gets a piecewise-linear embedding of this width, over 32 quantiles."""
     depth: Literal[0, 1, 2] = 0
-    """`wide`: the number of linear hidden layers, each of max(1, floor(inputs ^ `reduction`)) units."""
+    """For `wide`, the number of linear hidden layers. Each has max(1, floor(its inputs ^ `reduction`)) units."""
     reduction: Share = 0.3
-    """`wide`: see `depth`."""
+    """For `wide` with a `depth`, the exponent that sizes each layer: n inputs give max(1, floor(n ^ this)) units."""
     combine: Literal["concat", "sum"] = "concat"
-    """`mlp`, `wide_deep`: concatenate the embeddings, or sum them as a first layer with bias and activation."""
+    """For `mlp` and `wide_deep`, how the features' embeddings enter the network.
+
+    `concat` puts them side by side. `sum` adds them up as a first layer, with a bias and an activation.
+    """
     join: Literal["sum", "learned"] = "sum"
-    """`wide_deep`: add the two parts' outputs, or pass the last hidden layer and the wide sum through a layer."""
+    """For `wide_deep`, how the wide and deep parts are joined.
+
+    `sum` adds their outputs. `learned` passes the last hidden layer and the wide output through one more layer.
+    """
     cross_layers: Count = 3
-    """`dcn`: the number of cross layers."""
+    """For `dcn`, the number of cross layers."""
     cross_rank: Count | None = None
-    """`dcn`: factor each cross layer to this rank."""
+    """For `dcn`, factor each cross layer's matrix to this rank. By default the matrices have full rank."""
     stacked: bool = False
-    """`dcn`: put the hidden layers on top of the cross layers, not beside them."""
+    """For `dcn`, put the hidden layers on top of the cross layers instead of beside them."""
     attention_hidden: Many[Count] = (40,)
-    """`din`: the units of the attention's hidden layers."""
+    """For `din`, the number of units in each hidden layer of the attention network."""
     attention_activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "linear"] = "sigmoid"
-    """`din`: of the attention's hidden layers."""
+    """For `din`, the activation function of the attention network's hidden layers."""
     second_hidden: Many[Count] = ()
-    """`finalnet`: the units of the second block's layers. As `hidden`, the first block's, if empty."""
+    """For `finalnet`, the number of units in each layer of the second block.
+
+    By default the second block has the same sizes as the first, which `hidden` sets.
+    """
     experts: Count = 4
-    """`mmoe`: the number of experts that all labels share. Each has the layers `hidden`."""
+    """For `mmoe`, the number of experts that all labels share. `hidden` sets the layers of each expert."""
     task_experts: Whole = 0
-    """`mmoe`: further experts for each label alone, as in PLE."""
+    """For `mmoe`, the number of further experts that each label has to itself, as in the PLE architecture."""
     tower_hidden: Many[Count] = (32,)
-    """`mmoe`: the layers between each label's mixture of experts and its output."""
+    """For `mmoe`, the number of units in each layer between a label's mixture of experts and its output."""
     dice_alpha: float = 0.2
-    """Dice's slope below the mean."""
+    """For the `dice` activation, the slope for inputs below the mean."""
     dice_learned: bool = True
-    """Learn that slope for each unit."""
+    """For the `dice` activation, learn the slope below the mean for each unit, starting from `dice_alpha`."""
     network: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
-    """`custom`: `package.module:Name` of a Keras layer, built with `outputs` and `arguments`."""
+    """For `custom`, your Keras layer as `package.module:Name`.
+
+    It is built with the keyword argument `outputs` (the number of logits) and those in `arguments`.
+    """
     arguments: dict[str, bool | int | float | str | tuple[int, ...]] | None = None
-    """`custom`: keyword arguments for `network`."""
+    """For `custom`, the keyword arguments with which the layer named in `network` is built."""
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
         if (self.type == "custom") != (self.network is not None):
             raise ValueError('type = "custom" and network go together')
-        # The sizes of the deep part are let through, so that `--set model.type=wide` works on any job.
+        # The keys of the deep part are always allowed, so that `--set model.type=wide` works on any job.
         others = {key for keys in _OWN_KEYS.values() for key in keys} - {*_OWN_KEYS[self.type], *_DEEP}
         if foreign := self.differing(*sorted(others)):
             raise ValueError(f'{foreign[0]} does not apply to type = "{self.type}"')
@@ -103,94 +129,129 @@ class Model(Section):
 
 
 class Train(Section):
-    """The training run."""
+    """This section says how long, how and where the model trains."""
 
     epochs: Count | None = None
-    """Passes over the training rows; raise it to train on. Without this or `steps`, up to 20, or 3 unvalidated."""
+    """The greatest number of passes over the training rows. Raise it and run again to continue training.
+
+    If neither this nor `steps` is set, training runs for up to 20 epochs, or for 3 if there is no validation split.
+    """
     steps: Count | None = None
-    """Stop after this many steps."""
+    """Stop after this many training steps. Each step trains on one batch."""
     batch_size: Count | None = None
-    """Global, whatever the number of workers. From 64 to 4,096 by the number of rows if absent."""
+    """The number of rows in a batch, over all workers together.
+
+    By default it is chosen from the number of training rows, between 64 and 4,096.
+    """
     patience: Whole = 2
-    """Stop after this many validations without a better model; 0 never stops early."""
+    """Stop after this many validations in a row without a better model. With 0, training never stops early."""
     monitor: Literal["loss", "auc"] = "loss"
-    """The validation figure that decides which model is best."""
+    """The validation metric that decides which model is best."""
     min_delta: NonNegative = 1e-4
-    """Smaller relative gains do not renew `patience`."""
+    """The relative gain in the `monitor` metric that a validation must exceed to restart the `patience` count."""
     keep: Literal["best", "last"] = "best"
-    """Which model becomes the bundle."""
+    """Whether the saved model is the one with the best validation result or the one from the last step."""
     plateau_factor: Share = 1.0
-    """On a plateau, multiply the rates by this. FTRL keeps its own."""
+    """Multiply the learning rates by this after every `plateau_patience` validations without a better model.
+
+    FTRL's learning rate is not affected.
+    """
     plateau_patience: Count = 1
-    """This many validations without a better model make a plateau."""
+    """The learning rates are multiplied by `plateau_factor` after this many validations without a better model."""
     average: NonNegative = 0.0
-    """Validate and keep a moving average of the weights over this many epochs. 0 keeps the weights themselves."""
+    """Validate and save a moving average of the weights over this many epochs. With 0, nothing is averaged."""
     absence_decay: NonNegative = 0.0
-    """Shrink an embedding by this share for each epoch since its id last came, which holds rare ids back."""
+    """Shrink an embedding by this fraction for each epoch since its id was last in a batch.
+
+    This keeps the embeddings of rare ids from overfitting.
+    """
     validations: Count = 1
     """Validate this many times in each epoch. `patience` and `plateau_patience` count each one."""
     validate_steps: Count | None = None
-    """Validate this often, as well as after each epoch."""
+    """Also validate every this many steps, in addition to the validations in each epoch."""
     valid_batch_size: Count = 4096
-    """Rows in a validation batch."""
+    """The number of rows in a validation batch."""
     valid_batches: Count | None = None
-    """Validate on no more than this many batches."""
+    """Validate on at most this many batches. By default the whole validation split is used."""
     checkpoint_steps: Count | None = None
-    """Save this often, as well as at each validation."""
+    """Save a checkpoint every this many steps, in addition to the one at each validation."""
     display_steps: Count | None = None
-    """Log a line this often. Every 10 seconds if absent."""
+    """Log a line of progress every this many steps. By default one is logged every 10 seconds."""
     tensorboard: bool = False
-    """Write logs and the graph to WORKDIR/tensorboard. Needs the extra `tensorboard`."""
+    """Write TensorBoard logs and the graph to WORKDIR/tensorboard. This needs the package extra `tensorboard`."""
     init_from: str | None = None
-    """A bundle or live pointer to continue from, with its encoder and optimizer state."""
+    """A bundle (a trained model's folder) or live pointer to continue training from, as a warm start.
+
+    Its fitted encodings and its optimizer state are carried over with its weights.
+    """
     cold_start: bool = False
-    """Start from nothing if `init_from` holds no earlier model. For a pipeline's first day."""
+    """Train from scratch, instead of failing, if `init_from` holds no earlier model, as on a pipeline's first day."""
     learn_held_out: bool = False
-    """Also train on the rows that the run of `init_from` held out, read again from its input."""
+    """Also train on the rows that the `init_from` model's run held out. They are read again from that run's input."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
-    """Of the layers' arithmetic in training. Weights, and scoring, stay in float32. `float16` scales its loss."""
+    """The precision of the layers' arithmetic in training. `float16` uses loss scaling.
+
+    The weights, and all scoring, stay in float32.
+    """
     streams: Count = 8
-    """Each batch draws on this many places in the data. With more workers than streams, reads overlap."""
+    """Each batch mixes rows from this many positions in the encoded data.
+
+    With more workers than streams, several workers read the same data.
+    """
     workers: Count = 1
-    """Worker processes, each a Spark barrier task."""
+    """The number of training processes. Each runs as a Spark barrier task."""
     shard_tables: bool = False
-    """Divide each table's rows among the devices, in place of a copy on each."""
+    """Divide the rows of each embedding or weight table among the devices, instead of keeping a copy on each."""
     gpus: Whole | None = None
-    """GPUs for each worker; finding fewer is an error. Those that it is assigned or sees, if absent."""
+    """The number of GPUs for each worker. It is an error if a worker finds fewer.
+
+    By default a worker uses the GPUs that Spark assigns to it, or else those that it can see.
+    """
     cpu_devices: Count = 1
-    """Replicas in a worker without GPUs, on logical devices. For trying the path of several GPUs."""
+    """The number of model replicas in a worker without GPUs, each on a logical CPU device.
+
+    This is for trying out multi-GPU training on a machine that has no GPUs.
+    """
     gpu_memory_fraction: Share | None = None
-    """Reserve this share of each GPU's memory. Memory grows as needed if absent."""
+    """Reserve this fraction of each GPU's memory. By default memory is taken as it is needed."""
     collectives: Literal["auto", "nccl", "ring"] = "auto"
-    """`auto` is NCCL between GPUs and TensorFlow's ring between CPUs."""
+    """How devices exchange gradients. `auto` uses NCCL between GPUs, and TensorFlow's ring between CPUs."""
     threads: Count | None = None
-    """Compute threads of each worker. OMP_NUM_THREADS, or else the worker's share of the cores, if absent."""
+    """The number of compute threads in each worker.
+
+    The default is OMP_NUM_THREADS if that is set, and otherwise the worker's share of the machine's cores.
+    """
     readers: Count = 1
-    """Petastorm reader threads of each replica. As many more find the unique ids of its batches."""
+    """The number of Petastorm threads that read the data for each model replica.
+
+    The same number of further threads find the unique ids in its batches.
+    """
     interface: str | None = None
-    """The network interface on which workers meet, such as eth0. The executor's address if absent.
-    Workers that are all on one host use loopback."""
+    """The network interface over which workers connect to each other, such as eth0.
+
+    By default the executor's address is used. Workers that are all on one host use the loopback interface.
+    """
     ports: tuple[Annotated[int, Field(gt=0, lt=65536)], Annotated[int, Field(gt=0, lt=65536)]] | None = None
-    """The first and last port that a worker may take. Any free port if absent."""
+    """The first and last port on which a worker may listen. By default it takes any free port."""
     timeout: Positive = 300
-    """Seconds without progress after which a worker counts as hung."""
+    """A worker counts as hung after this many seconds without progress."""
     restarts: Whole = 2
-    """How often to resume by itself after a worker died or hung."""
+    """How many times training resumes automatically after a worker has died or hung."""
 
     def learning(self, *, defaults: bool = False) -> dict[str, object]:
-        """The settings that shape the model. The others may change between a run and its resumption."""
+        """Returns the settings that shape the model. The others may change between a run and its resumption."""
         return self.model_dump(exclude=_MACHINERY | _BOOKKEEPING, exclude_defaults=not defaults)
 
     def average_rate(self, steps_per_epoch: int) -> float:
-        """Gives the rate at which the moving average forgets with each step, or 0 if there is no average."""
+        """Returns the rate at which the moving average forgets with each step, or 0 if there is no average."""
         return self.average and 1 / (self.average * steps_per_epoch)
 
     def machinery(self) -> dict[str, object]:
-        """The settings that say where and how workers run."""
+        """Returns the settings that say where and how workers run."""
         return self.model_dump(include=_MACHINERY)
 
 
-# The earlier model is part of what was encoded, and so counts there.
+# The warm-start keys are listed here because the encoded data's fingerprint already covers the earlier model.
 _BOOKKEEPING = {"checkpoint_steps", "display_steps", "tensorboard", "init_from", "cold_start", "learn_held_out"}
 _MACHINERY = {
     "workers", "shard_tables", "gpus", "cpu_devices", "gpu_memory_fraction", "collectives", "threads",

@@ -1,4 +1,4 @@
-"""What `sparkwide tune` searches."""
+"""Defines the section that says what `sparkwide tune` searches."""
 
 import re
 from typing import Annotated, Any, Self
@@ -9,19 +9,22 @@ from sparkwide.config.features import MODEL_KEYS
 from sparkwide.config.section import Count, Positive, Section
 
 _TUNABLE = re.compile(rf"(model|optimizer|train)\.[\w.]+|features\.\d+\.({'|'.join(sorted(MODEL_KEYS))})(\.\w+)?")
-# These would change the rows, or what the trials' losses are measured on.
+# These keys cannot be tuned, since they would change the rows or what the trials' losses are measured on.
 _FIXED = re.compile(r"train\.(init_from|cold_start|learn_held_out|monitor|valid_batches|valid_batch_size|workers)")
 
 
 class Range(Section):
-    """In `[tune.space]`: numbers between two ends. They are whole if both ends are, or the key must be."""
+    """A range in `[tune.space]` stands for the numbers between two ends.
+
+    Only integers are tried if both ends are integers, or if the key takes only integers.
+    """
 
     low: int | float
-    """The least."""
+    """The lowest value to try."""
     high: int | float
-    """The greatest."""
+    """The highest value to try."""
     log: bool = False
-    """Draw evenly among the logarithms, as suits a rate."""
+    """Draw the values on a logarithmic scale, which suits a learning rate."""
 
     @property
     def is_whole(self) -> bool:
@@ -38,16 +41,22 @@ Space = dict[str, Range | Annotated[tuple[Any, ...], Field(min_length=1)]]
 
 
 class Tune(Section):
-    """The search of `sparkwide tune`."""
+    """This section sets up the hyperparameter search of `sparkwide tune`."""
 
     trials: Count | None = None
-    """End after this many, with those of earlier calls. 20 if there is no `minutes` either."""
+    """Stop after this many trials, counting those from earlier runs of the same search.
+
+    If neither this nor `minutes` is set, the search runs 20 trials.
+    """
     minutes: Positive | None = None
-    """Start no trial after this long."""
+    """Start no new trial after this many minutes."""
     parallel: Count | None = None
-    """Trials at a time. As many as Spark has room for if absent."""
+    """The number of trials that run at the same time. The default is as many as Spark has room for."""
     space: Space = Field(default_factory=dict)
-    """In place of the default space: by dotted key, a list of choices or `{ low, high, log }`."""
+    """The settings to search, which replace the default search space.
+
+    Each dotted key maps to a list of choices or to a range, `{ low, high, log }`.
+    """
 
     @field_validator("space", mode="before")
     @classmethod
@@ -61,7 +70,7 @@ class Tune(Section):
 
 
 def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads an unquoted `model.dropout` as nested tables."""
+    """Joins nested tables into dotted keys, since TOML reads an unquoted `model.dropout` as nested tables."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         is_nested = isinstance(value, dict) and not value.keys() & Range.model_fields

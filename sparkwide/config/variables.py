@@ -1,4 +1,4 @@
-"""Fills `${name}` in a job's values. It happens after parsing, so a value can never become TOML or SQL."""
+"""Fills `${name}` in a job's values. This happens after parsing, so a variable is never read as TOML or SQL code."""
 
 import re
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ _SQL_WORD = re.compile(r"-?[\w.]+")
 
 
 def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -> Any:
+    """Returns `value` with the variables filled into all its texts. `path` holds the keys that lead to it."""
     if isinstance(value, dict):
         return {key: fill(item, variables, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -20,7 +21,7 @@ def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -
         return value
     if path[0] != "derive" and path[-1] not in ("where", "sql"):
         return _substitute(value, variables, path, quote=None)
-    parts = _SQL_QUOTED.split(value)  # the odd ones are quoted
+    parts = _SQL_QUOTED.split(value)  # The parts at odd indices are the quoted ones.
     return "".join(
         _substitute(part, variables, path, quote=part[0] if index % 2 else "") for index, part in enumerate(parts)
     )
