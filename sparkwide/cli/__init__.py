@@ -1,4 +1,4 @@
-"""The command line: arguments and messages. Anything heavy is imported by the command that needs it."""
+"""Holds the command line's arguments and messages. Each command imports the heavy modules that it needs itself."""
 
 import sys
 
@@ -9,7 +9,7 @@ _CTRL_C = 130
 
 
 def main(command: str | None = None) -> None:
-    """The scripts in `jobs/` name their `command`, and take the rest from the arguments."""
+    """Runs the command line. The scripts in `jobs/` pass their `command`, and the rest comes from `sys.argv`."""
     try:
         app([command, *sys.argv[1:]] if command else None, prog_name="sparkwide")
     except SystemExit as ending:
@@ -19,6 +19,6 @@ def main(command: str | None = None) -> None:
     except SparkwideError as error:
         print(f"sparkwide: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
-    except OSError as error:  # a full disk, a folder that may not be written, a store that does not answer
+    except OSError as error:  # The disk may be full, a folder read-only, or a store unreachable.
         print(f"sparkwide: {error}", file=sys.stderr)
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""The commands that help to write a job: `init` and `check`."""
+"""Defines the commands that help to write a job: `init` and `check`."""
 
 import re
 from collections.abc import Iterator
@@ -17,20 +17,30 @@ _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|gz|parquet|orc|jsonl?|ndjson|libsvm|l
 
 def init(
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="A file, folder, glob, URI or table.", show_default=False)
+        str, typer.Argument(metavar="DATA", help="The file, folder, glob, URI or table to read.", show_default=False)
     ],
-    label: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict: a name, or a position such as last.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="JOB.toml", help="The file to write.")] = "job.toml",
-    columns: Annotated[str | None, typer.Option(metavar="a,b,c", help="Names, for a file with no header.")] = None,
+    label: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The column to predict, by name or by position (3, first or last).")
+    ],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="JOB.toml", help="The job file to write.")
+    ] = "job.toml",
+    columns: Annotated[
+        str | None, typer.Option(metavar="a,b,c", help="The column names, for a file with no header.")
+    ] = None,
     task: Annotated[
         Literal["binary", "regression", "multiclass", "ranking"] | None,
-        typer.Option(help="Judged from the label if absent."),
+        typer.Option(help="The kind of prediction. By default it is inferred from the label's values."),
     ] = None,
-    positive: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="A label that means yes.")] = None,
+    positive: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="A label value that means yes. Repeat the option for several."),
+    ] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="input.KEY=VALUE", help="Say how the data is to be read.")
+        list[str] | None,
+        typer.Option("--set", metavar="input.KEY=VALUE", help="Set a key of [input], which says how the data is read."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite the job file.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the job file if it exists.")] = False,
 ) -> None:
     """Look at the data, and write a job file for it."""
     from sparkwide.config import Job
@@ -87,7 +97,7 @@ def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[
 
 @contextmanager
 def _offering_set() -> Iterator[None]:
-    """The readers' advice names keys of a job file, and there is none yet."""
+    """Adds a hint about `--set` to errors that advise setting an `input` key, since `init` has no job file yet."""
     try:
         yield
     except DataError as error:

@@ -1,4 +1,4 @@
-"""The commands."""
+"""Builds the `sparkwide` application, and defines most of its commands."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -42,7 +42,11 @@ def run(
     force: Force = False,
     promote: Annotated[
         bool,
-        typer.Option("--promote", help="Put the model to the gate, then score with the live one. Exit 3 if refused."),
+        typer.Option(
+            "--promote",
+            help="Make the model live if it passes the promotion gate, then score with the live model. "
+            "Exit with status 3 if the model is refused.",
+        ),
     ] = False,
 ) -> None:
     """Encode, train, evaluate and, if the job has a [score] section, score."""
@@ -55,7 +59,7 @@ def run(
         result = pipeline.run(job, spark=spark, force=force, promote=promote)
         summary.show_metrics(result.metrics)
         if result.verdict and lacks_scorer(job, result.verdict):
-            job = job.model_copy(update={"score": None})  # there are no predictions to show
+            job = job.model_copy(update={"score": None})  # There are no predictions to show.
         summary.show_predictions(spark, job)
     summary.show_places(job)
     if result.verdict:
@@ -116,9 +120,9 @@ def promote(
     path: JobFile,
     settings: Settings = None,
     variables: Variables = None,
-    force: Annotated[bool, typer.Option("--force", help="Promote whatever the gate finds.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Promote the model even if it fails the gate.")] = False,
 ) -> None:
-    """Make the model live if it passes the gate; exit with status 3 if not."""
+    """Make the model live if it passes the promotion gate. Exit with status 3 if it does not."""
     job = job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
@@ -136,9 +140,14 @@ def _exit_if_refused(verdict: "Verdict") -> None:
 
 @app.command()
 def rollback(
-    live: Annotated[str, typer.Argument(metavar="LIVE", help="The live pointer: promote.to.", show_default=False)],
+    live: Annotated[
+        str,
+        typer.Argument(
+            metavar="LIVE", help="The live pointer: the folder that a job names in promote.to.", show_default=False
+        ),
+    ],
 ) -> None:
-    """Make the model before the live one live again."""
+    """Make the previously live model live again."""
     from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
     from sparkwide.storage.location import Location
@@ -157,8 +166,10 @@ app.command()(searching.compare)
 
 @app.command()
 def export(
-    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A bundle or live pointer.", show_default=False)],
-    output: Annotated[str, typer.Option(metavar="DIR", help="Gets model.onnx and inputs.json.")],
+    bundle: Annotated[
+        str, typer.Argument(metavar="BUNDLE", help="A trained model's folder, or a live pointer.", show_default=False)
+    ],
+    output: Annotated[str, typer.Option(metavar="DIR", help="The folder to write model.onnx and inputs.json into.")],
     to: Annotated[Literal["onnx"], typer.Option(help="The format to write.")] = "onnx",
 ) -> None:
     """Write a model that any ONNX runtime can serve."""
@@ -174,7 +185,9 @@ def export(
 def convert(
     path: JobFile,
     to: Annotated[Literal["libsvm", "tfrecord", "hugectr"], typer.Option(help="The format to write.")],
-    output: Annotated[str, typer.Option(metavar="DIR", help="Gets a folder for each split.")],
+    output: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder to write into. It gets a subfolder for each split.")
+    ],
     settings: Settings = None,
     variables: Variables = None,
 ) -> None:
@@ -201,7 +214,7 @@ def doctor(path: JobFile, settings: Settings = None, variables: Variables = None
 
 @app.command()
 def precompile() -> None:
-    """Make local Spark start sooner, by storing its classes in this Python environment. It takes 200 MB."""
+    """Make local Spark start sooner, by storing its Java classes (200 MB) in this Python environment."""
     from sparkwide.cli import precompiling
 
     print(f"Wrote {precompiling.precompile()}. Run this again after you upgrade Java or Spark.")
@@ -209,7 +222,7 @@ def precompile() -> None:
 
 @app.command()
 def demo(settings: Settings = None, force: Force = False) -> None:
-    """Predict which of 336,776 New York flights arrive late. Writes to work/flights."""
+    """Predict which of 336,776 New York flights arrive late. The output goes to work/flights."""
     from sparkwide.demo import prepare
 
     job_file, flights = prepare()

@@ -1,4 +1,4 @@
-"""`sparkwide doctor`: tests a cluster from its executors, by doing a small real job there."""
+"""Implements `sparkwide doctor`, which tests a cluster by running a small real job on its executors."""
 
 import logging
 import platform
@@ -64,7 +64,7 @@ def examine(spark: SparkSession, job: Job) -> None:
 
 @contextmanager
 def _step(name: str) -> Iterator[list[str]]:
-    """Shows one line for the step, in place of the stages' own."""
+    """Hides the stages' log messages during a step, and then shows the findings added to the yielded list."""
     found: list[str] = []
     started, level = time.monotonic(), log.level
     log.setLevel(logging.WARNING)

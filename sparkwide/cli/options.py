@@ -1,4 +1,4 @@
-"""What commands share: their arguments, and the way from those to a job and a session."""
+"""Holds the arguments that commands share, and turns them into a job and a Spark session."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
     from sparkwide.config import Job
 
-JobFile = Annotated[str, typer.Argument(metavar="JOB.toml", help="A path or URI.", show_default=False)]
+JobFile = Annotated[str, typer.Argument(metavar="JOB.toml", help="The job file's path or URI.", show_default=False)]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="a.b=VALUE", help="Replace a key, with a TOML value or plain text."),
+    typer.Option("--set", metavar="a.b=VALUE", help="Set a key of the job file to a TOML value or to plain text."),
 ]
 Variables = Annotated[
-    list[str] | None, typer.Option("--var", metavar="name=text", help="Fill ${name} in the job file.")
+    list[str] | None, typer.Option("--var", metavar="name=text", help="Replace ${name} in the job file with this text.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Redo the work even if nothing has changed.")]
 
@@ -38,7 +38,7 @@ def settings_from(settings: list[str] | None) -> dict[str, Any]:
 
 @contextmanager
 def on_spark(job: "Job", *stages: str) -> Iterator["SparkSession"]:
-    """With `stages`, it also holds the workdir for them."""
+    """Yields a Spark session for the job and shows its log. If `stages` are given, it claims the workdir for them."""
     from sparkwide.cli.terminal import showing
     from sparkwide.pipeline import running, spark_for
 

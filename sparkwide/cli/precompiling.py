@@ -1,4 +1,7 @@
-"""`sparkwide precompile`: stores the classes that Spark loads in a small job, in the form that the JVM maps at once."""
+"""Implements `sparkwide precompile`, which makes local Spark start sooner.
+
+It runs a small job, and stores the classes that Spark loaded in an archive that the JVM can map straight into memory.
+"""
 
 import os
 import tempfile
@@ -23,7 +26,7 @@ def precompile() -> Path:
         raise JobError(
             "precompile serves the Spark that sparkwide itself starts. Run it without spark-submit or SPARK_REMOTE."
         )
-    # Beside its place, so that it arrives whole.
+    # The draft is written next to the archive, so that one rename publishes it complete.
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         archive.unlink(missing_ok=True)
         draft, job = Path(scratch, archive.name), _small_job(Path(scratch))
@@ -31,7 +34,7 @@ def precompile() -> Path:
         with session.start(recording, Path(scratch, "spark.log"), small=True) as spark:
             pipeline.run(job, spark=spark)
         jvm = SparkContext._gateway.proc  # type: ignore[union-attr]
-        jvm.communicate()  # it leaves when its stdin closes, and writes the archive on its way out
+        jvm.communicate()  # The JVM exits when its stdin closes, and writes the archive as it does.
         if not draft.exists():
             raise JobError("This Java wrote no archive of classes. Jobs run without one, and start more slowly.")
         return draft.rename(archive)

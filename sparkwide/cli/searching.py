@@ -1,4 +1,4 @@
-"""The commands that help to choose among models: `tune` and `compare`."""
+"""Defines the commands that help to choose among models: `tune` and `compare`."""
 
 from typing import Annotated
 
@@ -10,12 +10,17 @@ from sparkwide.errors import JobError
 
 def tune(
     path: JobFile,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="BEST.toml", help="Gets the best job.")],
-    trials: Annotated[int | None, typer.Option(min=1, help="With those of earlier calls.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Start no trial after this long.")] = None,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="BEST.toml", help="The job file to write, with the best settings.")
+    ],
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, help="Stop after this many trials, counting those from earlier runs of the search."),
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(help="Start no new trial after this many minutes.")] = None,
     settings: Settings = None,
     variables: Variables = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite a file that tune did not write.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the output even if tune did not write it.")] = False,
 ) -> None:
     """Search for better settings of the model and its training, and write the best job file."""
     import tomlkit

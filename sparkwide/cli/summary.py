@@ -1,4 +1,4 @@
-"""What a finished command shows."""
+"""Prints the tables and summaries that commands show when they finish."""
 
 import json
 import shlex
@@ -35,9 +35,9 @@ _SHOWN_ROWS = 5
 def show_proposal(proposal: Proposal, job_file: str) -> None:
     split, left_out = proposal.split, proposal.left_out
     lines = [
-        ("rows", f"{proposal.rows:,}, judged by {proposal.sampled:,} of them"),
+        ("rows", f"{proposal.rows:,}, of which {proposal.sampled:,} were examined to write the job"),
         ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
-        ("split", f"by time, on {shown(split['column'])}" if "column" in split else "by hash"),
+        ("split", f"by time, on {shown(split['column'])}" if "column" in split else "at random, by a hash"),
         ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
         *([("keys", proposal.keys_note)] if proposal.keys_note else []),
         *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
@@ -48,7 +48,7 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
         console.print(f"warning: {warning}.", style="yellow")
     command = ["sparkwide", "run", job_file]
     if proposal.bad_rows > proposal.input.get("max_bad_rows", 0):
-        command += ["--set", f"input.max_bad_rows={max(2 * proposal.bad_rows, 100)}"]  # the count is an estimate
+        command += ["--set", f"input.max_bad_rows={max(2 * proposal.bad_rows, 100)}"]  # The count is an estimate.
     console.print(f"\nWrote {job_file}. Next:\n  {shlex.join(command)}")
 
 
@@ -107,7 +107,7 @@ def show_differences(workdirs: list[str], settings: dict[str, list[Any]]) -> Non
     table = _table("setting", *workdirs)
     for column in table.columns:
         column.overflow = "fold"
-    table.columns[0].no_wrap = True  # a key stays whole, however long the paths are
+    table.columns[0].no_wrap = True  # A key is never wrapped, however long the paths are.
     for key, values in settings.items():
         table.add_row(key, *("" if value is None else json.dumps(value, ensure_ascii=False) for value in values))
     console.print(table)
@@ -136,7 +136,7 @@ def show_comparison(workdirs: tuple[str, str], metrics: dict[str, dict[str, Any]
 
 
 def show_predictions(spark: SparkSession, job: Job) -> None:
-    """Read back from where they were written."""
+    """Prints the first few predictions, which it reads back from where they were written."""
     if not job.score:
         return
     table, path = job.score.table, Location.of(job.score.path or "")
@@ -150,6 +150,7 @@ def show_predictions(spark: SparkSession, job: Job) -> None:
 
 
 def show_places(job: Job) -> None:
+    """Prints where the run's outputs are."""
     workdir = Workdir.of(job.workdir)
     places = {
         "encoded": Encoded.folder(job),

@@ -1,4 +1,4 @@
-"""Shows the logger's lines and, on a terminal, a bar for training."""
+"""Shows the logger's messages and, on a terminal, a progress bar for training."""
 
 import logging
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         progress: Progress | None = getattr(record, "progress", None)
         if progress is None:
-            self.hide_bar()  # the next progress brings it back, so none is left once training ends
+            self.hide_bar()  # The next progress report shows it again, so no bar is left once training ends.
             warning = record.levelno >= logging.WARNING
             console.print("warning: " * warning + record.getMessage(), style="yellow" if warning else None)
         elif console.is_terminal:
@@ -37,6 +37,7 @@ class _Screen(logging.Handler):
 
 @contextmanager
 def showing() -> Iterator[None]:
+    """Shows sparkwide's log messages and training progress on the console while the block runs."""
     screen, level, propagate = _Screen(), log.level, log.propagate
     log.addHandler(screen)
     log.setLevel(logging.DEBUG)
