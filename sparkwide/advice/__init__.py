@@ -1,1 +1,1 @@
-"""Proposes a job for data, and checks a job against it. Only `sampling` and `rehearsal` run Spark."""
+"""Proposes a job for a data set, and checks a job against its data. Only `sampling` and `rehearsal` run Spark."""

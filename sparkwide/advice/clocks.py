@@ -23,9 +23,9 @@ _DATES = [
 ]
 _LAYOUTS = list(map("".join, product(_DATES, ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"))))
 _NAMED_AS_A_DATE = re.compile(r"(?i)date|datum|fecha|time|(^|[\W_])(day|dt|at|on|when|tag)$")
-# By their number of digits. Of two that fit, the first is by far the more common.
+# These layouts are keyed by their number of digits. If two fit, the first is by far the more common.
 _DIGIT_LAYOUTS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
-_PLAUSIBLE = np.array(["1990", "2050"], "datetime64[s]").astype(float)  # for bare digits to count as a time
+_PLAUSIBLE = np.array(["1990", "2050"], "datetime64[s]").astype(float)  # Bare digits must fall in this period.
 _PROBES = 5
 _DAY = 86_400
 _YEAR = 365 * _DAY
@@ -38,7 +38,7 @@ class Clock:
     settings: dict[str, str]
     """`time_format` or `unit`, where the values need one."""
     seconds: np.ndarray
-    """Since 1970, for each row of the sample. NaN where there is no time."""
+    """Each sampled row's time in seconds since 1970, with NaN where it has none."""
 
     @property
     def known(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class Clock:
 
     @property
     def parts(self) -> list[str]:
-        """Those that vary, and come round again so that later rows can gain from them."""
+        """The parts of the time that vary and recur, so that what is learned from them applies to later rows."""
         span = np.ptp(self.known)
         recurring = {
             "hour": np.ptp(self.known // 3600 % 24) > 0,
@@ -64,7 +64,11 @@ class Clock:
 
     @property
     def can_split(self) -> bool:
-        """Each split needs moments of its own. Times that span a generation are births, not events."""
+        """Whether the rows can be split by these times.
+
+        Every row needs a time, and the times must differ enough to give each split its own period. Times that span a
+        generation are taken to be birth dates and not events.
+        """
         if len(self.known) < len(self.seconds):
             return False
         most_at_once = np.unique(self.known, return_counts=True)[1].max()
@@ -72,7 +76,7 @@ class Clock:
 
 
 def clocks_of(column: Column) -> list[Clock]:
-    """The readings that fit best: none, one, or two where day and month cannot be told apart."""
+    """Returns the best ways to read the column as times: none, one, or two if day and month cannot be told apart."""
     if column.numbers is not None:
         return list(islice(filter(_is_plausible, _of_digits(column, column.numbers)), 1))
     if not any(re.search("[0-9]{2}", value) for value in islice(column.counts, _PROBES)):
@@ -87,7 +91,7 @@ def _of_digits(column: Column, numbers: np.ndarray) -> list[Clock]:
     layouts = _DIGIT_LAYOUTS.get(widths.pop(), ()) if len(widths) == 1 and column.is_whole else ()
     laid_out = [clock for layout in layouts if (clock := _read(column, layout))]
     counted = [Clock({"unit": unit}, numbers * (micros / 1e6)) for unit, micros in MICROSECONDS.items()]
-    if _NAMED_AS_A_DATE.search(column.name):  # any amount could be a spreadsheet's day number
+    if _NAMED_AS_A_DATE.search(column.name):  # The name must decide, as any amount could be a spreadsheet's day number.
         counted.append(Clock({"unit": "spreadsheet"}, np.round((numbers - SPREADSHEET_1970) * _DAY)))
     return laid_out + counted
 

@@ -1,7 +1,8 @@
-"""Finds the pairs and triples of categories that say something of the label which their members alone do not.
+"""Finds the pairs and triples of categorical columns that say more about the label than their members do alone.
 
-A linear model on each column's own statistic leaves a residual. A cross carries signal if a row's residual goes with
-the mean residual of the other rows that have its values. No row sees itself, so by chance the two are unrelated.
+A linear model on each column's target statistic leaves a residual. A cross carries signal if a row's residual
+correlates with the mean residual of the other rows that have the same values. No row counts in its own mean, so without
+signal the two are unrelated.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 _SMOOTHING = 3.0
-_BEYOND_CHANCE = 4.0  # standard deviations
+_BEYOND_CHANCE = 4.0  # This is in standard deviations.
 _MOST_COLUMNS, _EXTENDED_PAIRS = 40, 12
 _FOLDS = 10
 
@@ -20,13 +21,17 @@ _FOLDS = 10
 class Cross(NamedTuple):
     members: tuple[str, ...]
     share: float
-    """Of what the single columns leave unexplained."""
+    """The fraction that the cross explains of the variance that the single columns leave unexplained."""
 
 
 def find_crosses(
     categories: Mapping[str, np.ndarray], others: Sequence[np.ndarray], labels: np.ndarray
 ) -> tuple[list[Cross], list[Cross]]:
-    """Pairs and triples, the strongest first. Columns are codes from 0, and `others` only help to explain `labels`."""
+    """Returns the pairs and the triples of `categories` that carry signal, each with the strongest first.
+
+    Every column is given as integer codes from 0. The columns in `others` help to explain `labels`, but are not
+    crossed.
+    """
     labels = labels - labels.mean()
     singles = {name: _out_of_fold(codes, labels) for name, codes in categories.items()}
     inputs = np.column_stack([np.ones(len(labels)), *singles.values(), *(_out_of_fold(x, labels) for x in others)])
@@ -40,7 +45,7 @@ def find_crosses(
             codes, parts = _joined(categories[x] for x in members), combinations(members, len(members) - 1)
             if not (share := _explained(codes, residuals)):
                 continue
-            # Where one member all but follows from the others, the cross only repeats them.
+            # If the other members nearly determine one member, the cross adds nothing to them.
             if codes.max() > 1.05 * max(_joined(categories[x] for x in part).max() for part in parts):
                 found.append(Cross(members, share))
         return sorted(found, key=lambda cross: -cross.share)
@@ -57,11 +62,12 @@ def find_crosses(
 
 
 def bears_on(codes: np.ndarray, labels: np.ndarray) -> bool:
-    """By itself, and beyond chance."""
+    """Returns whether a column by itself predicts the label better than chance."""
     return bool(_explained(codes, labels - labels.mean()))
 
 
 def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Returns one integer code for each combination of the columns' codes."""
     first, *rest = columns
     for codes in rest:
         first = first.astype(np.int64) * (codes.max() + 1) + codes
@@ -69,13 +75,17 @@ def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _out_of_fold(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns, for each row, the smoothed mean label of the rows in other folds that have the same code."""
     cells = codes * _FOLDS + np.arange(len(codes)) % _FOLDS
     sums, counts = (np.bincount(codes, x)[codes] - np.bincount(cells, x)[cells] for x in (labels, None))
     return np.asarray(sums / (counts + _SMOOTHING))
 
 
 def _explained(codes: np.ndarray, residuals: np.ndarray) -> float:
-    """The squared correlation of each residual with the mean of its value's others, or 0 if that may be chance."""
+    """Returns the squared correlation of each row's residual with the mean residual of other rows with its code.
+
+    The result is 0 if the correlation may be chance.
+    """
     weights = 1 / (np.bincount(codes)[codes] - 1 + _SMOOTHING)
     means, squares = ((np.bincount(codes, x)[codes] - x) * weights for x in (residuals, residuals**2))
     agreement, chance = means @ residuals, np.sqrt(2 * max((squares * weights) @ residuals**2, 0))

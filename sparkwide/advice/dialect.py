@@ -1,4 +1,4 @@
-"""What a job should say about how its CSV files are written."""
+"""Decides what a job should say about how its CSV files are written."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from sparkwide.sources.formats.csv.decimals import COMMA, POINT, notations
 
 
 def with_decimal_points(sample: Sample, source: Source) -> tuple[Sample, str | None]:
-    """The sample as numeric features will see it, and the decimal mark if the job should state one."""
+    """Returns the sample with its numbers rewritten to use decimal points, and the mark that the job should state.
+
+    The mark is None if the job should leave it to detection.
+    """
     if sample.format != "csv":
         return sample, None
     table = sample.table
@@ -24,18 +27,21 @@ def with_decimal_points(sample: Sample, source: Source) -> tuple[Sample, str | N
         for name, texts in numeric.items()
         if any(text and ("," in text or "." in text) for text in texts)
     }
-    # Where columns differ, the reader must go on judging each by itself.
+    # If the columns use different marks, the reader must keep detecting the mark of each column.
     return sample, marks.pop() if chosen and len(marks) == 1 else None
 
 
 def lasting_keys(sample: Sample, decimal: str | None) -> dict[str, Any]:
-    """A title, a character set or a quoted newline is a matter of one file, and is judged anew in the next."""
+    """Returns the `[input]` keys that should also hold for later files of the same data.
+
+    A title line, a character set or a quoted newline may differ from file to file, so those are left to detection.
+    """
     keys: dict[str, Any] = {}
     if sample.dialect.get("delimiter", ",") != ",":
         keys["delimiter"] = sample.dialect["delimiter"]
     if decimal:
         keys["decimal"] = decimal
-    if sample.dialect.get("header") is False:  # named, they keep their places in a file that lacks the label
+    if sample.dialect.get("header") is False:  # With names, the columns are still found in a file without the label.
         keys["columns"] = sample.table.column_names
     return keys
 

@@ -1,4 +1,4 @@
-"""What a sample shows about a column's bearing on the label."""
+"""Measures, on a sample, how much a column says about the label."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from sparkwide.advice.label import Outcome
 from sparkwide.advice.sample import NEARLY_ALL, Column
 from sparkwide.encodings.bucketize import DEFAULT_BUCKETS, fit_edges
 
-_BEYOND_CHANCE = 5.0  # standard deviations
+_BEYOND_CHANCE = 5.0  # This is in standard deviations.
 _FEWEST_ROWS = 30
 _LEADERS = 10
 
@@ -23,7 +23,7 @@ class Evidence:
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        """Those with a label, shuffled so that the order of the input proves nothing."""
+        """The indices of the rows that have a label, shuffled so that the order of the input has no effect."""
         return np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(self.outcome.values)))
 
     @cached_property
@@ -32,15 +32,16 @@ class Evidence:
 
     @cached_property
     def _levels(self) -> np.ndarray:
-        """The label as one bounded number: its rank, or whether it is the first class."""
+        """The label as one number from 0 to 1: its relative rank, or whether it is class 0."""
         if self.outcome.is_number:
             return np.searchsorted(np.sort(self._labels), self._labels) / len(self._labels)
         return (self._labels == 0).astype(float)
 
     def dependence(self, column: Column) -> float:
-        """0 if the column says nothing of the label, and 1 if it settles it. After Chatterjee's coefficient:
+        """Returns about 0 if the column says nothing about the label, and 1 if it determines the label.
 
-        sorted by such a column, neighbouring rows have like labels, whatever the shape of the relation.
+        This follows Chatterjee's coefficient: when rows are sorted by a predictive column, neighbouring rows have
+        similar labels, whatever the shape of the relation.
         """
         keys = pc.rank(column.texts, tiebreaker="dense").to_numpy() if column.numbers is None else column.numbers
         order = np.argsort(keys[self._rows], kind="stable")
@@ -48,9 +49,9 @@ class Evidence:
         return 1 - self._unrest(order) / by_chance if len(order) >= _FEWEST_ROWS and by_chance else 0.0
 
     def sums(self, columns: Sequence[Column]) -> dict[str, str]:
-        """The columns of which the label is the sum or the difference, each with the formula."""
+        """Returns the columns of which the label is the sum or the difference, each with the formula."""
         numeric = {column.name: column.numbers[self._rows] for column in columns if column.numbers is not None}
-        telling = self._labels != np.median(self._labels)  # in sparse data, 0 = 0 + 0 proves nothing
+        telling = self._labels != np.median(self._labels)  # In sparse data, 0 = 0 + 0 proves nothing.
         if telling.sum() < _FEWEST_ROWS or len(numeric) < 2:
             return {}
         names, labels = list(numeric), self._labels
@@ -59,7 +60,7 @@ class Evidence:
         likeness = np.abs(centred @ labels) / (np.linalg.norm(centred, axis=1) + 1e-12)
         contributes = (terms[:, telling] != 0).mean(axis=1) > 1 - NEARLY_ALL
         found: dict[str, str] = {}
-        for first in np.argsort(-likeness)[:_LEADERS]:  # one of the two must go closely with the label
+        for first in np.argsort(-likeness)[:_LEADERS]:  # One of the two terms must correlate with the label.
             for formula, total in (
                 ("{} + {}", terms[first] + terms),
                 ("{} - {}", terms[first] - terms),
@@ -73,7 +74,10 @@ class Evidence:
         return found
 
     def values_matter(self, numbers: np.ndarray) -> bool:
-        """Whether exact values say more than their buckets do, as codes and tariffs would. A nested F-test."""
+        """Returns whether exact values predict the label better than their buckets, as codes and tariffs would.
+
+        This is an F-test of the two nested models.
+        """
         numbers = numbers[self._rows]
         buckets = np.searchsorted(fit_edges(numbers, DEFAULT_BUCKETS), numbers, side="right")
         coarse, few = self._unexplained(np.where(np.isnan(numbers), -1, buckets))
@@ -85,7 +89,7 @@ class Evidence:
         return bool(gain - noise > _BEYOND_CHANCE * noise * np.sqrt(2 / added + 2 / left))
 
     def words_matter(self, column: Column) -> bool:
-        """Whether the rows that hold some word differ in their label from the others."""
+        """Returns whether, for some word, the rows that contain it differ in their labels from the other rows."""
         levels = defaultdict(list)
         for text, level in zip(column.texts.take(self._rows).to_pylist(), self._levels, strict=True):
             for word in set((text or "").split()):
@@ -98,12 +102,13 @@ class Evidence:
         )
 
     def _unrest(self, order: np.ndarray) -> float:
+        """Returns how much the label changes between neighbouring rows in this order, summed over all rows."""
         if self.outcome.is_number:
             return float(np.abs(np.diff(self._levels[order])).sum())
         return float(np.count_nonzero(np.diff(self._labels[order])))
 
     def _unexplained(self, keys: np.ndarray) -> tuple[float, int]:
-        """The squared error that is left around each group's mean, and the number of groups."""
+        """Returns the squared error around each group's mean label, and the number of groups."""
         _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         means = np.bincount(group, self._levels) / sizes
         return float(np.square(self._levels - means[group]).sum()), len(sizes)

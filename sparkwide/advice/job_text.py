@@ -1,4 +1,4 @@
-"""Writes a proposal as a job file. Names and values come from the data, so none is trusted to be plain text."""
+"""Writes a proposal as a job file. Names and values come from the data, so all of them are escaped."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,16 +12,16 @@ from sparkwide.advice.uses import Encoding
 _WIDTH = 110
 _MOST_DESCRIBED = 40
 _PURPOSES = {
-    "numeric": "Numbers, standardized.",
-    "bucketize": "The same numbers in ranges, so that their effect may take any shape.",
-    "onehot": "Categories: an id for each value that training sees.",
-    "hash": "Very many values, hashed. Without `buckets`, the table is sized from the data.",
-    "time": "Times: each part is a category.",
-    "vector": "Vectors: each place is a number.",
-    "ids": "Ids as they stand. Set `buckets` if later files may hold larger ones.",
+    "numeric": "These numbers are standardized.",
+    "bucketize": "These numbers are also cut into ranges, so that their effect on the label may take any shape.",
+    "onehot": "These are categories. Their ids come from the values in the training split.",
+    "hash": "These have very many values, which are hashed. Without `buckets`, the number of ids is set from the data.",
+    "time": "These are times. Each of their `parts` becomes a category.",
+    "vector": "These are vectors. Each element becomes a numeric input.",
+    "ids": "These ids are used as they are. Set `buckets` if later files may hold larger ids.",
 }
 _SPLITS = {
-    "time": "The newest rows are held out, as the future will be.",
+    "time": "The newest rows are held out, since the model will be used on rows that come after its training data.",
     "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
     "key": "Whole queries are held out at random.",
 }
@@ -45,7 +45,7 @@ def job_text(proposal: Proposal, workdir: str) -> str:
         ],
         *_feature_blocks(proposal),
         *(["[[features]]", _comment(comment), *_keys(**keys)] for comment, keys in proposal.recipe.blocks),
-        [_comment("Left out:"), *left_out] if left_out else [],
+        [_comment("These columns are not used as features:"), *left_out] if left_out else [],
         *(
             [f"[{section}]", *(f"{key} = {_value(value)}  {_comment(why)}" for key, (value, why) in keys.items())]
             for section, keys in proposal.recipe.sections.items()
@@ -65,7 +65,7 @@ def _origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
-    """Columns that are encoded alike share a block."""
+    """Yields the lines of each `[[features]]` block. Columns that are encoded alike share a block."""
     blocks: dict[str, tuple[Encoding, list[str]]] = {}
     for name, encodings in proposal.recipe.encodings.items():
         for encoding in encodings:
@@ -76,7 +76,11 @@ def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
         else:
             described = (f"  {_value(name)},  {_comment(proposal.uses[name].reason)}" for name in names)
             columns = ["columns = [", *described, "]"]
-        held_back = " They have statistics too, so they learn slowly." if "optimizer" in encoding else ""
+        held_back = (
+            " They also have target statistics, so their embeddings are set to learn slowly."
+            if "optimizer" in encoding
+            else ""
+        )
         yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]] + held_back), *columns, *_keys(**encoding)]
 
 

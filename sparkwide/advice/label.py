@@ -1,4 +1,4 @@
-"""Which column is the label, and what kind of task it sets."""
+"""Finds the label column, and decides which task its values call for."""
 
 import re
 from collections import Counter
@@ -20,19 +20,21 @@ from sparkwide.values.text import literal_text, literal_texts
 _FEW_CLASSES = 10
 _LISTED_COLUMNS = 40
 _HIGHEST_GRADE = 30
-_COUNTS_SPREAD = 10  # a count's variance is near its mean, and an amount's far above
+_COUNTS_SPREAD = 10  # A count's variance is near its mean, and an amount's is far above it.
 _PLAIN_YES, _PLAIN_NO = {"1", "+1", "true"}, {"0", "-1", "false"}
 _YES = re.compile(r"y|yes|t|true|j|ja|wahr|oui|vrai|s[ií]|sim|pos|positive|\+|>.*")
-_NO_CLASS = set(MISSING_MARKS) - {"none", "-"}  # those two are often answers
+_NO_CLASS = set(MISSING_MARKS) - {"none", "-"}  # Those two are often real answers.
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The proposed `[label]` section, the reason for it, and the sample's labels as numbers."""
+
     settings: dict[str, Any]
     """The keys of `[label]`."""
     reason: str
     values: np.ndarray
-    """For each row of the sample its number, or its class from 0. NaN where the label is bad."""
+    """Each sampled row's label as a number or as a class index from 0, with NaN where the label is invalid."""
 
     @property
     def is_number(self) -> bool:
@@ -40,7 +42,11 @@ class Outcome:
 
 
 def find_label(sample: Sample, wanted: str, *, nameless: bool) -> str:
-    """By name or position. Among `nameless` columns, any other name stands for the one that is obviously a label."""
+    """Returns the name of the label column, which `wanted` gives by name or by position.
+
+    If the columns are `nameless`, any other name stands for the first or last column, if one of them is obviously a
+    label.
+    """
     names = sample.table.column_names
     if same := [name for name in names if name.lower() == wanted.lower()]:
         return wanted if wanted in names else same[0]
@@ -62,7 +68,7 @@ def find_label(sample: Sample, wanted: str, *, nameless: bool) -> str:
 
 
 def _glimpse(column: Column) -> str:
-    """A label has few values. Those of other columns may be private."""
+    """Describes a column for an error message. It quotes values only if they are few, since others may be private."""
     if column.is_nested:
         return "lists or nested values"
     return column.examples(3) if len(column.counts) <= _FEW_CLASSES else f"{len(column.counts):,} values"
@@ -75,7 +81,10 @@ def is_position(label: str) -> bool:
 def judge_label(
     written: Column, numeric: Column, task: Task | None, positive: Sequence[str], group: str | None = None
 ) -> Outcome:
-    """`numeric` is the same column with decimal points, as regression reads it. `group` is a column of queries."""
+    """Returns the `[label]` settings that suit the column `written`, with the reason for them.
+
+    `numeric` is the same column with decimal points, as regression reads it. `group` names a column of queries.
+    """
     if written.is_nested:
         raise JobError(f"--label: {written.name!r} must hold single values. Choose another column.")
     texts = pc.utf8_trim(literal_texts(written.values), " ").to_pylist()
@@ -101,17 +110,17 @@ def judge_label(
 
 
 def plain_task(label: Column) -> Task:
-    """The task that these labels set by themselves."""
+    """Returns the task that these labels suggest when the user has named none."""
     return "binary" if len(set(classes_of(label)) - {None}) <= 2 else _task_of(label)
 
 
 def classes_of(label: Column) -> list[str | None]:
-    """None for a row that has no label."""
+    """Returns each row's class, or None for a row that has no label."""
     return list(map(_class_of, pc.utf8_trim(literal_texts(label.values), " ").to_pylist()))
 
 
 def _class_of(label: str | None) -> str | None:
-    """Letter case and a final full stop make no new class."""
+    """Returns a label's class, ignoring letter case and a final full stop, or None if the label is missing."""
     return None if label is None or label.lower() in _NO_CLASS else label.lower().removesuffix(".")
 
 
@@ -123,7 +132,7 @@ def _task_of(column: Column) -> Task:
 
 
 def _counts_rare_events(numbers: np.ndarray) -> bool:
-    """Mostly 0, and then each of 1, 2 and 3 at most half as common as the one before."""
+    """Returns whether most numbers are 0, and each of 1, 2 and 3 is at most half as common as the one before."""
     shares = np.array([np.mean(numbers == count) for count in range(4)])
     return bool(np.nanmin(numbers) == 0 and shares[0] > 0.5 and shares[2] and (shares[1:] <= shares[:-1] / 2).all())
 
@@ -141,13 +150,13 @@ def _binary(name: str, texts: list[str | None], classes: Counter[str], positive:
     elif len(classes) > 2:
         raise JobError(f"The label {name!r} has {len(classes):,} values: {known}. Say with --positive which mean yes.")
     elif len(affirming := list(filter(_YES.fullmatch, classes))) == 1:
-        yes, why = {affirming[0]}, "by its meaning"
+        yes, why = {affirming[0]}, "the value that means yes"
     else:
         yes, why = {min(sorted(classes, reverse=True), key=classes.__getitem__)}, "the rarer value"
     settings: dict[str, Any] = {"column": name, "task": "binary"}
     if not is_plain:
         settings["positive"] = [label for label in spellings.values() if _class_of(label) in yes] or list(positive)
-        if len(classes) == 2:  # a third value is then a bad row, and never a silent no
+        if len(classes) == 2:  # A third value is then a bad row, instead of silently counting as negative.
             settings["negative"] = [label for label in spellings.values() if _class_of(label) not in yes]
     values = np.array([label in yes if label else np.nan for label in map(_class_of, texts)], float)
     chosen = why if is_plain else f"{shown(settings['positive'][0])} ({why})"

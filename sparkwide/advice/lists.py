@@ -8,7 +8,7 @@ from sparkwide.advice.sample import NEARLY_ALL, Column
 from sparkwide.values import lists
 from sparkwide.values.numbers import WHOLE
 
-_NEVER_IN_WORDS = ("|", "^", "\x02")  # the last is Hive's
+_NEVER_IN_WORDS = ("|", "^", "\x02")  # Hive separates list items with the last of these.
 _ALSO_IN_WORDS = (";", ",", " ")
 
 
@@ -30,7 +30,10 @@ def separator_of(column: Column) -> str | None:
 
 
 def _are_lists(pieces: pa.Array, separator: str) -> bool:
-    """In "Oslo, Norway" each place has words of its own. In a list, an item may stand anywhere."""
+    """Returns whether the split texts are lists of items, as opposed to phrases.
+
+    In phrases such as "Oslo, Norway", each position has different words. In a list, an item may stand anywhere.
+    """
     lengths, items = lists.lengths_of(pieces), pieces.flatten()
     if not np.ptp(lengths) and separator == " ":
         return False

@@ -1,4 +1,4 @@
-"""From a sample to all that a job should say."""
+"""Works out from a sample everything that a job file should say."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -39,16 +39,16 @@ class Proposal:
     recipe: Recipe
     warnings: list[str]
     bad_rows: int
-    """About how many the whole data has. A row with two faults counts twice."""
+    """The estimated number of bad rows in the whole data. A row with two faults counts twice."""
 
     @property
     def keys_note(self) -> str | None:
-        """What stands in for a row id."""
+        """A note on how to match predictions with their rows when no column is a row id, or None if none is needed."""
         keys = self.input.get("keys", ())
         if not keys:
-            return 'No column is a row id. To match predictions with their rows, add keys = ["a", "b"]: those come back'
+            return 'No column is a row id. To write some columns beside the predictions, add keys = ["a", "b"]'
         if len(keys) > 1 and not any(use.is_key for use in self.uses.values()):
-            return "No column is a row id, so the features come back with each prediction. `keys` decides which"
+            return "No column is a row id, so the feature columns are written beside the predictions. `keys` lists them"
         return None
 
     @property
@@ -96,7 +96,9 @@ def propose(
     faults = dict(_faults(sample, outcome, uses, marks, unlabelled))
     warnings += faults
     if faults:
-        warnings.append("Bad rows stop the run: mend them, or set input.max_bad_rows to save them aside")
+        warnings.append(
+            "Bad rows stop the run: fix them, or set input.max_bad_rows to skip them and save them separately"
+        )
     if keys := [group] * bool(group) + _keys(uses):
         settings.setdefault("keys", keys)
     training = _training_rows(sample, found, split, uses)
@@ -107,7 +109,10 @@ def propose(
 
 
 def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
-    """The rows that have a label, and about how many of the whole data have none. Those may be no data at all."""
+    """Returns the sample without its unlabelled rows, and an estimate of how many of those the whole data has.
+
+    Unlabelled rows are dropped because they may not be data rows at all.
+    """
     if (column := sample.column(label)).is_nested:
         return sample, 0
     table = sample.table.filter(list(map(bool, classes_of(column))))
@@ -116,7 +121,7 @@ def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
 
 
 def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict[str, Use]) -> np.ndarray:
-    """Those of the sample that the proposed split gives to training."""
+    """Marks the rows of the sample that the proposed split assigns to training."""
     if "column" in split and (clock := uses[split["column"]].clock):
         return np.asarray(clock.seconds < np.nanquantile(clock.seconds, 1 - sum(_HELD_OUT.values())))
     names = [name for name in sample.table.column_names if name != label]
@@ -126,9 +131,10 @@ def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict
 
 
 def _keys(uses: dict[str, Use]) -> list[str]:
-    """The row ids. Without any, the features: rows that agree in those have one prediction, so a join on them holds.
+    """Returns the columns to write beside the predictions: the row ids or, if there are none, the features.
 
-    A key's values are written out, and those of a hashed feature are private. The rest would not do for a join.
+    Rows with equal features have the same prediction, so a join on the features is correct. If a feature is hashed, no
+    features are returned: its values are private, and the others would not be enough for a join.
     """
     usable = {name: use for name, use in uses.items() if name.lower() not in _PREDICTION_COLUMNS}
     features = [name for name, use in usable.items() if use.encodings or use.clock]
@@ -137,7 +143,7 @@ def _keys(uses: dict[str, Use]) -> list[str]:
 
 
 def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:
-    """The keys of `[split]`, and the uses that hold under it."""
+    """Returns the keys of `[split]`, and the columns' uses as adjusted for that split."""
     for name, use in uses.items():
         if use.clock and use.clock.can_split:
             layout = {key: value for key, value in use.clock.settings.items() if key == "time_format"}
@@ -147,7 +153,10 @@ def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, 
 
 
 def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:
-    """Strays that recur, such as "unknown". They hold for every column, so none may be a value of the label."""
+    """Returns the words that recur among numbers or times, such as "unknown", and so probably mean a missing value.
+
+    `input.missing` applies to every column, so the label's values are never returned.
+    """
     recurring = dict.fromkeys(text for use in uses.values() for text, count in use.strays.items() if count > 2)
     return [text for text in recurring if not re.search("[0-9]", text) and text not in label.counts]
 
@@ -155,7 +164,7 @@ def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:
 def _faults(
     sample: Sample, outcome: Outcome, uses: dict[str, Use], marks: list[str], unlabelled: int
 ) -> Iterator[tuple[str, int]]:
-    """Each with about how many rows of the whole data have it."""
+    """Yields a description of each kind of bad row, with the estimated number of such rows in the whole data."""
     scale = sample.rows / len(sample.table)
     if sample.bad_rows:
         yield f"{sample.bad_rows:,} row(s) cannot be read. The first: {sample.first_bad_row}", sample.bad_rows

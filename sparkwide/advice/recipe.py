@@ -1,7 +1,7 @@
-"""What makes the model strong, beyond an encoding for each column, in step with the size of the data.
+"""Chooses the crosses, target statistics, network and training settings that suit the size of the data.
 
-On few rows, an id is seen too seldom to learn its embedding, and statistics of the label stand in for it. On many,
-embeddings do as well, and one pass over them is most of the work.
+With few rows, an id is seen too seldom to learn its embedding, so target statistics stand in for it. With many rows,
+embeddings do as well, and one pass over the rows is most of the work.
 """
 
 from collections.abc import Iterator
@@ -25,32 +25,34 @@ Block = tuple[str, dict[str, Any]]
 """A comment, and the keys of a `[[features]]` block."""
 
 _SOME_ROWS, _MANY_ROWS = 100_000, 1_000_000
-_FEWEST_ROWS = 500  # below this, validation is too noisy to steer by
+_FEWEST_ROWS = 500  # With fewer rows, validation is too noisy to guide training.
 _MOST_STATISTICS = 100
 _MOST_EMBEDDED_NUMBERS = 200
-_ROWS_AN_ID = 100  # of a cross that gets ids; with fewer, their embeddings learn noise
-_TELLING_TRIPLE = 0.01  # among so many candidates, one that explains less brings more noise than signal
+_ROWS_AN_ID = 100  # A cross gets ids only with this many rows for each, or its embeddings would learn noise.
+_TELLING_TRIPLE = 0.01  # There are so many triples that one which explains less is mostly noise.
 
 
 class Budget(NamedTuple):
+    """The greatest number of crosses of each kind to propose."""
+
     pairs: int = 0
     triples: int = 0
     small_crosses: int = 0
     all_pairs: int = 0
-    """If there are no more than these, they need no evidence of their own."""
+    """If the predictive columns form at most this many pairs, all are proposed without evidence for each."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     blocks: list[Block]
     sections: dict[str, dict[str, tuple[Any, str]]]
-    """By section and key: the value, and why."""
+    """The value of each setting and the comment that explains it, by section and key."""
     encodings: dict[str, tuple[Encoding, ...]]
-    """By column, in place of its own."""
+    """The final encodings of each column, which replace those in its `Use`."""
 
 
 def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, training: np.ndarray) -> Recipe:
-    """`training` says which rows of the sample are for training. No other's label is looked at."""
+    """Returns the recipe for a sample. `training` marks its training rows, and only their labels are used."""
     rows = columns[0].rows
     if rows < _FEWEST_ROWS:
         return Recipe([], {}, {name: use.encodings for name, use in uses.items()})
@@ -67,19 +69,22 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
     blocks: list[Block] = []
     for keys in ({}, {"normalize": True}):
         if names := [c.name for c in counted if ("normalize" in uses[c.name].encodings[0]) == bool(keys)]:
-            comment = "Each value's mean label and count, from other rows only."
+            comment = "Target statistics: each value becomes its mean label and its count, taken from other rows."
             blocks.append((comment, {"columns": names, "encoding": "target"} | keys))
     budget = Budget() if rows >= 100 * _MANY_ROWS else Budget(2, 0, 2) if is_large else Budget(24, 8, 4, 48)
     crosses = list(_crosses(categories, numbers, outcome, training, budget))
     width = len(numbers) + 2 * (len(counted) + len(crosses))
     model: dict[str, tuple[Any, str]] = {}
     used = [c for c in columns if uses[c.name].encodings]
-    if len(plain) == len(used):  # a list has no statistics, so it keeps its wide weights
-        model["type"] = ("mlp", "on so few rows, a wide part would overfit before the layers have learned")
+    if len(plain) == len(used):  # A list column has no target statistics, so it needs the wide part.
+        model["type"] = ("mlp", "On so few rows, a wide part would overfit before the layers have learned.")
     if 0 < width <= _MOST_EMBEDDED_NUMBERS:
-        model["number_dim"] = (8, "numbers get piecewise-linear embeddings")
+        model["number_dim"] = (8, "Each number also gets a piecewise-linear embedding of this width.")
     if rows < _SOME_ROWS:
-        model |= {"towers": (3, "networks, which cost little on so few rows,"), "ensemble": (True, "and err apart")}
+        model |= {
+            "towers": (3, "This many networks are averaged, which costs little on so few rows."),
+            "ensemble": (True, "Each network trains on its own loss, so that their errors partly cancel."),
+        }
     encodings = {name: use.encodings for name, use in uses.items()}
     if not is_large and model.keys() >= {"type", "number_dim"}:
         encodings |= {c.name: _without_buckets(encodings[c.name]) for c in numbers if c in counted or not _is_count(c)}
@@ -88,7 +93,10 @@ def recipe_for(columns: list[Column], uses: dict[str, Use], outcome: Outcome, tr
 
 
 def _is_count(column: Column) -> bool:
-    """Its first few values differ in kind, so it keeps its buckets. For other numbers, embeddings take their place."""
+    """Returns whether the column holds heavy-tailed integers, as counts do.
+
+    A count keeps its buckets, because its first few values differ in kind. Other numbers get embeddings instead.
+    """
     return column.is_whole and column.numbers is not None and is_heavy_tailed(column.numbers[~np.isnan(column.numbers)])
 
 
@@ -97,7 +105,10 @@ def _without_buckets(encodings: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
 
 
 def _held_back(encoding: Encoding) -> Encoding:
-    """Where statistics say most of what an id can, its embedding would mostly learn noise."""
+    """Gives a categorical encoding a lower learning rate and more weight decay.
+
+    Where target statistics say most of what an id can, its embedding would mostly learn noise.
+    """
     slow = {"optimizer": {"learning_rate": 0.0003, "weight_decay": 0.003}}
     return encoding | slow if encoding["encoding"] in ("onehot", "hash") else encoding
 
@@ -119,7 +130,10 @@ def _crosses(
     proposed: set[tuple[str, ...]] = set()
 
     def is_small(members: tuple[str, ...]) -> bool:
-        """A frequent value's statistic would only name its fold, so a cross of small columns gets ids."""
+        """Returns whether all members have few values, in which case the cross gets ids and no statistics.
+
+        The out-of-fold statistic of a frequent value would only reveal the row's fold.
+        """
         return all(sizes[name] <= FEW_VALUES for name in members)
 
     small = [x for x in pairs if is_small(x.members) and prod(map(sizes.__getitem__, x.members)) * _ROWS_AN_ID <= total]
@@ -131,35 +145,48 @@ def _crosses(
     ):
         for members, share in found:
             proposed.add(members)
-            comment = f"Together they explain {share:.1%} of what single columns leave."
+            comment = f"This cross explains {share:.1%} of the label's variance that single columns leave unexplained."
             yield comment, {"cross": list(members), "encoding": encoding}
 
-    # A linear model misses what a pair adds through its count, or in concert with others. Where columns are seen to
-    # interact and are few, the layers get all their pairs to judge.
+    # A linear model misses what a pair adds through its count, or together with other pairs. So if some columns
+    # interact and there are few of them, all their pairs are proposed, and the network learns which ones matter.
     interacting = {name for cross in pairs for name in cross.members}
     telling = [name for name in codes if name in interacting or bears_on(codes[name], labels)]
     others = [pair for pair in combinations(telling, 2) if not is_small(pair)]
     if large and len(others) <= budget.all_pairs:
         for pair in (pair for pair in others if pair not in proposed):
-            yield "Each bears on the label, and other pairs interact.", {"cross": list(pair), "encoding": "target"}
+            yield (
+                "Both columns help to predict the label, and other pairs interact, so this pair may too.",
+                {"cross": list(pair), "encoding": "target"},
+            )
 
 
 def _sections(rows: int, model: dict[str, tuple[Any, str]]) -> dict[str, dict[str, tuple[Any, str]]]:
-    validations = {"validations": (4, "in each epoch")}
+    validations = {"validations": (4, "The model is validated this many times in each epoch.")}
     if rows >= _MANY_ROWS:
-        return {"train": validations | {"patience": (2, "validations without a gain end training")}}
+        return {
+            "train": validations
+            | {"patience": (2, "Training stops after this many validations without a better model.")}
+        }
     return {
         "model": model,
-        "optimizer.layers": {"learning_rate": (0.003, "three times that of the embeddings")},
-        "optimizer.embeddings": {"weight_decay": (0.001, "keeps them from overfitting before the layers have learned")},
-        "train": ({"batch_size": (256, "in place of an ensemble, more steps")} if rows >= _SOME_ROWS else {})
+        "optimizer.layers": {"learning_rate": (0.003, "This is three times the learning rate of the embeddings.")},
+        "optimizer.embeddings": {
+            "weight_decay": (0.001, "This keeps the embeddings from overfitting before the layers have learned.")
+        },
+        "train": (
+            {"batch_size": (256, "Small batches give more training steps in each epoch.")} if rows >= _SOME_ROWS else {}
+        )
         | validations
         | {
-            "average": (1, "epochs over which the weights are averaged"),
-            "absence_decay": (1, "holds rare ids back"),
-            "plateau_factor": (0.5, "the rate is halved..."),
-            "plateau_patience": (4, "...after this many validations without a gain,"),
-            "patience": (10, "and training ends after this many,"),
-            "epochs": (40, "or at the latest here"),
+            "average": (1, "The weights are averaged over this many epochs."),
+            "absence_decay": (1, "This shrinks the embeddings of rare ids, so that they do not overfit."),
+            "plateau_factor": (0.5, "The learning rates are multiplied by this when validation stops improving."),
+            "plateau_patience": (
+                4,
+                "The learning rates are lowered after this many validations without a better model.",
+            ),
+            "patience": (10, "Training stops after this many validations without a better model."),
+            "epochs": (40, "Training stops after this many epochs at the latest."),
         },
     }

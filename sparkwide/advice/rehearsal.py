@@ -1,4 +1,4 @@
-"""Takes a job through encoding, and keeps nothing."""
+"""Encodes a job's data as a dry run for `sparkwide check`, and keeps no output."""
 
 import uuid
 from contextlib import ExitStack
@@ -30,7 +30,7 @@ class Rehearsal:
 
 
 def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
-    """Raises what `run` would raise before it trains."""
+    """Encodes the data into a scratch folder, and raises any error that `run` would raise before it trains."""
     scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)

@@ -39,7 +39,7 @@ def draw(spark: SparkSession, source: Source) -> Sample:
 
 
 def located(spark: SparkSession, source: Source, row: StrayLine) -> DataError:
-    """The same refusal, with the file and the line. A sample does not know them, so the data is read again."""
+    """Returns the error `row` with its file and line added. A sample lacks those, so the data is read again."""
 
     def marked(opened: OpenSource) -> DataFrame:
         frame = _selected(opened)
@@ -61,6 +61,7 @@ def _selected(opened: OpenSource) -> DataFrame:
 
 
 def _bounded(value: str, kind: T.DataType) -> str:
+    """Returns SQL that cuts a long text or array short, and replaces other nested values with a marker."""
     if isinstance(kind, T.StringType | T.BinaryType):
         return f"substring({value}, 1, {_LONGEST_TEXT})"
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.AtomicType):
@@ -68,5 +69,5 @@ def _bounded(value: str, kind: T.DataType) -> str:
     stored = kind.sqlType() if isinstance(kind, T.UserDefinedType) else kind
     if isinstance(stored, T.StructType) and stored.names == MLLIB_FIELDS:
         return f"named_struct('{VECTOR_MARK}', true)"
-    # No encoding takes anything else, so it is enough to see that it is nested.
+    # No encoding takes other nested types, so it is enough to record that the value is nested.
     return value if isinstance(kind, T.AtomicType | T.NullType) else "named_struct('nested', true)"

@@ -1,7 +1,7 @@
-"""Finds a line among the data that is no data, such as units, a total or a comment.
+"""Finds a line in a file that is not a data row, such as a line of units, a total or a comment.
 
-Such a line would turn the label into classes and numbers into words. If it has no label it does no harm, since it is
-a bad row and no column is judged by it.
+Such a line would make a numeric label look like classes, and numeric columns look like text. A line without a label
+does no harm, since it is a bad row and is left out when the columns are analysed.
 """
 
 from collections import Counter
@@ -20,15 +20,15 @@ from sparkwide.sources.formats.csv.reader import TOTAL
 from sparkwide.values.numbers import NUMBER
 
 Finding = tuple[int, str]
-"""A row of the sample, and what is wrong with it."""
+"""The index of a row in the sample, and what is wrong with that row."""
 
-_FEW = 0.05  # of the rows
+_FEW = 0.05  # This is a fraction of the rows.
 _TELLING_ROWS = 10
-_FAR_RARER = 5  # times
+_FAR_RARER = 5  # A label is suspect if both usual classes are this many times as common.
 
 
 class StrayLine(DataError):
-    """`values` are what the row holds as the source gives it, by which its line can be found."""
+    """Raised for a line that is not a data row. `values` holds its raw values, by which the line can be found."""
 
     def __init__(self, fault: str, values: dict[str, Any]) -> None:
         super().__init__(f"A row {fault}.")
@@ -36,7 +36,10 @@ class StrayLine(DataError):
 
 
 def refuse_stray_lines(written: Sample, numeric: Sample, label: str, *, task_is_given: bool) -> None:
-    """`numeric` is the same sample with its amounts as plain numbers."""
+    """Raises `StrayLine` for the first line of the sample that does not look like a data row.
+
+    `numeric` is the same sample as `written`, with its amounts as plain numbers.
+    """
     if (own := numeric.column(label)).is_nested:
         return
     others = [x for x in map(numeric.column, numeric.table.column_names) if not x.is_nested and x.name != label]
@@ -48,7 +51,7 @@ def refuse_stray_lines(written: Sample, numeric: Sample, label: str, *, task_is_
 
 
 def _captions(columns: list[Column], odd_label: np.ndarray) -> Iterator[Finding]:
-    """A row with an odd label, and with a word among numbers that no ordinary row has."""
+    """Yields the rows that have an unusual label and, in a numeric column, a word that no ordinary row has."""
     for column in columns if odd_label.any() else ():
         ordinary = pc.is_in(column.texts, column.texts.filter(~odd_label).unique())
         for row in np.flatnonzero(_words_among_numbers(column) & ~np.asarray(ordinary)).tolist():
@@ -56,6 +59,7 @@ def _captions(columns: list[Column], odd_label: np.ndarray) -> Iterator[Finding]
 
 
 def _totals(columns: list[Column], label: Column) -> Iterator[Finding]:
+    """Yields the rows that are named as a total or a mean, or whose label is the sum of all the others."""
     for column in columns:
         named = _rows_with(column, list(filter(TOTAL.match, column.strays)))
         if 0 < named.sum() <= len(named) / 4 and _are_summaries(columns, column, named):
@@ -67,7 +71,10 @@ def _totals(columns: list[Column], label: Column) -> Iterator[Finding]:
 
 
 def _are_summaries(columns: list[Column], naming: Column, named: np.ndarray) -> bool:
-    """A shop may be named Total too. But its name does not stand among numbers, and its rows are filled in as usual."""
+    """Returns whether the `named` rows really are totals, since a shop may be named Total too.
+
+    A shop's name does not stand among numbers, and its rows are filled in as usual.
+    """
     if pc.all(pc.match_substring_regex(naming.texts.filter(~named), rf"{NUMBER}|^[0-9][-0-9/.: T]+$")).as_py():
         return True
     left_empty = [column for column in columns if np.array_equal(column.texts.is_null(), named)]
@@ -75,7 +82,10 @@ def _are_summaries(columns: list[Column], naming: Column, named: np.ndarray) -> 
 
 
 def _odd_labels(label: Column, lone: np.ndarray) -> Iterator[Finding]:
-    """A lone label that alone would decide the task may be a slip or a rare class. Only the user knows which."""
+    """Yields a row whose label occurs only once and would by itself change the task.
+
+    It may be a typo or a rare class, and only the user knows which.
+    """
     advice = "Remove it if it is no data, or else give --task"
     if not lone.any():
         return
@@ -87,20 +97,23 @@ def _odd_labels(label: Column, lone: np.ndarray) -> Iterator[Finding]:
 
 
 def _are_counts(label: Column) -> bool:
-    """Among many zeros and some ones, a lone 2 is just the next count."""
+    """Returns whether the labels are small counts. Among many zeros and some ones, a single 2 is not an error."""
     is_small = label.numbers is not None and label.is_whole and np.nanmax(label.numbers) <= _TELLING_ROWS
     return bool(is_small and plain_task(label) == "regression")
 
 
 def _lone_labels(label: Column) -> np.ndarray:
-    """The rows whose label no other has, where nearly all labels recur. Two classes are left, however rare one is."""
+    """Marks the rows whose label occurs only once, provided that nearly all other labels recur.
+
+    The two most frequent classes are never marked, however rare the second is.
+    """
     classes = classes_of(label)
     lone = {value for value, count in Counter(filter(None, classes)).most_common()[2:] if count == 1}
     return np.array([value in lone for value in classes], bool) & (len(lone) <= max(_FEW * len(classes), 1))
 
 
 def _words_among_numbers(column: Column) -> np.ndarray:
-    """Where words are common, they are values of their column."""
+    """Marks the rows that have a word in a numeric column. If words are common there, no row is marked."""
     few = max(_FEW * column.present, 1)
     return _rows_with(column, list(column.strays) if sum(column.strays.values()) <= few < column.present else [])
 

@@ -1,4 +1,4 @@
-"""Decides what each column is good for."""
+"""Decides how each column is used: as a feature with certain encodings, as a key, or not at all."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ from sparkwide.values import lists
 from sparkwide.values.variants import variants_among
 
 Encoding = dict[str, Any]
-"""The keys of a `[[features]]` block, but for its columns."""
+"""The keys of a `[[features]]` block, except for its columns."""
 
 NUMERIC: Encoding = {"encoding": "numeric"}
 BUCKETIZE: Encoding = {"encoding": "bucketize", "buckets": DEFAULT_BUCKETS}
@@ -30,15 +30,15 @@ HASH: Encoding = {"encoding": "hash"}
 VECTOR: Encoding = {"encoding": "vector"}
 
 FEW_VALUES, _MANY_VALUES = 32, 10_000
-_FEWEST_ROWS = 30  # below this, it is no surprise that values do not recur
+_FEWEST_ROWS = 30  # With fewer rows, it is no surprise that values do not recur.
 _LARGEST_ID = 10_000_000
-_LONGEST_SHORT_YEARS = 90 * 365 * 86_400  # seconds; a longer span has wrapped around from 2049 to 1950
+_LONGEST_SHORT_YEARS = 90 * 365 * 86_400  # A span of more seconds than this has wrapped around from 2049 to 1950.
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
-_STILL_KNOWN = 0.1  # of the test rows
+_STILL_KNOWN = 0.1  # A category is left out if training has seen the value of a smaller fraction of test rows.
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(key|sku|zip|plz|nr\.?)|id|code|nummer)$")
 _NO_CODE_NAME = re.compile(r"(pa|val|gr|liqu|sol|ac|hum|rap|flu|hybr|lip|cov)id$|(^|[\W_]|max|min|avg)[abkm]id$")
 _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: \d+(\.\d+)?|c\d+")
-# The columns that a format gives meaning to: their weights, and the part of the model that they are for.
+# For each format, this lists its id columns, each with its column of weights and the part of the model that it is for.
 _SPARSE_COLUMNS: dict[str, dict[str, tuple[str, Encoding]]] = {
     "libsvm": {"ids": ("values", {})},
     "tfrecord": {"ids": ("values", {})},
@@ -48,19 +48,21 @@ _SPARSE_COLUMNS: dict[str, dict[str, tuple[str, Encoding]]] = {
 
 @dataclass(frozen=True)
 class Use:
+    """How one column is used in the proposed job, and the reason."""
+
     reason: str
     encodings: tuple[Encoding, ...] = ()
-    """With none, the column is left out."""
+    """The column's encodings. A column that has none is left out."""
     is_key: bool = False
     clock: Clock | None = None
     warning: str | None = None
-    """It reads on from the column's name."""
+    """A warning, worded to follow the column's name in a sentence."""
     strays: dict[str, int] = field(default_factory=dict)
-    """The values that its encodings cannot read, with their counts in the sample."""
+    """The values that the column's encodings cannot read, with their counts in the sample."""
 
     @property
     def is_hashed(self) -> bool:
-        """Its values are then private: neither the job file nor a message holds them."""
+        """Whether the column is hashed. Its values are then private, so no job file or message may quote them."""
         return any(encoding["encoding"] == "hash" for encoding in self.encodings)
 
 
@@ -72,15 +74,15 @@ def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> 
     singles = [c for c in columns if not c.is_nested and (uses[c.name].encodings or uses[c.name].clock)]
     for column in singles:
         if (dependence := evidence.dependence(column)) >= _GIVES_AWAY:
-            uses[column.name] = _leak("nothing else is needed to tell it")
+            uses[column.name] = _leak("this column alone determines the label")
         elif dependence >= _SUSPECT:
-            warning = "all but settles the label. Remove it unless it is known before the label is"
+            warning = "almost determines the label. Remove it unless its value is known before the label is"
             uses[column.name] = replace(uses[column.name], warning=uses[column.name].warning or warning)
     return uses | {name: _leak(f"the label is {formula}") for name, formula in evidence.sums(singles).items()}
 
 
 def as_amounts(use: Use, amounts: Amounts) -> Use:
-    """`use` was judged by the amounts' numbers, if they have any."""
+    """Adapts a column's use to read its amounts. `use` was chosen from their plain numbers, if they have any."""
     if amounts.numbers is None:
         is_category = use.encodings == (ONEHOT,)
         return replace(use if is_category else Use("amounts in several units"), warning=amounts.warning)
@@ -89,9 +91,10 @@ def as_amounts(use: Use, amounts: Amounts) -> Use:
 
 
 def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out: dict[str, float]) -> dict[str, Use]:
-    """Under a split by time, the categories that have moved on by the test period, such as the month within one year.
+    """Returns uses that leave out the categories whose values in the test period are mostly new to training.
 
-    Only those with few values are judged, since a sample shows all of them.
+    An example is the month, in one year of data that is split by time. Only columns with few values are checked, since
+    a sample shows all of their values.
     """
     train_end, test_start = np.quantile(clock.seconds, [1 - held_out["valid"] - held_out["test"], 1 - held_out["test"]])
     found = {}
@@ -100,20 +103,20 @@ def outdated(columns: list[Column], uses: dict[str, Use], clock: Clock, held_out
             column.texts.filter(rows) for rows in (clock.seconds < train_end, clock.seconds >= test_start)
         )
         if pc.mean(pc.is_in(tested, trained.unique())).as_py() < _STILL_KNOWN:
-            found[column.name] = Use("goes with time: the newest rows have values that training would never see")
+            found[column.name] = Use("changes over time: the newest rows have values that training would never see")
     return found
 
 
 def _is_index(sample: Sample, column: Column) -> bool:
-    """An index with a name of its own was a column once, and is judged as one."""
-    if column.name in ("index", "level_0"):  # from reset_index()
+    """Returns whether the column is the unnamed index of a saved table. A named index counts as an ordinary column."""
+    if column.name in ("index", "level_0"):  # pandas gives these names in reset_index().
         return column.is_whole and len(column.counts) == column.present
     is_saved = column.name in sample.index_columns or not column.name.startswith("c")
     return is_saved and bool(_INDEX_NAME.fullmatch(column.name))
 
 
 def _index(column: Column) -> Use:
-    return Use("the index of a saved table, which only says where a row stood", is_key=not column.recurrence)
+    return Use("the index of a saved table, which only gives a row's position", is_key=not column.recurrence)
 
 
 def _leak(how: str) -> Use:
@@ -142,28 +145,36 @@ def _use_of(column: Column, evidence: Evidence) -> Use:
 
 
 def _values_of(column: Column) -> str:
-    """A column of many values may be one of people, and is hashed now or later. So no text quotes its values."""
+    """Describes a column's values, with examples only if it has few.
+
+    A column with many values may identify people, and may be hashed now or later, so its values are never quoted.
+    """
     return f"{len(column.counts):,} values" + f", such as {column.examples()}" * (len(column.counts) <= FEW_VALUES)
 
 
 def _spelled(column: Column, use: Use) -> Use:
+    """Adds a warning if a value has several spellings, and sets `normalize` if the values are words."""
     if not (found := variants_among(column.values.unique())):
         return use
     is_few = len(column.counts) <= FEW_VALUES
     both = "both " + " and ".join(map(shown, found.example)) if is_few else "several spellings of a value"
     if not found.are_words:
-        return replace(use, warning=f"has {both}, which count as two. For one, set normalize = true")
-    warning = f"has {both}, which count as one. For two, remove normalize = true"
+        return replace(use, warning=f"has {both}, which count as different values. To merge them, set normalize = true")
+    warning = f"has {both}, which count as one value. To keep them apart, remove normalize = true"
     return replace(use, encodings=(use.encodings[0] | {"normalize": True},), warning=warning)
 
 
 def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
-    """Amounts that never recur leave wide gaps between them. A counter leaves next to none."""
+    """Returns whether the numbers are a row counter, which leaves almost no gaps. Unique amounts leave wide ones."""
     return column.is_whole and bool(np.nanmax(numbers) - np.nanmin(numbers) < 2 * column.rows)
 
 
 def _category(column: Column) -> Encoding:
-    """Rare values share the unknown id, which is thus trained for the values that only scoring will bring."""
+    """Returns the encoding for a categorical column, by its number of values.
+
+    With a `min_count`, rare values share the unknown id, which trains that id for the new values that scoring will
+    bring.
+    """
     if len(column.counts) <= FEW_VALUES:
         return ONEHOT
     return COMMON_ONEHOT if len(column.counts) <= _MANY_VALUES else HASH
@@ -199,7 +210,7 @@ def _time(column: Column, clocks: list[Clock]) -> Use:
 
 def _free_text(column: Column, evidence: Evidence) -> Use:
     if not evidence.words_matter(column):
-        return Use("free text in which no word bears on the label")
+        return Use("free text in which no word helps to predict the label")
     words = HASH | {"separator": " ", "max_length": LONGEST_BAG, "pooling": "mean"}
     return Use("free text, as a bag of words", (words,))
 
@@ -208,7 +219,7 @@ def _array(name: str, values: pa.Array, settings: Encoding) -> Use:
     if pa.types.is_struct(values.type) and VECTOR_MARK in values.type.names:
         return Use("MLlib vectors", (VECTOR,))
     if not pa.types.is_list(values.type):
-        return Use("nested, which no encoding takes. Bring out its parts with [derive]")
+        return Use("nested, which no encoding takes. Extract its fields with [derive]")
     items = Column(name, values.flatten(), len(values))
     if not items.present:
         return Use("always empty")
@@ -218,7 +229,7 @@ def _array(name: str, values: pa.Array, settings: Encoding) -> Use:
             return Use(f"vectors of {length}{' or more' * (length == LONGEST_BAG)} numbers", (VECTOR | settings,))
         return Use("lists of fractions, which can only be the `values` of another list")
     cut = {"max_length": LONGEST_BAG} if pc.max(pc.list_value_length(values)).as_py() >= LONGEST_BAG else {}
-    reason = f"lists over {_values_of(items)}"
+    reason = f"lists whose items have {_values_of(items)}"
     return _spelled(items, Use(reason, (_category(items) | settings | cut | {"pooling": "mean"},)))
 
 

@@ -238,7 +238,7 @@ def test_a_strong_feature_is_kept_and_a_very_strong_one_is_questioned():
     strong, very_strong = (use_of(np.where(flips > CODES, 1 - Y, Y)) for flips in (10, 1))
     assert (encodings(strong), strong.warning) == (["onehot"], None)
     assert encodings(very_strong) == ["onehot"]
-    assert "all but settles" in very_strong.warning
+    assert "almost determines the label" in very_strong.warning
 
 
 @pytest.mark.parametrize("sign", [1, -1])
