@@ -1,4 +1,4 @@
-"""Daily retraining under Airflow 3. Of sparkwide's own dependencies, this needs only pydantic."""
+"""Retrains a job daily under Airflow 3. Of sparkwide's dependencies, this package needs only pydantic."""
 
 from sparkwide.airflow.factory import daily_dag
 

@@ -1,4 +1,4 @@
-"""What a job file means on a given day."""
+"""Works out a job file's variables, settings and command-line arguments for a given day."""
 
 import json
 from collections.abc import Mapping
@@ -14,9 +14,11 @@ from sparkwide.job_file import load_job
 
 @dataclass(frozen=True)
 class DailyJob:
+    """A job file that runs once a day, with the variables that the DAG fills into it."""
+
     file: Path
     offsets: Mapping[str, int]
-    """By variable, its days after `date`."""
+    """For each date variable, the number of days by which it lies after `date`."""
     constants: Mapping[str, str]
     warm_start: bool
 
@@ -37,17 +39,20 @@ class DailyJob:
         return fill(template, self.variables(day), ("wait_for",))
 
     def arguments(self, day: date, *, first: bool) -> list[str]:
-        """For any stage. All get the same, or one would find another's output stale."""
+        """Returns the command-line arguments for the day's stages.
+
+        Every stage gets the same arguments, or one stage would find another's output stale.
+        """
         arguments = [str(self.file)]
         for name, text in self.variables(day).items():
             arguments += ["--var", f"{name}={text}"]
         for key, value in self._settings(self.on(day), first).items():
-            # JSON's strings and booleans are TOML's too. Variables are filled already, and must not be again.
+            # JSON strings and booleans are valid TOML. `${` is escaped so that variables are not filled twice.
             arguments += ["--set", f"{key}={json.dumps(value, ensure_ascii=False).replace('${', '$${')}"]
         return arguments
 
     def _settings(self, job: Job, first: bool) -> dict[str, str | bool]:
-        """What daily runs need, where the job file does not say otherwise."""
+        """Returns the settings that daily runs need, except for those that the job file already sets."""
         live = live_pointer(job)
         settings: dict[str, str | bool] = {}
         if self.warm_start:

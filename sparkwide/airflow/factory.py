@@ -1,4 +1,4 @@
-"""Builds the DAG."""
+"""Builds the Airflow DAG that runs a job every day."""
 
 import os
 from collections.abc import Mapping
@@ -15,14 +15,14 @@ from sparkwide.errors import JobError, suggestion
 
 try:
     from airflow.sdk import CronDataIntervalTimetable
-except ImportError:  # before Airflow 3.2
+except ImportError:  # Airflow before 3.2 has it in another module.
     from airflow.timetables.interval import CronDataIntervalTimetable
 
 _STAGES = ("encode", "train", "evaluate", "promote", "score")
 _APPLICATION = str(Path(__file__).parents[1] / "submit" / "main.py")
 _DEFAULT_ARGS = {
     "retries": 2,
-    "durable": False,  # on YARN in cluster mode, the operator would otherwise demand the ResourceManager's address
+    "durable": False,  # Otherwise the operator demands the ResourceManager's address in YARN's cluster mode.
 }
 
 
@@ -42,23 +42,28 @@ def daily_dag(
     default_args: Mapping[str, Any] = {},
     **dag_arguments: Any,
 ) -> DAG:
-    """A DAG that encodes, trains, evaluates, promotes and scores each day, once that day is over.
+    """Returns a DAG that encodes, trains, evaluates, promotes and scores a job for each day, once that day is over.
+
+    Raises `JobError` if the job file or the arguments hold a mistake.
 
     Args:
-        job_file: A local file with a `[promote]` section. It is shipped to the driver.
+        job_file: The path of a local job file, which is shipped to the Spark driver. It needs a `[promote]` section,
+            and a `workdir` that differs for each `${date}`.
         dag_id: The DAG's name.
-        start_date: The first day. Its time zone decides when days begin.
-        wait_for: A path or URI that exists once the day's data is whole, such as
-            `s3a://logs/dt=${date}/_SUCCESS`; or a sensor of your own.
+        start_date: The first day to run. Its time zone decides when days begin.
+        wait_for: A path or URI that exists once the day's data is complete, such as
+            `s3a://logs/dt=${date}/_SUCCESS`, or a sensor of your own. By default the DAG does not wait.
         wait_timeout: How long to wait for that path before the day fails.
-        offsets: Variables for dates beside `date` and `yesterday`, in days from `date`: `{"week_ago": -7}`.
-        variables: Variables that are the same every day.
-        warm_start: Continue from the live model, and also learn the rows that its run held out.
-        spark: Spark settings for every stage. Those for GPUs go to `train` alone.
-        stage_spark: By stage, settings that replace or add to `spark`.
-        application: Where the driver finds `sparkwide/submit/main.py`, if not in this installation.
-        default_args: For every task: `retries`, `storage_conn_id`, or arguments of `SparkSubmitOperator`.
-        dag_arguments: For Airflow's `DAG`.
+        offsets: Date variables to offer besides `date` and `yesterday`, each as a number of days after `date`,
+            such as `{"week_ago": -7}`.
+        variables: Variables of the job file that have the same value every day.
+        warm_start: Whether each day continues from the live model, and also trains on the rows that it held out.
+        spark: Spark settings for every stage. Settings for GPUs are passed only to the `train` stage.
+        stage_spark: Spark settings by stage name, which replace or add to those in `spark`.
+        application: The path at which the driver finds `sparkwide/submit/main.py`. The default is the file in this
+            installation.
+        default_args: Arguments for every task, such as `retries`, `storage_conn_id`, or those of `SparkSubmitOperator`.
+        dag_arguments: Further keyword arguments, which are passed to Airflow's `DAG`.
     """
     start = timezone.coerce_datetime(start_date)
     job = DailyJob(Path(job_file).absolute(), {"yesterday": -1, **offsets}, dict(variables), warm_start)
@@ -91,7 +96,7 @@ def daily_dag(
         score.trigger_rule = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
         tasks["evaluate"] >> score
     if isinstance(wait_for, str):
-        job.filled(wait_for, start.date())  # finds a mistyped variable now
+        job.filled(wait_for, start.date())  # This reports a mistyped variable when the DAG is parsed.
         wait_for = DataSensor(
             dag=dag, task_id="wait", job=job, marker=wait_for, mode="reschedule", timeout=wait_timeout
         )
@@ -101,7 +106,7 @@ def daily_dag(
 
 
 def _stages_of(daily: DailyJob, day: date) -> tuple[str, ...]:
-    """Reads the job, so that a mistake in it shows when the DAG is parsed."""
+    """Returns the job's stages. It reads and checks the job, so that a mistake shows when the DAG is parsed."""
     job = daily.on(day)
     live_pointer(job)
     if job.workdir == daily.on(day + timedelta(days=1)).workdir:
@@ -112,10 +117,10 @@ def _stages_of(daily: DailyJob, day: date) -> tuple[str, ...]:
 
 
 def _spark_for(stage: str, shared: Mapping[str, object]) -> dict[str, object]:
-    # Airflow does the retrying. YARN's own would run a refused promote again.
+    # Airflow does the retrying. YARN's retries would run a refused promotion again.
     settings = {"spark.yarn.maxAppAttempts": 1, **shared}
     if stage == "train":
-        return settings | {"spark.dynamicAllocation.enabled": "false"}  # barrier tasks refuse it
+        return settings | {"spark.dynamicAllocation.enabled": "false"}  # Barrier tasks do not support it.
     return {key: value for key, value in settings.items() if not _is_for_gpus(key)}
 
 

@@ -1,4 +1,4 @@
-"""The DAG's operators. None has a templated field: what they are given is data, and never Jinja."""
+"""Defines the DAG's operators. None has a templated field, so their arguments are never rendered as Jinja."""
 
 import json
 from datetime import date
@@ -21,7 +21,7 @@ def day_of(context: Context) -> date:
 
 
 class DataSensor(BaseSensorOperator):
-    """Waits for a file that marks the day's data as whole."""
+    """Waits for a file that marks the day's data as complete."""
 
     def __init__(self, *, job: DailyJob, marker: str, storage_conn_id: str | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -44,14 +44,17 @@ class StageOperator(SparkSubmitOperator):
         self.files: str = ",".join(filter(None, [self.files, job.file.as_uri()]))
 
     def execute(self, context: Context) -> None:
-        # Judged by history and not by start_date, since that day may have failed or never run.
+        # The first day is found from earlier runs, since the day of start_date may have failed or never run.
         first = context["ti"].get_previous_dagrun(state="success") is None
         self.application_args = [self.stage, *self.job.arguments(day_of(context), first=first)]
         super().execute(context)
 
 
 class PromoteOperator(StageOperator):
-    """Ends as skipped if the gate keeps the live model. It asks verdict.json, as cluster mode loses exit statuses."""
+    """Submits the promote stage, and ends as skipped if the gate keeps the live model.
+
+    It reads the outcome from verdict.json, because Spark's cluster mode loses the exit status.
+    """
 
     def __init__(self, *, storage_conn_id: str | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -60,14 +63,15 @@ class PromoteOperator(StageOperator):
     def execute(self, context: Context) -> None:
         file = stored_at(self.job.on(day_of(context)).workdir, self.storage_conn_id) / "verdict.json"
         if _refusal(file):
-            file.unlink()  # or a driver that never started would seem to have refused
+            file.unlink()  # Otherwise a driver that never started would seem to have refused the model.
         try:
             super().execute(context)
         except Exception:
             if not _refusal(file):
                 raise
         if refusal := _refusal(file):
-            # A day that succeeded would also end the cold starts, and leave later days no model to start from.
+            # With no live model the day must fail. A success would end the cold starts, and leave later days no
+            # model to start from.
             if json.loads(file.read_bytes())["live"] is None:
                 raise AirflowFailException(f"{refusal}. No other model is live, so the day cannot be scored.")
             self.log.warning("%s", refusal)

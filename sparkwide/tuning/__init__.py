@@ -1,1 +1,1 @@
-"""The search for better settings, over one set of encoded rows."""
+"""Searches for better hyperparameters, with all trials sharing one set of encoded rows."""

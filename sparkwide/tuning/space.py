@@ -1,4 +1,4 @@
-"""The settings that a search tries, unless the job names its own."""
+"""Defines the search space: the settings that a search tries, and their ranges."""
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
@@ -10,7 +10,10 @@ from sparkwide.models.networks import network_of
 
 
 def space_of(job: Job) -> Space:
-    """Rates are tried around the job's own. A warm start, or pretrained vectors, leave the model's shape as it is."""
+    """Returns the job's search space, or a default one in which learning rates vary around the job's values.
+
+    The default space leaves out the sizes that a warm start or pretrained embeddings have fixed.
+    """
     if job.tune.space:
         return {key: _fitted(job, key, x) if isinstance(x, Range) else x for key, x in job.tune.space.items()}
     network, space = network_of(job.model), Space()
@@ -33,7 +36,7 @@ def space_of(job: Job) -> Space:
 
 
 def _fitted(job: Job, key: str, ends: Range) -> Range:
-    """A key that takes only whole numbers gets them, even if an end is written as 1e3."""
+    """Returns the range with integer ends if the key takes only integers, even if an end is written as 1e3."""
     if ends.is_whole or ends.low % 1 or ends.high % 1:
         return ends
     try:
@@ -44,7 +47,7 @@ def _fitted(job: Job, key: str, ends: Range) -> Range:
 
 
 def distributions_of(space: Space) -> dict[str, BaseDistribution]:
-    """A choice is drawn by its place, since Optuna takes no lists as values."""
+    """Returns Optuna's distribution for each key. A choice is drawn by index, since Optuna takes no list as a value."""
 
     def distribution(values: Range | tuple[object, ...]) -> BaseDistribution:
         if isinstance(values, tuple):

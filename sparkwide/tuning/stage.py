@@ -1,4 +1,4 @@
-"""The tune stage: trials side by side, each a training in Spark's tasks that makes no bundle."""
+"""Runs the tune stage. Trials train in parallel as Spark tasks, and write no bundle."""
 
 import math
 import time
@@ -27,7 +27,7 @@ _GRACE_EPOCHS = 2
 
 
 def check_space(job: Job) -> None:
-    """Finds a key that does not exist, or a value that it cannot take."""
+    """Raises `JobError` if the search space has a key that does not exist, or a value that its key cannot take."""
     for key, values in job.tune.space.items():
         for value in (values.low, values.high) if isinstance(values, Range) else values:
             try:
@@ -38,7 +38,7 @@ def check_space(job: Job) -> None:
 
 @claiming("tune")
 def tune(spark: SparkSession, job: Job) -> Study:
-    """Trials read the train and valid splits, and nothing else."""
+    """Runs or resumes the search, and returns its study. Trials read only the training and validation splits."""
     training, settings = Training.of(job), job.tune
     if not training.encoded.rows("valid"):
         raise JobError("tune judges its trials on the valid split, and there is none. Set split.valid.")
@@ -76,6 +76,7 @@ def tune(spark: SparkSession, job: Job) -> Study:
 
 
 def outcome_of(trial: Trial) -> str:
+    """Returns a phrase that says how the trial ended, such as "reached validation loss 0.41230"."""
     if trial.score is None:
         return f"failed: {trial.failure}"
     figure = f"AUC {-trial.score:.5f}" if trial.score < 0 else f"loss {trial.score:.5f}"
@@ -88,7 +89,7 @@ def _run(spark: SparkSession, job: Job, trial: Trial, pruning_losses: tuple[floa
         assignment = Assignment.of(training).model_copy(
             update={"pruning_losses": pruning_losses, "threads": job.train.threads or 0}
         )
-    except JobError as error:  # settings that do not go together
+    except JobError as error:  # The drawn settings do not go together.
         return trial.changed(failure=str(error))
     for _ in range(job.train.restarts + 1):
         failures = barrier.attempt(spark, assignment, Silent(lambda: None), stop)

@@ -1,4 +1,4 @@
-"""The trials so far, and what to try next. Each trial is a small file, so a search goes on after a kill."""
+"""Stores a search's trials and proposes the next. Each trial is a small file, so a killed search can resume."""
 
 from statistics import median
 from typing import Any, ClassVar
@@ -18,14 +18,15 @@ class Trial(Manifest):
     FILE: ClassVar[str] = "trial.json"
 
     number: int
-    """Trial 0 is the job as it stands."""
+    """The trial's number. Trial 0 runs the job with its settings unchanged."""
     draws: dict[str, int | float]
+    """The values that Optuna drew, by dotted key. For a list of choices, the value is an index."""
     settings: dict[str, Any]
-    """By dotted key."""
+    """The settings that this trial changes, by dotted key."""
     losses: tuple[float, ...] = ()
-    """At each validation."""
+    """The loss at each validation."""
     score: float | None = None
-    """The validation loss of the model that it would keep, or the negative of its AUC. Lower is better."""
+    """The validation loss of the model that the trial would keep, or the negative of its AUC. Lower is better."""
     pruned: bool = False
     failure: str | None = None
 
@@ -49,12 +50,12 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        """A trial that was pruned would train on if it were run alone, so it does not count."""
+        """The trial with the best score. Pruned trials do not count, since run alone they would train for longer."""
         whole = [trial for trial in self.trials.values() if trial.score is not None and not trial.pruned]
         return min(whole, key=lambda trial: (trial.score, trial.number), default=None)
 
     def ask(self) -> Trial:
-        """By Optuna's tree-structured Parzen estimator, from the trials that have ended."""
+        """Proposes and saves a new trial, using Optuna's tree-structured Parzen estimator on the scored trials."""
         if not self.trials:
             return self.save(Trial(number=0, draws={}, settings={}))
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -70,7 +71,11 @@ class Study:
         return self.save(Trial(number=number, draws=draws, settings=settings))
 
     def pruning_losses(self, grace: int) -> tuple[float, ...]:
-        """For each validation after the first `grace`, the median of the best losses that other trials had by then."""
+        """Returns, for each validation, the loss above which a trial is pruned.
+
+        That is the median of the best losses that other trials had reached by then. No trial is pruned during the first
+        `grace` validations.
+        """
         curves = [trial.losses for trial in self.trials.values() if trial.losses and not trial.pruned]
         if len(curves) < _FEWEST_TRIALS:
             return ()
@@ -79,7 +84,7 @@ class Study:
 
 
 def _rounded(value: float, within: Range) -> float:
-    """A whole number, or one with as few digits as keep it in its range and tell it from other draws."""
+    """Rounds a draw to an integer, or to the fewest digits that keep it in its range and distinct from other draws."""
     if within.is_whole:
         return min(max(round(value), within.low), within.high)
     near = (float(f"{value:.{digits}g}") for digits in range(3, 17))
