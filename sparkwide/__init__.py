@@ -1,7 +1,7 @@
-"""Wide and deep models on sparse features, from a Spark table to a Spark table.
+"""sparkwide trains wide and deep models on sparse features, from a Spark table to a Spark table.
 
-The public API is what `__all__` lists here and in `sparkwide.config`, `.ml`, `.airflow` and `.testing`.
-Every other module is private.
+The public API is what `__all__` lists here and in `sparkwide.config`, `.ml`, `.airflow` and `.testing`. Every other
+module is private.
 """
 
 from importlib import import_module
@@ -22,7 +22,7 @@ __all__ = [
     "load", "load_job", "open_reader", "promote", "rollback", "run",
 ]  # fmt: skip
 
-# Imported on first use, so that the command line, Airflow and serving load only what they need.
+# These names are imported on first use, so that the command line, Airflow and serving load only what they need.
 _HOMES = {
     "Job": "config",
     "load_job": "job_file",

@@ -1,6 +1,7 @@
-"""Stands in front of PySpark's daemon, from which local Spark forks its Python workers.
+"""Wraps PySpark's daemon, the process from which local Spark forks its Python workers.
 
-What it has imported, no worker needs to. Nor does the garbage collector search that again after every task.
+It imports the heavy modules once, so that no worker has to. It also freezes their objects, so that the garbage
+collector does not scan them again after every task.
 """
 
 import gc
@@ -13,7 +14,7 @@ from sparkwide import host
 
 
 def main() -> None:
-    # An installed PySpark has bytecode, whereas the archive inside it is compiled anew by each process.
+    # The installed PySpark has cached bytecode, whereas each process would compile its zipped copy again.
     sys.path[:] = [x for x in sys.path if not Path(x).match("*-packages/pyspark/python/lib/pyspark.zip")]
     with host.importing():
         import numpy.random
@@ -22,7 +23,7 @@ def main() -> None:
         from sparkwide.dataset import writing  # noqa: F401
         from sparkwide.evaluation import predictions  # noqa: F401
     gc.freeze()
-    os.register_at_fork(after_in_child=numpy.random.seed)  # or all workers would draw the same numbers
+    os.register_at_fork(after_in_child=numpy.random.seed)  # Otherwise all workers would draw the same numbers.
     runpy.run_module("pyspark.daemon", run_name="__main__")
 
 

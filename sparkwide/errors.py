@@ -1,43 +1,47 @@
-"""The errors that sparkwide raises on purpose. Each carries the exit status of the command line."""
+"""Defines the errors that sparkwide raises on purpose. Each carries the exit status of the command line."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class SparkwideError(Exception):
-    """A failure whose message says all that the user needs."""
+    """The base class of the errors that sparkwide raises on purpose.
+
+    Its message tells the user what went wrong, so the command line prints it without a traceback and exits with
+    `exit_status`.
+    """
 
     exit_status = 1
 
 
 class JobError(SparkwideError, ValueError):
-    """A mistake in the job file, or a setting that cannot work here."""
+    """Raised for a mistake in the job, or for a setting that cannot work in this environment. The exit status is 2."""
 
     exit_status = 2
 
 
 class DataError(SparkwideError, ValueError):
-    """A mistake in the data, or stored output that is damaged."""
+    """Raised for a mistake in the data, or for stored output that is damaged. The exit status is 2."""
 
     exit_status = 2
 
 
 class TrainingError(SparkwideError):
-    """Training ended without a model."""
+    """Raised when training ends without a model. The exit status is 1."""
 
 
 class Interrupted(TrainingError):
-    """Training was asked to stop, and saved first."""
+    """Raised when training was asked to stop. It saved its progress first, so running it again resumes it."""
 
 
 class PromotionRefused(SparkwideError):
-    """The gate kept the live model."""
+    """Raised by the command line when the promotion gate refuses the new model. The exit status is 3."""
 
     exit_status = 3
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists a few."""
+    """Returns a sentence that offers the known name nearest to `wanted`, or lists known names if none is near."""
     by_lower = {name.lower(): name for name in known}
     if nearest := get_close_matches(wanted.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[nearest[0]]!r}?"

@@ -1,4 +1,7 @@
-"""TensorFlow's threads do not survive a fork, so a child that used it would wait for them for ever."""
+"""Detects a process that was forked after TensorFlow had started.
+
+TensorFlow's threads do not survive a fork, so a child that used TensorFlow would wait for them forever.
+"""
 
 import os
 import sys

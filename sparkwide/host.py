@@ -1,4 +1,4 @@
-"""What this machine has, and how a process uses it."""
+"""Reports this machine's cores, memory and GPUs, and tunes how a process allocates memory and imports modules."""
 
 import gc
 import os
@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
-# A step, or a batch, allocates and frees the same large buffers again and again. Left to itself glibc hands them back
-# to the kernel each time, and faulting them in again takes a third of the work. Huge pages speed up the tables.
+# Each step or batch allocates and frees the same large buffers. By default glibc returns them to the kernel every time,
+# and the page faults from getting them back take a third of the work. Huge pages speed up access to the tables.
 _MALLOC = ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={1 << 30}")
 ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{x}" for x in _MALLOC)}
-"""For the environment of a process that does such work."""
+"""The environment variables that make glibc keep freed buffers, for a process that works through batches."""
 
 
 def cores() -> int:
@@ -22,7 +22,7 @@ def cores() -> int:
 
 
 def memory_bytes() -> int:
-    """The machine's, or its container's limit if that is lower."""
+    """Returns the machine's memory, or the container's memory limit if that is lower."""
     limits = [psutil.virtual_memory().total]
     for file in _memory_limit_files():
         with suppress(OSError, ValueError):
@@ -31,7 +31,7 @@ def memory_bytes() -> int:
 
 
 def _memory_limit_files(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[Path]:
-    """Of this process's control group and those above it, in version 2 and version 1 of their layout."""
+    """Returns the memory limit files of this process's control group and its ancestors, for cgroup v2 and v1."""
     files, lines = [], groups.read_text().splitlines() if groups.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if not controllers or "memory" in controllers.split(","):
@@ -42,7 +42,7 @@ def _memory_limit_files(groups: Path = Path("/proc/self/cgroup"), root: Path = P
 
 
 def gpu_memory_bytes() -> list[int]:
-    """Of each NVIDIA GPU; empty where there is no driver."""
+    """Returns the memory of each NVIDIA GPU, or an empty list if there is no driver."""
     try:
         command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
         return [int(megabytes) << 20 for megabytes in subprocess.check_output(command, timeout=30).split()]
@@ -52,9 +52,9 @@ def gpu_memory_bytes() -> list[int]:
 
 @contextmanager
 def importing(without: Iterable[str] = ()) -> Iterator[None]:
-    """For TensorFlow, whose many lasting objects the garbage collector would search again and again.
+    """Pauses the garbage collector during a heavy import, and hides the packages named in `without` meanwhile.
 
-    The packages `without` seem absent meanwhile.
+    TensorFlow creates many long-lived objects, which the collector would otherwise scan again and again.
     """
     was_enabled, hidden = gc.isenabled(), [name for name in without if name not in sys.modules]
     gc.disable()

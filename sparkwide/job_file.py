@@ -15,7 +15,11 @@ def load_job(
     settings: Mapping[str, Any] | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> Job:
-    """`settings` replaces values by dotted key, as `--set` does, and `variables` fills `${name}`, as `--var` does."""
+    """Reads the TOML job file at `path`, which is a local path or a URI, and returns it as a `Job`.
+
+    `settings` replaces values by dotted key, as `--set` does: `{"train.epochs": 5}`. `variables` fills `${name}` in the
+    file's values, as `--var` does. Raises `JobError` if the file cannot be read or holds a mistake.
+    """
     return parse_job(content_of(os.fspath(path)), os.fspath(path), settings or {}, variables or {})
 
 
@@ -31,7 +35,10 @@ def content_of(path: str) -> bytes:
 
 
 def _shipped(path: str) -> Path:
-    """Where spark-submit put a file of `--files`: in cluster mode beside the driver, in client mode where it was."""
+    """Finds a file that spark-submit shipped with `--files`, or returns `path` as it is.
+
+    In cluster mode the file is in the driver's working directory, and in client mode it stays where it was.
+    """
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         return Path(path)
     from sparkwide.spark import session

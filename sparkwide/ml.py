@@ -1,4 +1,4 @@
-"""sparkwide as an MLlib `Estimator` and `Model`, for a `Pipeline` or a `CrossValidator`."""
+"""Offers sparkwide as an MLlib `Estimator` and `Model`, for use in a `Pipeline` or a `CrossValidator`."""
 
 import json
 import uuid
@@ -40,24 +40,33 @@ from sparkwide.training.cluster.stage import train
 __all__ = ["SparkwideEstimator", "SparkwideModel"]
 
 _BUNDLE = "bundle"
-_SHORT = 1000  # places of a vector that can be stored dense
+_SHORT = 1000  # A vector of up to this many elements can be stored dense.
 
 
 class SparkwideEstimator(
     ml.Estimator["SparkwideModel"], HasPredictionCol, DefaultParamsReadable, DefaultParamsWritable
 ):
-    """Encodes and trains `job` on the DataFrame that it is fitted to, in a new folder of the job's workdir.
+    """An MLlib estimator whose `fit` trains a job on a DataFrame and returns a `SparkwideModel`.
 
-    A column of MLlib vectors is a bag of weighted ids: give it the encoding "ids", or "vector" if it is dense.
-    Unless the job has a `split`, a tenth of the rows decides when to stop, and none is kept for a test.
+    Each fit encodes and trains in a new folder inside the job's workdir. Unless the job has a `split` section, a tenth
+    of the rows is held out for early stopping, and there is no test split.
+
+    A column of MLlib vectors is read as a bag of weighted ids. Give it the encoding "ids", or "vector" if it is dense.
     """
 
     job = Param[str](Params._dummy(), "job", "the job, as JSON", TypeConverters.toString)
+    """The MLlib parameter that holds the job, as JSON text."""
     settings = Param[dict[str, Any]](Params._dummy(), "settings", 'changes to the job, such as {"model.hidden": [64]}')
+    """The MLlib parameter that holds changes to the job by dotted key. Vary it in a parameter grid to tune the job."""
 
     def __init__(
         self, job: Job | None = None, *, settings: Mapping[str, Any] | None = None, predictionCol: str = "prediction"
     ) -> None:
+        """Creates an estimator for `job`, which is trained on the fitted DataFrame instead of its own input.
+
+        `settings` replaces the job's values by dotted key, such as `{"model.hidden": [64]}`. `predictionCol` names the
+        column that the fitted model adds.
+        """
         super().__init__()
         self._set(settings=dict(settings or {}), predictionCol=predictionCol)
         if job:
@@ -67,7 +76,7 @@ class SparkwideEstimator(
         document = {"split": {"test": 0}} | json.loads(self.getOrDefault(self.job))
         for key, value in self.getOrDefault(self.settings).items():
             assign(document, key, value)
-        document.pop("encoded", None)  # each fit has rows of its own
+        document.pop("encoded", None)  # Each fit encodes different rows.
         document["workdir"] += f"/fit-{uuid.uuid4().hex[:8]}"
         features = [
             feature.model_dump(exclude_unset=True) | _vector_keys(dataset, feature)
@@ -79,22 +88,26 @@ class SparkwideEstimator(
             encode(spark, job, _unpacked(dataset, _bags(dataset, whole)))
             bundle = train(spark, job)
         workdir = Workdir.of(job.workdir)
-        for folder in (workdir.encoded, workdir.checkpoints):  # nothing can come back to this fit
+        for folder in (workdir.encoded, workdir.checkpoints):  # A fit is never resumed, so it needs neither.
             folder.delete()
         return SparkwideModel(bundle.root.uri, predictionCol=self.getPredictionCol())
 
 
 class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLWritable):
-    """Adds `predictionCol`. Saving it copies the bundle, so it outlives the workdir."""
+    """An MLlib model whose `transform` returns a DataFrame with the predictions added in `predictionCol`.
+
+    Saving it copies the bundle, so the saved model still works after the workdir is deleted.
+    """
 
     def __init__(self, path: str, *, predictionCol: str = "prediction") -> None:
+        """Opens the bundle or live pointer at `path`. `predictionCol` names the column that `transform` adds."""
         super().__init__()
         self._bundle = Bundle.open(Location.of(path))
         self._set(predictionCol=predictionCol)
 
     @property
     def model(self) -> Model:
-        """For all that MLlib has no word for, such as `predict` without Spark."""
+        """The same model as a `sparkwide.Model`, for what MLlib does not offer, such as `predict` without Spark."""
         return load(self._bundle.root.uri)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -108,10 +121,12 @@ class SparkwideModel(ml.Model, HasPredictionCol, ml.util.MLReadable, ml.util.MLW
         return sql.select(scored, {c: stand_ins.get(c) or sql.name(c) for c in (*dataset.columns, *added)})
 
     def write(self) -> MLWriter:
+        """Returns an MLlib writer whose `save(path)` stores the parameters and a copy of the bundle."""
         return _Writer(self)
 
     @classmethod
     def read(cls) -> MLReader[Self]:
+        """Returns an MLlib reader whose `load(path)` opens a saved `SparkwideModel`."""
         return _Reader()
 
 
@@ -135,7 +150,7 @@ class _Reader(MLReader[Any]):
 
 
 def _spark_of(stage: MLWriter | MLReader[Any]) -> Any:
-    """Spark 3.5 takes only a SparkContext, which Spark Connect lacks."""
+    """Returns the SparkContext, which Spark 3.5 requires here, or the session under Spark Connect, which has none."""
     return stage.sparkSession if session.is_remote(stage.sparkSession) else stage.sc
 
 
@@ -148,12 +163,12 @@ def _takes_vectors(feature: Feature) -> bool:
 
 
 def _bags(frame: DataFrame, whole: list[str]) -> list[str]:
-    """The columns of vectors, but for those that an encoding takes `whole`."""
+    """Returns the vector columns to read as bags: all except those that match a pattern in `whole`."""
     return [column for column in _vector_columns(frame) if not any(matches(column, pattern) for pattern in whole)]
 
 
 def _vector_keys(frame: DataFrame, feature: Feature) -> dict[str, Any]:
-    """What a feature over a vector need not say: where its values are, and how many ids there are."""
+    """Returns the keys that a feature over a vector column may leave out, such as its weights and its number of ids."""
     column = next((c for c in _vector_columns(frame) if any(matches(c, pattern) for pattern in feature.columns)), None)
     if column is None or _takes_vectors(feature):
         return {}
@@ -166,7 +181,10 @@ def _vector_keys(frame: DataFrame, feature: Feature) -> dict[str, Any]:
 
 
 def _holds_amounts(frame: DataFrame, feature: Feature, column: str) -> bool:
-    """As a VectorAssembler's may. Unscaled, they would keep a bag from learning."""
+    """Returns whether a vector column holds large values, as a VectorAssembler's output may.
+
+    As the unscaled weights of a bag, such values would keep the model from learning.
+    """
     if feature.encoding != "ids" or feature.model_fields_set - {"columns", "encoding", "name", "use"}:
         return False
     values = F.unwrap_udt(F.col(sql.name(column)))["values"]
@@ -174,7 +192,7 @@ def _holds_amounts(frame: DataFrame, feature: Feature, column: str) -> bool:
 
 
 def _unpacked(frame: DataFrame, columns: Iterable[str]) -> DataFrame:
-    """Each vector becomes its ids, with its values beside it in `<column>_values`."""
+    """Replaces each vector column by its indices, and adds its values as the column `<column>_values`."""
     for column in columns:
         frame = frame.withColumn("_sparkwide_parts", F.unwrap_udt(F.col(sql.name(column))))
         ids = "coalesce(_sparkwide_parts.indices, transform(_sparkwide_parts.values, (value, place) -> place))"

@@ -1,4 +1,4 @@
-"""Checks, before any work, that each output of a job has a place of its own."""
+"""Checks, before any work starts, that each output of a job has a location that it may safely write to."""
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations
@@ -23,7 +23,10 @@ from sparkwide.storage.workdir import Workdir
 
 
 def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = None) -> None:
-    """What lies in the workdir is left to `claim`, and a table to `check_table`."""
+    """Raises if the outputs of `stages` would overwrite each other, an input, or files that are not sparkwide's.
+
+    The workdir's contents are checked by `claim`, and a table of predictions by `check_table`.
+    """
     workdir = Workdir.of(job.workdir)
     replaced = dict.fromkeys(place for stage in stages for place in workdir.replaced_by(stage))
     places = [(str(place), place) for place in [*replaced, *[encoded_of(job)] * ("encode" in stages)]]
@@ -42,7 +45,7 @@ def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = 
                 raise JobError(f"The input {source} lies in {name}, which this run replaces. Move one of them.")
 
     if job.encoded:
-        EncodedManifest.find(encoded_of(job))  # refuses output of another kind
+        EncodedManifest.find(encoded_of(job))  # This raises if the folder holds another kind of output.
     if folder:
         folder.check()
     if converted:
@@ -52,16 +55,20 @@ def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = 
 
 
 def check_table(spark: SparkSession, job: Job) -> None:
+    """Checks that the job's table of predictions, if it has one, can be created or written."""
     if job.score and job.score.table:
         table = Table.of(spark, job, job.score.partition)
         if not table.exists():
             table.try_creating()
-        elif job.score.mode != "append":  # whose partition is not known yet
+        elif job.score.mode != "append":  # The partition to append is not known yet.
             table.check()
 
 
 def shared_folders(job: Job, stages: Sequence[str]) -> dict[str, Location]:
-    """By key, the folders that executors must see as the driver does. One that is replaced whole gives its parent."""
+    """Returns, by job key, the folders that the executors must see just as the driver does.
+
+    For a folder that a stage replaces as a whole, its parent is returned.
+    """
     folders = {"workdir": Workdir.of(job.workdir).root}
     if job.encoded:
         folders["encoded"] = encoded_of(job).parent
@@ -73,18 +80,19 @@ def shared_folders(job: Job, stages: Sequence[str]) -> dict[str, Location]:
 
 
 def scores_with_live(job: Job) -> bool:
+    """Returns whether `score.model` names the job's own live pointer."""
     model = job.score and job.score.model
     return bool(model and job.promote and Location.of(model).followed() == Location.of(job.promote.to).followed())
 
 
 def lacks_scorer(job: Job, verdict: Verdict) -> bool:
-    """Whether a run would score with the live model, and the gate has left the pointer without one."""
+    """Returns whether the run would score with the live model, but the gate has left no model live."""
     names_another = job.score and job.score.model and not scores_with_live(job)
     return not (verdict.promoted or verdict.live or names_another)
 
 
 def _score_folder(settings: Score) -> Folder | None:
-    """Appending replaces nothing but a batch of its own."""
+    """Returns the folder that scoring replaces, or None if it writes a table or only appends a batch."""
     if settings.table or settings.mode == "append":
         return None
     return Folder(Location.of(settings.path or ""), settings.partition)

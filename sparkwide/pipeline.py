@@ -1,4 +1,4 @@
-"""The stages in order, on one Spark session."""
+"""Runs the stages in order on one Spark session, and holds the public `run`, `promote` and `rollback`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -42,12 +42,19 @@ _SMALL_BYTES = 40 << 20
 
 @dataclass(frozen=True)
 class Result:
+    """What `run` returns: the trained model, its metrics, its workdir and the gate's verdict."""
+
     model: Model
+    """The model that this run trained, whether or not it was promoted."""
     metrics: dict[str, dict[str, Any]]
-    """As in metrics.json; empty if the job holds no rows out."""
+    """The metrics by split and name, as in metrics.json: `metrics["test"]["auc"]`.
+
+    The dict is empty if the job holds no rows out.
+    """
     workdir: str
+    """The path or URI of the folder that holds the run's output."""
     verdict: Verdict | None = None
-    """The gate's, if the run was asked to promote."""
+    """The gate's decision, with `promoted` and any `reasons` for refusal, or None if the run did not try to promote."""
 
 
 def run(
@@ -58,12 +65,16 @@ def run(
     force: bool = False,
     promote: bool = False,
 ) -> Result:
-    """Encodes, trains, evaluates and, if the job has a `score` section, scores.
+    """Encodes, trains, evaluates and, if `job` has a `score` section, scores. Returns a `Result`.
 
-    `data` takes the place of the rows of `job.input`. The session is `spark`, that of `data`, or the active one,
-    and is left as it was; if there is none, a local one is started and stopped. `force` redoes work that is up to date.
-    With `promote`, the model meets the gate before scoring, and whichever model is then live does the scoring.
-    If the gate refuses a pointer's first model, nothing is scored.
+    `data` is a DataFrame to use instead of the rows of `job.input`. `force` redoes stages that are up to date.
+
+    The run uses the session `spark`, or else that of `data`, or else the active one, and leaves it as it was. If there
+    is no session, a local one is started and stopped.
+
+    With `promote`, the model goes through the promotion gate before scoring, and whichever model is then live does the
+    scoring. If the gate refuses the model and no other is live, nothing is scored. A refusal raises no error: see
+    `Result.verdict`. `promote` cannot be combined with `data`, because the gate reads the rows again.
     """
     if promote and data is not None:
         raise JobError("The gate reads the rows again, so it cannot take a DataFrame. Save it, and name it in [input].")
@@ -84,7 +95,7 @@ def run(
                     scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
                     if scorer != bundle.model_id:
                         _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
-            except Exception:  # the pointer may have moved, and MLflow's alias must follow it all the same
+            except Exception:  # The live pointer may have moved, and MLflow's alias must still follow it.
                 tracking.log_run(job)
                 raise
             write_report(spark, job)
@@ -93,9 +104,10 @@ def run(
 
 
 def promote(job: Job, spark: SparkSession | None = None, force: bool = False) -> Verdict:
-    """Makes the workdir's model live at `job.promote.to`, if it passes the gate or with `force`.
+    """Makes the model in the job's workdir live at `job.promote.to` if it passes the gate, and returns the verdict.
 
-    A refusal raises nothing: see the verdict's `promoted` and `reasons`.
+    `force` promotes the model whatever the gate finds. The session is `spark`, or else the active one, or else a local
+    one that is started and stopped. A refusal raises no error: see the verdict's `promoted` and `reasons`.
     """
     with running(job, "promote", spark=spark) as spark:
         verdict = promotion.promote(spark, job, force=force)
@@ -105,9 +117,10 @@ def promote(job: Job, spark: SparkSession | None = None, force: bool = False) ->
 
 
 def rollback(live: str | os.PathLike[str]) -> str:
-    """Makes the model before the live one live again, and returns its id. `live` is a job's `promote.to`.
+    """Makes the previously live model live again, and returns its id. `live` is the path in a job's `promote.to`.
 
-    It raises if MLflow's alias cannot follow. The next call then finishes this rollback, and goes back no further.
+    It raises an error if MLflow's alias cannot be moved to that model. The next call then finishes this rollback, and
+    does not go back another model.
     """
     pointer = registry.roll_back(root := Location.of(live))
     if pointer.alias_pending:
@@ -122,7 +135,7 @@ def stages_of(job: Job, promote: bool) -> list[str]:
 
 @contextmanager
 def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterator[SparkSession]:
-    """A session and the workdir for these stages, once it is clear that their output has a place."""
+    """Checks the outputs of `stages`, claims the workdir for them, and yields a Spark session to run them on."""
     check_outputs(job, stages)
     if {"evaluate", "promote"} & {*stages}:
         tracking.check_installed(job)
@@ -138,7 +151,10 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
 
 
 def _from_todays_parent(job: Job) -> Job:
-    """`init_from` may be the live pointer, which promotion is about to move to this run's own model."""
+    """Returns the job with `init_from` pinned to the bundle that it names at this moment.
+
+    `init_from` may be the live pointer, which promotion is about to move to this run's own model.
+    """
     parent = find_parent(job)
     return job.model_copy(update={"train": job.train.model_copy(update={"init_from": parent and str(parent.root)})})
 
@@ -158,7 +174,7 @@ def _tell_of_other_scorer(job: Job, scorer: str, trained: str, promoting: bool) 
 
 
 def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
-    """Finds what the later stages would refuse, before the first one does any heavy work."""
+    """Raises the errors that later stages would raise, before the encode stage does any heavy work."""
     if parent := find_parent(job):
         check_continuation(job, Bundle.open(parent.root), encoder)
     if job.score:
@@ -169,6 +185,7 @@ def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
 
 @contextmanager
 def spark_for(job: Job, given: SparkSession | None = None, stages: Sequence[str] = ()) -> Iterator[SparkSession]:
+    """Yields the given or the active Spark session, or else starts one for the job and stops it afterwards."""
     borrowed = given or SparkSession.getActiveSession()
     with interruption.unmasked(), nullcontext(borrowed) if borrowed else _start(job) as spark, failures.translated():
         preflight.check_shared(spark, shared_folders(job, stages))
@@ -180,7 +197,7 @@ def _start(job: Job) -> SparkSession:
     reads_tables = any(source.origin and not source.is_files for source in sources)
     size = 0
     for source in (source for source in sources if source.is_files):
-        with suppress(SparkwideError, OSError):  # the stage that reads it will say what is wrong
+        with suppress(SparkwideError, OSError):  # The stage that reads the source will report the error.
             size += sum(map(rough_text_bytes, formats.list_files(source)))
     return session.start(
         job.spark,

@@ -1,4 +1,4 @@
-"""How stages and workers tell the user what is going on."""
+"""Carries messages, training progress and failures from the stages and workers to the user."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     loss: float
     rows_per_second: float
     seconds_left: float | None
-    """Unless training stops early."""
+    """The estimated time until the last step. Training may stop earlier."""
 
     @property
     def figures(self) -> str:
@@ -34,19 +34,19 @@ class Progress(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why a worker ended, in a form that crosses processes."""
+    """The reason why a worker ended, in a form that can be sent to another process."""
 
     kind: str
-    """The name of one of our errors; "crash" for another exception; "lost" if it died or hung."""
+    """The name of a sparkwide error class, "crash" for any other exception, or "lost" if the worker died or hung."""
     message: str
     echo: bool = False
-    """Whether it may merely follow from another worker's failure."""
+    """Whether this failure may only be a consequence of another worker's failure."""
 
     @classmethod
     def of(cls, error: Exception, echo: bool = False) -> "Failure":
         if isinstance(error, errors.SparkwideError):
             return cls(type(error).__name__, str(error))
-        cause = str(error).strip().rpartition("\n\n")[2]  # TensorFlow puts a stack before it
+        cause = str(error).strip().rpartition("\n\n")[2]  # TensorFlow puts a stack trace before the cause.
         return cls("lost" if echo else "crash", f"{type(error).__name__}: {cause:.1000}", echo)
 
     def error(self) -> errors.SparkwideError:
@@ -54,7 +54,7 @@ class Failure(NamedTuple):
 
 
 class Listener:
-    """Sends lines to the logger `sparkwide`."""
+    """Receives messages and progress, and sends them to the logger `sparkwide`."""
 
     def say(self, line: str) -> None:
         log.info(line)
@@ -63,16 +63,16 @@ class Listener:
         log.debug("%s", progress, extra={"progress": progress})
 
     def heartbeat(self) -> None:
-        """Work has moved on."""
+        """Signals that the work has advanced, so that it does not count as hung."""
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """A wait for another worker, whose own supervisor will notice if it hangs."""
+        """Marks a wait for another worker as no hang. That worker's supervisor will notice if it hangs."""
         yield
 
 
 class Silent(Listener):
-    """For all replicas but the first, which speaks for them."""
+    """Drops messages and progress. All replicas but the first use it, since the first reports for them."""
 
     def __init__(self, heartbeat: Callable[[], None]) -> None:
         self.heartbeat = heartbeat  # type: ignore[method-assign]
@@ -85,7 +85,7 @@ class Silent(Listener):
 
 
 class Pipe(Listener):
-    """A worker's line to its supervisor: one JSON event a line, and a sign of life twice a second."""
+    """Sends a worker's events to its supervisor, as one JSON object per line, with a heartbeat twice a second."""
 
     def __init__(self, descriptor: int) -> None:
         self._file, self._lock = os.fdopen(descriptor, "w"), threading.Lock()

@@ -1,4 +1,7 @@
-"""pytest fixtures for testing your own jobs in local mode. In conftest.py: `pytest_plugins = ["sparkwide.testing"]`."""
+"""Provides pytest fixtures for testing your own jobs on local Spark.
+
+To use them, put `pytest_plugins = ["sparkwide.testing"]` in your conftest.py.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +20,7 @@ __all__ = ["run_job", "sparkwide_spark"]
 
 @pytest.fixture(scope="session")
 def sparkwide_spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SparkSession]:
-    """One quiet local session for all tests, with room for three workers and a catalog that goes with it."""
+    """Provides one quiet local `SparkSession` for all tests, with room for three workers and a temporary catalog."""
     folder = tmp_path_factory.mktemp("spark")
     spark = session.start(
         {"spark.sql.warehouse.dir": str(folder / "warehouse")}, folder / "spark.log", slots=3, small=True
@@ -28,7 +31,11 @@ def sparkwide_spark(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SparkS
 
 @pytest.fixture
 def run_job(sparkwide_spark: SparkSession, tmp_path: Path) -> Callable[..., Result]:
-    """Runs a job file, on `data` if given. Whatever the file says, it writes only into the test's own folder."""
+    """Provides a function `run_job(path, data=None, *, settings=None, variables=None)` that returns a `Result`.
+
+    It runs the job file at `path`, on the DataFrame `data` if one is given. `settings` and `variables` work as in
+    `load_job`. Whatever the file says, the workdir, the encoded rows and the predictions go into the test's `tmp_path`.
+    """
 
     def run_in_sandbox(
         path: str | os.PathLike[str],
