@@ -1,1 +1,1 @@
-"""How columns become a model's inputs: a file for each encoding. `spec.py` says what an encoding provides."""
+"""Turns columns into a model's inputs. Each encoding has a file, and `spec.py` defines what they all provide."""

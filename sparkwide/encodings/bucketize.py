@@ -1,4 +1,4 @@
-"""A number by the range that it falls in."""
+"""Encodes a number as the range that it falls in."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -17,13 +17,22 @@ DEFAULT_BUCKETS = 32
 
 
 class Bucketize(Numerical):
-    """id = how many `edges` are at or below the value. They are the training rows' quantiles, unless given."""
+    """Gives each number the id of its bucket, which is the count of `edges` at or below it.
+
+    Example:
+        [[features]]
+        columns = ["age"]
+        encoding = "bucketize"
+        edges = [18, 30, 50, 65]
+
+    If the job gives no edges, they are the quantiles of the training rows.
+    """
 
     FITTED = ("buckets", "edges", "exact")
 
     edges: tuple[float, ...] = ()
     exact: bool = False
-    """Whether fractions are compared as float64. As float32, 0.7 has one bucket whichever type it arrives in."""
+    """Whether to compare as float64. In float32, 0.7 falls in the same bucket whichever type it arrives in."""
 
     @classmethod
     def of(cls, block: Feature, **identity: Any) -> list[Self]:
@@ -51,12 +60,15 @@ class Bucketize(Numerical):
 
     def _compared(self, numbers: np.ndarray | pa.Array) -> np.ndarray:
         numbers = np.asarray(numbers, np.float64)
-        small = np.abs(numbers) < 2**24  # beyond, a float32 would merge whole numbers
+        small = np.abs(numbers) < 2**24  # Beyond this limit, float32 would merge whole numbers.
         return numbers if self.exact else np.where(small, np.where(small, numbers, 0).astype(np.float32), numbers)
 
 
 def fit_edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:
-    """Each edge is a value that starts a bucket. A value that fills several quantiles gets one to itself."""
+    """Returns edges at the quantiles of `values`. Each edge is a value that starts a bucket.
+
+    A value that is common enough to fill several quantiles gets a bucket to itself.
+    """
     present = np.sort(values[np.isfinite(values)])
     if not len(present):
         return ()

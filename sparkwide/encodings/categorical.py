@@ -1,4 +1,4 @@
-"""What the encodings of categories share: a value counts by its canonical text."""
+"""Holds what the encodings of categories share: they identify a value by its canonical text."""
 
 import pyarrow as pa
 

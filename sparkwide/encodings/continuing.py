@@ -10,7 +10,10 @@ _MAY_CHANGE = {"name", "min_count", "max_size", "forget_after", "when_scoring", 
 
 
 def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
-    """`fresh` is what the job asks for today, not yet fitted."""
+    """Returns `fresh`, the job's unfitted encoder, with what `earlier` has fitted.
+
+    Raises `JobError` if the job has changed in a way that a warm start cannot carry over.
+    """
     if change := _first_change(fresh, earlier):
         raise cannot_carry_over(change)
     features = tuple(
@@ -36,11 +39,12 @@ def differences(prefix: str, now: dict[str, Any], before: dict[str, Any]) -> lis
 
 def _first_change(fresh: Encoder, earlier: Encoder) -> str | None:
     changes = []
-    if len(fresh.targets + earlier.targets) > 2:  # a lone label may be renamed
+    if len(fresh.targets + earlier.targets) > 2:  # If there is only one label, it may be renamed.
         changes += differences("", *({"labels": [t.column for t in x.targets]} for x in (fresh, earlier)))
     for label, was in zip(fresh.targets, earlier.targets, strict=False):
         keys = label.model_dump(include={*Label.model_fields} - {"column"})
-        changes += differences("label.", {key: x for key, x in keys.items() if x != 0}, was.model_dump())  # 0: fitted
+        # A setting of 0 is left to be fitted, so it does not count as a change.
+        changes += differences("label.", {key: x for key, x in keys.items() if x != 0}, was.model_dump())
     changes += [f"the feature {name!r} is new" for name in fresh.by_name if name not in earlier.by_name]
     changes += [f"the feature {name!r} is gone" for name in earlier.by_name if name not in fresh.by_name]
     if not changes and list(fresh.by_name) != list(earlier.by_name):

@@ -1,4 +1,4 @@
-"""The one encoder, for Spark's tasks and for `predict` alike."""
+"""Defines the encoder, which Spark's tasks and `predict` both use so that they encode rows in the same way."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -23,46 +23,50 @@ from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import Spelling
 
 GROUP = "group"
-"""Stored for ranking: the hash of each row's group."""
+"""The name of the stored column that holds the hash of each row's group, for ranking."""
 
 
 class Encoder(Record):
-    """A job's features and labels, with all that was fitted for them but the vocabularies."""
+    """Holds a job's features and labels, with everything that was fitted for them except the vocabularies."""
 
     features: tuple[AnyFeature, ...]
     targets: tuple[AnyTarget, ...]
     lists_labels: bool = False
     """Whether the job has `[[labels]]`, whose predictions are named after them."""
     list_size: int = 1
-    """For ranking: training packs whole groups into lists of this many rows."""
+    """For ranking, training packs whole groups into lists of this many rows."""
     derive: dict[str, str] = Field(default_factory=dict)
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
-    """What SQL saw in each column that it used, so that it sees the same when scoring."""
+    """The type of each column that SQL expressions used in training, so that they see the same type when scoring."""
     spellings: dict[str, Spelling] = Field(default_factory=dict)
-    """How the training data wrote each column that the model reads, by its name in lower case."""
+    """How the training data wrote each column that the model reads, keyed by the column's name in lower case."""
     run: int = 0
-    """How many warm starts lie behind this encoder."""
+    """The number of warm starts that led to this encoder."""
 
     def read(self, arrays: Mapping[str, pa.Array], checks: Checks) -> Columns:
-        """Gives raw columns the meaning that they had in training."""
+        """Wraps raw arrays as columns whose values are read as they were in training."""
         return Columns(arrays, checks, self.spellings)
 
     def spelling_of(self, column: str) -> Spelling:
         return self.spellings.get(column.lower()) or Spelling()
 
     def values_of(self, feature: FeatureSpec, values: pa.Array) -> Column:
-        """Reads some values of a feature, which come from elsewhere than its column, as it reads that column's."""
+        """Reads values from elsewhere, such as a job's vocabulary, in the way that the feature's column is read."""
         name = feature.name if feature.is_cross else feature.columns[0]
         return self.read({name: values}, Checks(len(values)))[name]
 
     def is_private(self, feature: FeatureSpec) -> bool:
-        """Whether it reads a column that this or another feature hashes, so that its values may not be kept."""
+        """Returns whether the feature reads a column that any feature hashes. Such values may not be stored."""
         return any(self.spelling_of(column).is_private for column in feature.columns)
 
     def tokens(
         self, columns: Columns, in_training: np.ndarray | None = None, only: Iterable[FeatureSpec] | None = None
     ) -> dict[str, pa.Array]:
-        """By stored name. Columns known in training only keep their values in the rows `in_training`."""
+        """Returns the features' token columns by stored name.
+
+        A column that is known only in training keeps its values in the rows `in_training`, and gets its `when_scoring`
+        value in all other rows.
+        """
         columns = columns.copy()
         for name, value in self.fixed.items():
             fixed = pa.repeat(value, len(columns))
@@ -75,7 +79,7 @@ class Encoder(Record):
         return tokens
 
     def encode(self, columns: Columns, vocabularies: Vocabularies) -> pa.RecordBatch:
-        """The stored columns of rows to score. A bad row is flagged in `columns.checks`."""
+        """Returns the stored columns of rows to score. A bad row is flagged in `columns.checks`."""
         stacks = self._stacks if 0 < len(columns) <= FEW_ROWS else ()
         stored = dict(pair for stack in stacks for pair in stack.encode(columns, vocabularies))
         rest = [feature for feature in self.features if feature.stored not in stored]
@@ -93,7 +97,7 @@ class Encoder(Record):
         )
 
     def with_features(self, changed: Iterable[FeatureSpec] = ()) -> Self:
-        """Replaces features by name. What concerns ids passes on to the features that share them."""
+        """Returns a copy with these features replaced by name. Features that share their ids get the fitted fields."""
         own = self.by_name | {feature.name: feature for feature in changed}
         return self.changed(
             features=tuple(FeatureSpec.continuing(f, own[f.owner]) if f.share else f for f in own.values())
@@ -101,7 +105,7 @@ class Encoder(Record):
 
     @property
     def target(self) -> Target:
-        """The first."""
+        """The target of the first label."""
         return self.targets[0]
 
     def target_named(self, column: str | None) -> Target:
@@ -112,7 +116,7 @@ class Encoder(Record):
 
     @property
     def outputs(self) -> int:
-        """Of all labels, side by side."""
+        """The number of the model's outputs, which lie side by side for all labels."""
         return sum(target.outputs for target in self.targets)
 
     def outputs_of(self, target: Target) -> slice:
@@ -125,14 +129,14 @@ class Encoder(Record):
 
     @cached_property
     def outcome_columns(self) -> list[str]:
-        """The stored labels and weights, and for ranking the group."""
+        """The names of the stored columns of labels and weights, and of the group for ranking."""
         return [x for target in self.targets for x in (target.stored, target.stored_weight)] + [
             GROUP
         ] * self.is_listwise
 
     @cached_property
     def judged_columns(self) -> dict[str, str]:
-        """All that metrics need of a row besides its predictions, each with its stored column."""
+        """The columns that metrics need besides the predictions, each mapped to the stored column that holds it."""
         exposures = {f"exposure{t.suffix}": self.by_name[t.exposure].stored for t in self.targets if t.exposure}
         return {name: name for name in self.outcome_columns} | exposures
 
@@ -142,7 +146,7 @@ class Encoder(Record):
 
     @cached_property
     def owners(self) -> tuple[FeatureSpec, ...]:
-        """The features that have ids of their own."""
+        """The features that do not share another feature's ids."""
         return tuple(f for f in self.features if not f.share)
 
     @cached_property
@@ -163,12 +167,12 @@ class Encoder(Record):
 
     @property
     def dense(self) -> tuple[Dense, ...]:
-        """In the order in which the network takes them."""
+        """The number and vector features, in the order in which the network takes them."""
         return *self.numbers, *self.vectors
 
     @cached_property
     def fixed(self) -> dict[str, str]:
-        """Columns known in training only, with their values when scoring."""
+        """The columns that are known only in training, each mapped to the value that it has when scoring."""
         return {f.columns[0]: f.when_scoring for f in self.features if f.when_scoring is not None}
 
     @cached_property
@@ -185,20 +189,20 @@ class Encoder(Record):
 
     @cached_property
     def scoring_columns(self) -> list[str]:
-        """Those that rows to score must have."""
+        """The input columns that rows to score must have."""
         return [column for column in self.input_columns if column not in self.fixed]
 
     @property
     def slots(self) -> int:
-        """At most this many values in one row."""
+        """The largest number of ids and numbers that one row can have."""
         return sum(feature.width for feature in self.features)
 
     def member(self, name: str) -> FeatureSpec | None:
-        """The feature that a cross's member names, if it names one."""
+        """Returns the feature that a member of a cross names, or None if the member is a plain column."""
         feature = self.by_name.get(name)
         return feature if feature and feature.IN_CROSSES else None
 
 
 def encoded(features: Iterable[FeatureSpec], tokens: Arrays, vocabularies: Vocabularies) -> dict[str, pa.Array]:
-    """`tokens`, with the stored columns of these features in place of theirs."""
+    """Returns `tokens` with the tokens of these features replaced by their stored columns."""
     return {**tokens, **{feature.stored: feature.encode(tokens, vocabularies) for feature in features}}

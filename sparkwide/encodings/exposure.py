@@ -1,4 +1,7 @@
-"""How long or how much a row was at risk. It scales the prediction, and the network never sees it."""
+"""Encodes the exposure, which is how long or how much a row was at risk.
+
+The exposure scales the prediction, and the network never sees it.
+"""
 
 import numpy as np
 import pyarrow as pa

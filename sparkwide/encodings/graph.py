@@ -1,12 +1,15 @@
-"""A portable model's way from tokens to stored columns, as ONNX nodes. Each encoding adds its own in `portable`."""
+"""Builds the ONNX nodes that turn tokens into stored columns in a portable model.
+
+Each encoding adds its nodes in its `portable` method.
+"""
 
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 Token = Literal["hash", "number", "id", "vector"]
-"""What a client passes. A missing hash is 0, a missing number NaN, and a missing id -1."""
-FLOAT, INT32, INT64, DOUBLE, UINT64 = 1, 6, 7, 11, 13  # as ONNX numbers its types
+"""The kinds of token that a client passes. A missing hash is 0, a missing number is NaN, and a missing id is -1."""
+FLOAT, INT32, INT64, DOUBLE, UINT64 = 1, 6, 7, 11, 13  # These are ONNX's codes for its element types.
 
 
 class Node(NamedTuple):
@@ -17,7 +20,10 @@ class Node(NamedTuple):
 
 
 class Graph:
-    """`graph("Add", x, 1)` adds a node, and gives the name of its result. Whatever is no name is a constant."""
+    """Collects ONNX nodes. `graph("Add", x, 1)` adds a node and returns the name of its result.
+
+    An input that is a string names an earlier result, and any other input becomes a constant.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -33,7 +39,7 @@ class Graph:
         return name
 
     def refusing(self, wrong: str, message: str, x: str) -> str:
-        """Gives `x`, unless `wrong` holds anywhere. Then the run fails, and the runtime quotes the message.
+        """Returns `x`, unless `wrong` holds anywhere. Then the run fails, and the runtime quotes the message.
 
         ONNX has no assertion, so a node that is named after the message reads beyond the end of a constant.
         """
@@ -42,7 +48,10 @@ class Graph:
         return self("Add", x, self("CastLike", zero, x))
 
     def count_up_to(self, ascending: np.ndarray, x: str) -> str:
-        """How many are at or below each value: a binary search, which ONNX has no operator for."""
+        """Counts the entries of `ascending` at or below each value of `x`.
+
+        ONNX has no operator for a binary search, so this builds one from simpler nodes.
+        """
         table, count = self.constant(np.insert(ascending, 0, 0)), self("ConstantOfShape", self("Shape", x))
         count = self("Cast", count, to=INT64)
         for power in reversed(range(len(ascending).bit_length())):
@@ -51,7 +60,7 @@ class Graph:
         return count
 
     def look_up(self, keys: np.ndarray, entries: np.ndarray, x: str) -> str:
-        """As `Vocabularies.look_up`: the last of `entries` is for a key that is unknown."""
+        """Looks `x` up among `keys`, as `Vocabularies.look_up` does. The last of `entries` serves unknown keys."""
         if not len(keys):
             return self("Gather", entries, self("Mul", x, 0))
         place = self("Sub", self.count_up_to(keys, x), 1)

@@ -1,4 +1,4 @@
-"""The hashing trick."""
+"""Encodes categories with the hashing trick, which needs no vocabulary."""
 
 from typing import Self
 
@@ -17,7 +17,17 @@ _MOST_BUCKETS = 50_000_000
 
 
 class Hash(Categorical):
-    """id = XXH64(text) mod `buckets`, unsigned. A missing value has the id after those.
+    """Gives each category the id that its hash selects among a fixed number of buckets.
+
+        id = XXH64(text) mod buckets
+
+    The hash is unsigned. A missing value gets the id `buckets`, which comes after all the others.
+
+    Example:
+        [[features]]
+        columns = ["user_id"]
+        encoding = "hash"
+        buckets = 1_000_000
 
     Weinberger et al., "Feature Hashing for Large Scale Multitask Learning", 2009.
     """
@@ -26,7 +36,8 @@ class Hash(Categorical):
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         hashes, buckets = super().ids(tokens, vocabularies).view(np.uint64), np.uint64(self.buckets)
-        return hashes - hashes // buckets * buckets  # NumPy divides by a constant far faster than it takes a remainder
+        # NumPy divides by a constant far faster than it takes a remainder.
+        return hashes - hashes // buckets * buckets
 
     def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
         return graph("Mod", graph("Cast", token, to=UINT64), np.uint64(self.buckets))
@@ -36,7 +47,10 @@ class Hash(Categorical):
         return None if self.buckets else "distinct"
 
     def fit(self, evidence: Evidence) -> Self:
-        """Few values get much room, since one collision among them costs the most."""
+        """Sizes the table from the number of distinct values.
+
+        A feature with few values gets more buckets for each, because a collision among few values costs the most.
+        """
         distinct = evidence.distinct(self)
         return self.changed(buckets=min(max(1024, min(16 * distinct, 32_768), 4 * distinct), _MOST_BUCKETS))
 

@@ -1,4 +1,4 @@
-"""Whole numbers that are ids already."""
+"""Encodes whole numbers that are ids already."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, Self
@@ -17,14 +17,25 @@ from sparkwide.values.column import Column, Columns
 
 
 class Ids(FeatureSpec):
-    """id = value − `first_id`. A value of -1 is missing, and any other outside the table makes a bad row."""
+    """Uses each whole number as its id, counted from `first_id`.
+
+        id = value − first_id
+
+    Example:
+        [[features]]
+        columns = ["item_index"]
+        encoding = "ids"
+        buckets = 50_000
+
+    A value of -1 means missing. Any other value outside the table makes a bad row.
+    """
 
     FITTED, TAKES_BAGS = ("buckets", "first_id", "grows"), True
 
     first_id: int | None = 0
-    """None until the data has shown it."""
+    """The value that gets id 0. It is None while it still has to be found in the data."""
     grows: bool = False
-    """Whether `buckets` follows the data, as the job has not set it."""
+    """Whether `buckets` grows to fit the data, which it does when the job has not set it."""
 
     @classmethod
     def of(cls, block: Feature, **identity: Any) -> list[Self]:
@@ -76,5 +87,5 @@ class Ids(FeatureSpec):
 
     @property
     def inputs(self) -> int:
-        """Ids keep the width that their owner gave them."""
+        """The number of columns in a sparse matrix. None is added for missing values, so the ids keep their range."""
         return self.buckets

@@ -1,4 +1,4 @@
-"""A number as itself."""
+"""Encodes a number as a dense input, and fits the scaling that the network applies to it."""
 
 from abc import abstractmethod
 from typing import Self
@@ -15,11 +15,14 @@ from sparkwide.values.column import Column
 BINS = 32
 _HEAVY_SKEW = 2.0
 _UNSCALED_LIMIT = 1e6
-_LEAST_DEVIATION = 1e-30  # the network divides by it in float32
+_LEAST_DEVIATION = 1e-30  # The network divides by the deviation in float32, so it must not underflow.
 
 
 class Scaling(Record):
-    """x ↦ (f(x) − mean) / deviation, held within ±`limit`, where f is the signed logarithm or nothing."""
+    """Standardizes a number as x ↦ (f(x) − mean) / deviation, where f is the signed logarithm or the identity.
+
+    The network also clips the result to ±`limit`.
+    """
 
     log: bool = False
     mean: float = 0.0
@@ -27,7 +30,7 @@ class Scaling(Record):
     limit: float = 10.0
     flags_missing: bool = False
     quantiles: tuple[float, ...] = ()
-    """Distinct, and of the scaled values."""
+    """The distinct quantiles of the scaled values."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return ((signed_log(values) if self.log else values) - self.mean) / self.deviation
@@ -39,7 +42,7 @@ class Scaling(Record):
 
 
 class Numerical(FeatureSpec):
-    """What the encodings of numbers share."""
+    """The base of the encodings that read one number from each value."""
 
     TOKEN, READS_NUMBERS = "number", True
 
@@ -51,13 +54,16 @@ class Numerical(FeatureSpec):
 
 
 class Dense(FeatureSpec):
-    """Stored raw, with NaN where missing. The network scales it, so `scalings` can be fitted to the written rows."""
+    """The base of the encodings that store unscaled numbers, with NaN for a missing value.
+
+    The network does the scaling, so `scalings` can be fitted after the rows are written.
+    """
 
     scalings: tuple[Scaling, ...] = ()
-    """For each of its `width` numbers."""
+    """One scaling for each of the feature's `width` numbers."""
 
     def scaled_to(self, sample: np.ndarray) -> Self:
-        """`sample` is [rows, width]."""
+        """Returns the feature with scalings fitted to `sample`, which is [rows, width], unless it has them already."""
         return self if self.scalings else self.changed(scalings=self.fit_scalings(sample.astype(np.float64)))
 
     def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
@@ -72,7 +78,7 @@ class Dense(FeatureSpec):
 
     @property
     def places(self) -> list[str]:
-        """What follows its name, for each of its numbers."""
+        """The suffix that a report adds to the feature's name for each of its numbers."""
         return [""]
 
     @property
@@ -85,6 +91,17 @@ class Dense(FeatureSpec):
 
 
 class Numeric(Numerical, Dense):
+    """Passes a number to the network, standardized and perhaps after a signed logarithm.
+
+    Example:
+        [[features]]
+        columns = ["price"]
+        encoding = "numeric"
+        transform = "log"
+
+    The default transform, "auto", takes the logarithm only if the training values have a heavy tail.
+    """
+
     FITTED = ("scalings",)
 
     transform: str = "auto"
@@ -119,8 +136,9 @@ def fit_scaling(values: np.ndarray, transform: str) -> Scaling:
     if transform == "none":
         return Scaling(limit=_UNSCALED_LIMIT, flags_missing=flags_missing)
     if not len(finite := values[np.abs(values) < np.float32(LARGEST_NUMBER)]):
-        return Scaling(limit=0.0)  # nothing can be learned about it, so it must not move a prediction later
-    # A few wild values must not flatten all the others.
+        # Nothing can be learned without finite values, so the number must not move a prediction later.
+        return Scaling(limit=0.0)
+    # A few outliers must not inflate the deviation, which would flatten all the other values.
     finite = np.clip(finite, *np.quantile(finite, [0.001, 0.999], method="nearest"))
     log = transform == "log" or (transform == "auto" and is_heavy_tailed(finite))
     if log:

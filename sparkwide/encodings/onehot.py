@@ -1,4 +1,4 @@
-"""An id for each value that training has seen."""
+"""Encodes categories with a vocabulary of the values that training has seen."""
 
 from collections.abc import Collection, Mapping
 from typing import Self
@@ -15,7 +15,16 @@ from sparkwide.values.text import hashes
 
 
 class OneHot(Categorical):
-    """Missing is 0, unknown is 1, and the values of the vocabulary follow, the most frequent first."""
+    """Gives each value in the vocabulary a separate id.
+
+    Example:
+        [[features]]
+        columns = ["country"]
+        encoding = "onehot"
+        min_count = 5
+
+    A missing value has id 0 and an unknown value has id 1. The vocabulary follows, with the most frequent value first.
+    """
 
     TAKES_BAGS, has_vocabulary, unknown_id = True, True, UNKNOWN_ID
 

@@ -1,4 +1,4 @@
-"""The encodings, by the names that job files and manifests know them by."""
+"""Lists the encodings under the names that job files and manifests use."""
 
 from typing import Annotated, Any
 
@@ -26,7 +26,7 @@ ENCODINGS: dict[str, type[FeatureSpec]] = {
     "time": Time,
     "vector": Vector,
     "target": TargetStatistics,
-    "exposure": Exposure,  # asked for by a label, and not by [[features]]
+    "exposure": Exposure,  # A label asks for this encoding, and [[features]] cannot.
 }
 
 
@@ -35,4 +35,4 @@ def _of_its_encoding(stored: Any) -> Any:
 
 
 AnyFeature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(_of_its_encoding)]
-"""For a field of a stored record."""
+"""The type of a record's field that holds a feature of any encoding, and loads it as the right subclass."""

@@ -12,7 +12,7 @@ from sparkwide.errors import JobError, suggestion
 
 
 def find_column(wanted: str, columns: Collection[str], key: str) -> str:
-    """The column's name as the data spells it. `key` says who wants it."""
+    """Returns the column's name as the data spells it. An error names `key`, the job key that asks for the column."""
     if wanted in columns:
         return wanted
     if len(matches := [column for column in columns if column.lower() == wanted.lower()]) == 1:
@@ -27,14 +27,14 @@ def matches(column: str, pattern: str) -> bool:
 
 
 def resolve(job: Job, columns: Collection[str], arrays: Collection[str]) -> tuple[FeatureSpec, ...]:
-    """The job's features, not yet fitted. `arrays` are those of the `columns` that hold lists."""
+    """Returns the job's features, not yet fitted. `arrays` are those of the `columns` that hold lists."""
     features = {feature.name: feature for feature, _ in _features(job, columns, arrays)}
     _check_sharing(features)
     return tuple(features.values())
 
 
 def blocks_of(job: Job, encoder: Encoder) -> dict[str, Feature]:
-    """By feature, its `[[features]]` block in this job, which also holds what it says about the model."""
+    """Returns each feature's `[[features]]` block by the feature's name. A block also holds settings of the model."""
     arrays = [column for f in encoder.features if f.is_bag for column in (f.columns[0], f.values) if column]
     texts = {f.columns[0] for f in encoder.features if not f.is_bag}
     return {f.name: block for f, block in _features(job, encoder.input_columns, set(arrays) - texts)}
@@ -42,7 +42,8 @@ def blocks_of(job: Job, encoder: Encoder) -> dict[str, Feature]:
 
 def _features(job: Job, columns: Collection[str], arrays: Collection[str]) -> Iterator[tuple[FeatureSpec, Feature]]:
     features: dict[str, FeatureSpec] = {}
-    for index, block in sorted(enumerate(job.features), key=lambda block: bool(block[1].cross)):  # those name others
+    # Crosses come last, because they may name other features.
+    for index, block in sorted(enumerate(job.features), key=lambda block: bool(block[1].cross)):
         key = f"features[{index}]"
         for feature in _expand(job, block, key, columns, arrays, features):
             name = feature.name

@@ -1,4 +1,4 @@
-"""What every encoding provides. A value becomes a model input in two moves:
+"""Defines the contract that every encoding fulfils. A value becomes a model input in two steps.
 
     raw value ─token()─▶ token ─encode()─▶ stored column
 
@@ -25,54 +25,80 @@ from sparkwide.values.column import Column, Columns
 
 PADDING = -1
 HEAVY_WEIGHT = 100
-LARGEST_NUMBER = 3e38  # stored numbers are float32, and infinities are held to this
+LARGEST_NUMBER = 3e38  # Stored numbers are float32, so infinities are clipped to this value.
 
 Kind = Literal["id", "bag", "number", "vector"]
 Need = Literal["distinct", "exact distinct", "sample", "span", "vocabulary", "label totals"]
 Arrays = Mapping[str, pa.Array]
 Meaning = str | tuple[float, float]
-"""What an id stands for: a value, or a range that includes its start."""
+"""What an id stands for: a value, or a range that includes its start but not its end."""
 
 
 class LabelSums(NamedTuple):
+    """The sums of the labels over all training rows, from which target statistics take their priors."""
+
     by_label: list[tuple[Link, np.ndarray]]
-    """Each label's weight, and then its weighted sums."""
+    """For each label, its link function and an array of its total weight followed by its weighted sums."""
     until: float | None
-    """Under a split by time, the last training row's moment."""
+    """The time of the last training row if the split is by time, and otherwise None."""
 
 
 class Evidence(Protocol):
-    """What the training rows' tokens show. Each method serves the features whose `needs` names it."""
+    """Answers questions about the training rows' tokens. Each method serves the features whose `needs` names it."""
 
     def distinct(self, feature: "FeatureSpec") -> int:
-        """How many there are, with those of the features that share its ids. Within a few percent, or exact."""
+        """Returns the number of distinct tokens, counting those of the features that share this feature's ids.
+
+        The count is exact if the feature needs "exact distinct", and otherwise within a few percent.
+        """
 
     def sample(self, feature: "FeatureSpec") -> np.ndarray:
-        """A bounded, uniform sample."""
+        """Returns a uniform sample of the feature's tokens, of bounded size."""
 
     def span(self, feature: "FeatureSpec") -> tuple[int, int]:
-        """The least and the greatest, in all splits."""
+        """Returns the least and the greatest of the feature's `spanned` numbers, over all splits."""
 
     def vocabulary(self, feature: "FeatureSpec") -> int:
-        """Writes its vocabulary, and gives its size."""
+        """Writes the feature's vocabulary and returns its size."""
 
     def label_totals(self, feature: "FeatureSpec") -> "LabelSums":
-        """Writes the labels' sums for each of its values, and gives those over all rows."""
+        """Writes the labels' sums for each value of the feature, and returns their sums over all rows."""
 
 
 class FeatureSpec(Record):
-    """One feature: its settings and what was fitted for it. A field named as a key of `[[features]]` gets its value."""
+    """Holds one feature's settings and fitted state, and turns its raw values into a stored column.
+
+    Each encoding is a subclass. A field gets the value of the `[[features]]` key that has its name. The feature's
+    `kind` says what the stored column holds:
+
+        "id"      int32    [rows]           One id for each row, with `missing_id` for a missing value.
+        "bag"     int32    [rows, ≤ width]  A list of ids for each row, with PADDING for a missing item.
+        "number"  float32  [rows]           The unscaled number, with NaN for a missing value.
+        "vector"  float32  [rows, width]    The unscaled numbers, with NaN for missing values.
+
+    Ids run from 0 to `size` − 1. If a bag's items have weights, a second column holds them as float32 in the same
+    shape. A subclass must define `token`. It also defines `ids` if its tokens are not ids already, and `needs` and
+    `fit` if it learns from the training rows. This one gives id 1 to a positive number and id 0 to any other number:
+
+        class IsPositive(FeatureSpec):
+            buckets: int = 2
+
+            def token(self, column):
+                return pc.greater(column.numbers(), 0).cast(pa.int64())
+
+    A job can use an encoding once it is listed in `encodings/registry.py` and `config/features.py`.
+    """
 
     FITTED: ClassVar[tuple[str, ...]] = ("buckets",)
-    """The fields that give ids their meaning, and so pass to a feature that shares them and to a warm start."""
+    """The fields that give ids their meaning. A feature that shares the ids copies them, and so does a warm start."""
     TOKEN: ClassVar[Token] = "id"
-    """What the client of a portable model passes."""
+    """The kind of token that the client of a portable model passes for this feature."""
     TAKES_BAGS: ClassVar[bool] = False
     TAKES_VECTORS: ClassVar[bool] = False
     FEEDS_NETWORK: ClassVar[bool] = True
     READS_NUMBERS: ClassVar[bool] = False
     IN_CROSSES: ClassVar[bool] = False
-    """Whether a cross may name the feature, to have its tokens as a member."""
+    """Whether a cross may name this feature as a member, and so use its tokens."""
     is_hashed: ClassVar[bool] = False
     has_vocabulary: ClassVar[bool] = False
     has_sums: ClassVar[bool] = False
@@ -81,7 +107,7 @@ class FeatureSpec(Record):
     encoding: str
     name: str
     stored: str = ""
-    """Its column in the encoded Parquet."""
+    """The name of the feature's column in the encoded Parquet files."""
     columns: tuple[str, ...]
     """One input column, or the members of a cross."""
     given: dict[str, Any]
@@ -89,10 +115,10 @@ class FeatureSpec(Record):
     share: str | None = None
     when_scoring: str | None = None
     buckets: int = 0
-    """Ids for values."""
+    """The number of ids for values, not counting any that are reserved for missing or unknown values."""
     is_bag: bool = False
     width: int = 1
-    """The longest bag, or a vector's length."""
+    """The length of the longest bag, or the length of a vector."""
     separator: str | None = None
     max_length: int | None = None
     padding: str | None = None
@@ -100,63 +126,68 @@ class FeatureSpec(Record):
     log_values: bool = False
     """Whether the network takes the signed logarithm of the items' weights."""
     largest_value: float = LARGEST_NUMBER
-    """The network holds the items' weights within this distance from zero."""
+    """The network clips the items' weights to this distance from zero."""
 
     @classmethod
     def of(cls, block: Feature, **identity: Any) -> list[Self]:
-        """The features that a block makes of one column or cross, with the sizes that the job itself gives."""
+        """Returns the features that a block makes of one column or cross, with any sizes that the job specifies."""
         keys = block.model_dump(include=set(cls.model_fields), exclude_none=True)
         return [cls(**keys | identity, given=block.for_encoding())]
 
     @abstractmethod
     def token(self, column: Column) -> pa.Array:
-        """Null for a missing value."""
+        """Returns the token of each value in the column, with null for a missing value."""
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
-        """Anything will do where a token is missing."""
+        """Returns the id of each token. A null token may get any id, because `encode` overwrites it."""
         return (tokens.fill_null(0) if tokens.null_count else tokens).to_numpy()
 
     @property
     def needs(self) -> Need | None:
-        """What it must learn from the training rows before it can encode them."""
+        """What the feature must learn from the training rows before it can encode them, or None."""
         return None
 
     def spanned(self, tokens: pa.Array) -> pa.Array:
-        """The whole numbers whose span it needs."""
+        """Returns the whole numbers whose minimum and maximum `Evidence.span` reports for this feature."""
         return tokens.flatten() if self.is_bag else tokens
 
     def fit(self, evidence: Evidence) -> Self:
+        """Returns a copy that has learned from `evidence` what `needs` asks for."""
         return self
 
     def with_values_scaled_to(self, sample: np.ndarray) -> Self:
-        """Weights of any size would keep a bag from learning, and one wild weight would overflow the network."""
+        """Returns a copy that clips its items' weights, and takes their logarithm if `sample` has large ones.
+
+        Large weights would keep a bag from learning, and a single extreme weight would overflow the network.
+        """
         is_heavy = len(sample) > 0 and np.quantile(np.abs(sample), 0.999) > HEAVY_WEIGHT
         return self.changed(log_values=bool(is_heavy), largest_value=HEAVY_WEIGHT)
 
     def as_history(self, described: Collection[str], max_length: int) -> Self:
-        """Limits a feature that reads the history of one of these columns to the newest events."""
+        """Returns a copy that keeps only the newest events, if it reads the history of a `described` column."""
         if self.is_bag and self.columns[0].lower() in {f"{column}_history".lower() for column in described}:
             return self.changed(max_length=min(self.max_length or max_length, max_length))
         return self
 
     def with_declared_ids(self, size: int, *, may_start_at_1: bool) -> Self:
-        """Takes up what the files themselves say about the ids in its column."""
+        """Returns the feature with the number of ids that the source files declare for its column, if that applies."""
         return self
 
     def continuing(self, earlier: Self) -> Self:
+        """Returns a copy with the `FITTED` fields of `earlier`, so that ids keep their meaning."""
         return self.changed(**{key: getattr(earlier, key) for key in self.FITTED})
 
     def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
-        """Of those ids that have one. A hash has none."""
+        """Returns what each of these ids stands for. Ids with no known meaning, such as hashes, are left out."""
         return {}
 
     def spelled(self, token: str) -> str:
-        """A token as people write it."""
+        """Returns a token as people write it, such as "Mon" for weekday 0."""
         return token
 
     @property
     def kind(self) -> Kind:
-        """What it stores for a row."""
+        """What the feature stores for each row."""
         return "bag" if self.is_bag else "id"
 
     @property
@@ -165,17 +196,17 @@ class FeatureSpec(Record):
 
     @property
     def size(self) -> int:
-        """Table rows."""
+        """The number of rows that the feature needs in a table of weights or embeddings."""
         return self.buckets + 1
 
     @property
     def inputs(self) -> int:
-        """Columns in a sparse matrix."""
+        """The number of columns that the feature takes in a sparse matrix."""
         return self.size
 
     @property
     def owner(self) -> str:
-        """The feature whose ids this one uses."""
+        """The name of the feature whose ids this one uses, which is itself unless it sets `share`."""
         return self.share or self.name
 
     @property
@@ -196,14 +227,14 @@ class FeatureSpec(Record):
 
     @property
     def cut(self) -> str:
-        """Among the tokens: whether a bag was longer than `max_length`."""
+        """The name of the token column that says whether a row's bag was longer than `max_length`."""
         return f"{self.stored}_cut"
 
     def source(self, columns: Columns) -> Column:
         return columns[self.columns[0]]
 
     def tokens(self, columns: Columns) -> dict[str, pa.Array]:
-        """By stored name."""
+        """Returns the feature's token columns by stored name. A bag may add its items' weights and its `cut` column."""
         column = self.source(columns)
         if not self.is_bag:
             return {self.stored: self.token(column)}
@@ -221,7 +252,7 @@ class FeatureSpec(Record):
         return found
 
     def items(self, column: Column, bags: pa.Array) -> Column:
-        """With padding as null."""
+        """Returns the items of all bags as one column, with null in place of the padding value."""
         items = column.items(bags)
         if self.padding is None:
             return items
@@ -229,7 +260,7 @@ class FeatureSpec(Record):
         return items.holding(pc.if_else(is_padding, None, items.values))
 
     def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
-        """The stored column."""
+        """Returns the stored column for the feature's tokens."""
 
         def ids(tokens: pa.Array, missing: int) -> pa.Array:
             found = self.ids(tokens, vocabularies).astype(np.int32)
@@ -241,7 +272,10 @@ class FeatureSpec(Record):
         return lists.map_items(own, lambda items: ids(items, PADDING)) if self.is_bag else ids(own, self.missing_id)
 
     def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
-        """`encode`, as nodes of a portable model. A single id is [rows], and all else [rows, width]."""
+        """Adds ONNX nodes that do what `encode` does, and returns the name of their result.
+
+        The result is [rows] for a single id, and [rows, width] for every other kind.
+        """
         missing = graph("IsNaN", token) if self.TOKEN == "number" else graph("Equal", token, -(self.TOKEN == "id"))
         ids = graph("Cast", self.portable_ids(graph, token, vocabularies), to=INT32)
         return graph("Where", missing, np.int32(PADDING if self.is_bag else self.missing_id), ids)
@@ -261,5 +295,5 @@ class FeatureSpec(Record):
 
 
 def counted(lengths: np.ndarray) -> pa.Array:
-    """Stands for long bags in a message."""
+    """Returns texts such as "12 items", which an error message shows in place of long bags."""
     return pc.binary_join_element_wise(pa.array(lengths).cast(pa.string()), "items", " ")

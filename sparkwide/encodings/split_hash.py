@@ -1,4 +1,4 @@
-"""Four short hashes in place of one long one."""
+"""Encodes a category as four short hashes in place of one long one, which keeps its table small."""
 
 import math
 from typing import Any, Self
@@ -19,9 +19,17 @@ _MOST_BUCKETS = _PARTS << 16
 
 
 class SplitHash(Categorical):
-    """With W = `buckets` / 4, the k-th 16 bits of XXH64(text) give the id k·W + (bits mod W).
+    """Gives each category a bag of four ids, one from each 16 bits of its hash.
 
-    Two values collide only if all four ids agree, so n values need only about 4·√n ids. A missing value has none.
+    With W = `buckets` / 4, the k-th 16 bits of XXH64(text) give the id k·W + (bits mod W). A missing value has no ids.
+
+    Example:
+        [[features]]
+        columns = ["user_id"]
+        encoding = "split_hash"
+        distinct = 1_000_000
+
+    Two values collide only if all four ids agree, so n values need only about 4·√n ids.
     """
 
     is_hashed = True
@@ -70,5 +78,5 @@ class SplitHash(Categorical):
 
 
 def buckets_for(distinct: int) -> int:
-    """max(32, 4·ceil(√n))"""
+    """Returns the number of buckets for n distinct values, which is max(32, 4·ceil(√n))."""
     return max(32, _PARTS * (math.isqrt(max(distinct, 1) - 1) + 1))

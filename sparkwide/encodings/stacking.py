@@ -1,4 +1,7 @@
-"""For a few rows, the calls into Arrow cost more than the values do. So columns that are read alike go end to end."""
+"""Encodes small batches faster by concatenating the columns that are read in the same way.
+
+With only a few rows, the overhead of each call into Arrow costs more than the work on the values.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -17,14 +20,18 @@ FEW_ROWS = 64
 
 
 class Stack(NamedTuple):
-    """Features that make the same token of a value."""
+    """A group of features that all turn a given value into the same token."""
 
     features: list[FeatureSpec]
     encode_alike: bool
-    """Whether they also make the same stored value of a token."""
+    """Whether the features also turn a given token into the same stored value."""
 
     def encode(self, columns: Columns, vocabularies: Vocabularies) -> Iterator[tuple[str, pa.Array]]:
-        """The stored columns, by name. Leaves out those beside a bad value, so that its own column gets the blame."""
+        """Yields each stored column with its name.
+
+        Columns that were concatenated with a bad value are left out. The caller then encodes them one by one, so that
+        the error names the right column.
+        """
         rows, arrays = len(columns), [columns.arrays[columns.spelled(f.columns[0])] for f in self.features]
         usual = next((array.type for array in arrays if array.null_count < rows), pa.null())
         by_type: dict[pa.DataType, list[tuple[FeatureSpec, pa.Array]]] = defaultdict(list)
@@ -49,7 +56,7 @@ class Stack(NamedTuple):
 def stacks_of(
     features: Iterable[FeatureSpec], fixed: Collection[str], spelling_of: Callable[[str], Spelling]
 ) -> list[Stack]:
-    """Of the features that read one category or number."""
+    """Groups the features that read a single category or number into stacks."""
     alike: dict[tuple[object, ...], list[FeatureSpec]] = defaultdict(list)
     for f in features:
         if f.TOKEN in ("hash", "number") and not (f.is_bag or f.is_cross or f.IN_CROSSES or f.columns[0] in fixed):
@@ -60,4 +67,4 @@ def stacks_of(
 def _encoding_of(feature: FeatureSpec) -> str:
     if feature.has_vocabulary or feature.has_sums:
         return feature.name
-    return feature.model_dump_json(exclude={"name", "stored", "columns", "scalings"})  # the network does the scaling
+    return feature.model_dump_json(exclude={"name", "stored", "columns", "scalings"})  # The network does the scaling.

@@ -1,4 +1,4 @@
-"""A category by what the label has been for it."""
+"""Encodes a category as the mean label of the training rows that have it, which is known as target encoding."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -18,16 +18,27 @@ from sparkwide.values.column import Column
 
 
 class Prior(Record):
-    """Of one label, over all training rows."""
+    """One label's means over all training rows, towards which the means of rare values are smoothed."""
 
     link: Link
     means: tuple[float, ...]
 
 
 class TargetStatistics(Categorical, Dense):
-    """For each label  link((Σ w·y + s·prior) / (Σ w + s)),  and then log(1 + Σ w), over the rows with the same value.
+    """Replaces a category with its smoothed mean of each label, followed by the logarithm of its count.
 
-    A training row must not see its own label, so `dataset/statistics.py` gives it the sums of other rows.
+        mean  = link((Σ w·y + s·prior) / (Σ w + s))
+        count = log(1 + Σ w)
+
+    The sums run over the rows with the same value, where w is a row's weight, y is its label and s is `smoothing`. A
+    training row must not see its own label, so `dataset/statistics.py` gives it the sums of other rows.
+
+    Example:
+        [[features]]
+        columns = ["merchant_id"]
+        encoding = "target"
+        smoothing = 10
+
     Micci-Barreca, "A Preprocessing Scheme for High-Cardinality Categorical Attributes", 2001.
     """
 
@@ -38,10 +49,10 @@ class TargetStatistics(Categorical, Dense):
     max_size: int = 1_000_000
     priors: tuple[Prior, ...] = ()
     until: float | None = None
-    """Under a split by time, the moment of the last row in the sums."""
+    """The time of the last row in the sums if the split is by time, and otherwise None."""
 
     def token(self, column: Column) -> pa.Array:
-        return super().token(column).fill_null(0)  # missing is a value like any other
+        return super().token(column).fill_null(0)  # A missing value gets statistics like any other category.
 
     def encode(self, tokens: Arrays, vocabularies: Vocabularies) -> pa.Array:
         return self.of_sums(vocabularies.look_up(self.name, tokens[self.stored].to_numpy()))
@@ -50,7 +61,7 @@ class TargetStatistics(Categorical, Dense):
         return as_vectors(self.statistics(sums))
 
     def statistics(self, sums: np.ndarray) -> np.ndarray:
-        """[rows, width] from [rows, each label's weight and sums]."""
+        """Returns the [rows, width] statistics. A row of `sums` has each label's weight and then its weighted sums."""
         weights, means = zip(*self._by_label(sums), strict=True)
         return np.hstack([*means, np.log1p(np.max(weights, axis=0))])
 

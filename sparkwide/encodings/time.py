@@ -1,4 +1,4 @@
-"""A time by its parts."""
+"""Encodes a time as its parts, such as the hour and the day of the week."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, Self
@@ -26,7 +26,17 @@ _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 class Time(FeatureSpec):
-    """One part of a time is its own id, so those that count from 1 leave id 0 unused. Monday is 0; weeks are ISO's."""
+    """Uses one part of a time as its id. Each of a block's `parts` becomes a feature named `column.part`.
+
+    Example:
+        [[features]]
+        columns = ["clicked_at"]
+        encoding = "time"
+        parts = ["hour", "dayofweek"]
+        timezone = "Europe/Berlin"
+
+    Parts that count from 1 leave id 0 unused. Monday is 0, and weeks are numbered as in ISO 8601.
+    """
 
     IN_CROSSES = True
 

@@ -1,4 +1,4 @@
-"""A fixed number of numbers, such as the embedding of a text."""
+"""Encodes a list of numbers that has a fixed length, such as the embedding of a text."""
 
 from typing import Any, Self
 
@@ -17,12 +17,21 @@ from sparkwide.values.lists import lengths_of, lists_of
 
 
 class Vector(Dense):
-    """Each place is scaled as `numeric` would scale it. A missing or empty vector is missing in every place."""
+    """Passes a vector to the network, with each element scaled as `numeric` would scale it.
+
+    Example:
+        [[features]]
+        columns = ["title_embedding"]
+        encoding = "vector"
+        length = 384
+
+    If a vector is missing or empty, all of its elements count as missing.
+    """
 
     FITTED, TOKEN, TAKES_VECTORS = ("length", "width", "scalings"), "vector", True
 
     length: int = 0
-    """0 until the data has shown it."""
+    """The number of elements in each vector. It is 0 while it still has to be found in the data."""
     transform: str = "auto"
 
     @classmethod
@@ -64,7 +73,8 @@ class Vector(Dense):
 
     def fit_scalings(self, sample: np.ndarray) -> list[Scaling]:
         first, *later = (fit_scaling(values, self.transform) for values in sample.T)
-        return [first, *(scaling.changed(flags_missing=False) for scaling in later)]  # one flag says it all
+        # One flag is enough to tell the network that the vector is missing.
+        return [first, *(scaling.changed(flags_missing=False) for scaling in later)]
 
     @property
     def places(self) -> list[str]:
@@ -76,5 +86,5 @@ class Vector(Dense):
 
 
 def as_vectors(numbers: np.ndarray) -> pa.Array:
-    """[rows, width] as a stored column."""
+    """Returns a [rows, width] array as a stored column of lists."""
     return lists_of(np.full(len(numbers), numbers.shape[1]), as_stored(numbers))

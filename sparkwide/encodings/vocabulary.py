@@ -1,4 +1,7 @@
-"""Vocabularies, and the labels' sums by value: for each feature, a folder of Parquet sorted by the values' hashes."""
+"""Stores and looks up vocabularies, and the labels' sums by value that target statistics use.
+
+Each feature has a folder of Parquet files, sorted by the values' hashes, which are called keys.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -21,12 +24,15 @@ SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
 def folder_of(root: Location, stored: str) -> Location:
-    """`root` is encoded data or a bundle. A vocabulary with no values has no folder."""
+    """Returns a feature's folder under `root`, which is encoded data or a bundle.
+
+    A vocabulary with no values has no folder.
+    """
     return root / FOLDER / f"feature={stored}"
 
 
 def write_vocabulary(folder: Location, entries: Iterable[pa.RecordBatch]) -> int:
-    """`entries` are in the order of their keys. Gives the number of ids up to the last."""
+    """Writes `entries`, which must be sorted by key. Returns the number of value ids up to the highest one in use."""
     last = UNKNOWN_ID
     with (folder / "part-00000.parquet").create() as file, pq.ParquetWriter(file, SCHEMA) as writer:
         for batch in entries:
@@ -36,14 +42,14 @@ def write_vocabulary(folder: Location, entries: Iterable[pa.RecordBatch]) -> int
 
 
 class Vocabularies:
-    """An encoder's, by the names of their features. A look-up loads them all, at twelve bytes a value."""
+    """Holds an encoder's vocabularies by feature name. The first look-up loads them all, at twelve bytes a value."""
 
     def __init__(self, folders: Mapping[str, Location], sums: Mapping[str, Location] = {}) -> None:
         self._folders, self._sums = folders, sums
 
     @cached_property
     def _loaded(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """The keys, and what each has. One more entry at the end serves those that are unknown."""
+        """Each feature's keys, and the id or the sums of each key. An extra entry at the end serves unknown keys."""
         loaded = {name: read_sums(_read(folder, SUMS)) for name, folder in self._sums.items()}
         for name in self._folders:
             keys, ids = (column.to_numpy() for column in self.read(name, ["key", "id"]).columns)
@@ -54,12 +60,12 @@ class Vocabularies:
         return self._loaded.get(name) or (np.empty(0, np.int64), np.array([UNKNOWN_ID], np.int32))
 
     def look_up(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """Their ids, or their sums."""
+        """Returns the id of each key, or its sums if the feature uses target statistics."""
         known, entries = self.entries(name)
         return entries[places_among(known, keys)]
 
     def values_of(self, name: str, ids: Collection[int]) -> dict[int, str]:
-        """A private feature has none."""
+        """Returns the value of each of these ids. A private feature stores no values, so its result is empty."""
         found = self.read(name, ["id", "value"], pc.field("id").isin(pa.array(ids, pa.int32()))).drop_null()
         return dict(zip(found["id"].to_pylist(), found["value"].to_pylist(), strict=True))
 
@@ -70,13 +76,13 @@ class Vocabularies:
 
 
 def places_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """`known` ascend. A key that is not among them gets the place after the last."""
+    """Returns each key's index in the sorted array `known`, or `len(known)` for a key that is not in it."""
     places = np.searchsorted(known, keys)
     return np.where(known.take(places, mode="clip") == keys, places, len(known)) if len(known) else places
 
 
 def read_sums(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """The keys and their sums, followed by a row of zeros."""
+    """Returns the keys and their sums. The sums end with an extra row of zeros for unknown keys."""
     sums = table["sums"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
     return table["key"].to_numpy(), np.pad(sums, [(0, 1), (0, 0)])
 
