@@ -1,4 +1,4 @@
-"""Bad rows stop a job with their file, row and column, or are counted and saved aside."""
+"""Handles bad rows, which either stop a job with their file, row and column, or are counted and saved aside."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,14 +24,14 @@ _POSITION = "_sparkwide_position"
 
 
 def stop_at_the_first(checks: Checks) -> None:
-    """Fails the task, so that a mistake does not wait for the end of a large job."""
+    """Fails the task if a row is bad, so that a mistake shows before the end of a large job."""
     if checks.problems:
         raise DataError(_ALARM + fault_of(checks.problems[min(checks.problems)]))
 
 
 @dataclass(frozen=True)
 class Checked:
-    """A source, and the way to its rows with every check in their PROBLEM column."""
+    """A source, together with a function that returns its rows with any failed check in their PROBLEM column."""
 
     source: OpenSource
     check: Callable[[OpenSource], DataFrame]
@@ -40,12 +40,14 @@ class Checked:
         return self.check(self.source).where(f"{PROBLEM} IS NOT NULL")
 
     def first(self) -> str | None:
+        """Returns a message that says where the first bad row is and what is wrong, or None if no row is bad."""
         if (row := self.bad_rows().select(FILE, PROBLEM).first()) is None:
             return None
         if not self.source.files:
             return f"{self.source.settings.origin or 'The DataFrame'}: a row {fault_of(row[PROBLEM])}"
         file = formats.file_named(self.source.files, row[FILE])
-        with suppress(SparkwideError):  # Spark does not know a row's number, so this one file is read again, in order
+        # Spark does not know a row's number, so this one file is read again in order.
+        with suppress(SparkwideError):
             single = self.source.only(file.location)
             positions = single.rows.frame.withColumn(_POSITION, F.monotonically_increasing_id())
             numbered = replace(single, rows=FrameRows(positions))
@@ -56,7 +58,7 @@ class Checked:
 
 @contextmanager
 def explained(sources: Sequence[Checked]) -> Iterator[None]:
-    """Turns the alarm of `stop_at_the_first` into an error that says where the row is."""
+    """Turns the task failure from `stop_at_the_first` into an error that says where the bad row is."""
     try:
         yield
     except (PySparkException, Py4JJavaError) as error:
@@ -70,6 +72,7 @@ def too_many(sources: Sequence[Checked], count: int, limit: int) -> DataError:
 
 
 def set_aside(sources: Sequence[Checked], count: int, folder: Location, final: Location) -> None:
+    """Saves the bad rows in `folder`, and warns that they can be found in `final`, its published location."""
     for checked in sources if count else ():
         rows = checked.bad_rows()
         fields = ", ".join(map(sql.name, checked.source.columns))

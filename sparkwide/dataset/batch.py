@@ -1,4 +1,4 @@
-"""The one batch type, and how stored columns become it."""
+"""Defines the batch that training and scoring both use, and builds it from stored columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,41 +10,41 @@ import pyarrow as pa
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import PADDING, FeatureSpec
 
-LABEL, WEIGHT, PASSTHROUGH = "label", "weight", "carried"  # stored beside the features
+LABEL, WEIGHT, PASSTHROUGH = "label", "weight", "carried"  # These columns are stored beside the features.
 PLACE_IN_GROUP = "place_in_group"
 
 Copy = Callable[[np.ndarray, np.ndarray], None]
-"""Fills its first argument from its second."""
+"""A function that fills its first argument from its second."""
 
 
 class Batch(NamedTuple):
-    """Arrays or tensors that agree in their leading axes. Ids are local to their feature."""
+    """Holds a batch as arrays or tensors that agree in their leading axes. Ids are local to their feature."""
 
     ids: Any
-    """int32 [rows, features], in the order of `Encoder.scalars`."""
+    """The single ids, as int32 [rows, features] in the order of `Encoder.scalars`."""
     numbers: Any
-    """float32 [rows, features], in the order of `Encoder.numbers`; unscaled, and NaN where missing."""
+    """The unscaled numbers, as float32 [rows, features] in the order of `Encoder.numbers`. NaN means missing."""
     bags: dict[str, Any]
-    """int32 [rows, width] by stored name, filled up with PADDING."""
+    """Each bag's ids by stored name, as int32 [rows, width] padded with PADDING."""
     values: dict[str, Any]
-    """float32 [rows, width], for the bags whose items have weights."""
+    """The items' weights, as float32 [rows, width], for the bags that have them."""
     vectors: dict[str, Any] = {}  # noqa: RUF012 (the defaults are never changed)
-    """float32 [rows, width] by stored name."""
+    """Each vector by stored name, as float32 [rows, width]."""
     labels: dict[str, Any] = {}  # noqa: RUF012
-    """float32 [rows] by `Target.stored`, and the weights of all labels but the first."""
+    """The labels by `Target.stored`, and the weights of all labels but the first, each as float32 [rows]."""
     weight: Any = None
     group: Any = None
-    """int32 [rows], for ranking: each row's place in its group, or -1 where it only fills a list up."""
+    """For ranking, each row's position in its group, as int32 [rows]. A row that only pads a list has -1."""
     row_ids: dict[str, Any] = {}  # noqa: RUF012
-    """A bag named here is packed: its ids and values are [items], and this says whose each one is."""
+    """The row that each item belongs to, for the bags that are packed. A packed bag's ids and values are [items]."""
 
     @property
     def label(self) -> Any:
-        """The first."""
+        """The values of the first label."""
         return self.labels.get(LABEL)
 
     def dense(self, encoder: Encoder, feature: FeatureSpec) -> Any:
-        """[rows, width] of a number or a vector."""
+        """Returns the values of a number or vector feature as [rows, width]."""
         if feature.kind == "vector":
             return self.vectors[feature.stored]
         return self.numbers[:, (column := encoder.numbers.index(feature)) : column + 1]
@@ -61,11 +61,13 @@ class Batch(NamedTuple):
 
 
 def label_columns(encoder: Encoder) -> list[str]:
-    """The keys of `Batch.labels`."""
+    """Returns the keys of `Batch.labels`."""
     return [name for target in encoder.targets for name in (target.stored, target.stored_weight) if name != WEIGHT]
 
 
 class Ragged(NamedTuple):
+    """Holds lists of different lengths. The list of row i is `items[offsets[i] : offsets[i + 1]]`."""
+
     offsets: np.ndarray
     items: np.ndarray
 
@@ -84,12 +86,12 @@ class Ragged(NamedTuple):
         return result
 
     def lengthened(self, lengths: np.ndarray, filler: int) -> np.ndarray:
-        """The items end to end, with each row filled up to its one of `lengths`."""
+        """Returns the items end to end, with each row padded to its entry in `lengths`."""
         return np.insert(self.items, np.repeat(self.offsets[1:], lengths - self.lengths), filler)
 
     @classmethod
     def gather(cls, parts: Sequence["Ragged"], rows: np.ndarray, kind: type | np.dtype) -> "Ragged":
-        """These of the rows of all `parts` together. Row -1 is empty."""
+        """Returns the given rows, numbered through all `parts` end to end. The number -1 gives an empty row."""
         none = cls(np.zeros(2, np.int32), np.empty(0, kind))
         lists = pa.concat_arrays([pa.ListArray.from_arrays(*part) for part in (none, *parts)])
         return cls.of(lists.take(rows + 1))
@@ -97,7 +99,7 @@ class Ragged(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Stored rows in NumPy. Bags stay ragged until a batch is taken, so one long bag costs little.
+    """Holds stored rows in NumPy. Bags stay ragged until a batch is taken, so one long bag costs little.
 
     Ids and numbers lie in memory a feature at a time, as in Parquet, which spares transposing them.
     """
@@ -106,7 +108,7 @@ class Block:
 
     @classmethod
     def of(cls, encoder: Encoder, stored: pa.RecordBatch, copy: Copy = np.copyto) -> "Block":
-        """Each value is copied once, so a `copy` that reorders the rows costs nothing more."""
+        """Builds a block from stored columns. Each value is copied once, so `copy` can reorder the rows for free."""
 
         def matrix(columns: Sequence[str], kind: type) -> np.ndarray:
             result: np.ndarray = np.empty((len(columns), len(stored)), kind)
@@ -148,19 +150,22 @@ class Block:
         return Block(self.rows.map(cut))
 
     def take(self, rows: range, widths: Mapping[str, int]) -> Batch:
-        """With bags padded to `widths`."""
+        """Returns these rows as a batch, with the bags padded to `widths`."""
         return self.part(rows).rows._replace(
             bags={name: bag.padded(rows, widths[name], PADDING) for name, bag in self.rows.bags.items()},
             values={name: bag.padded(rows, widths[name], 0) for name, bag in self.rows.values.items()},
         )
 
     def widths(self, rows: range, least: Mapping[str, int]) -> dict[str, int]:
-        """As wide as these rows' bags need to be."""
+        """Returns the width that each bag needs for these rows, which is no less than its entry in `least`."""
         lengths = {name: np.diff(bag.offsets[rows.start : rows.stop + 1]) for name, bag in self.rows.bags.items()}
         return {name: int(x.max(initial=least.get(name, 1))) for name, x in lengths.items()}
 
     def batches(self, least_widths: Mapping[str, int], slots: int = 1 << 18) -> Iterator[tuple[np.ndarray, Batch]]:
-        """All rows, as their numbers and a batch of about `slots` values. Rows with long bags are batched apart."""
+        """Yields all rows in batches of about `slots` values, each with the indices of its rows.
+
+        Rows with long bags are batched separately, so that the other rows need less padding.
+        """
         items = sum((bag.lengths for bag in self.rows.bags.values()), np.zeros(len(self)))
         ordinary = max(4 * items.sum() / max(len(self), 1), 16)
         tiers = np.ceil(np.log2(np.maximum(items / ordinary, 1)))

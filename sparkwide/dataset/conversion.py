@@ -1,4 +1,4 @@
-"""Encoded rows in the formats of other trainers."""
+"""Writes encoded rows in the formats of other trainers: LibSVM, TFRecord and HugeCTR."""
 
 from typing import Any, ClassVar
 
@@ -26,7 +26,7 @@ class Conversion(Manifest):
     format: str
     rows: dict[str, int]
     features: list[dict[str, Any]]
-    """For each, its first index in a LibSVM line or a TFRecord, and how many it has."""
+    """For each feature, its name, its first index in a LibSVM line or a TFRecord, and its number of indices."""
 
 
 def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
@@ -56,7 +56,10 @@ def _first_indices(encoder: Encoder) -> list[tuple[FeatureSpec, int]]:
 
 
 def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
-    """Indices ascend from 1, a repeated one is summed, and zeros are left out."""
+    """Returns each row as a label with sparse indices and values.
+
+    Indices ascend from 1, the values of a repeated index are summed, and zeros are left out.
+    """
 
     def entries(feature: FeatureSpec, first: int) -> str:
         def entry(local: str, value: str) -> str:
@@ -80,7 +83,10 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
 
 
 def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Location) -> None:
-    """A slot for each single id and each place of a bag. Shared ids lie side by side, and only the last has a size."""
+    """Writes the rows for HugeCTR, with a slot for each single id and for each position in a bag.
+
+    Slots that share ids lie side by side, and only the last of them has a size.
+    """
     slots: dict[str, str] = {}
     sizes: list[int] = []
     categorical = [feature for feature in encoder.features if feature.has_ids]

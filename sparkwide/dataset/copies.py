@@ -1,4 +1,4 @@
-"""Tells copies of a row from rows that merely agree, so that the split and the folds can treat each kind rightly.
+"""Tells copies of a row from rows that agree by chance, so that the split and the folds treat each kind correctly.
 
 Copies come from upsampling or from a join that fanned out, and may have new row ids. They must share a split and a
 fold, or the model is judged on what it has learned by heart. Rows that agree in a few small columns are separate
@@ -17,21 +17,21 @@ from sparkwide.values import mixing
 from sparkwide.values.column import Columns
 
 _SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 400_000, 2_000, 20_000
-_ROWS_ALIKE = 20  # a batch gives the sample no more rows than this with the same features
-_LEAST_EVIDENCE = 5  # so many sets of twins would have differing labels if they were no copies
+_ROWS_ALIKE = 20  # A batch adds at most this many rows with the same features to the sample.
+_LEAST_EVIDENCE = 5  # To count as copies, at least this many sets must be expected to differ in label by chance.
 _FEW_SETS, _MANY_VALUES = 100, 500
 _COUNT, _HELD_OUT, _LABEL, _DIGESTS = range(4)
 
 
 class Identity(Record):
-    """What makes a row the same row, where the job names no `split.key`."""
+    """Says which rows count as the same row when the job names no `split.key`."""
 
     columns: tuple[str, ...] = ()
-    """Rows that agree in these stay together. If there are none, that goes for all but the labels and weights."""
+    """Rows that agree in these columns stay together. If it is empty, all columns but the labels and weights count."""
     is_numbered: bool = False
     """Whether rows that agree in all columns are separate events, which are told apart by counting them."""
     is_hashed_by_spark: bool = False
-    """Whether Spark's xxhash64 of a row draws its split. Only a migration sets this, and a warm start keeps it."""
+    """Whether Spark's xxhash64 of a row decides its split. Only a migration sets this, and a warm start keeps it."""
 
     def __str__(self) -> str:
         if self.columns:
@@ -44,21 +44,21 @@ class Sampler:
     """Samples rows by their features, so that a row and its copies are taken or left together."""
 
     columns: Sequence[str]
-    """The source's columns, but for those that make up the labels and weights."""
+    """The source's columns, except those that make up the labels and weights."""
     features: Sequence[str]
     """Those of the columns that the features read, without the job's keys."""
     rough_count: int
 
     @property
     def share(self) -> float:
-        """The share of the distinct features that it takes."""
+        """The share of the distinct combinations of feature values that the sample takes."""
         size = min(max(_SAMPLE_VALUES // len(self.columns), _LEAST_ROWS), _MOST_ROWS)
         return min(size / max(self.rough_count, 1), 1.0)
 
     def __call__(
         self, columns: Columns, labels: np.ndarray, held_out: np.ndarray, wanted: np.ndarray
     ) -> list[list[int]]:
-        """Gives each distinct row's count, whether it is held out, and the hashes of its labels and its columns."""
+        """Returns each distinct sampled row as its count, whether it is held out, and its label and column hashes."""
         features = columns.digest(self.features)
         taken = np.flatnonzero(wanted & (mixing.uniform(features) < self.share))
         parts = [features, held_out.astype(np.uint64), labels, *(columns[name].digest() for name in self.columns)]
@@ -73,21 +73,26 @@ class Sampler:
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows that a `Sampler` took from all batches, in which copies are looked for."""
+
     sampler: Sampler
     rows: np.ndarray
-    """What the sampler gave for all batches."""
+    """The sampler's results for all batches, as one array."""
     total: int
-    """The number of rows that it was drawn from."""
+    """The number of rows that the sample was drawn from."""
 
     def identity(self, repeated_share: float) -> Identity:
-        """`repeated_share` is the share of rows that equal an earlier row of their batch."""
+        """Returns the `Identity` that suits the sampled rows.
+
+        `repeated_share` is the share of rows that equal an earlier row of their batch.
+        """
         if len(self.rows):
             for columns in filter(None, (self.sampler.features, self._without_row_ids)):
                 twins = self._twins(columns)
                 if twins.are_copies(among=twins.differ_elsewhere):
                     return Identity(columns=tuple(columns))
         is_whole = len(self.rows) and self.rows[:, _COUNT].sum() >= self.total
-        if len(self.rows) < _FEW_SETS and not is_whole:  # the features have so few values that sampling missed them
+        if len(self.rows) < _FEW_SETS and not is_whole:  # The features have too few values to sample well.
             agree_by_chance = repeated_share >= 0.5
         else:
             agree_by_chance = self._twins(self.sampler.columns).are_separate_events
@@ -129,12 +134,12 @@ class _Twins:
         def differ(values: np.ndarray) -> np.ndarray:
             return np.bincount(self.sets, values != values[firsts][self.sets]) > 0
 
-        # A set is in the sample whole, whereas the other rows that have one of its values are there in proportion.
+        # A set is sampled as a whole, whereas only a share of the other rows with one of its values is sampled.
         shares = [(frequencies(x) - sizes) / counts.sum() + sizes / max(total, counts.sum()) for x in digests.T]
         self.is_surprising = total * np.prod(shares, axis=0) < (sizes - 1) / 2
         self._has_one_column = sum(np.ptp(digests, axis=0) > 0) == 1
         if self._has_one_column and len(sizes) > _MANY_VALUES:
-            # A lone column's frequencies explain everything. If it has many values, each is as good as a whole row.
+            # A single column's frequencies explain any agreement. If it has many values, each one identifies a row.
             self.is_surprising = sizes <= _ROWS_ALIKE
         if (all_sets := len(sizes) / sampled_share) < _FEW_SETS and total > _ROWS_ALIKE * all_sets:
             # A few small columns agree more often than their frequencies say if one of them implies another.

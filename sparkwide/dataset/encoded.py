@@ -1,4 +1,4 @@
-"""Encoded data: shuffled Parquet for each split, vocabularies, and the manifest."""
+"""Describes and opens encoded data, which is shuffled Parquet for each split, vocabularies and a manifest."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +25,7 @@ SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
 DROPPED, REJECTED, CARRIED_OVER = "dropped", "rejected", "carried over"
 DESTINATIONS = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
-"""What becomes of a row that is read. One that an earlier run held out is carried over into training."""
+"""Where a row can go once it is read. A row that an earlier run held out is carried over into training."""
 SAMPLE_ROWS = 100_000
 HASHES = "_hashes"
 
@@ -44,16 +44,16 @@ class ParquetFile(Record):
     size: int
     row_groups: tuple[int, ...]
     packed: tuple[int, ...] = ()
-    """For ranking: each row group's rows once they are packed into lists."""
+    """For ranking, the number of rows in each row group once it is packed into padded lists."""
 
 
 class Recipe(Record):
-    """What it takes to read the same raw rows again and divide them the same way."""
+    """Records what is needed to read the same raw rows again and split them in the same way."""
 
     settings: dict[str, Any]
     """The job's sections that concern rows, with absolute paths."""
     starts: dict[str, float]
-    """For a split by time: where valid and test began."""
+    """The times at which the valid and test splits began, if the split is by time."""
     identity: Identity = Identity()
 
     @property
@@ -66,12 +66,12 @@ class Summary(Record):
 
     rows: RowCounts
     carried_over: int = 0
-    """Of the rows read, those that the earlier run had held out."""
+    """How many of the rows read had been held out by the earlier run."""
     label_mean: float | None
-    """Of the training split, corrected for sampling. None for classes."""
+    """The first label's mean in the training split, corrected for sampling. It is None for a multiclass label."""
     weight_mean: float
     later_labels: dict[str, tuple[float | None, float]] = Field(default_factory=dict)
-    """The same two for each label after the first, by its stored name."""
+    """The label mean and the weight mean of each label after the first, by its stored name."""
     negatives_kept: float
     profile: Profile
     recipe: Recipe
@@ -94,16 +94,18 @@ class EncodedManifest(Manifest, Summary):
     encoder: Encoder
     parts: dict[str, tuple[ParquetFile, ...]]
     cut_bags: dict[str, int]
-    """By feature, the rows whose bag was longer than `max_length`."""
+    """By feature, the number of rows whose bag was longer than `max_length`."""
     unknown_rates: dict[str, float]
     """By onehot feature, the share of held-out values that its vocabulary lacks."""
     checksums: dict[str, str] = Field(default_factory=dict)
-    """Of the vocabularies' files. The splits have Parquet's own."""
+    """The checksums of the vocabularies' files. The splits rely on Parquet's page checksums."""
     test_digest: str | None = None
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """A folder of encoded data, together with its manifest."""
+
     root: Location
     manifest: EncodedManifest
 
@@ -113,7 +115,10 @@ class Encoded:
 
     @classmethod
     def of(cls, job: Job, parent: str | None) -> "Encoded":
-        """Refuses data that other settings made. `parent` is the id of the model that the job continues."""
+        """Opens the job's encoded data, and refuses it if it was made with other settings.
+
+        `parent` is the id of the model that the job continues.
+        """
         encoded = cls.open(cls.folder(job))
         if changed := encoded.changes(job, parent):
             raise JobError(f"{encoded.root} is stale: {', '.join(changed)} changed since. Run `sparkwide encode`.")
@@ -134,7 +139,7 @@ class Encoded:
         return self.encoder.open_vocabularies(self.root)
 
     def changes(self, job: Job, parent: str | None) -> list[str]:
-        """The keys that keep this data from being the job's."""
+        """Returns the job's keys that have changed since this data was encoded."""
         other_parent = self.manifest.parent != parent
         return changed_keys(job, self.manifest.recipe.settings) + ["the model of train.init_from"] * other_parent
 
@@ -142,14 +147,17 @@ class Encoded:
         return int(getattr(self.manifest.rows, split))
 
     def places(self, split: str) -> list[int]:
-        """How many places in batches each row group takes."""
+        """Returns how many batch positions each row group fills, which includes the padding of ranking lists."""
         return [count for part in self.manifest.parts[split] for count in part.packed or part.row_groups]
 
     def files(self, split: str) -> list[Location]:
         return [self.root / split / part.name for part in self.manifest.parts[split]]
 
     def verify(self, *splits: str) -> None:
-        """Finds a part that is gone or has another size. Page checksums find the rest, when it is read."""
+        """Raises `DataError` if a split's file is missing or has another size, or if a vocabulary is damaged.
+
+        Page checksums find any other damage when a file is read.
+        """
         for split in splits:
             sizes = {file.location.name: file.size for file in (self.root / split).files()}
             for part in self.manifest.parts[split]:
@@ -164,7 +172,7 @@ def damaged(file: Location, how: str) -> DataError:
 
 
 def first_rows(files: list[Location], columns: list[str] | None, limit: int) -> pa.RecordBatch | None:
-    """Since encoded rows are shuffled, these are a uniform sample."""
+    """Returns the files' first `limit` rows, which are a uniform sample because encoded rows are shuffled."""
     batches: list[pa.RecordBatch] = []
     for file in files:
         with file.open() as source:

@@ -26,14 +26,14 @@ _COUNTS = pa.schema({"feature": pa.string(), "key": pa.int64(), "value": pa.stri
 
 @dataclass
 class TokenFiles:
-    """The `Evidence` in shuffled files of tokens."""
+    """Implements `Evidence` on the shuffled files of tokens."""
 
     spark: SparkSession
     encoder: Encoder
     files: Sequence[Location]
     totals: Totals
     root: Location
-    """Where vocabularies go."""
+    """The folder under which the vocabularies are written."""
     parent: Parent | None
     statistics: Statistics
 
@@ -83,7 +83,10 @@ class TokenFiles:
         return [f for f in self.encoder.features if self.encoder.by_name[f.owner].needs == need]
 
     def _counts(self, need: Need) -> DataFrame:
-        """One long table for all features, so that a thousand of them make no larger a query than one."""
+        """Returns the token counts of each batch, for the features that have this need.
+
+        All features share one long table, so that a thousand of them make no larger a query than one.
+        """
         owners = {f.stored: self.encoder.by_name[f.owner].stored for f in self._with(need)}
         return map_each(self.spark, self._training_files, partial(_count, owners), _COUNTS)
 

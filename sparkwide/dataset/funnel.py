@@ -1,4 +1,4 @@
-"""Weighs the rows of a funnel, so that gaps in a later label leave its rate as it is.
+"""Weights the rows of a funnel, such as click and then purchase, so that gaps in a later label do not bias its rate.
 
 Where the step before is 0, a later label is 0 too, whether or not the log says so. Where the step before is 1, a gap
 is truly unknown. If the first kind of row always counted and the second only sometimes, the rate would come out too
@@ -22,23 +22,29 @@ _MISSING, _ZERO, _POSITIVE = range(3)
 class Funnel:
     targets: Sequence[Target]
     known_shares: Mapping[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
-    """By split and label: the share that has the label among the rows that passed the step before, and the others."""
+    """The share of rows that have a label, keyed by split and label.
+
+    The first share is among the rows that passed the step before, and the second among those that did not.
+    """
 
     @property
     def steps(self) -> dict[int, int]:
-        """For each label that has a step before it, the place of that step among the labels."""
+        """Maps the index of each label that has a step before it to the index of that step's label."""
         places = {target.column.lower(): place for place, target in enumerate(self.targets)}
         return {place: places[target.given.lower()] for place, target in enumerate(self.targets) if target.given}
 
     def states(self, found: Sequence[Outcome]) -> np.ndarray:
-        """Gives [rows, labels]: whether each label of the funnel is missing, zero or positive."""
+        """Returns [rows, labels] states, which say whether each label of the funnel is missing, zero or positive."""
         states = np.zeros((len(found[0].labels), len(found)), np.int8)
         for place in {*self.steps, *self.steps.values()}:
             states[:, place] = np.asarray(pc.greater(found[place].labels, 0).cast(pa.int8()).fill_null(-1)) + 1
         return states
 
     def fitted(self, splits: np.ndarray, states: np.ndarray, counts: np.ndarray) -> "Funnel":
-        """`counts` says how many rows each split has of each combination of `states`."""
+        """Returns the funnel with its `known_shares` fitted.
+
+        `counts` says how many rows each split has with each combination of `states`.
+        """
         funnel, shares = self, dict[tuple[int, int], tuple[float, float]]()
         for place, before in self.steps.items():
             filled, factors = funnel._weighed(splits, states)
@@ -51,7 +57,7 @@ class Funnel:
         return funnel
 
     def __call__(self, found: Sequence[Outcome], splits: np.ndarray) -> list[Outcome]:
-        """Fills in the labels that the step before settles, and weighs the rows."""
+        """Sets a label to 0 wherever the step before it is 0, and reweights the rows."""
         if not self.steps:
             return list(found)
         filled, factors = self._weighed(splits, states := self.states(found))
@@ -64,14 +70,14 @@ class Funnel:
         return result
 
     def _weighed(self, splits: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Gives the states with the settled labels filled in, and the factor of each label's weight."""
+        """Returns the states with the implied zeros filled in, and the factor for each label's weight."""
         filled, factors = states.copy(), np.ones(states.shape)
         for place, before in self.steps.items():
             is_known, stopped = states[:, place] != _MISSING, filled[:, before] == _ZERO
             factors[:, place], filled[stopped, place] = factors[:, before] * is_known, _ZERO
             for split in np.unique(splits).tolist():
                 wanted, share = self.known_shares.get((split, place), (1.0, 1.0))
-                # Rows that have the label go first, since the log may have its gaps in particular kinds of row.
+                # Rows that have the label are used first, since the log's gaps may lie in particular kinds of row.
                 if wanted <= share:
                     of_known, of_unknown = wanted / (share or 1), 0.0
                 else:

@@ -1,6 +1,7 @@
-"""For ranking, a group's rows lie together in their file, and training packs whole groups into lists of one size.
+"""Packs whole groups of rows into lists of one size, for ranking.
 
-Batches, their shards and their shuffling all go by whole lists, so no group is ever divided.
+A group's rows lie together in their file. Batches, their shards and their shuffling all work on whole lists, so no
+group is ever divided.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ LARGEST_GROUP = 4096
 
 
 def list_size_for(largest_group: int, column: str | None) -> int:
-    """Twice the largest group leaves no list less than half full."""
+    """Returns a power of two that is at least twice the largest group, so that lists are at least half full."""
     if largest_group > LARGEST_GROUP:
         raise DataError(
             f"A group of {column!r} has {largest_group:,} rows, and ranking takes {LARGEST_GROUP:,}. "
@@ -28,7 +29,7 @@ def group_ends(rows: pa.RecordBatch) -> np.ndarray:
 
 
 def list_ends(rows: pa.RecordBatch, size: int) -> np.ndarray:
-    """Each list takes as many of the next groups as fit."""
+    """Returns the row index at which each list ends. Each list takes as many of the next groups as fit."""
     groups, ends = group_ends(rows), [0]
     while ends[-1] < len(rows):
         ends.append(groups[groups.searchsorted(ends[-1] + size, "right") - 1])
@@ -36,7 +37,10 @@ def list_ends(rows: pa.RecordBatch, size: int) -> np.ndarray:
 
 
 def in_lists(encoder: Encoder, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A list is filled up with weightless copies of its last row, which touch no other row of a table."""
+    """Returns the rows packed into lists of `encoder.list_size`, with each row's position in its group.
+
+    A list is padded with copies of its last row that have weight zero, so the padding touches no other table row.
+    """
     ends, groups = list_ends(rows, encoder.list_size), group_ends(rows)
     wanted = np.append(0, ends[:-1])[:, None] + np.arange(encoder.list_size)
     taken, is_real = np.minimum(wanted, ends[:, None] - 1).ravel(), (wanted < ends[:, None]).ravel()

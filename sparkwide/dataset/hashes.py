@@ -1,4 +1,7 @@
-"""Keeps the hashes of some of the source's first rows, in which the report counts collisions. It keeps no values."""
+"""Saves the hashes of some of the source's first rows, so that the report can count collisions.
+
+No raw values are saved.
+"""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +16,10 @@ _TASKS, _ROWS = 2, 10_000
 
 
 def offer(root: Location, encoder: Encoder, tokens: Arrays) -> None:
-    """Runs in a reading task. The first tasks keep their first batch, which spares a job of its own."""
+    """Saves the hashes of a batch if it is the first batch of one of the first reading tasks.
+
+    Doing this while the rows are read avoids a separate Spark job.
+    """
     task, hashed = TaskContext.get(), [f.stored for f in encoder.features if f.is_hashed]
     if not (hashed and task and task.partitionId() < _TASKS):
         return

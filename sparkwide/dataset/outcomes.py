@@ -21,13 +21,13 @@ from sparkwide.values.column import Column, Columns
 
 
 class Outcome(NamedTuple):
-    """One label of a batch of rows."""
+    """The values and weights of one label in a batch of rows."""
 
     column: Column
-    """The raw values of those rows that count."""
+    """The label's raw values in the rows that count."""
     labels: pa.Array
     weights: np.ndarray
-    """The job's own weights, which a missing label does not change."""
+    """The weights as the job gives them, which a missing label does not change."""
 
     @property
     def is_known(self) -> np.ndarray:
@@ -36,10 +36,12 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
+    """Reads every label of a batch of rows when it is called."""
+
     targets: Sequence[Target]
     settings: Sequence[Label]
     may_be_missing: bool
-    """Among `[[labels]]` a missing label is allowed. A lone label that is missing makes a bad row."""
+    """Whether a label may be missing, as it may under `[[labels]]`. Otherwise a missing label makes a bad row."""
 
     @classmethod
     def of(cls, job: Job, encoder: Encoder) -> "Outcomes":
@@ -49,7 +51,7 @@ class Outcomes:
         return [self._read(columns, *pair) for pair in zip(self.targets, self.settings, strict=True)]
 
     def digest(self, columns: Columns, found: Sequence[Outcome]) -> np.ndarray:
-        """Gives a hash of each row's labels."""
+        """Returns a hash of each row's labels."""
         return mixing.mixed((x.column.holding(x.labels).digest() for x in found), len(columns))
 
     def _read(self, columns: Columns, target: Target, settings: Label) -> Outcome:

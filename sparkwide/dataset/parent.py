@@ -1,4 +1,4 @@
-"""The model that a job continues from, as far as encoding needs it."""
+"""Finds the parent model, from which a warm start continues, and reads what encoding needs from it."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,10 @@ class Parent:
 
 
 def find_parent(job: Job) -> Parent | None:
-    """A day that is run again starts from where it did the first time."""
+    """Returns the model that `train.init_from` names, or None for a cold start.
+
+    With `as_of`, it takes the last model from before that date, so a day that is run again starts from the same model.
+    """
     if not job.train.init_from:
         return None
     root = Location.of(job.train.init_from)

@@ -1,4 +1,4 @@
-"""The encoded splits as Parquet."""
+"""Writes and reads the Parquet files of the encoded splits."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
@@ -15,9 +15,9 @@ from sparkwide.sources.formats.parquet import read_unpartitioned
 from sparkwide.sources.rows import Rows
 from sparkwide.storage.location import Location
 
-_GROUP_BYTES = 4 << 20  # a row group is what a reader holds and shuffles
+_GROUP_BYTES = 4 << 20  # Row groups are small, because a reader holds and shuffles a whole one at a time.
 _OPTIONS = {
-    "write_statistics": False,  # of shuffled rows, they would never spare a read
+    "write_statistics": False,  # The rows are shuffled, so statistics would never let a reader skip any.
     "write_page_checksum": True,
 }
 
@@ -25,10 +25,10 @@ _OPTIONS = {
 def write_file(
     file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), list_size: int = 1
 ) -> ParquetFile | None:
-    """Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows.
+    """Writes the batches to one file and returns its description. With no rows, it writes nothing and returns None.
 
-    Columns that are `never_null` read twice as fast. With no rows, there is no file.
-    With a `list_size`, each batch holds whole groups, and so does each row group.
+    Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows. Columns that are
+    `never_null` read twice as fast. With a `list_size`, each batch must hold whole groups, and each row group does too.
     """
     if (first := next(batches := iter(batches), None)) is None:
         return None
@@ -49,10 +49,13 @@ def write_file(
 
 
 def _packing(sample: pa.RecordBatch) -> dict[str, Any]:
-    """A column whose values recur is stored as bit-packed codes, which are smaller than LZ4 and faster to read."""
+    """Returns the writer's options for dictionary encoding and compression.
+
+    A column whose values recur is stored as bit-packed codes, which are smaller than LZ4 and faster to read.
+    """
     flat = (field.name for field in sample.schema if pa.types.is_primitive(field.type) and field.type != pa.null())
     coded = [name for name in flat if 2 * len(sample[name].unique()) <= len(sample)]
-    pq.write_metadata(sample.schema, footer := pa.BufferOutputStream())  # for the paths of nested columns
+    pq.write_metadata(sample.schema, footer := pa.BufferOutputStream())  # The footer names the paths of nested columns.
     paths = [column.path for column in pq.read_metadata(footer.getvalue()).schema]
     return {"use_dictionary": coded, "compression": {path: "none" if path in coded else "lz4" for path in paths}}
 

@@ -1,4 +1,4 @@
-"""How a job's raw rows are read, derived and divided. The gate finds held-out rows again by the same plan."""
+"""Plans how a job's raw rows are read, derived and split. The gate finds held-out rows again by the same plan."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ from sparkwide.tasks import TASKS
 
 @dataclass(frozen=True)
 class Part:
-    """Some of a job's rows, and what tasks do with them."""
+    """Some of a job's rows, together with the preparer that tasks apply to them."""
 
     rows: Rows
     preparer: Preparer
@@ -43,7 +43,7 @@ class Part:
         return with_columns(self.rows.frame, self.preparer.findings, self.preparer.findings_schema)
 
     def with_fitted_funnel(self) -> "Part":
-        """A funnel takes a pass of its own over the rows, which counts the gaps in its labels."""
+        """Returns the part with its funnel fitted, which takes an extra pass over the rows to count missing labels."""
         preparer = self.preparer
         if not preparer.funnel.steps:
             return self
@@ -69,13 +69,13 @@ class Plan:
         frame: DataFrame | None = None,
         recipe: Recipe | None = None,
     ) -> None:
-        """To find the rows of an earlier run again, give its `recipe`."""
+        """Opens the job's sources. To find the rows of an earlier run again, pass that run's `recipe`."""
         self.spark, self.job, self._recipe = spark, job, recipe
         self.identity = recipe.identity if recipe else Identity()
-        """The encode stage sets it anew if the rows turn out to need another."""
+        """Which rows count as the same row. The encode stage replaces this if the rows turn out to need another."""
         self.main = self._open(job.input) if frame is None else given(job.input, frame)
         self.sources = {"input": self.main}
-        """By the split that has a source of its own, beside `[input]`."""
+        """The open sources by name: "input", and each held-out split that has a separate source."""
         for split in HELD_OUT:
             if source := job.source_of(split):
                 self.sources[split] = self._open(source).having(self.main.columns)
@@ -87,7 +87,7 @@ class Plan:
 
     @cached_property
     def rows(self) -> Rows:
-        """Of `[input]`, with derived columns and histories."""
+        """The rows of `[input]`, with their derived columns and histories."""
         return self._rows_of(self.main)
 
     @cached_property
@@ -103,7 +103,7 @@ class Plan:
         return sum(source.rough_count(self._derived(source)) for source in self.sources.values())
 
     def sampler(self, encoder: Encoder) -> Sampler | None:
-        """There are no copies to look for where a time or a history tells the rows apart."""
+        """Returns a sampler that looks for copies of rows, or None if a time or a history tells the rows apart."""
         if self.job.split.column or self.job.history:
             return None
 
@@ -121,7 +121,10 @@ class Plan:
         return Sampler(columns, features, self.rough_count) if features else None
 
     def encoder(self, parent: Parent | None) -> Encoder:
-        """Not yet fitted. Before any heavy work, this finds each change that a warm start cannot take."""
+        """Returns the job's encoder, not yet fitted.
+
+        A change that a warm start cannot carry over is refused here, before any heavy work.
+        """
         schema, files = self.rows.schema, [source.files for source in self.sources.values() if source.files]
         features = [
             feature.with_declared_ids(
@@ -134,7 +137,7 @@ class Plan:
         ]
         job = self.job
         targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
-        if job.history:  # a history that is handed to the model later is cut as those of training were
+        if job.history:  # A history that is passed to the model later must be cut to the same length as in training.
             described = [job.history.item, *job.history.attributes]
             features = [f.as_history(described, job.history.max_length) for f in features]
         encoder = Encoder(
@@ -159,7 +162,7 @@ class Plan:
         return [Checked(source, partial(check, name)) for name, source in self.sources.items()]
 
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
-        """The raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
+        """Returns the raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
         name = split if split in self.sources else "input"
         return (
             self._part(encoder, name, self.sources[name])
@@ -189,7 +192,7 @@ class Plan:
         return FrameRows(with_histories(rows.frame, job.history, numeric_time, job.label.column, job.seed))
 
     def _part(self, encoder: Encoder, name: str, source: OpenSource) -> Part:
-        """Finds each column that is missing or of the wrong kind, before any task does."""
+        """Returns a source's `Part`. A column that is missing or has the wrong type is refused before any task runs."""
         job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
         columns, content = visible(rows.schema.names), content_columns(job, source)
         needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in ("column", "weight", "group")]
@@ -213,7 +216,7 @@ class Plan:
         return Part(rows, preparer)
 
     def _held_out_by(self, parent: Parent, encoder: Encoder, own: list[Part]) -> list[Part]:
-        """As training rows: those that an earlier run held out, and that are not among this run's own."""
+        """Returns, as training rows, the rows that the parent's run held out and that this run does not read itself."""
         recipe = parent.manifest.data.recipe
         changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
         earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe)
@@ -223,7 +226,7 @@ class Plan:
             held_out = part.with_findings().where(f"{DESTINATION} IN ({sql.literals(HELD_OUT)})")
             rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
             preparer = replace(own[0].preparer, destination=CARRIED_OVER, content=part.preparer.content, passthrough=())
-            if preparer.splitter:  # the rows are still numbered as the earlier run had them
+            if preparer.splitter:  # The rows are still numbered as they were in the earlier run.
                 preparer = replace(preparer, splitter=replace(preparer.splitter, identity=recipe.identity))
             parts.append(Part(rows, preparer))
         return parts

@@ -1,4 +1,4 @@
-"""What a task makes of a batch of raw rows: their splits, labels, weights and tokens."""
+"""Gives a batch of raw rows their splits, labels, weights and tokens, inside a Spark task."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,31 +21,35 @@ from sparkwide.values.column import Columns
 
 DESTINATION, CONTENT = "_sparkwide_destination", "_sparkwide_content"
 PERIOD = "_sparkwide_period"
-"""Among the tokens: `Splitter.period_draws`."""
+"""The name of the token column that holds the result of `Splitter.period_draws`."""
 
 
 class Prepared(NamedTuple):
+    """A batch of raw rows, together with what a `Preparer` has worked out for them."""
+
     columns: Columns
     destinations: np.ndarray
-    """Each row's place in DESTINATIONS."""
+    """Each row's index in DESTINATIONS."""
     content: np.ndarray
     outcomes: list[Outcome]
     tokens: dict[str, pa.Array]
-    """Those of the features, with the labels and their weights. A label that does not count is null."""
+    """The features' tokens, along with the labels and their weights. A label that does not count is null."""
 
 
 @dataclass(frozen=True)
 class Preparer:
+    """Turns a batch of raw rows into a `Prepared` batch when it is called."""
+
     job: Job
     encoder: Encoder
     destination: str | Splitter
-    """Of all these rows, or the rule that divides them."""
+    """The destination of all these rows, or the splitter that chooses one for each row."""
     content: Sequence[str]
     passthrough: Sequence[str]
-    """What scoring and evaluating need of a held-out row, besides its features."""
+    """The raw columns that scoring and evaluation need from a held-out row, besides its features."""
     funnel: Funnel
     splitter: Splitter | None = None
-    """Today's, if target statistics need it."""
+    """The current run's splitter if target statistics need it, and otherwise None."""
 
     @property
     def outcomes(self) -> Outcomes:
@@ -70,7 +74,8 @@ class Preparer:
         tokens |= self.encoder.tokens(columns, in_training=~held_out)
         if self.splitter:
             tokens[PERIOD] = pa.array(self.splitter.period_draws(columns, content))
-        # By content, so that these rows can be found again. Training rows are sampled when they are shuffled.
+        # Held-out rows are sampled by their content, so that the same rows can be found again.
+        # Training rows are sampled later, when they are shuffled.
         for split in (split for split in HELD_OUT if getattr(job.sample, split) < 1):
             draws = mixing.uniform(mixing.mixed([own_hashes(columns, content)] * 2, len(batch), job.seed))
             destinations[(destinations == DESTINATIONS.index(split)) & (draws >= getattr(job.sample, split))] = (
@@ -81,9 +86,10 @@ class Preparer:
         return Prepared(columns, destinations, content, outcomes, tokens)
 
     def order(self, batch: pa.RecordBatch, prepared: Prepared) -> np.ndarray:
-        """A hash of all that a row holds. Being a function of the row, it is safe to shuffle by under task retries.
+        """Returns a hash of everything that each row holds, by which the rows are shuffled.
 
-        A label that does not count is left out, unless the row is one whose keys come back with its prediction.
+        The hash depends only on the row, so a retried task shuffles in the same way. A label that does not count is
+        left out of it, except in test rows, whose keys come back with their predictions.
         """
         columns, is_test = prepared.columns, prepared.destinations == DESTINATIONS.index("test")
         digests = {name: columns[name].digest() for name in visible(batch.schema.names) if name not in self.content}
@@ -94,7 +100,7 @@ class Preparer:
         own = mixing.mixed([prepared.content, rest], len(batch), self.job.seed)
         if GROUP not in prepared.tokens:
             return own
-        half = np.uint64(32)  # the upper half decides the shard
+        half = np.uint64(32)  # The upper half of the hash decides the shard, so a group stays in one shard.
         return prepared.tokens[GROUP].to_numpy().view(np.uint64) >> half << half | own >> half
 
     @property
@@ -103,7 +109,10 @@ class Preparer:
         return pa.schema({DESTINATION: "string", CONTENT: "int64", PROBLEM: "string"} | outcomes)
 
     def findings(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        """For Spark to choose among raw rows by, and to judge a model on them. Stored names stand behind HIDDEN."""
+        """Returns columns by which Spark can filter raw rows and evaluate a model on them.
+
+        They hold each row's destination, content hash and problem, and `Encoder.judged_columns` with the prefix HIDDEN.
+        """
         prepared = self(batch)
         tokens = prepared.tokens | {t.stored: t.encode(prepared.tokens[t.stored]) for t in self.encoder.targets}
         return {
@@ -118,7 +127,7 @@ class Preparer:
         job, found = self.job, dict[str, pa.Array]()
         for target, outcome in zip(self.encoder.targets, outcomes, strict=True):
             weights = outcome.weights * outcome.is_known
-            if job.sample.source_negatives < 1:  # held-out negatives stand for those that the source left out
+            if job.sample.source_negatives < 1:  # Held-out negatives also stand for those that the source left out.
                 stand_ins = held_out & np.asarray(pc.equal(outcome.labels, 0).fill_null(False))
                 weights = np.where(stand_ins, weights / job.sample.source_negatives, weights)
             found[target.stored] = pc.if_else(weights > 0, outcome.labels, None)

@@ -1,4 +1,4 @@
-"""How each feature's values are spread, to tell when scoring or a new day has drifted from training."""
+"""Records how each feature's values are distributed, to tell when new data has drifted from the training data."""
 
 import numpy as np
 
@@ -13,11 +13,11 @@ _MISSING, _UNKNOWN, _ROWS = range(_BINS, _BINS + 3)
 
 
 class Histogram(Record):
-    """Counts in 32 bins, then of missing and of unknown values."""
+    """Counts a feature's values in 32 bins, followed by the counts of missing and of unknown values."""
 
     counts: tuple[int, ...]
     rows: int
-    """A bag has many values a row, and is missing when it is empty."""
+    """The number of rows. In `counts`, a bag adds each of its items, or one missing value if it is empty."""
 
     @property
     def missing_rate(self) -> float:
@@ -32,7 +32,7 @@ class Histogram(Record):
         return self.unknown / max(sum(self.counts), 1)
 
     def drift(self, other: "Histogram") -> float:
-        """The population stability index, less what two samples of these sizes would show by chance."""
+        """Returns the population stability index, less what two samples of these sizes would show by chance."""
         both = np.array([self.counts, other.counts], np.float64)
         totals, used = both.sum(axis=1), both.sum(axis=0) > 0
         if not totals.all():
@@ -46,7 +46,7 @@ Profile = dict[str, Histogram]
 
 
 def tally(encoder: Encoder, block: Block) -> np.ndarray:
-    """Each feature's bins and then the number of rows. Tallies add up over blocks."""
+    """Returns each feature's bin counts, followed by the number of rows. Tallies of several blocks can be added."""
     rows = block.rows
     bins = {f.name: _id_bins(f, rows.ids[:, column]) for column, f in enumerate(encoder.scalars)}
     bins |= {f.name: _number_bins(f, rows.dense(encoder, f)[:, 0]) for f in encoder.dense}
@@ -76,5 +76,5 @@ def _id_bins(feature: FeatureSpec, ids: np.ndarray) -> np.ndarray:
 
 def _number_bins(feature: Dense, values: np.ndarray) -> np.ndarray:
     scaled = feature.each_scaling[0](values.astype(np.float64))
-    bins = np.clip(np.floor(4 * scaled) + _BINS // 2, 0, _BINS - 1)  # quarters of a deviation
+    bins = np.clip(np.floor(4 * scaled) + _BINS // 2, 0, _BINS - 1)  # A bin is a quarter of a deviation wide.
     return np.where(np.isnan(values), _MISSING, bins).astype(np.int64)

@@ -1,4 +1,7 @@
-"""The part of a job that decides what `encode` writes. No setting of the model, the optimizer or training is in it."""
+"""Extracts the part of a job that decides what `encode` writes.
+
+That part holds no setting of the model, the optimizer or the training loop.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +16,7 @@ _SECTIONS = ("seed", "input", "derive", "history", "label", "labels", "split", "
 
 
 def row_settings(job: Job) -> dict[str, Any]:
-    """As keys of a job file, with absolute paths."""
+    """Returns the settings that shape the encoded rows, as the keys of a job file and with absolute paths."""
     settings = {key: value for key, value in job.settings().items() if key in ("workdir", *_SECTIONS)}
     settings["features"] = [{k: v for k, v in block.items() if k not in MODEL_KEYS} for block in settings["features"]]
     for label in settings.get("labels") or [settings["label"]]:
@@ -34,7 +37,10 @@ def row_settings(job: Job) -> dict[str, Any]:
 
 
 def effective(settings: dict[str, Any]) -> dict[str, Any]:
-    """By dotted key, what differs from its default. How columns are grouped into blocks makes no difference."""
+    """Returns the settings that differ from their defaults, by dotted key.
+
+    How columns are grouped into `[[features]]` blocks makes no difference to the result.
+    """
     job = Job.of(**settings)
     sections = job.model_dump(mode="json", exclude_defaults=True, include={*_SECTIONS, "evaluate", "train"})
     features = [(column, block.for_encoding()) for block in job.features for column in block.columns or ["a cross"]]
@@ -44,14 +50,14 @@ def effective(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def changed_keys(job: Job, settings: dict[str, Any]) -> list[str]:
-    """Where the job differs from the `row_settings` of an earlier one."""
+    """Returns the keys in which the job differs from `settings`, the `row_settings` of an earlier job."""
     now = effective(row_settings(job))
     try:
         before = effective(settings)
     except JobError:
         return ["the version of sparkwide"]
     changed = [key for key in now | before if now.get(key) != before.get(key)]
-    if "features" in changed:  # all that follows a new column has moved
+    if "features" in changed:  # A new column shifts all later features, so their keys would only seem changed.
         changed = [key for key in changed if not key.startswith("features[")]
     return [re.sub(r"\]#\d+", "]", key) for key in changed]
 

@@ -1,4 +1,4 @@
-"""What only shows once all rows have been read, and would give a wrong model or wrong metrics."""
+"""Refuses data that would give a wrong model or wrong metrics, for faults that show only once all rows are read."""
 
 from sparkwide.dataset import bad_rows
 from sparkwide.dataset.copies import Sampler
@@ -9,7 +9,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError
 from sparkwide.values.spelling import Spelling
 
-_MOST_COPIED = 0.1  # of the held-out rows
+_MOST_COPIED = 0.1  # Data is refused if this share of the held-out rows are copies of training rows.
 
 
 def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampler: Sampler | None) -> None:
@@ -34,7 +34,7 @@ def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampl
         if not totals.written(split) and job.split.fraction(split) is None:
             raise DataError(f"The {split} split is empty, of {read:,} rows read. Check split.{split}, or set it to 0.")
     for target, settings in zip(encoder.targets, job.every_label, strict=True):
-        target.mean(totals.of_labels(job, target), settings)  # refuses a label with one class
+        target.mean(totals.of_labels(job, target), settings)  # This call refuses a label with only one class.
     if totals.largest_training_group == 1:
         raise DataError(
             f"Each group of {job.label_group!r} has one row, so there is no order to learn. "
@@ -49,7 +49,7 @@ def refuse_what_cannot_train(plan: Plan, encoder: Encoder, totals: Totals, sampl
 
 
 def _refuse_renamed_keys(plan: Plan, totals: Totals) -> None:
-    """The files of a held-out split may lack a key only if the other rows often do."""
+    """Refuses a held-out split whose files lack a column, unless the other rows often lack it too."""
     survey = totals.survey
     for split, source in plan.sources.items():
         written = {name.lower() for name in source.files.schema.names} if source.files else set()

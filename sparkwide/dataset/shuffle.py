@@ -37,20 +37,26 @@ SHUFFLE_BLOCKS = pa.schema(
 )
 _COPIES, _SURVEY = "_sparkwide_copies", "survey"
 _ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
-_ITEMS_A_BAG = 20  # a guess, where the job sets no limit
+_ITEMS_A_BAG = 20  # This is a guess at a bag's length, for when the job sets no limit.
 _HELD_BYTES = 64 << 20
 _MANY_COPIES = 16
 
 
 def shards_for(rows: int, encoder: Encoder) -> int:
-    """Not a matter of cores, since the number of shards shapes the order of rows, and so the model."""
+    """Returns the number of shards for this many rows.
+
+    It must not depend on the number of cores, because it shapes the order of the rows and so the model.
+    """
     values = sum((f.max_length or _ITEMS_A_BAG) if f.is_bag else f.width for f in encoder.features)
     each = min(_ROWS_A_SHARD, max(_VALUES_A_SHARD // values, 1))
     return min(max(-(-rows // each), min(rows // 50_000, 4), 1), _MOST_SHARDS)
 
 
 def routes_for(spark: SparkSession, shards: int) -> list[int]:
-    """Numbers that Spark sends to a task each. By the shards' own, some tasks would get several and others none."""
+    """Returns a routing number for each shard, chosen so that Spark sends each shard to a different task.
+
+    If Spark partitioned by the shards' numbers, some tasks would get several shards and others none.
+    """
     if shards == 1:
         return [0]
     (tasks,) = spark.sql(f"SELECT transform(sequence(0, {30 * shards}), x -> pmod(hash(x), {shards}))").collect()[0]
@@ -67,7 +73,7 @@ def packed(
     routes: Sequence[int],
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    """In a reading task: raw batches to SHUFFLE_BLOCKS. Rows that are dropped or rejected are only counted."""
+    """Packs raw batches into SHUFFLE_BLOCKS in a reading task. Rows that are dropped or rejected are only counted."""
     held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
     size, survey = 0, Survey()
     for batch in filter(len, batches):
@@ -95,7 +101,10 @@ def packed(
 
 
 def _carried(preparer: Preparer, prepared: Prepared, batch: pa.RecordBatch, column: str) -> pa.Array:
-    """Metrics need only tell groups apart, so a group that is neither a key nor a slice travels as its hash."""
+    """Returns a raw column to store with the held-out rows.
+
+    Metrics only need to tell groups apart, so a group that is neither a key nor a slice is stored as its hash.
+    """
     is_shown = column.lower() in map(str.lower, (*preparer.job.held_out_keys, *preparer.job.evaluate.slices))
     return plain(batch[column]) if is_shown else prepared.columns[column].keys()
 
@@ -111,7 +120,10 @@ def _sent(held: dict[str, list[pa.RecordBatch]], routes: Sequence[int]) -> Itera
 
 
 def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A row that recurs often travels once, with a count. Otherwise it could fill the memory of its shard's task."""
+    """Sorts the rows by hash, and replaces a row that recurs often with one copy and a count.
+
+    Otherwise the copies could fill the memory of their shard's task.
+    """
     order = np.argsort(hashes := rows[ORDER].to_numpy())
     starts = np.flatnonzero(np.append(True, np.diff(hashes[order]) != 0))
     lengths = np.diff(starts, append=len(rows))
@@ -128,20 +140,20 @@ def _shuffle_block(
 
 
 def _binary(content: pa.Buffer) -> pa.Array:
-    """As one value, without a copy."""
+    """Wraps a buffer as an array of one binary value, without copying it."""
     ends = pa.array([0, content.size], pa.int32()).buffers()[1]
     return pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
 
 
 @dataclass(frozen=True)
 class Shard:
-    """In a writing task: all that has arrived for one shard."""
+    """Holds everything that a writing task has received for one shard."""
 
     number: int
     counts: dict[str, int]
-    """By destination."""
+    """The number of rows, by destination."""
     arrived: dict[str, list[pa.RecordBatch]]
-    """By split."""
+    """The batches of rows, by split."""
     survey: Survey = field(default_factory=Survey)
 
     @classmethod
@@ -161,18 +173,22 @@ class Shard:
         return shards.values()
 
     def rows(self, split: str, job: Job, label: str) -> Iterator[pa.RecordBatch]:
-        """In their final order, and for training sampled. Copies of a row are drawn and placed independently."""
+        """Yields a split's rows in their final order, and samples them if they are training rows.
+
+        Copies of a row are sampled and positioned independently of each other.
+        """
         if not self.arrived[split]:
             return
         rows = pa.concat_batches(self.arrived.pop(split))
         order = np.argsort(rows[ORDER].to_numpy())
-        if GROUP in rows.schema.names:  # hashes order the groups at random already
+        if GROUP in rows.schema.names:  # The hashes already put the groups in a random order.
             order = order[np.argsort(rows[GROUP].to_numpy()[order], kind="stable")]
             yield rows.drop_columns(_COPIES).take(order.repeat(rows[_COPIES].to_numpy()[order]))
             return
         ends = np.cumsum(rows[_COPIES].to_numpy()[order], dtype=np.int64)
         random = np.random.default_rng([job.seed, self.number, SPLITS.index(split)])
-        rounds = -(-int(ends[-1]) // (2 * max(len(rows), _ROWS_A_SHARD)))  # one, unless many copies are unfolded
+        # One round is enough, unless the counted copies expand to too many rows to hold at once.
+        rounds = -(-int(ends[-1]) // (2 * max(len(rows), _ROWS_A_SHARD)))
         for first in range(rounds):
             taken = random.permutation(order[ends.searchsorted(np.arange(first, ends[-1], rounds), "right")])
             if split == "train" and job.sample.differing("train", "negatives"):

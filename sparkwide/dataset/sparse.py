@@ -1,4 +1,4 @@
-"""Stored rows as a SciPy matrix."""
+"""Converts stored rows to a SciPy sparse matrix."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def matrix_order(encoder: Encoder) -> list[FeatureSpec]:
-    """Features side by side, in a matrix or a LibSVM line: the blocks of ids, then the numbers."""
+    """Returns the features in the order of a matrix or a LibSVM line: first those with ids, then the numbers."""
     return sorted(encoder.features, key=lambda feature: not feature.has_ids)
 
 

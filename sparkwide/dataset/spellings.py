@@ -1,4 +1,4 @@
-"""What a source and its job say about each column's spelling, before any row is read."""
+"""Works out how each column spells its values from the source and the job, before any row is read."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,10 @@ from sparkwide.values.spelling import Spelling
 def spellings_of(
     job: Job, features: Sequence[FeatureSpec], in_sql: Iterable[str], source: OpenSource, schema: pa.Schema
 ) -> dict[str, Spelling]:
-    """`schema` has the source's columns and the derived ones. The result is by a column's name in lower case."""
+    """Returns the spelling of each column that the job reads, keyed by the column's name in lower case.
+
+    `schema` has the source's columns and the derived ones.
+    """
     read = {x.lower() for x in (*job.outcome_columns, *in_sql, *(x for f in features for x in f.columns))}
     csv = source.files if source.files and source.files.format == "csv" else None
     delimiter = csv.dialect.get("delimiter", "") if csv else ""
@@ -32,7 +35,10 @@ def spellings_of(
 
 
 def _private_columns(features: Sequence[FeatureSpec]) -> set[str]:
-    """A member of a hashed cross is private too, unless the job has asked for its values in another feature."""
+    """Returns the hashed columns, whose values must not be stored.
+
+    A member of a hashed cross is private too, unless another feature reads it without hashing.
+    """
     hashed = {f.columns[0].lower() for f in features if f.is_hashed and not f.is_cross}
     members = {x.lower() for f in features if f.is_hashed for x in f.columns}
     return hashed | (members - {x.lower() for f in features if not f.is_hashed for x in f.columns})

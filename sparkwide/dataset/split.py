@@ -1,4 +1,4 @@
-"""Which split each row belongs to. It follows from the row's values alone, so it can be found again."""
+"""Decides which split each row belongs to. The split follows from the row's values, so it can be found again."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,18 +28,23 @@ _SPARKS_SEED = 42
 
 
 def content_columns(job: Job, source: OpenSource) -> list[str]:
-    """What makes a row the same row. With the label among them, rows with equal features would be split by it."""
+    """Returns the columns that identify a row, which are all except the outcome columns, such as the label.
+
+    If the label were among them, rows with equal features would be split by their label.
+    """
     outcomes = set(map(str.lower, job.outcome_columns))
     return [column for column in source.columns if column.lower() not in outcomes]
 
 
 def own_hashes(columns: Columns, content: np.ndarray) -> np.ndarray:
-    """Gives the hash of each row's content, or one of its own where rows that agree have been numbered."""
+    """Returns the hash of each row's content. If equal rows have been numbered, each has a different hash."""
     return columns[_NUMBERED].digest() if _NUMBERED in columns.arrays else content
 
 
 @dataclass(frozen=True)
 class Splitter:
+    """Assigns rows to splits, by their time or by a hash of their key or content."""
+
     settings: Split
     seed: int
     starts: Mapping[str, float]
@@ -55,7 +60,7 @@ class Splitter:
         starts: Mapping[str, float],
         identity: Identity | None = None,
     ) -> "Splitter":
-        """`rows` are the source's, with their derived columns."""
+        """Returns the job's splitter. `rows` are the source's rows with their derived columns."""
         names = visible(rows.schema.names)
         key = [find_column(column, names, "split.key") for column in job.split.key]
         group = [find_column(job.label_group, names, "label.group")] if job.label_group else []
@@ -63,8 +68,10 @@ class Splitter:
         return cls(settings, job.seed, starts, source.is_numeric(rows, job.split.column), identity or Identity())
 
     def ready(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
-        """Adds what only Spark can work out: when a row's group began, its number among the rows that equal it, or
-        Spark's own hash of it.
+        """Returns the rows with any column that the split needs and that only Spark can compute.
+
+        That column holds when a row's group began, the row's number among the rows that equal it, or Spark's hash of
+        the row.
         """
         if self.settings.column and self.settings.key:
             return self._with_beginnings(rows, encoder)
@@ -78,11 +85,11 @@ class Splitter:
         return FrameRows(sql.select(rows.frame, {_SPARKS_DRAW: draw}, keep=True))
 
     def __call__(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        """Each row's place in DESTINATIONS. `content` is the digest of its `content_columns`."""
+        """Returns each row's index in DESTINATIONS. `content` is the hash of each row's `content_columns`."""
         settings, splits = self.settings, np.zeros(len(columns), np.int8)
         if settings.column:
             splits = self._periods(self.moments(columns))
-            # A group stays where it began, without the rows that would show that split what came after its end.
+            # A group stays in the split where it began. Its rows from later periods would leak, so they are dropped.
             splits[self._periods(np.asarray(self._own_moments(columns))) != splits] = DESTINATIONS.index(DROPPED)
             return splits
         draws = mixing.uniform(self._hashes(columns, content))
@@ -92,14 +99,15 @@ class Splitter:
         return splits
 
     def moments(self, columns: Columns) -> np.ndarray:
-        """A group's rows all have its first."""
+        """Returns each row's time. All rows of a group get the time of the group's first row."""
         own = self._own_moments(columns)
         return columns.arrays.get(_GROUP_BEGAN, own).to_numpy(zero_copy_only=False)
 
     def period_draws(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        """For target statistics: a row's moment, or a draw that it shares with all rows that the split keeps with it.
+        """Returns the number that decides each row's period or fold for target statistics.
 
-        A training row then sees of other rows just what a held-out one would.
+        It is the row's time, or else a random draw that is the same for all rows that the split keeps together. A
+        training row then sees just as much of other rows as a held-out row would.
         """
         if self.settings.column:
             return self.moments(columns)
@@ -112,7 +120,7 @@ class Splitter:
         return splits
 
     def _with_beginnings(self, rows: Rows, encoder: Encoder) -> Rows:
-        """A row with a missing key belongs to no group."""
+        """Adds the time at which each row's group began. A row with a missing key belongs to no group."""
 
         def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
             columns = columns_for(encoder, batch)
@@ -125,7 +133,10 @@ class Splitter:
         return FrameRows(sql.select(frame, {_GROUP_BEGAN: began}, keep=True).drop("_group"))
 
     def _numbered(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
-        """Rows that agree in their labels too are interchangeable, so it does not matter which gets which number."""
+        """Numbers the rows that are equal, and adds a hash that includes this number.
+
+        Rows that agree in their labels too are interchangeable, so it does not matter which gets which number.
+        """
 
         def hashed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
             columns = columns_for(encoder, batch)
@@ -143,7 +154,7 @@ class Splitter:
         return column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
 
     def _hashes(self, columns: Columns, content: np.ndarray) -> np.ndarray:
-        if self.settings.key:  # this is Spark's xxhash64(seed, text), and a key's split never depends on the model
+        if self.settings.key:  # This equals Spark's xxhash64(seed, text), so a key's split is the same for any model.
             joined = text.cross_text([columns[key].literal_texts() for key in self.settings.key])
             seed = xxhash.xxh64_intdigest(self.seed.to_bytes(4, "little"), _SPARKS_SEED)
             return text.keys(joined, seed).to_numpy().view(np.uint64)
@@ -157,7 +168,10 @@ class Splitter:
 
 
 def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:
-    """Where valid and test begin. A fraction is judged on a bounded sample that partitioning does not affect."""
+    """Returns the times at which the valid and test splits begin, if the split is by time.
+
+    A fraction is turned into a time on a bounded sample, which does not depend on how the rows are partitioned.
+    """
     split = job.split
     if not split.column:
         return {}

@@ -1,4 +1,4 @@
-"""The encode stage."""
+"""Runs the encode stage, which turns a job's raw rows into encoded data unless that data is up to date."""
 
 import uuid
 from collections.abc import Callable
@@ -50,7 +50,10 @@ def encode(
     force: bool = False,
     vet: Callable[[Encoder], None] = lambda _: None,
 ) -> Encoded:
-    """`vet` sees the encoder before any heavy work, and may refuse it."""
+    """Encodes the job's rows and returns the encoded data. Data that is up to date is reused unless `force` is set.
+
+    `vet` is called with the encoder before any heavy work, and may refuse it by raising an error.
+    """
     root, parent = Encoded.folder(job), find_parent(job)
     with session.settings(spark, SETTINGS):
         plan = Plan(spark, job, frame)
@@ -68,13 +71,14 @@ def encode(
 
 
 def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location) -> EncodedManifest:
-    """Fills `folder`, but for the manifest."""
+    """Writes the encoded data into `folder`, and returns its manifest without writing it."""
     job, parent_id = plan.job, parent and parent.manifest.model_id
-    if parent:  # a row that the parent has learned must not be held out now
+    if parent:  # Rows are hashed as the parent model hashed them, so that no row that it learned is held out.
         plan.identity = Identity(is_hashed_by_spark=parent.manifest.data.recipe.identity.is_hashed_by_spark)
     sources, settings = plan.versions, recipe.row_settings(job)
     with failures.translated(), bad_rows.explained(plan.checked(encoder)):
-        is_plain_table = job.input.table and not (job.derive or job.history)  # so a look at its first rows is cheap
+        # Only for a plain table is it cheap to look at the first rows.
+        is_plain_table = job.input.table and not (job.derive or job.history)
         with session.settings(plan.spark, settings_for_a_table(plan.rows.frame) if is_plain_table else {}):
             encoder, totals = write_splits(plan, encoder, parent, folder)
     files = {split: tuple(file for own, file in totals.files if own == split) for split in SPLITS}
@@ -141,7 +145,7 @@ def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | Non
 
 
 def _accounted(job: Job, totals: Totals) -> RowCounts:
-    """The reading tasks counted each row, and the files' own counts must agree."""
+    """Returns the row counts, after checking that the reading tasks' counts agree with the written files."""
     written, arrived = {split: totals.written(split) for split in SPLITS}, totals.counts.copy()
     arrived["train"] += arrived.pop(CARRIED_OVER, 0)
     if job.sample.differing("train", "negatives"):

@@ -1,11 +1,11 @@
-"""The labels' sums by value, for `encoding = "target"`, and which of them each training row may see.
+"""Sums the labels by value for `encoding = "target"`, and decides which sums each training row may see.
 
 Training rows fall into periods. Under a split by time there are up to 100, and a row sees those before its own.
 Otherwise they are 10 folds, and a row sees the other nine, scaled up to ten so that its counts are as large as
 those of a row to score. Every row sees the sums of the model that a run continues.
 
 Each file's task sums its rows by value and period. Spark brings each range of a feature's keys to one task, which
-keeps the commonest values, and writes their sums: in all, for the bundle, and by period, for the training rows.
+keeps the commonest values, and writes their sums twice: in total for the bundle, and by period for the training rows.
 """
 
 from collections import defaultdict
@@ -32,11 +32,11 @@ from sparkwide.storage.location import Location
 from sparkwide.values.lists import lists_of
 
 FOLDS, _MOST_PERIODS = 10, 100
-_EARLIER_RUNS = -1  # their period
+_EARLIER_RUNS = -1  # The sums of earlier runs are filed under this period.
 _FILES_A_RANGE = 8
 _DAY, _MOST_DAYS = 86_400, 3650
-_RECENT = (3e8, 4e9)  # in seconds since 1970: from 1979 to 2096
-_MOST_HALF_LIVES = 900  # beyond these, a weight leaves the range of float64
+_RECENT = (3e8, 4e9)  # These are seconds since 1970, and span the years 1979 to 2096.
+_MOST_HALF_LIVES = 900  # After more half-lives than this, a weight would leave the range of float64.
 _SHUFFLED_SUMS = pa.schema(
     {"feature": "string", "range": "int32", "file": "int32", "last": "double", "entries": "binary"}
 )
@@ -47,20 +47,20 @@ _REPORTS = pa.schema({"feature": "string", "range": "int32", "last": "double", "
 class Statistics:
     encoder: Encoder
     files: Sequence[Location]
-    """Of the training rows' tokens."""
+    """The training split's files of tokens."""
     root: Location
     scratch: Location
     parent: Location | None
     by_time: bool
     counts_seconds: bool
-    """Whether the moments come from times. Otherwise they are a column's own numbers."""
+    """Whether the split's column holds times, which are counted in seconds. Otherwise it holds plain numbers."""
     row_weights: Sequence[float]
-    """What makes each label's weights count rows of the source."""
+    """For each label, the factor that scales its weights so that they count rows of the source."""
     negatives_kept: float
 
     def fit(self, spark: SparkSession) -> dict[str, LabelSums]:
-        """By stored name."""
-        first = self._starts[0]  # found once, before the tasks get their copies
+        """Writes each feature's sums by value, and returns its sums over all rows by stored name."""
+        first = self._starts[0]  # This caches the starts before the tasks get their copies of this object.
         for feature in self._features.values():
             if self.by_time and feature.until is not None and first < feature.until:
                 raise JobError(
@@ -88,7 +88,7 @@ class Statistics:
         }
 
     def visible_sums(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
-        """For each training row, the sums that it may see."""
+        """Returns, for each training row, the sums of its value that it may see."""
         folder = self.scratch / feature.stored
         entries = pq.read_table(folder.path, filesystem=folder.filesystem, partitioning=None)
         keys, sums = read_sums(entries)
@@ -123,7 +123,7 @@ class Statistics:
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        """Of each period. The first also holds whatever is earlier still."""
+        """The start of each period. The first period also holds any rows that are earlier still."""
         if not self.by_time:
             return np.arange(FOLDS) / FOLDS
         sample: pa.RecordBatch = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)
@@ -141,14 +141,17 @@ class Statistics:
 
     @property
     def _ends(self) -> np.ndarray:
-        """The moment as of which each period's sums stand, from that of the earlier runs on."""
+        """The time to which each period's sums are decayed. The first entry is for the sums of earlier runs."""
         return np.append(self._starts, self._starts[-1])
 
     def _decay(self, feature: TargetStatistics, age: np.ndarray) -> np.ndarray:
         return 0.5 ** (np.maximum(age, 0) / self._half_life(feature))
 
     def _half_life(self, feature: TargetStatistics) -> float:
-        """Gives it in the moments' unit. Over seconds, milliseconds or finer units since 1970, a small one is days."""
+        """Returns the half-life in the unit of the split's column.
+
+        If that column holds seconds, milliseconds or finer units since 1970, a small half-life is read as days.
+        """
         if not (feature.half_life and self.by_time):
             return np.inf
         if self.counts_seconds:
@@ -169,7 +172,7 @@ class Statistics:
         return ((keys >> 32) + 2**31) * self._ranges >> 32
 
     def _terms(self, rows: pa.RecordBatch) -> np.ndarray:
-        """What each row adds to its value's sums."""
+        """Returns what each row adds to the sums of its value."""
         terms = []
         for target, scale in zip(self.encoder.targets, self.row_weights, strict=True):
             labels = target.encode(rows[target.stored]).to_numpy().astype(np.float64)
@@ -184,7 +187,7 @@ class Statistics:
             terms, periods = self._terms(rows), self._periods(rows)
             moments = rows[PERIOD].to_numpy() if self.by_time else np.zeros(len(rows))
             for stored, feature in self._features.items():
-                # The last period's end is not known yet, so its sums stand as of its start, and grow from there.
+                # The last period's end is not known yet, so its rows are weighted relative to its start.
                 ages = self._ends[periods + 1] - moments
                 weights = 0.5 ** np.maximum(ages / self._half_life(feature), -_MOST_HALF_LIVES)
                 entries = _summed(np.column_stack([rows[stored].to_numpy(), periods]), terms * np.c_[weights])
@@ -215,7 +218,7 @@ class Statistics:
                 yield _summed(np.column_stack([keys[own], np.full(len(own), _EARLIER_RUNS)]), sums[own] * decay)
 
     def _write(self, feature: TargetStatistics, part: int, entries: np.ndarray, last: float) -> np.ndarray:
-        """Returns the sums over all values."""
+        """Writes the sums of the commonest values in one range of keys, and returns the sums over all its values."""
         entries = _summed(entries["place"], entries["sums"])
         keys, periods = entries["place"].T
         decay = self._decay(feature, last - self._ends[periods + 1])
@@ -238,7 +241,7 @@ def _entry(width: int) -> np.dtype:
 
 
 def _summed(places: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """An entry for each distinct (key, period) among `places`, in their order."""
+    """Sums `terms` for each distinct (key, period) pair in `places`, and returns the entries sorted by that pair."""
     order = np.lexsort(places.T[::-1])
     starts = np.flatnonzero(np.diff(places[order], axis=0, prepend=places[order[:1]] - 1).any(axis=1))
     entries = np.empty(len(starts), _entry(terms.shape[1]))

@@ -1,4 +1,7 @@
-"""What the reading tasks notice about the raw rows, which are gone once they are encoded. Surveys add up."""
+"""Records what the reading tasks notice about the raw rows, which are gone once they are encoded.
+
+The surveys of several tasks can be added together.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,26 +20,26 @@ from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import forms_of
 from sparkwide.values.variants import variants_among
 
-_FIRST_ROWS = 2048  # of each batch, for what need not be seen in every row
-_MOST_WORDS = 256  # a column with more distinct values in a batch is not searched for variants
+_FIRST_ROWS = 2048  # Checks that need not see every row look at this many rows of each batch.
+_MOST_WORDS = 256  # A column with more distinct values than this in a batch is not searched for variants.
 
 
 @dataclass
 class Survey:
     rows: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
-    """By column, the rows that have no value."""
+    """By column, the number of rows that have no value."""
     forms: dict[str, set[str]] = field(default_factory=dict)
-    """By column of text, what `forms_of` found in it."""
+    """By text column, the forms of writing that `forms_of` found in it."""
     variants: set[str] = field(default_factory=set)
-    """The columns that spell one word in several ways, which a feature keeps apart."""
+    """The columns that spell one word in several ways, which a feature treats as different categories."""
     conventions: dict[str, set[str]] = field(default_factory=dict)
-    """By label and source, what `Target.conventions` found in it."""
+    """By label and source, the values that mean "no", as `Target.conventions` found them."""
     sample: list[list[int]] = field(default_factory=list)
     """The rows in which to look for copies."""
     compared: int = 0
     repeated: int = 0
-    """Of the `compared` rows, those that equal an earlier row of their batch."""
+    """How many of the `compared` rows equal an earlier row of their batch."""
 
     @classmethod
     def of(cls, preparer: Preparer, prepared: Prepared, sampler: Sampler | None) -> "Survey":
@@ -78,7 +81,7 @@ class Survey:
         return Sample(sampler, np.array(self.sample, np.uint64).reshape(-1, 3 + len(sampler.columns)), self.rows)
 
     def taught_to(self, encoder: Encoder) -> Encoder:
-        """Gives the encoder with the spellings that these rows have shown."""
+        """Returns the encoder with the spellings that these rows have shown."""
         spellings = {
             name: spelling.changed(
                 forms=sorted({*spelling.forms, *self.forms.get(name, ())}),

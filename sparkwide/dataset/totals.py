@@ -1,4 +1,7 @@
-"""What the writing tasks find out about their rows. Totals add up, and none grows with the rows."""
+"""Collects counts and statistics about the rows in the writing tasks.
+
+The totals of several tasks can be added together, and they hold nothing for each single row.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -21,13 +24,13 @@ from sparkwide.values.lists import lengths_of
 @dataclass
 class Totals:
     counts: Counter[str] = field(default_factory=Counter)
-    """Rows read, by destination."""
+    """The number of rows read, by destination."""
     files: list[tuple[str, ParquetFile]] = field(default_factory=list)
-    """With their splits."""
+    """The written files, each paired with its split."""
     labels: dict[str, list[tuple[int, float, float, float, float]]] = field(default_factory=dict)
-    """By label, for each batch of training rows: count, weight, and the weighted mean, variance and exposure."""
+    """By label, one tuple for each training batch: count, weight, and the weighted mean, variance and exposure."""
     classes: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By label, the weight that each has in training."""
+    """By label, the total weight of each class in the training rows."""
     largest_group: int = 0
     largest_training_group: int = 0
     longest: dict[str, int] = field(default_factory=dict)
@@ -38,7 +41,11 @@ class Totals:
 
     @classmethod
     def of(cls, encoder: Encoder, split: str, rows: pa.RecordBatch) -> "Totals":
-        """Widths and ranges are shapes that every split must fit, and teach the model nothing."""
+        """Returns the totals of one batch of a split.
+
+        Bag widths and id ranges come from all splits, because every split must fit them and they teach the model
+        nothing.
+        """
         totals = cls(largest_group=np.diff(group_ends(rows), prepend=0).max().item() if encoder.is_listwise else 0)
         for target in encoder.targets:
             totals._add_labels(encoder, target, split, rows)
@@ -94,7 +101,7 @@ class Totals:
         return sum(sum(file.row_groups) for own, file in self.files if own == split)
 
     def weight_mean(self, target: Target) -> float:
-        """Of the training rows that have this label."""
+        """Returns the mean weight of the training rows that have this label."""
         batches = self.labels.get(target.stored, [])
         return sum(batch[1] for batch in batches) / (sum(batch[0] for batch in batches) or 1)
 

@@ -1,4 +1,4 @@
-"""Fits all vocabularies in one Spark job, from nothing or from an earlier model's."""
+"""Fits all vocabularies in one Spark job, either from scratch or by continuing those of an earlier model."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -24,7 +24,10 @@ _IDS_AT_ONCE = 1 << 16
 
 
 def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent: Parent | None) -> dict[str, int]:
-    """Writes them under `root`, and gives their sizes by stored name. `counts` has feature, key, value and count."""
+    """Writes the vocabularies under `root`, and returns their sizes by stored name.
+
+    `counts` has the columns feature, key, value and count.
+    """
     owners = [f for f in encoder.owners if isinstance(f, OneHot)]
     sizes = {
         f.stored: write_vocabulary(folder_of(root, f.stored), [_given(f, encoder)]) for f in owners if f.vocabulary
@@ -67,7 +70,7 @@ def _limits(spark: SparkSession, owners: Sequence[OneHot], run: int) -> DataFram
 
 
 def _newcomers(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
-    """The frequent values for which there is room beside the `kept` others, numbered after those."""
+    """Returns the most frequent values that fit beside the `kept` known values, with ids that come after those."""
     return (
         counts.join(limits, "feature")
         .where("count >= min_count")
@@ -78,7 +81,10 @@ def _newcomers(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
 
 
 def _continued(counts: DataFrame, known: DataFrame, limits: DataFrame, run: int) -> DataFrame:
-    """Known values keep their ids. New ones take the ids of forgotten values first, so a table need not grow."""
+    """Returns the entries of the continued vocabularies, in which known values keep their ids.
+
+    New values take the ids of forgotten values first, so that a table need not grow.
+    """
     kept = (
         known.join(counts.drop("value"), ["feature", "key"], "left")
         .join(limits, "feature")

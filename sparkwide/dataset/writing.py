@@ -1,8 +1,9 @@
-"""From a plan to the files of the splits, and an encoder that fits them. The source is read once,
-unless its rows turn out to need another `Identity`.
+"""Writes the files of the splits from a plan, and fits the encoder to them.
 
-A feature that needs nothing fitted is encoded before the shuffle. If any other remains, the shards are written aside
-with its tokens, and are encoded the rest of the way once it has been fitted to them.
+The source is read once, unless its rows turn out to need another `Identity`.
+
+A feature that needs nothing fitted is encoded before the shuffle. If any other feature remains, the shards are written
+to temporary files with its tokens, and are encoded the rest of the way once it has been fitted to them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,6 +43,7 @@ _REPORTS = pa.schema({"order": pa.int32(), "totals": pa.binary()})
 
 
 def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Location) -> tuple[Encoder, Totals]:
+    """Writes the splits and vocabularies under `root`, and returns the fitted encoder and the rows' totals."""
     job, spark = plan.job, plan.spark
     late = [f.name for f in encoder.features if encoder.by_name[f.owner].needs]
     is_final = not (late or encoder.is_listwise or any(target.COUNTS_CLASSES for target in encoder.targets))
@@ -95,7 +97,7 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
 
 
 def _needs_identity(job: Job, encoder: Encoder) -> bool:
-    """Whether anything is drawn by the hash of a row: a split, or the folds of target statistics."""
+    """Returns whether a row's hash decides anything, namely its split or its fold for target statistics."""
     draws = any(map(job.split.fraction, HELD_OUT)) or any(f.has_sums for f in encoder.features)
     return draws and not (job.split.key or job.label_group)
 
@@ -192,7 +194,10 @@ def _collected(reports: DataFrame) -> Totals:
 
 
 def _confirm(root: Location, totals: Totals) -> None:
-    """The driver must see each file that a task has reported. Any other is the draft of an attempt that was killed."""
+    """Checks that the driver sees each file that a task has reported, and deletes all other files.
+
+    Any other file is the draft of a task attempt that was killed.
+    """
     for split in SPLITS:
         (root / split).make_folder()
         found = {file.location.name: file.size for file in (root / split).files()}

@@ -1,1 +1,1 @@
-"""Petastorm: encoded Parquet to batches."""
+"""Reads encoded Parquet files as batches, with Petastorm."""

@@ -1,4 +1,4 @@
-"""A replica's shard of an epoch's batches, several steps at a time."""
+"""Assembles a replica's shard of an epoch's batches, several steps at a time."""
 
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
@@ -17,16 +17,17 @@ from sparkwide.dataset.stream.groups import RowGroups
 from sparkwide.dataset.stream.order import BatchShard, pieces_of, shuffling
 
 _CHUNK_VALUES, _CHUNK_STEPS = 1 << 21, 64
-_PACKING_COST, _ALWAYS_PADDED = 2, 8  # a packed item costs as much as two padded ones; a bag this short is never packed
+# A packed item costs as much as two padded ones, and a bag of up to eight items is never packed.
+_PACKING_COST, _ALWAYS_PADDED = 2, 8
 
 _Waiting = dict[range, deque[tuple[Block, range]]]
-"""For each stream, by its positions in the batch: the rows that are read and not yet placed."""
+"""The rows that are read but not yet in a batch, for each stream, keyed by the stream's positions in the batch."""
 
 
 class Chunk(NamedTuple):
-    """Consecutive batches, stacked: every array starts with [steps, shard.size]. Padding has weight 0.
+    """Stacks consecutive batches, so that every array's shape starts with [steps, shard.size].
 
-    Bags are `Ragged`, with the steps' rows end to end.
+    Padding rows have weight 0. Bags are `Ragged`, with the steps' rows end to end.
     """
 
     steps: range
@@ -36,6 +37,8 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
+    """Reads one replica's shard of a split as chunks of batches."""
+
     encoded: Encoded
     split: str
     shard: BatchShard
@@ -48,7 +51,7 @@ class Stream:
 
     @cached_property
     def uneven_bags(self) -> dict[str, float]:
-        """Those that are cheaper packed than padded to the longest, with what a row then costs, by one row group."""
+        """The bags that are cheaper to pack than to pad, each with its cost per row as estimated from one row group."""
         encoder = self.encoded.encoder
         if not (long := [f for f in encoder.lists if f.width > _ALWAYS_PADDED]):
             return {}
@@ -58,13 +61,13 @@ class Stream:
 
     @cached_property
     def chunk_steps(self) -> int:
-        """All chunks have this many, so that one compiled step serves them all."""
+        """The number of steps in a chunk. It is the same for all chunks, so that one compiled step serves them all."""
         slots = sum(self.uneven_bags.get(f.stored, f.width) for f in self.encoded.encoder.features)
         fitting = int(_CHUNK_VALUES / (self.shard.size * max(slots, 16)))
         return max(1, min(fitting, _CHUNK_STEPS, self.steps_per_epoch))
 
     def chunks(self, steps: range, shuffle: tuple[int, int] | None = None) -> Generator[Chunk, None, None]:
-        """`steps` count from the start of the epoch, and `shuffle` is (seed, epoch)."""
+        """Yields the chunks for `steps`, which count from the start of the epoch. `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:
             rows = in_lists(encoder, rows) if encoder.is_listwise else rows
@@ -73,7 +76,8 @@ class Stream:
 
         sizes, encoder = self._places, self.encoded.encoder
         pieces = pieces_of(sizes, self.shard, self.streams, shuffle, steps)
-        shared = self.streams if len(sizes) < 16 * self.streams else 0  # of few row groups, streams cut the same one
+        # With few row groups, several streams read parts of the same one, so the recent ones are cached.
+        shared = self.streams if len(sizes) < 16 * self.streams else 0
         with closing(self._groups.read([piece.group for piece in pieces], block_of, self.threads, shared)) as blocks:
             upcoming = deque(pieces)
             waiting: _Waiting = defaultdict(deque)
@@ -96,7 +100,8 @@ class Stream:
         shard, encoder = self.shard, self.encoded.encoder
         shape = (self.chunk_steps, shard.size)
         batches = Batch(
-            ids=np.empty((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),  # laid out as a Block's
+            # Ids and numbers lie in memory one feature at a time, as they do in a Block.
+            ids=np.empty((shape[0], len(encoder.scalars), shape[1]), np.int32).swapaxes(1, 2),
             numbers=np.empty((shape[0], len(encoder.numbers), shape[1]), np.float32).swapaxes(1, 2),
             bags={},
             values={},
@@ -106,7 +111,7 @@ class Stream:
             group=np.empty(shape, np.int32) if encoder.is_listwise else None,
         )
         taken: list[Batch] = []
-        origins = np.empty(shape, np.intp)  # which of the taken rows each is
+        origins = np.empty(shape, np.intp)  # Each position records the index of its row among the taken rows.
         for positions, queue in waiting.items():
             wanted, filled = len(steps) * len(positions), 0
             while queue and filled < wanted:
@@ -133,7 +138,10 @@ class Stream:
         return Chunk(steps, batches, row_counts)
 
     def _rectangles(self, total: int, positions: range, filled: int) -> Iterator[Copy]:
-        """A stream's next rows go to at most three rectangles of steps by positions. Yields how to copy each."""
+        """Yields a copy function for each rectangle of steps by positions that a stream's next rows fill.
+
+        There are at most three: the rest of one step, some whole steps, and the start of another step.
+        """
         shard, width, rows = self.shard, len(positions), range(total)
         while len(rows):
             step, offset = divmod(filled, width)

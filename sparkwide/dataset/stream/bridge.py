@@ -1,4 +1,4 @@
-"""Petastorm on a current pyarrow. All knowledge of Petastorm's internals is in this file.
+"""Makes Petastorm work with a current pyarrow. All knowledge of Petastorm's internals is in this file.
 
 Petastorm's own constructor and workers find and read row groups through an API that pyarrow has removed. The `Reader`
 here is told the schema and the row groups instead, and inherits the rest.
@@ -19,14 +19,17 @@ Piece = TypeVar("Piece")
 _REMOVED = {
     "pyarrow.filesystem": "LocalFileSystem",
     "pyarrow.hdfs": "HadoopFileSystem",
-    "distutils.version": "LooseVersion",  # setuptools would stand in for it, after a slow import
+    "distutils.version": "LooseVersion",  # Setuptools would supply this module, but it is slow to import.
 }
 _PIECES_AHEAD_A_THREAD = 4
 
 
 @contextmanager
 def _removed_modules() -> Iterator[None]:
-    """Petastorm imports modules that pyarrow and Python no longer have, for code that never runs here."""
+    """Provides temporary stubs for modules that pyarrow and Python have removed.
+
+    Petastorm imports them only for code that never runs here.
+    """
     absent = _REMOVED.keys() - sys.modules.keys()
     for name in absent:
         sys.modules[name] = ModuleType(name)
@@ -48,12 +51,12 @@ thread_pool.IO_TIMEOUT_INTERVAL_S = 0.02
 
 
 def restore_numpy_aliases() -> None:
-    """`petastorm.tf_utils` uses two names that NumPy 2 has dropped."""
+    """Restores two names that NumPy 2 has dropped and that `petastorm.tf_utils` uses."""
     vars(np).update(string_=np.bytes_, unicode_=np.str_)
 
 
 def unischema(fields: Iterable[pa.Field]) -> Unischema:
-    """A list is a field with one more axis."""
+    """Returns Petastorm's schema for these Arrow fields. A list becomes a field with one more axis."""
 
     def converted(field: pa.Field) -> UnischemaField:
         items = getattr(field.type, "value_type", None)
@@ -69,7 +72,7 @@ class Reader(petastorm.reader.Reader):
         schema: The columns that are read.
         pieces: Lists what to read, and is called again after `reset`.
         load: Reads a piece, on one of the threads.
-        threads: Each keeps at most four pieces ahead of the consumer.
+        threads: The number of reading threads. Each keeps at most four pieces ahead of the consumer.
     """
 
     ngram, is_batched_reader = None, True
@@ -82,7 +85,7 @@ class Reader(petastorm.reader.Reader):
         threads: int,
     ) -> None:
         self.schema, self.last_row_consumed, self.stopped = schema, False, False
-        self.resources = ExitStack()  # what ends with the reader
+        self.resources = ExitStack()  # These resources are released when the reader ends.
         self._results_queue_reader = _Results()
         self._workers_pool = thread_pool.ThreadPool(threads)
         self.ventilator = _InOrder(self._workers_pool.ventilate, pieces, threads * _PIECES_AHEAD_A_THREAD)
@@ -93,7 +96,7 @@ class Reader(petastorm.reader.Reader):
             return super().__next__()
         except StopIteration:
             raise
-        except Exception:  # the pool has ended, and would wait for ever if asked again
+        except Exception:  # The pool has ended, and would wait forever if it were asked again.
             self.stop()
             raise
 
@@ -105,7 +108,7 @@ class Reader(petastorm.reader.Reader):
         self.resources.close()
 
     def cleanup_cache(self) -> None:
-        """There is none, and Petastorm would print that it has cleaned it."""
+        """Does nothing, because there is no cache and Petastorm's method would print that it has cleaned one."""
 
 
 class _InOrder(ventilator.Ventilator):
@@ -129,7 +132,7 @@ class _InOrder(ventilator.Ventilator):
         self._hand_out(1)
 
     def completed(self) -> bool:
-        """Asked only when the pool is idle, which it never is while a piece remains."""
+        """Returns True, because the pool asks only when it is idle, and it is never idle while a piece remains."""
         return True
 
     def stop(self) -> None:
@@ -145,7 +148,7 @@ class _Worker(worker_base.WorkerBase):
         try:
             for batch in self.args(piece):
                 self.publish_func(batch)
-        except Exception as error:  # the pool raises it for the consumer; raised here, it would also be printed
+        except Exception as error:  # The pool raises it for the consumer. Raising it here would also print it.
             self.publish_func(error)
 
 

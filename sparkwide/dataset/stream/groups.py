@@ -1,4 +1,4 @@
-"""A split's row groups, checked and read ahead by Petastorm."""
+"""Reads a split's row groups ahead of time with Petastorm, and checks them for damage."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ class RowGroups:
 
     @cached_property
     def schema(self) -> bridge.Unischema:
-        """The features, the labels and their weights, with the types that the files give them."""
+        """The schema of the features, the labels and their weights, with the types that the files give them."""
         with _naming_damage(file := self._groups[0].file):
             stored = self._footer(file).schema.to_arrow_schema()
             return bridge.unischema(map(stored.field, self._columns))
@@ -41,7 +41,10 @@ class RowGroups:
     def read(
         self, numbers: Sequence[int], then: Callable[[int, pa.RecordBatch], Result], threads: int, remember: int = 0
     ) -> Generator[Result, None, None]:
-        """Yields `then(number, rows)`, worked out on Petastorm's threads, which `remember` the last few."""
+        """Yields `then(number, rows)` for each of these row groups, computed on Petastorm's threads.
+
+        The last `remember` results are cached, so a row group that recurs soon is not read again.
+        """
         if numbers:
             load = lru_cache(remember)(lambda number: [then(number, self.rows(number))])
             with bridge.Reader(self.schema, lambda: numbers, load, threads) as reader:

@@ -1,4 +1,4 @@
-"""Which row stands at each position of each global batch: a function of the seed and the epoch alone.
+"""Decides which row stands at each position of each global batch, from the seed and the epoch alone.
 
 An epoch lays the row groups end to end in a random order, each with its rows shuffled, and cuts that
 line into streams. Every stream fills the same positions of each batch. A replica takes a range of positions,
@@ -20,13 +20,13 @@ _RUNS_A_BATCH, _LONGEST_RUN = 256, 16
 
 @dataclass(frozen=True)
 class BatchShard:
-    """A replica's positions in the global batch. All shards have `size` rows, the last ones with padding."""
+    """A replica's positions in the global batch. Every shard has `size` rows, so the last shards may be padded."""
 
     batch_size: int
     start: int
     size: int
     list_size: int = 1
-    """So many rows always stay together."""
+    """The number of consecutive rows that always stay together, as a ranking list does."""
 
     @classmethod
     def of(
@@ -41,13 +41,13 @@ class BatchShard:
         return min(self.start + self.size, self.batch_size)
 
     def row_counts(self, total_rows: int, steps: np.ndarray) -> np.ndarray:
-        """How many rows are not padding, which comes last. Only an epoch's last batch is short."""
+        """Returns the number of real rows at each step. Padding follows them. Only an epoch's last batch is short."""
         in_batch = np.minimum(total_rows - steps * self.batch_size, self.stop)
         return np.maximum(in_batch - self.start, 0)
 
 
 class Piece(NamedTuple):
-    """Rows `start` to `stop` of a shuffled row group, for one stream."""
+    """The rows `start` to `stop` of a shuffled row group, which one stream reads."""
 
     first_step: int
     positions: range
@@ -59,7 +59,10 @@ class Piece(NamedTuple):
 def pieces_of(
     group_rows: Sequence[int], shard: BatchShard, streams: int, shuffle: tuple[int, int] | None, steps: range
 ) -> list[Piece]:
-    """What `shard` reads for `steps` of an epoch, in the order of need. `shuffle` is (seed, epoch)."""
+    """Returns the pieces that `shard` reads for `steps` of an epoch, in the order in which it needs them.
+
+    `shuffle` is (seed, epoch), or None for the stored order.
+    """
     groups = np.random.default_rng(shuffle).permutation(len(group_rows)) if shuffle else np.arange(len(group_rows))
     bounds = np.concatenate([[0], np.cumsum(np.asarray(group_rows, np.int64)[groups])]).tolist()
     full_steps, remainder = divmod(bounds[-1], shard.batch_size)
@@ -85,7 +88,10 @@ def pieces_of(
 
 
 def shuffling(rows: int, group: int, batch_size: int, shuffle: tuple[int, int], list_size: int = 1) -> Copy:
-    """Encoding has shuffled the rows already, so for a large batch a few move together, which is faster."""
+    """Returns a copy function that shuffles the rows of a row group.
+
+    Encoding has shuffled the rows already, so for a large batch short runs of rows move together, which is faster.
+    """
     length = list_size if list_size > 1 else min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
     runs = np.random.default_rng((*shuffle, group + 1)).permutation(rows // length)
     in_runs = len(runs) * length

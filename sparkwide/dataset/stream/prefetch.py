@@ -12,7 +12,10 @@ Result = TypeVar("Result")
 def prefetch(
     items: Generator[Item, None, None], then: Callable[[Item], Result], threads: int = 1
 ) -> Generator[Result, None, None]:
-    """`then` of each item, in order. One thread takes the items, and `threads` others work on them. None ends it."""
+    """Yields `then(item)` for each item, in order. An item or a result that is None ends the iteration.
+
+    One thread takes the items, and `threads` other threads work on them.
+    """
     taking, working = ThreadPoolExecutor(1, "take"), ThreadPoolExecutor(threads, "prefetch")
 
     def start_one() -> Future[Result | None]:

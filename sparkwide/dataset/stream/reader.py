@@ -1,4 +1,4 @@
-"""An encoded split as a Petastorm reader, for a trainer of the user's own."""
+"""Opens an encoded split as a Petastorm reader, for users who write their own training loop."""
 
 import itertools
 import os
@@ -39,17 +39,18 @@ def open_reader(
     """Opens encoded rows as a Petastorm `Reader`, which yields named tuples of NumPy arrays. Use it in a `with` block.
 
     There is a field for each feature, then `label` and `weight`. A bag is as wide as the longest in its batch, and is
-    filled up with -1; its items' weights with 0. The reader's `id_counts` gives the number of ids of each field of ids.
+    padded with -1. Its items' weights are padded with 0. The reader's `id_counts` maps each field that holds ids to its
+    number of ids.
 
     Args:
         encoded: The folder that `sparkwide encode` wrote, such as WORKDIR/encoded. A path or URI.
         split: "train", "valid" or "test".
         batch_size: The most rows in a batch. The last batch of each row group has fewer.
-        num_epochs: Passes over the rows; None for no end.
+        num_epochs: The number of passes over the rows, or None to repeat without end.
         seed: Shuffles the row groups, and the rows of each, anew every epoch. Without it, the order is the stored one.
         cur_shard: Which of the shards to read, from 0.
-        shard_count: Shards have no row in common, and differ in size by at most one row.
-        workers_count: Threads that read. They do not change the order.
+        shard_count: The number of shards. They have no row in common, and differ in size by at most one row.
+        workers_count: The number of threads that read. They do not change the order.
     """
     if split not in SPLITS:
         raise JobError(f"There is no split {split!r}. {suggestion(split, SPLITS)}")
@@ -84,7 +85,7 @@ def open_reader(
 
 
 def _shard(sizes: list[int], index: int, count: int) -> list[tuple[int, range]]:
-    """An equal part of all rows, laid end to end: its row groups, and its rows within each."""
+    """Returns one of `count` equal parts of all rows, as its row groups and its range of rows within each."""
     first, last = (sum(sizes) * edge // count for edge in (index, index + 1))
     starts = itertools.accumulate(sizes, initial=0)
     cuts = (range(max(first - start, 0), min(last - start, size)) for start, size in zip(starts, sizes, strict=False))
