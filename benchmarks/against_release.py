@@ -16,14 +16,16 @@ from benchmarks.results import Figures, Results
 from benchmarks.versions import Version
 from sparkwide.spark import session
 
+_NO_SLOWER = "≥ 0.9"
 
-def _compare(results: Results, what: str, goal: str, figure: str = "seconds") -> None:
+
+def _compare(results: Results, what: str, figure: str = "seconds") -> None:
     """Above 1 is a gain."""
     now, before = f"{what}, now", f"{what}, the release"
     if figure == "rows_per_second":
-        results.compare(f"{what}: its speed ÷ the release's", now, before, goal)
+        results.compare(f"{what}: its speed ÷ the release's", now, before, _NO_SLOWER)
     else:
-        results.compare(f"{what}: the release's {figure.replace('_', ' ')} ÷ ours", before, now, goal, figure)
+        results.compare(f"{what}: the release's {figure.replace('_', ' ')} ÷ ours", before, now, _NO_SLOWER, figure)
 
 
 def release_running(bench: Bench) -> Results:
@@ -48,7 +50,7 @@ def release_running(bench: Bench) -> Results:
             f"{what}, the release": partial(run, release),
         }
     )
-    _compare(results, what, "≥ 2")
+    _compare(results, what)
     results.compare(f"{cold}: the release's seconds ÷ ours", f"{what}, the release", cold, "", "seconds")
     return results
 
@@ -75,7 +77,7 @@ def release_advising(bench: Bench) -> Results:
     results = bench.in_turn(
         contenders | {trees: lambda: bench.peer("catboost_fit", clicks, "--seconds", 5 * seconds["now"])()}
     )
-    _compare(results, what, "≥ 1")
+    _compare(results, what)
     results.compare(f"{what}: its AUC ÷ the release's", *contenders, "≥ 1", "auc")
     results.compare(f"{trees}: its AUC ÷ ours", trees, f"{what}, now", "< 1", "auc")
     return results
@@ -97,7 +99,7 @@ def release_feeding(bench: Bench) -> Results:
             f"{what}, the release": feeding(release, TWO_CORES[:1]),
         }
     )
-    _compare(results, what, "≥ 1.5", "rows_per_second")
+    _compare(results, what, "rows_per_second")
     results.compare(f"{what}: two cores ÷ one", f"{what}, two cores", f"{what}, now", "≥ 1.6")
     return results
 
@@ -130,8 +132,8 @@ def release_encoding(bench: Bench) -> Results:
         for warm_up in contenders(bench.rows // 10).values():
             warm_up()
         results = bench.in_turn(contenders(bench.rows))
-    for what, goal in zip(sources(bench.rows), ("≥ 3", "≥ 3", "≥ 1.4"), strict=True):
-        _compare(results, what, goal)
+    for what in sources(bench.rows):
+        _compare(results, what)
     return results
 
 
@@ -149,7 +151,7 @@ def release_training(bench: Bench) -> Results:
             contenders[f"{what}, {version.name}"] = partial(version.train, settings)
     results = bench.in_turn(contenders)
     for what in jobs:
-        _compare(results, what, "≥ 1", "rows_per_second")
+        _compare(results, what, "rows_per_second")
     return results
 
 
@@ -170,6 +172,6 @@ def release_predicting(bench: Bench) -> Results:
             measure, version, version.command("train", settings) / "model"
         )
     results = bench.in_turn(contenders)
-    for figure, goal in (("seconds", "≥ 4"), ("peak_bytes", "≥ 3"), ("rows_per_second", "≥ 5")):
-        _compare(results, "`predict`", goal, figure)
+    for figure in ("seconds", "peak_bytes", "rows_per_second"):
+        _compare(results, "`predict`", figure)
     return results

@@ -16,7 +16,7 @@ from benchmarks.bench import ROOT, Bench
 from benchmarks.results import Figures
 from sparkwide.host import ALLOCATOR
 
-RELEASE = "28ad2e1"
+RELEASE = "3ca1692"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The public API is the listed one, and the list can only grow. Run as a module, this adds what is new to it."""
+"""The public API is what the docs show, and its list can only grow. Run as a module, this adds what is new to it."""
 
 import ast
 import importlib
@@ -12,26 +12,23 @@ import sparkwide
 from sparkwide import ml
 from sparkwide.cli.commands import app
 from sparkwide.config.reference import json_schema
+from tests.paths import ROOT, STORED
+from tools import api_reference
 
-LIST = Path(__file__).parent / "stored/public-api.txt"
+LIST = STORED / "public-api.txt"
 
 
 def parameters(name, function):
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+    for place, parameter in enumerate(x for x in inspect.signature(function).parameters.values() if x.name != "self"):
         yield f"{name}({'*' if parameter.kind == parameter.KEYWORD_ONLY else place}: {parameter.name})"
 
 
 def python_api():
     for module in map(importlib.import_module, ("sparkwide", "sparkwide.config", "sparkwide.ml", "sparkwide.testing")):
-        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
-    for prefix, kind in (
-        ("sparkwide", sparkwide.Model),
-        ("sparkwide.ml", ml.SparkwideEstimator),
-        ("sparkwide.ml", ml.SparkwideModel),
-    ):
-        yield from ((f"{prefix}.{kind.__name__}.{key}", item) for key, item in vars(kind).items() if key[0] != "_")
-    for kind in (ml.SparkwideEstimator, ml.SparkwideModel):
-        yield f"sparkwide.ml.{kind.__name__}.__init__", kind.__init__
+        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__ if name[0] != "_")
+    yield from ((f"sparkwide.Model.{key}", item) for key, item in vars(sparkwide.Model).items() if key[0] != "_")
+    yield "sparkwide.ml.SparkwideEstimator.__init__", ml.SparkwideEstimator.__init__
+    yield "sparkwide.ml.SparkwideModel.model", ml.SparkwideModel.model
     yield from ((f"sparkwide.Job.{key}", getattr(sparkwide.Job, key)) for key in ("of", "settings"))
     yield from ((f"sparkwide.Result.{key}", None) for key in sparkwide.Result.__annotations__)
 
@@ -54,7 +51,12 @@ def public_api():
         yield from parameters(path, item) if inspect.isfunction(item) else ()
     yield from airflow_api()
     for name, command in typer.main.get_command(app).commands.items():
-        yield from (f"sparkwide {name} {option}" for parameter in command.params for option in parameter.opts)
+        yield from (
+            f"sparkwide {name} {option}"
+            for parameter in command.params
+            for option in parameter.opts
+            if option[0] == "-"
+        )
     schema = json_schema()
     for section, keys in (schema["$defs"] | {"Job": schema}).items():
         for key, field in keys["properties"].items():
@@ -74,6 +76,18 @@ def test_nothing_that_was_listed_is_gone():
 
 def test_all_that_is_public_is_listed():
     assert set(public_api()) - set(LIST.read_text().splitlines()) == set(), "run python -m tests.test_public_api"
+
+
+def test_the_docs_show_all_that_is_listed():
+    words = set(re.findall(r"-{0,2}\w+", "".join(page.read_text() for page in ROOT.glob("docs/*.md"))))
+    assert [line for line in LIST.read_text().splitlines() if re.findall(r"-{0,2}\w+", line)[-1] not in words] == []
+
+
+def test_the_reference_is_up_to_date_and_has_every_public_name():
+    assert api_reference.PAGE.read_text() == api_reference.page(), "run python -m tools.api_reference"
+    headings = set(re.findall(r"^#+ (.*)", api_reference.page(), re.MULTILINE))
+    public = {re.sub(r"^sparkwide\.(ml\.|testing\.)?", "", path) for path, _ in python_api() if ".config." not in path}
+    assert public - headings == {"SparkwideEstimator.__init__"}
 
 
 def test_writing_the_list_again_takes_nothing_from_it(tmp_path):
