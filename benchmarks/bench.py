@@ -141,7 +141,7 @@ def timed(work: Callable[[], Any]) -> Callable[[], Figures]:
 def _test_auc(training: Training) -> float:
     (rows,) = pq.read_table((training.encoded.root / "test").path).combine_chunks().to_batches()
     block = Block.of(training.encoded.encoder, rows)
-    return auc(np.asarray(block.rows.label), Predictor(training.model()).predict(block))
+    return auc(np.asarray(block.rows.labels["label"]), Predictor(training.model()).predict(block))
 
 
 def _free_port() -> int:

@@ -34,7 +34,8 @@ def run_job(sparkwide_spark: SparkSession, tmp_path: Path) -> Callable[..., Resu
     """Provides a function `run_job(path, data=None, *, settings=None, variables=None)` that returns a `Result`.
 
     It runs the job file at `path`, on the DataFrame `data` if one is given. `settings` and `variables` work as in
-    `load_job`. Whatever the file says, the workdir, the encoded rows and the predictions go into the test's `tmp_path`.
+    `load_job`. Whatever the file says, the workdir, the encoded rows and the predictions go into the test's `tmp_path`,
+    and nothing goes to MLflow.
     """
 
     def run_in_sandbox(
@@ -46,7 +47,8 @@ def run_job(sparkwide_spark: SparkSession, tmp_path: Path) -> Callable[..., Resu
     ) -> Result:
         job = load_job(path, {"workdir": str(tmp_path / "work"), **(settings or {})}, variables)
         own_output = {"table": None, "model": None, "path": str(tmp_path / "predictions")}
-        job = job.model_copy(update={"encoded": None, "score": job.score and job.score.model_copy(update=own_output)})
+        score = job.score and job.score.model_copy(update=own_output)
+        job = job.model_copy(update={"encoded": None, "score": score, "mlflow": None})
         return run(job, data, spark=sparkwide_spark)
 
     return run_in_sandbox

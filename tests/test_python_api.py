@@ -40,10 +40,13 @@ table = "production.animals"
 """
 
 
-def test_a_job_runs_on_a_dataframe_and_leaves_the_session_as_it_was(run_job, spark, tmp_path):
+def test_a_job_runs_on_a_dataframe_and_leaves_the_session_as_it_was(run_job, spark, tmp_path, caplog):
     (tmp_path / "job.toml").write_text(ANIMALS)
     before = set(map(tuple, spark.sql("SET").collect()))
-    result = run_job(tmp_path / "job.toml", spark.range(3000))
+    result = run_job(
+        tmp_path / "job.toml", spark.range(3000), settings={"mlflow.tracking_uri": (tmp_path / "runs").as_uri()}
+    )
+    assert ("MLflow" in caplog.text, (tmp_path / "runs").exists()) == (False, False)
     assert set(map(tuple, spark.sql("SET").collect())) == before
     assert result.metrics["test"]["accuracy"] == 1
 

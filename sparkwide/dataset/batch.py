@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import PADDING, FeatureSpec
+from sparkwide.tasks.batching import PLACE_IN_GROUP
 
-LABEL, WEIGHT, PASSTHROUGH = "label", "weight", "carried"  # These columns are stored beside the features.
-PLACE_IN_GROUP = "place_in_group"
+PASSTHROUGH = "carried"
+"""The stored column that carries a held-out row's keys, slices and group."""
 
 Copy = Callable[[np.ndarray, np.ndarray], None]
 """A function that fills its first argument from its second."""
@@ -31,17 +32,13 @@ class Batch(NamedTuple):
     vectors: dict[str, Any] = {}  # noqa: RUF012 (the defaults are never changed)
     """Each vector by stored name, as float32 [rows, width]."""
     labels: dict[str, Any] = {}  # noqa: RUF012
-    """The labels by `Target.stored`, and the weights of all labels but the first, each as float32 [rows]."""
-    weight: Any = None
+    """Each label's values by `Target.stored`, as float32 [rows]. Rows to score have none."""
+    weights: dict[str, Any] = {}  # noqa: RUF012
+    """The rows' weights for each label, likewise."""
     group: Any = None
-    """For ranking, each row's position in its group, as int32 [rows]. A row that only pads a list has -1."""
+    """Each row's position in its group, as int32 [rows], if there are groups. A row that only pads a list has -1."""
     row_ids: dict[str, Any] = {}  # noqa: RUF012
     """The row that each item belongs to, for the bags that are packed. A packed bag's ids and values are [items]."""
-
-    @property
-    def label(self) -> Any:
-        """The values of the first label."""
-        return self.labels.get(LABEL)
 
     def dense(self, encoder: Encoder, feature: FeatureSpec) -> Any:
         """Returns the values of a number or vector feature as [rows, width]."""
@@ -58,11 +55,6 @@ class Batch(NamedTuple):
             return None if first is None else function(first, *rest)
 
         return Batch(*map(apply, self, *others))
-
-
-def label_columns(encoder: Encoder) -> list[str]:
-    """Returns the keys of `Batch.labels`."""
-    return [name for target in encoder.targets for name in (target.stored, target.stored_weight) if name != WEIGHT]
 
 
 class Ragged(NamedTuple):
@@ -123,6 +115,7 @@ class Block:
             return Ragged.of(stored[column].take(order))
 
         lists, names = encoder.lists, stored.schema.names
+        targets = [target for target in encoder.targets if target.stored in names]
         if lists or encoder.vectors:
             copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
         return cls(
@@ -132,9 +125,9 @@ class Block:
                 bags={f.stored: ragged(f.stored) for f in lists},
                 values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
                 vectors={f.stored: ragged(f.stored).items.reshape(-1, f.width) for f in encoder.vectors},
-                labels={name: vector(name) for name in label_columns(encoder) if name in names},
+                labels={target.stored: vector(target.stored) for target in targets},
+                weights={target.stored: vector(target.stored_weight) for target in targets},
                 group=matrix([PLACE_IN_GROUP], np.int32)[:, 0] if PLACE_IN_GROUP in names else None,
-                weight=vector(WEIGHT) if WEIGHT in names else np.ones(len(stored), np.float32),
             )
         )
 

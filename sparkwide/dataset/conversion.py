@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
-from sparkwide.dataset.batch import LABEL
 from sparkwide.dataset.encoded import SPLITS
 from sparkwide.dataset.parquet import read_split
 from sparkwide.dataset.sparse import matrix_order
@@ -18,6 +17,7 @@ from sparkwide.sources import formats
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.publishing import check_target, publishing
+from sparkwide.tasks import TASKS
 
 
 class Conversion(Manifest):
@@ -31,7 +31,7 @@ class Conversion(Manifest):
 
 def convert(spark: SparkSession, job: Job, to: str, output: str) -> None:
     root = Location.of(output)
-    if len(job.labels) > 1 or job.ranking:
+    if len(job.labels) > 1 or TASKS[job.label.objective].BATCHING.COLUMNS:
         raise JobError("convert writes one label and no groups, so it takes neither [[labels]] nor a ranking.")
     check_target(root, Conversion.FILE)
     encoded = encode(spark, job)
@@ -77,9 +77,9 @@ def _sparse(rows: DataFrame, encoder: Encoder) -> DataFrame:
 
     joined = ", ".join(entries(feature, first) for feature, first in _first_indices(encoder))
     rows = rows.selectExpr(
-        LABEL, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries"
+        encoder.target.stored, f"filter(concat({joined}), e -> e.id IS NOT NULL AND nanvl(e.value, 0) != 0) AS entries"
     )
-    return rows.selectExpr(LABEL, "entries.id AS ids", "entries.value AS values")
+    return rows.selectExpr(encoder.target.stored, "entries.id AS ids", "entries.value AS values")
 
 
 def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Location) -> None:
@@ -102,7 +102,13 @@ def _write_slots(rows: DataFrame, encoder: Encoder, folder: Location, final: Loc
         sizes += [0] * (len(slots) - len(sizes) - 1) + [owner.size]
     numbers = {feature.stored: f"nanvl({feature.stored}, 0F)" for feature in encoder.numbers}
     numbers |= {f"{f.stored}_{i}": f"nanvl({f.stored}[{i}], 0F)" for f in encoder.vectors for i in range(f.width)}
-    frame = rows.selectExpr(LABEL, *(f"{value} AS {name}" for name, value in (numbers | slots).items()))
+    frame = rows.selectExpr(encoder.target.stored, *(f"{value} AS {name}" for name, value in (numbers | slots).items()))
     formats.write_hugectr(
-        frame, folder, final=final, labels=[LABEL], conts=list(numbers), cats=list(slots), slot_sizes=sizes
+        frame,
+        folder,
+        final=final,
+        labels=[encoder.target.stored],
+        conts=list(numbers),
+        cats=list(slots),
+        slot_sizes=sizes,
     )

@@ -61,26 +61,31 @@ class Recipe(Record):
         return Job.of(**self.settings)
 
 
+class LabelSummary(Record):
+    """Describes one label over the training rows that have it."""
+
+    mean: float | None
+    """The weighted mean, corrected for sampling. It is None for a multiclass label."""
+    weight_mean: float
+
+
 class Summary(Record):
     """What a bundle remembers of its data."""
 
     rows: RowCounts
     carried_over: int = 0
     """How many of the rows read had been held out by the earlier run."""
-    label_mean: float | None
-    """The first label's mean in the training split, corrected for sampling. It is None for a multiclass label."""
-    weight_mean: float
-    later_labels: dict[str, tuple[float | None, float]] = Field(default_factory=dict)
-    """The label mean and the weight mean of each label after the first, by its stored name."""
+    labels: dict[str, LabelSummary]
+    """Each label's figures, by `Target.stored`."""
     negatives_kept: float
     profile: Profile
     recipe: Recipe
 
     def label_mean_of(self, target: Target) -> float | None:
-        return self.later_labels[target.stored][0] if target.suffix else self.label_mean
+        return self.labels[target.stored].mean
 
     def weight_mean_of(self, target: Target) -> float:
-        return self.later_labels[target.stored][1] if target.suffix else self.weight_mean
+        return self.labels[target.stored].weight_mean
 
 
 class EncodedManifest(Manifest, Summary):

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from sparkwide.dataset.encoded import Encoded, ParquetFile
-from sparkwide.dataset.groups import list_ends
 from sparkwide.sources.formats.parquet import read_unpartitioned
 from sparkwide.sources.rows import Rows
 from sparkwide.storage.location import Location
+from sparkwide.tasks.batching import Batching
 
 _GROUP_BYTES = 4 << 20  # Row groups are small, because a reader holds and shuffles a whole one at a time.
+_ROW_BY_ROW = Batching()
 _OPTIONS = {
     "write_statistics": False,  # The rows are shuffled, so statistics would never let a reader skip any.
     "write_page_checksum": True,
@@ -23,12 +24,12 @@ _OPTIONS = {
 
 
 def write_file(
-    file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), list_size: int = 1
+    file: Location, batches: Iterable[pa.RecordBatch], never_null: Iterable[str] = (), batching: Batching = _ROW_BY_ROW
 ) -> ParquetFile | None:
     """Writes the batches to one file and returns its description. With no rows, it writes nothing and returns None.
 
     Every attempt at a task writes the same name, whole or not at all, so a retry adds no rows. Columns that are
-    `never_null` read twice as fast. With a `list_size`, each batch must hold whole groups, and each row group does too.
+    `never_null` read twice as fast. No batch may divide a group of the `batching`, and no row group will.
     """
     if (first := next(batches := iter(batches), None)) is None:
         return None
@@ -37,11 +38,8 @@ def write_file(
     step = max(_GROUP_BYTES * len(first) // first.nbytes, 1)
     with file.create() as sink, pq.ParquetWriter(sink, schema, **_OPTIONS, **_packing(first[:step])) as writer:
         for batch in chain([first], batches):
-            cuts = np.append(np.arange(step, len(batch), step), len(batch))
-            if list_size > 1:
-                ends = list_ends(batch, list_size)
-                cuts = ends[lasts := np.unique(ends.searchsorted(cuts))]
-                packed += (list_size * np.diff(lasts, prepend=-1)).tolist()
+            cuts, padded = batching.row_groups(batch, np.append(np.arange(step, len(batch), step), len(batch)))
+            packed += padded
             for group in (batch.slice(start, stop - start) for start, stop in pairwise([0, *cuts.tolist()])):
                 writer.write_batch(pa.RecordBatch.from_arrays(group.columns, schema=schema), len(group))
                 sizes.append(len(group))

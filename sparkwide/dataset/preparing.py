@@ -13,7 +13,7 @@ from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, REJECTED
 from sparkwide.dataset.funnel import Funnel
 from sparkwide.dataset.outcomes import Outcome, Outcomes
 from sparkwide.dataset.split import Splitter, own_hashes
-from sparkwide.encodings.encoder import GROUP, Encoder
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import HIDDEN, columns_for, visible
 from sparkwide.values import mixing
@@ -98,14 +98,14 @@ class Preparer:
             digests[name] = np.where(outcome.is_known | is_test, digests[name], mixing.MISSING)
         rest = mixing.mixed((digests[name] for name in sorted(digests, key=str.lower)), len(batch))
         own = mixing.mixed([prepared.content, rest], len(batch), self.job.seed)
-        if GROUP not in prepared.tokens:
-            return own
-        half = np.uint64(32)  # The upper half of the hash decides the shard, so a group stays in one shard.
-        return prepared.tokens[GROUP].to_numpy().view(np.uint64) >> half << half | own >> half
+        return self.encoder.batching.shuffle_keys(own, prepared.tokens)
 
     @property
     def findings_schema(self) -> pa.Schema:
-        outcomes = {HIDDEN + name: "int64" if name == GROUP else "double" for name in self.encoder.judged_columns}
+        kinds = dict.fromkeys(self.encoder.judged_columns, "double") | dict.fromkeys(
+            self.encoder.batching.COLUMNS, "int64"
+        )
+        outcomes = {HIDDEN + name: kind for name, kind in kinds.items()}
         return pa.schema({DESTINATION: "string", CONTENT: "int64", PROBLEM: "string"} | outcomes)
 
     def findings(self, batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
@@ -132,9 +132,4 @@ class Preparer:
                 weights = np.where(stand_ins, weights / job.sample.source_negatives, weights)
             found[target.stored] = pc.if_else(weights > 0, outcome.labels, None)
             found[target.stored_weight] = pa.array(weights)
-        if self.encoder.is_listwise:
-            keys = (group := columns[job.label_group or ""]).keys()
-            group.flag(keys.is_null(), "the group")
-            hashes = mixing.mixed([keys.fill_null(0).to_numpy().view(np.uint64)], len(columns), job.seed)
-            found[GROUP] = pa.array(hashes.view(np.int64))
-        return found
+        return found | self.encoder.batching.tokens(columns, job.label_group, job.seed)

@@ -21,7 +21,7 @@ from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import CARRIED_OVER, DESTINATIONS, HELD_OUT, SPLITS
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.dataset.survey import Survey
-from sparkwide.encodings.encoder import GROUP, Encoder
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.values.types import plain
 
 ORDER = "_sparkwide_order"
@@ -172,7 +172,7 @@ class Shard:
                     shard.arrived[split].append(pa.ipc.read_record_batch(payload.as_buffer(), schema))
         return shards.values()
 
-    def rows(self, split: str, job: Job, label: str) -> Iterator[pa.RecordBatch]:
+    def rows(self, split: str, job: Job, encoder: Encoder) -> Iterator[pa.RecordBatch]:
         """Yields a split's rows in their final order, and samples them if they are training rows.
 
         Copies of a row are sampled and positioned independently of each other.
@@ -180,19 +180,12 @@ class Shard:
         if not self.arrived[split]:
             return
         rows = pa.concat_batches(self.arrived.pop(split))
-        order = np.argsort(rows[ORDER].to_numpy())
-        if GROUP in rows.schema.names:  # The hashes already put the groups in a random order.
-            order = order[np.argsort(rows[GROUP].to_numpy()[order], kind="stable")]
-            yield rows.drop_columns(_COPIES).take(order.repeat(rows[_COPIES].to_numpy()[order]))
-            return
-        ends = np.cumsum(rows[_COPIES].to_numpy()[order], dtype=np.int64)
+        by_key, copies = np.argsort(rows[ORDER].to_numpy()), rows[_COPIES].to_numpy()
         random = np.random.default_rng([job.seed, self.number, SPLITS.index(split)])
-        # One round is enough, unless the counted copies expand to too many rows to hold at once.
-        rounds = -(-int(ends[-1]) // (2 * max(len(rows), _ROWS_A_SHARD)))
-        for first in range(rounds):
-            taken = random.permutation(order[ends.searchsorted(np.arange(first, ends[-1], rounds), "right")])
+        for taken in encoder.batching.orders(rows, by_key, copies, random, 2 * max(len(rows), _ROWS_A_SHARD)):
             if split == "train" and job.sample.differing("train", "negatives"):
-                kept = np.where(rows[label].to_numpy(zero_copy_only=False)[taken] == 0, job.sample.negatives, 1)
+                labels = rows[encoder.target.stored].to_numpy(zero_copy_only=False)
+                kept = np.where(labels[taken] == 0, job.sample.negatives, 1)
                 taken = taken[random.random(len(taken)) < job.sample.train * kept]
             if len(taken):
                 yield rows.drop_columns(_COPIES).take(taken)

@@ -17,6 +17,7 @@ from sparkwide.dataset.encoded import (
     SPLITS,
     Encoded,
     EncodedManifest,
+    LabelSummary,
     Recipe,
     RowCounts,
     first_rows,
@@ -92,11 +93,10 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
 
     trained, targets, summaries = sample("train"), [], {}
     for target, label in zip(encoder.targets, job.every_label, strict=True):
-        some = trained.rows.labels[target.stored], trained.rows.labels.get(target.stored_weight, trained.rows.weight)
+        some = trained.rows.labels[target.stored], trained.rows.weights[target.stored]
         labels = totals.of_labels(job, target)._replace(sample=some)
         targets.append(target if target.prior else target.with_prior(labels, label))
-        summaries[target.stored] = target.mean(labels, label), totals.weight_mean(target)
-    label_mean, weight_mean = summaries.pop(encoder.target.stored)
+        summaries[target.stored] = LabelSummary(mean=target.mean(labels, label), weight_mean=totals.weight_mean(target))
     encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
     weighted = [f for f in encoder.lists if f.values and not parent]
     encoder = encoder.with_features(f.with_values_scaled_to(trained.rows.values[f.stored].items) for f in weighted)
@@ -113,9 +113,7 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         checksums=checksums(folder / vocabulary.FOLDER, folder),
         rows=_accounted(job, totals),
         carried_over=totals.counts[CARRIED_OVER],
-        label_mean=label_mean,
-        weight_mean=weight_mean,
-        later_labels=summaries,
+        labels=summaries,
         negatives_kept=labels.negatives_kept,
         profile=profile_of(encoder, tally(encoder, trained)),
         unknown_rates={name: held_out[name].unknown_rate for name in closed},

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import ParquetFile
-from sparkwide.dataset.groups import group_ends
 from sparkwide.dataset.shuffle import ORDER
 from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import Encoder
@@ -46,7 +45,7 @@ class Totals:
         Bag widths and id ranges come from all splits, because every split must fit them and they teach the model
         nothing.
         """
-        totals = cls(largest_group=np.diff(group_ends(rows), prepend=0).max().item() if encoder.is_listwise else 0)
+        totals = cls(largest_group=encoder.batching.largest_group(rows))
         for target in encoder.targets:
             totals._add_labels(encoder, target, split, rows)
         if split == "train":

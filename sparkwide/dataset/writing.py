@@ -20,7 +20,6 @@ from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.copies import Sampler
 from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT, SPLITS, ParquetFile
 from sparkwide.dataset.fitting import TokenFiles
-from sparkwide.dataset.groups import list_size_for
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.plan import Plan
@@ -46,7 +45,7 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
     """Writes the splits and vocabularies under `root`, and returns the fitted encoder and the rows' totals."""
     job, spark = plan.job, plan.spark
     late = [f.name for f in encoder.features if encoder.by_name[f.owner].needs]
-    is_final = not (late or encoder.is_listwise or any(target.COUNTS_CLASSES for target in encoder.targets))
+    is_final = not (late or encoder.batching.COLUMNS or any(target.COUNTS_CLASSES for target in encoder.targets))
     folder = root if is_final else root / _TOKENS
 
     writer, early = _Writer(job, encoder, folder, is_final), [f for f in encoder.features if f.name not in late]
@@ -74,7 +73,7 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
         files = [folder / split / file.name for split, file in totals.files]
         encoder = encoder.changed(
             targets=[target.with_classes(totals.classes.get(target.stored, {})) for target in encoder.targets],
-            list_size=list_size_for(totals.largest_group, job.label_group) if encoder.is_listwise else 1,
+            list_size=encoder.batching.size_for(totals.largest_group, job.label_group),
         )
         statistics = Statistics(
             encoder=encoder,
@@ -146,7 +145,7 @@ class _Writer:
             yield _report(shard.number, totals)
 
     def _rows(self, shard: shuffle.Shard, split: str, totals: Totals) -> Iterator[pa.RecordBatch]:
-        for rows in shard.rows(split, self.job, self.encoder.target.stored):
+        for rows in shard.rows(split, self.job, self.encoder):
             totals.add(Totals.of(self.encoder, split, rows))
             yield rows
 
@@ -166,7 +165,7 @@ def _finish(
         own = {f.stored: f.of_sums(statistics.visible_sums(f, batch)) for f in apart.values()}
         return pa.record_batch(encoded([f for f in features if f.name not in apart], tokens, vocabularies) | own)
 
-    batches = [pa.concat_batches(list(read_file(file)))] if encoder.is_listwise else read_file(file)
+    batches = encoder.batching.in_whole_groups(read_file(file))
     written = _write_final(root / split / file.name, encoder, map(finished, batches))
     yield _report(0, Totals(files=[(split, written)] if written else []))
 
@@ -181,7 +180,7 @@ def _write_final(file: Location, encoder: Encoder, batches: Iterable[pa.RecordBa
             found[target.stored_weight] = rows[target.stored_weight].cast(pa.float32(), safe=False)
         return pa.record_batch(found)
 
-    return write_file(file, map(stored, batches), never_null=columns, list_size=encoder.list_size)
+    return write_file(file, map(stored, batches), never_null=columns, batching=encoder.batching)
 
 
 def _report(order: int, totals: Totals) -> pa.RecordBatch:

@@ -18,12 +18,10 @@ from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks import AnyTarget, Target
+from sparkwide.tasks.batching import Batching
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import Spelling
-
-GROUP = "group"
-"""The name of the stored column that holds the hash of each row's group, for ranking."""
 
 
 class Encoder(Record):
@@ -34,7 +32,7 @@ class Encoder(Record):
     lists_labels: bool = False
     """Whether the job has `[[labels]]`, whose predictions are named after them."""
     list_size: int = 1
-    """For ranking, training packs whole groups into lists of this many rows."""
+    """The fitted `Batching.size`."""
     derive: dict[str, str] = Field(default_factory=dict)
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
     """The type of each column that SQL expressions used in training, so that they see the same type when scoring."""
@@ -124,15 +122,16 @@ class Encoder(Record):
         return slice(first, first + target.outputs)
 
     @property
-    def is_listwise(self) -> bool:
-        return any(target.LISTWISE for target in self.targets)
+    def batching(self) -> Batching:
+        """The labels share their batches, so a task that keeps rows together does so for all."""
+        kinds = (target.BATCHING for target in self.targets if target.BATCHING is not Batching)
+        return next(kinds, Batching)(self.list_size)
 
     @cached_property
     def outcome_columns(self) -> list[str]:
         """The names of the stored columns of labels and weights, and of the group for ranking."""
-        return [x for target in self.targets for x in (target.stored, target.stored_weight)] + [
-            GROUP
-        ] * self.is_listwise
+        of_labels = [name for target in self.targets for name in (target.stored, target.stored_weight)]
+        return [*of_labels, *self.batching.COLUMNS]
 
     @cached_property
     def judged_columns(self) -> dict[str, str]:

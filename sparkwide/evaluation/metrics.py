@@ -79,15 +79,26 @@ def totals(
 
     `predictions` names the columns that the metrics refer to.
     """
-    rows = rows.withColumn("rows", F.expr("1L"))
-    if target.LISTWISE:
-        of_groups = {"rows": "sum(rows)"} | target.of_groups(predictions)
-        rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in of_groups.items()))
-        rows = rows.withColumn("weight", F.expr("if(rows > 1, weight, 0)"))  # A lone row has no order to judge.
-    rows = rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
+    rows = _as_judged(rows, target, by, predictions)
     support = ", ".join(map(effective_rows, target.support().values()))
     rows = ranked(rows, by, predictions) if target.RANKS else rows
     return _summed(rows, by, metrics, "sum(rows) AS rows", f"array({support}) AS support")
+
+
+def losses(rows: DataFrame, target: Target, by: str) -> dict[Any, float | None]:
+    """Returns the task's loss for each value of the column `by`. The other columns are those that `measure` takes."""
+    loss = target.metrics("prediction", None)[target.LOSS]
+    found = _summed(_as_judged(rows, target, [by], ["prediction"]), [by], {"loss": loss})
+    return {value: Estimate.of(loss, sums, too_few=False).value for value, sums in found.collect()}
+
+
+def _as_judged(rows: DataFrame, target: Target, by: Sequence[str], predictions: Sequence[str]) -> DataFrame:
+    """Returns a row for each observation, which is a row or a whole group, with its `rows` and squared weight."""
+    rows = rows.withColumn("rows", F.expr("1L"))
+    if of_groups := target.of_groups(predictions):
+        terms = {"rows": "sum(rows)"} | of_groups
+        rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in terms.items()))
+    return rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
 
 
 def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *others: str) -> DataFrame:

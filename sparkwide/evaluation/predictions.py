@@ -11,7 +11,7 @@ from sparkwide.config import Job
 from sparkwide.dataset.batch import PASSTHROUGH
 from sparkwide.dataset.encoded import HELD_OUT, Encoded
 from sparkwide.dataset.parquet import read_split
-from sparkwide.encodings.encoder import GROUP, Encoder
+from sparkwide.encodings.encoder import Encoder
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.formats import PROBLEM
@@ -33,7 +33,8 @@ def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bu
     with session.settings(spark, SETTINGS):
         for split in (split for split in HELD_OUT if encoded.rows(split)):
             rows = read_split(spark, encoded, split)
-            fields = {"split": "string"} | {name: "double" for name in bundle.encoder.judged_columns if name != GROUP}
+            judged = [name for name in bundle.encoder.judged_columns if name not in bundle.encoder.batching.COLUMNS]
+            fields = {"split": "string"} | dict.fromkeys(judged, "double")
             fields |= {field.name: field.type for field in rows.schema if field.name == PASSTHROUGH}
             fields |= {x.name.replace(OUTPUTS, "prediction"): x.type for x in scorer.schema if x.name != PROBLEM}
             schema = pa.schema(fields | {"slices": pa.list_(pa.string())} | ({"group": "string"} if job.group else {}))

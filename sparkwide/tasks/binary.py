@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sparkwide.config import Label
 from sparkwide.errors import DataError
 from sparkwide.tasks.metric import Metric, of_means, with_baseline
-from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
+from sparkwide.tasks.target import LabelTotals, Target, surprise
 from sparkwide.values.numbers import NUMBER
 from sparkwide.values.text import literal_text
 
@@ -96,10 +96,6 @@ class Binary(Target):
         share = min((1 + math.exp(-earlier_prior)) / (1 + math.exp(-self.prior[0])), 0.99)
         own = outputs + math.log(share / (1 - share))
         return -tf.reduce_logsumexp(-tf.concat([earlier, own, earlier + own], 1), 1, keepdims=True) - self.prior
-
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        yes = predictions[:, 0].astype(np.float64)
-        return mean_surprise(np.where(labels == 1, yes, 1 - yes), weights)
 
     def label_error(self, mean: float, rows: float) -> float:
         return math.sqrt(mean * (1 - mean) / rows)

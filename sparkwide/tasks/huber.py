@@ -1,6 +1,6 @@
 """Defines regression with the Huber loss, which limits the influence of outliers."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -49,10 +49,6 @@ class Huber(Regression):
         error = tf.abs(outputs[:, 0] - (labels - self.prior[0]) / self.deviation)
         near = tf.minimum(error, self.delta / self.deviation)
         return near * (error - near / 2)
-
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        near = np.minimum(error := np.abs(predictions[:, 0].astype(np.float64) - labels), self.delta)
-        return float(np.average(near * (error - near / 2), weights=weights))
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         def cost(predicted: str) -> str:

@@ -1,6 +1,6 @@
 """Defines multiclass classification, whose label is one of several classes."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sparkwide.config import Label
 from sparkwide.errors import DataError, JobError
 from sparkwide.tasks.metric import Metric, with_baseline
-from sparkwide.tasks.target import LabelTotals, Target, mean_surprise, surprise
+from sparkwide.tasks.target import LabelTotals, Target, surprise
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -84,9 +84,6 @@ class Multiclass(Target):
 
     def effects(self, weights: np.ndarray) -> np.ndarray:
         return weights - weights.mean(axis=1, keepdims=True)  # Adding the same to every class changes nothing.
-
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        return mean_surprise(predictions[np.arange(len(labels)), labels.astype(np.intp)].astype(np.float64), weights)
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         loss = Metric("log loss", surprise(f"{prediction}[CAST(label AS INT)]"))

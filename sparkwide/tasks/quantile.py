@@ -1,8 +1,6 @@
 """Defines quantile regression, which predicts the value below which a given share of the labels lie."""
 
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Self
 
 from sparkwide.config import Label
 from sparkwide.tasks.metric import Metric, with_baseline
@@ -41,10 +39,6 @@ class Quantile(Regression):
 
         error = (labels - self.prior[0]) / self.deviation - outputs[:, 0]
         return tf.maximum(self.quantile * error, (self.quantile - 1) * error)
-
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        error = labels - predictions[:, 0].astype(np.float64)
-        return float(np.average(error * (self.quantile - (error < 0)), weights=weights))
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         def cost(predicted: str) -> str:

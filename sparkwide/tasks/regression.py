@@ -1,8 +1,7 @@
 """Defines regression with the squared error, whose label is a number."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -64,9 +63,6 @@ class Regression(Target):
 
     def label_scale(self, mean: float) -> float:
         return max(abs(mean), self.deviation)  # A mean near zero is judged against the label's spread.
-
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        return float(np.sqrt(np.average(np.square(predictions[:, 0].astype(np.float64) - labels), weights=weights)))
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         rmse = Metric("RMSE", f"pow({prediction} - label, 2)", root=True)

@@ -3,13 +3,14 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Label
 from sparkwide.storage.manifests import Record
+from sparkwide.tasks.batching import Batching
 from sparkwide.tasks.metric import Metric
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Target(Record):
         read(column)             → [rows], in Arrow
         loss(outputs, labels)    [rows, outputs] and [rows] → [rows], in TensorFlow
         predict(outputs)         [rows, outputs] → [rows, outputs], in TensorFlow
-        mean_loss(...)           [rows, outputs] predictions, [rows] labels and [rows] weights → a number, in NumPy
+        metrics(prediction)      → a term for each row, in Spark SQL
 
     There is one output, or one for each class. A subclass sets `LOSS`, `LEARNING_CURVE` and `OUTPUT`, and defines the
     abstract methods. This one learns a number by its absolute error:
@@ -62,9 +63,6 @@ class Target(Record):
 
             def loss(self, outputs, labels, groups=None):
                 return abs(self.logits(outputs)[:, 0] - labels)
-
-            def mean_loss(self, predictions, labels, weights, groups=None):
-                return float(np.average(abs(predictions[:, 0] - labels), weights=weights))
 
             def metrics(self, prediction, constant):
                 mae = Metric("MAE", f"abs({prediction} - label)")
@@ -94,8 +92,8 @@ class Target(Record):
     COUNTS_CLASSES: ClassVar[bool] = False
     """Whether labels must be counted, for `with_classes`, before they can be stored."""
 
-    LISTWISE: ClassVar[bool] = False
-    """Whether a group's rows are judged together. `metrics` then apply to groups, with the columns of `of_groups`."""
+    BATCHING: ClassVar[type[Batching]] = Batching
+    """Says which rows must stay together, because the loss couples them."""
     LINK: ClassVar[Link] = "identity"
     """The link function, which maps the label's mean to the scale of the outputs."""
 
@@ -208,10 +206,6 @@ class Target(Record):
         return 0.0
 
     @abstractmethod
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        """Computes the metric `LOSS` in NumPy, from predictions of [rows, outputs]."""
-
-    @abstractmethod
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         """Returns the metrics of the columns `label` and `prediction`, in display order and with `LOSS` first.
 
@@ -219,8 +213,8 @@ class Target(Record):
         """
 
     def of_groups(self, predictions: Sequence[str]) -> dict[str, str]:
-        """Returns Spark SQL that aggregates a group's rows, by the name of its result. A `LISTWISE` task needs it."""
-        raise NotImplementedError
+        """Returns Spark SQL that aggregates a group's rows into one, by column, if `metrics` apply to whole groups."""
+        return {}
 
     @property
     def gain(self) -> str | None:
@@ -235,11 +229,6 @@ class Target(Record):
 def surprise(probability: str) -> str:
     """Returns Spark SQL for a row's log loss, given the probability that the model gave to the true label."""
     return f"-log(greatest({probability}, {sys.float_info.epsilon}))"
-
-
-def mean_surprise(probabilities: np.ndarray, weights: np.ndarray) -> float:
-    """Returns the weighted mean log loss, given the probabilities that the model gave to the true labels."""
-    return float(np.average(-np.log(np.maximum(probabilities, sys.float_info.epsilon)), weights=weights))
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:

@@ -1,9 +1,8 @@
 """Defines Tweedie and Poisson regression, for amounts and counts that are never negative and often zero."""
 
 import math
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Label
@@ -38,7 +37,12 @@ class Tweedie(Target):
     Jørgensen, "Exponential Dispersion Models", 1987.
     """
 
-    LOSS, LEARNING_CURVE, OUTPUT, LINK = "deviance", "deviance ÷ dispersion", "the logarithm of the prediction", "log"
+    LOSS, LEARNING_CURVE, OUTPUT, LINK = (
+        "deviance",
+        "half the deviance ÷ dispersion",
+        "the logarithm of the prediction",
+        "log",
+    )
     READS_NUMBERS = True
 
     task: str = "tweedie"
@@ -66,7 +70,7 @@ class Tweedie(Target):
 
         log_mean = outputs[:, 0] + (self.prior[0] - math.log(self.unit))
         log_mean -= tf.stop_gradient(log_mean - tf.clip_by_value(log_mean, -_LARGEST_OUTPUT, _LARGEST_OUTPUT))
-        return self._deviance(labels / self.unit, log_mean, tf.math) / (2 * self.dispersion)
+        return self._deviance(labels / self.unit, log_mean) / (2 * self.dispersion)
 
     def predict(self, outputs: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
@@ -81,10 +85,6 @@ class Tweedie(Target):
     def label_error(self, mean: float, rows: float) -> float:
         return mean * math.sqrt(self.dispersion / rows)
 
-    def mean_loss(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: Any = None) -> float:
-        log_mean = np.log(predictions[:, 0].astype(np.float64) + _TINY)
-        return float(np.average(self._deviance(labels.astype(np.float64), log_mean, np), weights=weights))
-
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         baseline = f"({math.exp(self.prior[0])!r}D * exposure)" if self.exposure else f"{constant!r}D"
         loss = Metric(f"{self.task.capitalize()} deviance", self._in_sql(f"({prediction} + {_TINY}D)"))
@@ -97,9 +97,11 @@ class Tweedie(Target):
     def support(self) -> dict[str, str]:
         return {"rows above zero": "label > 0"}
 
-    def _deviance(self, y: Any, log_mean: Any, xp: Any) -> Any:
+    def _deviance(self, y: "tf.Tensor", log_mean: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
         a, b = 1 - self.power, 2 - self.power
-        return 2 * (y**b / (a * b) - y * xp.exp(a * log_mean) / a + xp.exp(b * log_mean) / b)
+        return 2 * (y**b / (a * b) - y * tf.exp(a * log_mean) / a + tf.exp(b * log_mean) / b)
 
     def _in_sql(self, mean: str) -> str:
         a, b = (f"({whole - self.power!r}D)" for whole in (1, 2))
@@ -123,8 +125,10 @@ class Poisson(Tweedie):
 
     task: str = "poisson"
 
-    def _deviance(self, y: Any, log_mean: Any, xp: Any) -> Any:
-        return 2 * (y * (xp.log(y + _TINY) - log_mean - 1) + xp.exp(log_mean))
+    def _deviance(self, y: "tf.Tensor", log_mean: "tf.Tensor") -> "tf.Tensor":
+        import tensorflow as tf
+
+        return 2 * (y * (tf.math.log(y + _TINY) - log_mean - 1) + tf.exp(log_mean))
 
     def _in_sql(self, mean: str) -> str:
         return f"2 * (label * (log((label + {_TINY}D) / {mean}) - 1) + {mean})"

@@ -103,7 +103,7 @@ class Feeder:
         return prefetch(chunks, self._prepared, self._stream.threads)
 
     def _prepared(self, chunk: Chunk) -> Prepared:
-        ragged, (steps, rows), count = chunk.batches, chunk.batches.weight.shape, len(chunk.steps)
+        ragged, (steps, rows), count = chunk.batches, chunk.batches.ids.shape[:2], len(chunk.steps)
         batches = ragged._replace(bags={}, values={})
         ends, items = {}, {}
         for feature in self._encoder.lists:

@@ -65,7 +65,7 @@ class Loop:
         self._valid_stream = self._stream("valid", valid_batch, 1)
         self._train_step = Step(replica, self._train_stream, learns=True)
         self._valid_step = Step(replica, self._valid_stream, learns=False)
-        self._binary = training.encoded.encoder.target.RANKS
+        self._monitored = training.encoded.encoder.target
         self.state = self._starting_state()
         self.resumed_from_step = self._saved_step = self.state.step
         board = Board(training.workdir.tensorboard) if self._settings.tensorboard and self._group.rank == 0 else None
@@ -128,8 +128,8 @@ class Loop:
                     raise saving.diverged(self.state.step + int(finite.argmin()) + 1, "The loss")
                 loss, weight, rows = outcome.totals.sum(axis=0, dtype=np.float64).tolist()
                 self.state = self.state.after_steps(len(steps), loss, weight, rows)
-                if self._binary and self._group.rank == 0:
-                    self.display.add(_histogram(prepared, steps, outcome))
+                if self._monitored.RANKS and self._group.rank == 0:
+                    self.display.add(_histogram(prepared, self._monitored.stored, steps, outcome))
                 self.stopwatch.lap(rows, span.compiles and steps.start == span.steps.start)
                 self.display.progress(self.state.step, loss / (weight or 1), self.stopwatch.rows_per_second)
                 self._listener.heartbeat()
@@ -190,8 +190,8 @@ class Loop:
                 for span in feeder.spans(prepared):
                     outcome = self._valid_step.run(span, span.steps, step)
                     totals += outcome.totals.sum(axis=0, dtype=np.float64)
-                    if self._binary:
-                        counts += _histogram(prepared, span.steps, outcome)
+                    if self._monitored.RANKS:
+                        counts += _histogram(prepared, self._monitored.stored, span.steps, outcome)
                 self._listener.heartbeat()
         loss, weight, odd_rows = self._group.host_sum("valid totals", totals)
         judged_rows = min(len(batches) * stream.shard.batch_size, self._training.encoded.rows("valid"))
@@ -207,6 +207,6 @@ class Loop:
             self._saved_step = self.state.step
 
 
-def _histogram(prepared: Prepared, steps: range, outcome: Outcome) -> np.ndarray:
+def _histogram(prepared: Prepared, label: str, steps: range, outcome: Outcome) -> np.ndarray:
     batches, taken = prepared.chunk.batches, slice(steps.start, steps.stop)
-    return streaming_auc.histogram(outcome.predictions, batches.label[taken], batches.weight[taken])
+    return streaming_auc.histogram(outcome.predictions, batches.labels[label][taken], batches.weights[label][taken])

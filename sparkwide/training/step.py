@@ -185,11 +185,13 @@ class Step:
             losses = tf.add_n([self._losses(outputs, batch) for outputs in members])
             is_odd = tf.zeros_like(losses, tf.bool) if training else ~tf.math.is_finite(losses)
             objective = tf.reduce_sum(tf.where(is_odd, 0.0, losses))
-            loss = objective * (self._data.weight_mean / len(members))
+            loss = objective * (self._data.weight_mean_of(target) / len(members))
             if training and training.penalties:
                 objective += tf.add_n(training.penalties) * tf.reduce_sum(mask)
         rows_counted = tf.reduce_sum(mask if training else tf.cast(is_odd, tf.float32))
-        sums = {_TOTALS: tf.stack([loss, tf.reduce_sum(tf.where(is_odd, 0.0, batch.weight)), rows_counted])}
+        sums = {
+            _TOTALS: tf.stack([loss, tf.reduce_sum(tf.where(is_odd, 0.0, batch.weights[target.stored])), rows_counted])
+        }
         predictions = target.predict(replica.model.by_label(tf.add_n(members) / len(members), batch)[0])[:, 0]
         if not training:
             return [], sums, predictions
@@ -203,7 +205,7 @@ class Step:
         firsts = None if batch.group is None else tf.range(size) - tf.maximum(batch.group, 0)
         labels = zip(self._encoder.targets, replica.training.job.every_label, strict=True)
         for (target, settings), own in zip(labels, replica.model.by_label(outputs, batch), strict=True):
-            weights = batch.labels.get(target.stored_weight, batch.weight)
+            weights = batch.weights[target.stored]
             # Rows without weight go to a spare group, so that they do not affect their list.
             groups = None if firsts is None else tf.where(weights > 0, firsts, size)
             scale = settings.loss_weight / self._data.weight_mean_of(target)

@@ -49,7 +49,7 @@ def test_every_row_is_accounted_for(spark, tmp_path):
     assert rows.train + rows.valid + rows.test + rows.dropped == 2475
     assert [len(stored(encoded, split)) for split in ("train", "valid", "test")] == [rows.train, rows.valid, rows.test]
     assert np.mean(stored(encoded, "train")["label"]) == pytest.approx(2 / 3, abs=0.04)
-    assert encoded.manifest.label_mean == pytest.approx(0.5, abs=0.04)
+    assert encoded.manifest.labels["label"].mean == pytest.approx(0.5, abs=0.04)
     aside = pq.read_table(tmp_path / "work/encoded/rejected")["row"].to_pylist()
     assert sorted(int(json.loads(row)["id"]) for row in aside) == list(range(500, 3000, 100))
     replayed = Plan(spark, job).replay(encoded.encoder, "test").select("id").collect()

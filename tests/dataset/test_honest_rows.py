@@ -34,7 +34,7 @@ def test_negatives_that_are_carried_over_are_corrected_once(spark, tmp_path):
     encoded = encode(spark, second)
     assert encoded.manifest.carried_over > 1000
     assert set(pq.read_table(encoded.root.path + "/train")["weight"].to_pylist()) == {1}
-    assert encoded.manifest.label_mean == pytest.approx(1 / 11, rel=0.1)
+    assert encoded.manifest.labels["label"].mean == pytest.approx(1 / 11, rel=0.1)
 
 
 def test_ids_beyond_the_live_models_table_are_compared_for_neither_model(spark, tmp_path):

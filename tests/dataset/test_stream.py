@@ -40,7 +40,7 @@ def global_batches(encoded, batch_size, replicas, epoch=0, first=0, multiple=1, 
         stream = Stream(encoded, "train", BatchShard.of(batch_size, replica, replicas, multiple), threads=threads)
         for chunk in stream.chunks(range(first, stream.steps_per_epoch), (0, epoch)):
             for step, ids, weights, real in zip(
-                chunk.steps, chunk.batches.ids, chunk.batches.weight, chunk.row_counts, strict=False
+                chunk.steps, chunk.batches.ids, chunk.batches.weights["label"], chunk.row_counts, strict=False
             ):
                 assert weights.tolist() == [1] * real + [0] * (len(weights) - real)
                 assert not ids[real:].any()
@@ -85,11 +85,12 @@ def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resum
     bags = pa.array([[x] * (x % 3) for x in numbers], pa.list_(pa.int32()))
     rows = pa.record_batch(
         {"f0_id": numbers, "f1_bag": bags, "f2_number": -numbers.astype("f4"), "label": numbers.astype("f4") / 2}
+        | {"weight": np.ones(1003, "f4")}
     )
     moved = Block.of(encoder, rows, shuffling(1003, group=2, batch_size=1024, shuffle=(7, 1))).rows
     runs = np.random.default_rng([7, 1, 3]).permutation(250)
     order = [*(4 * runs[:, None] + np.arange(4)).ravel(), 1000, 1001, 1002]
-    assert moved.ids[:, 0].tolist() == (-moved.numbers[:, 0]).tolist() == (2 * moved.label).tolist() == order
+    assert moved.ids[:, 0].tolist() == (-moved.numbers[:, 0]).tolist() == (2 * moved.labels["label"]).tolist() == order
     assert moved.bags["f1_bag"].items.tolist() == [x for x in order for _ in range(x % 3)]
 
 

@@ -12,6 +12,7 @@ import tomlkit
 import sparkwide
 from sparkwide import Job, cli
 from sparkwide.config import Promote
+from sparkwide.dataset.encoded import LabelSummary
 from sparkwide.dataset.profile import Histogram
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.report import write_report
@@ -154,7 +155,7 @@ def test_a_day_unlike_the_live_models_is_refused(trained):
 
     assert failed() == []
     assert failed(rows=data.rows.model_copy(update={"read": 600})) == ["row count"]
-    assert failed(label_mean=0.05) == ["label rate"]
+    assert failed(labels={"label": LabelSummary(mean=0.05, weight_mean=1)}) == ["label rate"]
     assert failed(profile=data.profile | {"price": Histogram(counts=[1] * 32 + [68, 0], rows=100)}) == ["missing rates"]
 
 
@@ -242,7 +243,8 @@ def test_a_few_positives_more_or_less_are_no_change_in_the_label_rate(trained):
     model = Bundle.open(Location.of(trained.job.workdir) / "model")
 
     def with_positives(count):
-        data = model.manifest.data.model_copy(update={"label_mean": count / model.manifest.data.rows.train})
+        label = LabelSummary(mean=count / model.manifest.data.rows.train, weight_mean=1)
+        data = model.manifest.data.model_copy(update={"labels": {"label": label}})
         return Bundle(model.root, model.manifest.model_copy(update={"data": data}))
 
     def passes(*counts):

@@ -49,7 +49,7 @@ def huber(y, predicted, sample_weight):
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )
-def test_a_loss_is_the_same_in_training_in_numpy_and_in_spark(spark, task, fitted, oracle, scale):
+def test_a_loss_is_the_same_in_training_and_in_spark(spark, task, fitted, oracle, scale):
     target, outputs = TASKS[task](prior=[1.5], **fitted), tf.constant(OUTPUTS, tf.float32)
     predictions = target.predict(outputs).numpy().astype(float)
     constant = float(target.predict(tf.zeros([1, 1]))[0, 0])
@@ -58,10 +58,9 @@ def test_a_loss_is_the_same_in_training_in_numpy_and_in_spark(spark, task, fitte
     figures = measured(spark, target, constant, label=AMOUNTS, weight=WEIGHTS, prediction=predictions[:, 0])
     found = [
         scale * np.average(trained, weights=WEIGHTS),
-        target.mean_loss(predictions, AMOUNTS, WEIGHTS),
         figures[target.LOSS],
     ]
-    assert found == pytest.approx([wanted] * 3, rel=1e-5)
+    assert found == pytest.approx([wanted] * 2, rel=1e-5)
     assert figures[f"baseline_{target.LOSS}"] == pytest.approx(
         oracle(AMOUNTS, np.full(ROWS, constant), sample_weight=WEIGHTS)
     )
@@ -87,9 +86,8 @@ def test_ranking_metrics_are_the_mean_over_the_orders_of_ties(spark):
     firsts = tf.constant(np.searchsorted(groups, groups), tf.int32)
     trained = target.loss(tf.constant(scores[:, None], tf.float32), tf.constant(labels, tf.float32), firsts)
     assert np.sum(trained) / len(wanted) == pytest.approx(figures["listwise_loss"], rel=1e-5)
-    assert target.mean_loss(scores[:, None], labels, np.ones(len(labels)), groups) == pytest.approx(
-        figures["listwise_loss"]
-    )
+    shifted = measured(spark, target, 0.0, label=labels, prediction=scores + 1000, group=groups.astype(str))
+    assert shifted["listwise_loss"] == pytest.approx(figures["listwise_loss"])
 
 
 def test_a_funnel_multiplies_by_the_step_before():

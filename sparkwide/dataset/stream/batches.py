@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.dataset.batch import Batch, Block, Copy, Ragged, label_columns
+from sparkwide.dataset.batch import Batch, Block, Copy, Ragged
 from sparkwide.dataset.encoded import Encoded
-from sparkwide.dataset.groups import in_lists
 from sparkwide.dataset.stream.groups import RowGroups
 from sparkwide.dataset.stream.order import BatchShard, pieces_of, shuffling
 
@@ -70,7 +69,7 @@ class Stream:
         """Yields the chunks for `steps`, which count from the start of the epoch. `shuffle` is (seed, epoch)."""
 
         def block_of(number: int, rows: pa.RecordBatch) -> Block:
-            rows = in_lists(encoder, rows) if encoder.is_listwise else rows
+            rows = encoder.batching.packed(rows, [target.stored_weight for target in encoder.targets])
             copy = shuffle and shuffling(len(rows), number, self.shard.batch_size, shuffle, encoder.list_size)
             return Block.of(encoder, rows, copy or np.copyto)
 
@@ -106,9 +105,9 @@ class Stream:
             bags={},
             values={},
             vectors={f.stored: np.empty((*shape, f.width), np.float32) for f in encoder.vectors},
-            labels={name: np.empty(shape, np.float32) for name in label_columns(encoder)},
-            weight=np.empty(shape, np.float32),
-            group=np.empty(shape, np.int32) if encoder.is_listwise else None,
+            labels={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
+            weights={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
+            group=np.empty(shape, np.int32) if encoder.list_size > 1 else None,
         )
         taken: list[Batch] = []
         origins = np.empty(shape, np.intp)  # Each position records the index of its row among the taken rows.

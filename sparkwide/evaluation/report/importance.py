@@ -1,53 +1,66 @@
 """Measures permutation importance, which is how much worse the model does when a feature's values are shuffled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
-from sparkwide.dataset.batch import WEIGHT, Block
-from sparkwide.encodings.encoder import GROUP, Encoder
-from sparkwide.encodings.spec import FeatureSpec
-from sparkwide.inference.predictor import Predictor
+from sparkwide.dataset.batch import Block
+from sparkwide.dataset.encoded import Encoded, first_rows
+from sparkwide.encodings.encoder import Encoder
+from sparkwide.evaluation.metrics import judged_split, losses
+from sparkwide.evaluation.predictions import of_label
+from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
+from sparkwide.models.bundle import Bundle
+from sparkwide.spark.arrow import map_each
 
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
 _BUDGET = 20_000_000  # All passes together should send about this many values through the model.
 
 
-def affordable_rows(encoder: Encoder) -> int:
-    """Returns how many rows the budget allows, given that each feature costs one pass over all the features."""
-    return min(max(_BUDGET // (len(encoder.features) * encoder.slots), _LEAST_ROWS), _MOST_ROWS)
+def sampled_rows(encoded: Encoded) -> int:
+    """Returns how many held-out rows are used. Each feature costs one pass over all the features of each row."""
+    encoder = encoded.encoder
+    affordable = min(max(_BUDGET // (len(encoder.features) * encoder.slots), _LEAST_ROWS), _MOST_ROWS)
+    return min(affordable, encoded.rows(judged_split(encoded.manifest.rows)))
 
 
-def importances(predictor: Predictor, rows: pa.RecordBatch) -> dict[str, float]:
-    """Returns how much the loss on these encoded rows rises when each feature is shuffled.
+def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[str, float]:
+    """Returns how much the first label's loss on some held-out rows rises when each feature is shuffled.
 
     A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses. The
-    result is empty if the rows have no weight.
+    result is empty if the rows have no weight. One task does the predicting, so the driver never loads the model.
     """
-    encoder = predictor.encoder
-    rows = rows.filter((rows[WEIGHT].to_numpy() > 0) & ~np.isnan(predictor.predict(Block.of(encoder, rows))[:, 0]))
-    labels, weights = (rows[column].to_numpy() for column in (encoder.target.stored, WEIGHT))
-    groups = rows[GROUP].to_numpy() if encoder.is_listwise else None
-    if not weights.any():
-        return {}
-    # All features share one permutation, so that there is less noise in the differences between them.
-    shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    encoder, scorer, count = bundle.encoder, Scorer.of(bundle, strict=False), sampled_rows(encoded)
+    files = encoded.files(judged_split(encoded.manifest.rows))
     reads = {f.name: frozenset([f.name] if encoder.member(f.name) else f.columns) for f in encoder.features}
+    passes = list(dict.fromkeys(reads.values()))
+    shuffled_features = [[name for name in reads if columns <= reads[name]] for columns in passes]
+    fields = {name: "int64" if name in encoder.batching.COLUMNS else "double" for name in encoder.judged_columns}
+    schema = pa.schema(fields | {"prediction": scorer.schema.field(OUTPUTS).type, "pass": "int32"})
 
-    def loss_with_shuffled(features: Iterable[FeatureSpec]) -> float:
-        mixed = rows
-        for column in (column for f in features for column in (f.stored, f.stored_values) if column):
-            mixed = mixed.set_column(rows.schema.get_field_index(column), column, shuffled[column])
-        predictions = predictor.predict(Block.of(encoder, mixed))[:, encoder.outputs_of(encoder.target)]
-        kept = ~np.isnan(predictions[:, 0])
-        return encoder.target.mean_loss(
-            predictions[kept], labels[kept], weights[kept], None if groups is None else groups[kept]
-        )
+    def predict(scorer: Scorer) -> Iterator[pa.RecordBatch]:
+        encoder = scorer.predictor.encoder
+        rows: pa.RecordBatch = first_rows(files, [*encoder.stored_columns, *encoder.outcome_columns], count)
+        rows = rows.filter(~np.isnan(scorer.predictor.predict(Block.of(encoder, rows))[:, 0]))
+        judged = [rows[stored] for stored in encoder.judged_columns.values()]
+        for number, names in enumerate([*shuffled_features, []]):
+            predictions = scorer.of_stored(_with_shuffled(rows, encoder, names))[OUTPUTS]
+            yield pa.record_batch([*judged, predictions, pa.repeat(number, len(rows))], schema.names).cast(schema)
 
-    intact = loss_with_shuffled([])
-    rises = {
-        columns: loss_with_shuffled(f for f in encoder.features if columns <= reads[f.name]) - intact
-        for columns in set(reads.values())
-    }
-    return {name: rises[columns] for name, columns in reads.items()}
+    predicted = map_each(spark, [scorer], predict, schema).coalesce(1)  # One partition needs no shuffle to be summed.
+    by_pass = losses(of_label(predicted, encoder, encoder.target, ["prediction"]), encoder.target, "pass")
+    if (intact := by_pass.get(len(passes))) is None:
+        return {}
+    found = {name: by_pass.get(passes.index(columns)) for name, columns in reads.items()}
+    return {name: loss - intact for name, loss in found.items() if loss is not None}
+
+
+def _with_shuffled(rows: pa.RecordBatch, encoder: Encoder, features: list[str]) -> pa.RecordBatch:
+    # All features share one permutation, so that there is less noise in the differences between them.
+    order = np.random.default_rng(0).permutation(len(rows))
+    for feature in map(encoder.by_name.__getitem__, features):
+        for column in filter(None, (feature.stored, feature.stored_values)):
+            rows = rows.set_column(rows.schema.get_field_index(column), column, rows[column].take(order))
+    return rows

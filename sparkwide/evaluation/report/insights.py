@@ -6,10 +6,9 @@ from typing import ClassVar
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from sparkwide.dataset.encoded import Encoded, first_rows
-from sparkwide.evaluation.metrics import judged_split
+from sparkwide.dataset.encoded import Encoded
 from sparkwide.evaluation.report.hashed import sample_of
-from sparkwide.evaluation.report.importance import affordable_rows, importances
+from sparkwide.evaluation.report.importance import importances, sampled_rows
 from sparkwide.evaluation.report.weights import Strongest, strongest_weights
 from sparkwide.inference.predictor import Predictor
 from sparkwide.inference.scoring.outputs import Scorer
@@ -48,11 +47,12 @@ class Insights(Manifest):
 
 
 def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
-    """Computes the insights in a single Spark task, so that the driver never loads the model."""
+    """Computes the insights in Spark's tasks, so that the driver never loads the model."""
+    rises = importances(spark, bundle, encoded) if sampled_rows(encoded) else {}
 
     def task(places: tuple[Scorer, Location]) -> Iterator[pa.RecordBatch]:
         scorer, data = places
-        insights = examine(scorer.predictor, Location(scorer.root), Encoded.open(data))
+        insights = examine(scorer.predictor, Location(scorer.root), Encoded.open(data), rises)
         yield pa.record_batch({"insights": [insights.model_dump_json()]})
 
     ((document,),) = map_each(
@@ -61,15 +61,12 @@ def gather(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> Insights:
     return Insights.model_validate_json(document)
 
 
-def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Insights:
-    """Computes the insights in this process.
+def examine(predictor: Predictor, model_root: Location, encoded: Encoded, rises: dict[str, float]) -> Insights:
+    """Computes the insights in this process, given each feature's importance in `rises`.
 
     `model_root` is the complete bundle, because a predictor's copy of a remote one lacks the layers' weights.
     """
     encoder, data = predictor.encoder, encoded.manifest
-    columns = [*encoder.stored_columns, *encoder.outcome_columns]
-    rows = first_rows(encoded.files(judged_split(data.rows)), columns, affordable_rows(encoder))
-    rises = importances(predictor, rows) if rows else {}
     samples = {f.name: sample for f in encoder.features if (sample := sample_of(encoded, f))}
     features = [
         FeatureInsight(
@@ -85,7 +82,7 @@ def examine(predictor: Predictor, model_root: Location, encoded: Encoded) -> Ins
     ]
     return Insights(
         model_id=predictor.bundle.model_id,
-        rows=len(rows) if rows else 0,
+        rows=sampled_rows(encoded),
         features=sorted(features, key=lambda feature: -(feature.importance or 0)),
         weights=strongest_weights(predictor.bundle, layers_file(model_root), samples),
     )

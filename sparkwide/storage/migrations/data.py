@@ -33,6 +33,9 @@ def data_from_2(manifest: Document) -> Document:
             if len(feature["columns"]) == 1 and feature["encoding"] not in ("target", "split_hash"):
                 histogram = data["profile"][feature["name"]]
                 own["missing_rate"] = histogram["counts"][_MISSING_BIN] / max(histogram["rows"], 1)
+    # The first label's figures stood apart from those of the others.
+    labels = {"label": (data["label_mean"], data["weight_mean"])} | data.get("later_labels", {})
+    data["labels"] = {name: {"mean": mean, "weight_mean": weight} for name, (mean, weight) in labels.items()}
     if encoder.get("version") == 1:  # A warm start under version 2 kept its parent's rules.
         spellings = {column: spelling | {"is_literal": True} for column, spelling in spellings.items()}
         data["recipe"]["identity"] = {"is_hashed_by_spark": True}

@@ -7,6 +7,7 @@ import xxhash
 from sklearn import metrics
 
 import sparkwide
+from sparkwide.evaluation.metrics import losses
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
@@ -62,14 +63,17 @@ def test_rates_are_given_where_they_apply(report):
     assert (item.size, item.unknown_rate, item.collision_rate) == (32, 0, None)
 
 
-def test_each_task_s_loss_equals_scikit_learn_s():
+def test_each_task_s_loss_equals_scikit_learn_s(spark):
     random = np.random.default_rng(0)
     shares, labels, weights = random.dirichlet([1, 1, 1], 50), random.integers(0, 3, 50), random.random(50)
     cases = [
-        (Multiclass(classes=("a", "b", "c")), shares, labels, metrics.log_loss),
+        (Multiclass(classes=("a", "b", "c"), prior=(0, 0, 0)), shares, labels, metrics.log_loss),
         (Binary(), shares[:, :1], labels % 2, metrics.log_loss),
         (Regression(), shares[:, :1], labels, metrics.root_mean_squared_error),
     ]
     for target, predictions, truth, reference in cases:
         expected = reference(truth, predictions, sample_weight=weights)
-        assert target.mean_loss(predictions, truth.astype(np.float32), weights) == pytest.approx(expected)
+        values = predictions.tolist() if target.classes else predictions[:, 0].tolist()
+        rows = zip([0] * 50, truth.astype(float).tolist(), weights.tolist(), values, strict=True)
+        frame = spark.createDataFrame(list(rows), ["part", "label", "weight", "prediction"])
+        assert losses(frame, target, "part") == {0: pytest.approx(expected)}
