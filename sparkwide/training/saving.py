@@ -85,6 +85,11 @@ def warm_start(replica: Replica, parent: Bundle, heartbeat: Heartbeat) -> None:
             f"The layer {changed[0][0].rpartition(':')[0]} differs from init_from's. Undo that, or start cold."
         )
     replica.load_layers(stored)
+    for name, (_, part) in replica.model.parameters.items():
+        if part and earlier.optimizer[part] != getattr(training.job.optimizer, part).model_dump(mode="json"):
+            variables = replica.layers[name]
+            for variable, value in zip(variables, replica.optimizers[name].adopted(variables), strict=True):
+                variable.assign(value)
     for table in replica.tables:
         offsets = training.layout.spaces[table.spec.space].offsets
         for offset, name in {offset: name for name, offset in offsets.items()}.items():
@@ -124,6 +129,8 @@ def _copy_rows(
         parts = table.parts if isinstance(source, Checkpoint) else stored.parts
         values = np.hstack([source.array(stored, part).read(indices + shift) for part in parts])
         values = np.pad(values, [(0, 0), (0, table.state.shape[1] - values.shape[1])])
+        if stored.optimizer != table.spec.optimizer:
+            values = np.hstack(table.optimizer.adopted(np.hsplit(values, len(table.parts))))
         table.load(indices // table.shards, values)
         heartbeat()
 

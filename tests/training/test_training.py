@@ -247,6 +247,27 @@ def test_regression_survives_wild_numbers(spark, tmp_path):
     assert np.isfinite(model.predict([{"x": 1e300, "wild": None, "constant": -math.inf, "empty": 7}])).all()
 
 
+def test_a_warm_start_under_other_ftrl_settings_keeps_its_weights(spark, tmp_path):
+    def predictions(name, wide, **train):
+        job = Job.of(
+            workdir=str(tmp_path / name),
+            input={"path": generated.write(generated.clicks(1000), tmp_path / "rows.parquet")},
+            label={"column": "click"},
+            split={"valid": 0, "test": 0},
+            features=[{"columns": "site", "buckets": 99}, {"columns": "price", "encoding": "numeric"}],
+            model={"type": "wide"},
+            optimizer={"wide": wide},
+            train={"epochs": 1, **train},
+        )
+        encode(spark, job)
+        return train_here(job).predict(generated.clicks(50, seed=1))
+
+    before = predictions("first", {"learning_rate": 0.2})
+    after = predictions("second", {"learning_rate": 1e-5, "l1": 0.5}, init_from=str(tmp_path / "first/model"))
+    assert before.std() > 0.1
+    np.testing.assert_allclose(after, before, atol=1e-3)
+
+
 def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_path):
     def day(number, items, **train):
         rows = pa.table(

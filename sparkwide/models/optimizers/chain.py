@@ -68,6 +68,10 @@ class Transformation(ABC):
         """Returns the weights to predict with after this number of steps."""
         return state[WEIGHTS]
 
+    def adopted(self, state: State) -> State:
+        """Returns a state that was learned under other settings, with slots under which these keep its weights."""
+        return state
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -94,6 +98,12 @@ class Chain:
         for transformation in self.transformations:
             update = transformation(update)
         return [update.state[name] for name in self.parts]
+
+    def adopted(self, parts: Sequence[Any]) -> list[Any]:
+        state: State = dict(zip(self.parts, parts, strict=True))
+        for transformation in self.transformations:
+            state = transformation.adopted(state)
+        return [state[name] for name in self.parts]
 
     def serving_weights(self, state: State, steps: tf.Tensor | int) -> tf.Tensor:
         for transformation in self.transformations:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparkwide.models.backend import tf
-from sparkwide.models.optimizers.chain import WEIGHTS, Transformation, Update
+from sparkwide.models.optimizers.chain import WEIGHTS, State, Transformation, Update
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,12 @@ class Ftrl(Transformation):
         z += update.gradient - (self._q(grown) - self._q(n)) * w
         shrunk = tf.clip_by_value(z, -self.l1, self.l1) - z
         return update.with_state(weights=tf.math.divide_no_nan(shrunk, self._q(grown) + 2 * self.l2), n=grown, z=z)
+
+    def adopted(self, state: State) -> State:
+        """Solves the last formula for z. Otherwise a new rate would scale every weight at its next step."""
+        w, n, z = (tf.convert_to_tensor(state[name]) for name in (WEIGHTS, "n", "z"))
+        solved = -w * (self._q(n) + 2 * self.l2) - tf.sign(w) * self.l1
+        return {**state, "z": tf.where(w == 0, tf.clip_by_value(z, -self.l1, self.l1), solved)}
 
     def _q(self, squares: tf.Tensor) -> tf.Tensor:
         power = tf.sqrt(squares) if self.lr_power == -0.5 else squares**-self.lr_power
