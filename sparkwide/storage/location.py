@@ -28,6 +28,7 @@ _OTHER_WAYS = {
     "dbfs": ". Give its mounted path, under /Volumes or /dbfs.",
     "maprfs": ". Give its mounted path, under /mapr.",
 }
+_S3_SILENCE_SECONDS = 60  # By default pyarrow gives up after 3, and a store may be silent for longer while it copies.
 _LARGEST_S3_COPY = 5 << 30
 _BLOCK = 16 << 20
 
@@ -259,12 +260,18 @@ def _connect(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if scheme == "s3" and endpoint:  # from_uri would ask Amazon for the bucket's region.
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        return fs.S3FileSystem(endpoint_override=endpoint, region=region), authority
+        return fs.S3FileSystem(
+            endpoint_override=endpoint, region=region, request_timeout=_S3_SILENCE_SECONDS
+        ), authority
     if scheme in _HIERARCHICAL and find_spec("hdfs_native"):
         return fs.PyFileSystem(Hdfs(f"{scheme}://{authority}" if authority else None)), ""
     try:
         if scheme in _HIERARCHICAL and not authority:  # from_uri would connect to an empty host.
             return fs.HadoopFileSystem("default", port=0), ""
+        if scheme == "s3" and "@" not in authority:
+            return fs.S3FileSystem(
+                region=fs.resolve_s3_region(authority), request_timeout=_S3_SILENCE_SECONDS
+            ), authority
         return fs.FileSystem.from_uri(f"{scheme}://{authority}/")
     except (pa.ArrowException, OSError, ValueError) as error:
         advice = _OTHER_WAYS.get(scheme, "")

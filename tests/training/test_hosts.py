@@ -111,7 +111,8 @@ def test_ids_reach_the_device_unchanged_and_not_as_int32():
 
 def test_a_table_too_large_for_tensorflows_scatter_is_loaded_under_xla(trained, monkeypatch):
     monkeypatch.setattr("sparkwide.models.table._INT32_ELEMENTS", 1)
-    table = EmbeddingTable(Training.of(trained.job).layout.tables[0], 5, ("constant", 0.0), 0)
+    spec = Training.of(trained.job).layout.tables[0]
+    table = EmbeddingTable(spec, spec.chain(trained.job.train), 5, ("constant", 0.0), 0)
     expected = table.state.numpy()
     expected[[3, 1]] = rows = np.random.default_rng(0).random((2, expected.shape[1]), np.float32)
     table.load(np.array([3, 1]), rows)
