@@ -110,6 +110,8 @@ def to_onnx(function: Any, specs: list[Any]) -> bytes:
         else:
             Select.version_9(graph, node)
 
+    # Otherwise tf2onnx copies the whole graph before each of its passes, which takes longer than the passes do.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
     handlers: dict[str, Any] = {"Erfc": (erfc, []), "SelectV2": (select, [])}
     model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET, custom_op_handlers=handlers)
     return bytes(model.SerializeToString())

@@ -131,10 +131,12 @@ def background(tmp_path):
                     member.send_signal(signal.SIGKILL)
 
 
-@pytest.fixture
-def bucket(tmp_path, background, monkeypatch):
+@pytest.fixture(scope="module")
+def s3_server(tmp_path_factory):
+    """Yields the variables that lead to it. A module's tests share it, since it takes ten seconds to get ready."""
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS is not on PATH; `make test-integration` installs it")
+    folder = tmp_path_factory.mktemp("s3")
     ports = {
         f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
@@ -144,10 +146,7 @@ def bucket(tmp_path, background, monkeypatch):
         "AWS_ACCESS_KEY_ID": "made-up",
         "AWS_SECRET_ACCESS_KEY": "made-up",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "SPARKWIDE_CACHE": str(tmp_path / "cache"),
     }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
     flags = [f"-{name}={port}" for name, port in ports.items()]
     local = [
         "-ip=127.0.0.1",
@@ -157,10 +156,23 @@ def bucket(tmp_path, background, monkeypatch):
         "-volume.max=100",
         "-s3.port.iceberg=0",
     ]
-    background("weed", "server", "-s3", f"-dir={tmp_path}", *local, *flags, cwd=tmp_path)
-    wait_for(lambda: listening(ports["s3.port"]))
+    with (folder / "output.log").open("w") as output:
+        command = ["weed", "server", "-s3", f"-dir={folder}", *local, *flags]
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | settings, stdout=output, stderr=output)
+    try:
+        wait_for(lambda: listening(ports["s3.port"]))
+        yield settings
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def bucket(s3_server, tmp_path, monkeypatch):
+    for name, value in (s3_server | {"SPARKWIDE_CACHE": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
     fs.S3FileSystem(
-        endpoint_override=settings["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+        endpoint_override=s3_server["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
     ).create_dir("models")
-    yield Location.of("s3a://models/März 1")
+    yield Location.of(f"s3a://models/{tmp_path.name}/März 1")
     _connect.cache_clear()

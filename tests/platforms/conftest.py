@@ -14,7 +14,7 @@ import tomlkit
 
 from sparkwide.storage.location import Location
 from tests import generated
-from tests.integration.conftest import ROOT, background, bucket, succeed  # noqa: F401 (fixtures)
+from tests.integration.conftest import ROOT, background, bucket, s3_server, succeed  # noqa: F401 (fixtures)
 
 JARS = ROOT / ".tools/platforms"
 COMMAND = (sys.executable, "-m", "sparkwide")
