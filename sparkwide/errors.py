@@ -26,6 +26,15 @@ class DataError(SparkwideError, ValueError):
     exit_status = 2
 
 
+class EmptyDay(SparkwideError):
+    """Raised by the stages that make a model when a daily run's day has no new rows. The exit status is 0.
+
+    This is no failure: the live model stays, and the next run goes on from it.
+    """
+
+    exit_status = 0
+
+
 class TrainingError(SparkwideError):
     """Raised when training ends without a model. The exit status is 1."""
 

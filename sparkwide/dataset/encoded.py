@@ -9,6 +9,7 @@ from pydantic import Field
 
 from sparkwide.config import Job
 from sparkwide.dataset.copies import Identity
+from sparkwide.dataset.days.record import Day
 from sparkwide.dataset.profile import Profile
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.encodings.encoder import Encoder
@@ -80,6 +81,8 @@ class Summary(Record):
     negatives_kept: float
     profile: Profile
     recipe: Recipe
+    days: tuple[Day, ...] = ()
+    """The days up to the run's own, in order, including those of the model's ancestors."""
 
     def label_mean_of(self, target: Target) -> float | None:
         return self.labels[target.stored].mean
