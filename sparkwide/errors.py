@@ -26,6 +26,14 @@ class DataError(SparkwideError, ValueError):
     exit_status = 2
 
 
+class NoFiles(DataError):
+    """Raised when a source's path matches nothing."""
+
+
+class NoRows(DataError):
+    """Raised when a source exists, but holds no rows."""
+
+
 class EmptyDay(SparkwideError):
     """Raised by the stages that make a model when a daily run's day has no new rows. The exit status is 0.
 

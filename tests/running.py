@@ -8,10 +8,12 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 import sparkwide
 from sparkwide.config.loading import with_settings
+from sparkwide.dataset.parquet import read_file
 from sparkwide.inference.portable import Description, export_model
 from sparkwide.inference.rows import raw_columns
 from sparkwide.models.bundle import Bundle
@@ -44,6 +46,12 @@ def train_here(job, replicas=1, listener=None, stop=None):
     groups = [Group(replicas, index, f"/CPU:{index}", key=replicas) for index in range(replicas)]
     work(Assignment.of(Training.of(job)), groups, listener or Listener(), stop or Event())
     return sparkwide.load(Path(job.workdir, "model"))
+
+
+def stored(encoded, split):
+    """A split's rows with their ids, in their stored order."""
+    batches = (batch for file in encoded.files(split) for batch in read_file(file))
+    return pa.concat_tables((pa.table(encoded.id_map(batch)) for batch in batches), promote_options="default")
 
 
 def report_of(job):

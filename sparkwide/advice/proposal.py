@@ -126,7 +126,7 @@ def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict
         return np.asarray(clock.seconds < np.nanquantile(clock.seconds, 1 - sum(_HELD_OUT.values())))
     names = [name for name in sample.table.column_names if name != label]
     columns = Columns({name: sample.column(name).values for name in names}, Checks(len(sample.table)))
-    splitter = Splitter(Split(**split), Job.model_fields["seed"].default, {}, False)
+    splitter = Splitter(Split(**split), Job.model_fields["seed"].default, {}, None)
     return np.asarray(splitter(columns, columns.digest(names)) == SPLITS.index("train"))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
+from sparkwide.dataset.curriculum.shelf import Shelf
 from sparkwide.dataset.encoded import RowCounts
 from sparkwide.dataset.parent import find_parent
 from sparkwide.dataset.plan import Plan
@@ -38,7 +39,7 @@ def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
         plan = Plan(spark, job)
         encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
-        manifest = build(plan, encoder, parent, scratch)
+        manifest = build(plan, encoder, parent, Shelf(None, scratch, scratch))
     layout = lay_out(job, manifest.encoder)
     preflight.check_room(spark, job.train, layout, job.train.workers)
     return Rehearsal(job, manifest.encoder, layout, manifest.rows)

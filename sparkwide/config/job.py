@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationError, model_validator
 
 from sparkwide.config.features import Feature
 from sparkwide.config.label import Label
@@ -14,6 +14,7 @@ from sparkwide.config.section import Section, Text
 from sparkwide.config.source import History, Source
 from sparkwide.config.training import Model, Train
 from sparkwide.config.tuning import Tune
+from sparkwide.config.variables import DatedRows
 from sparkwide.errors import JobError
 
 
@@ -52,6 +53,8 @@ class Job(Section):
     spark: dict[str, Text] = Field(default_factory=dict)
     """Spark settings, such as `"spark.driver.memory" = "8g"`, for a session that sparkwide starts."""
 
+    _by_date: DatedRows | None = PrivateAttr(None)
+
     @model_validator(mode="wrap")
     @classmethod
     def _first_label_stands_for_all(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
@@ -81,7 +84,37 @@ class Job(Section):
             raise ValueError("score.top needs a prediction that can be ordered, and a class is none")
         if self.split.by != "time" and any(block.half_life for block in self.features):
             raise ValueError('half_life needs split.by = "time"')
+        if self.train.window and not self.as_of:
+            raise ValueError("train.window counts back from the run's date. Pass --var date=..., or set as_of")
+        _check_late_labels(self)
         return self._with_score_path()
+
+    def on(self, date: str) -> "Job | None":
+        """Returns the job with another date's input, or None if `${date}` alone does not choose the input."""
+
+        def filled(rows: DatedRows, date: str) -> dict[str, Any]:
+            sections = rows.on(date)
+            return sections | {"input": Source.model_validate(sections["input"]), "as_of": date}
+
+        if not (self._by_date and self.as_of):
+            return None
+        is_unchanged = all(getattr(self, key) == value for key, value in filled(self._by_date, self.as_of).items())
+        return self.model_copy(update=filled(self._by_date, date)) if is_unchanged else None
+
+    @property
+    def learns_held_out(self) -> bool:
+        given = self.train.learn_held_out
+        return bool(self.as_of and self.train.init_from) if given is None else given
+
+    @property
+    def time_column(self) -> str | None:
+        """The column that says when each row happened."""
+        return self.input.time or self.split.column
+
+    @property
+    def label_time(self) -> str | None:
+        """The column that says when a late label became known."""
+        return next((label.time for label in self.every_label if label.time), None)
 
     @property
     def every_label(self) -> tuple[Label, ...]:
@@ -89,8 +122,8 @@ class Job(Section):
 
     @property
     def outcome_columns(self) -> list[str]:
-        """The columns of the labels and their weights. Rows to score do not need them."""
-        return [column for label in self.every_label for column in (label.column, label.weight) if column]
+        """The columns of the labels, their weights and their times. Rows to score do not need them."""
+        return [column for label in self.every_label for column in (label.column, label.weight, label.time) if column]
 
     @property
     def label_group(self) -> str | None:
@@ -160,6 +193,19 @@ def _check_labels(labels: Sequence[Label], evaluate: Evaluate) -> None:
             raise ValueError(f"given = {label.given!r} must name a binary label of an earlier [[labels]] block")
     if len({group.lower() for group in (evaluate.group, *(label.group for label in labels)) if group}) > 1:
         raise ValueError("the labels and [evaluate] name different groups, and a job has one. Keep only that")
+
+
+def _check_late_labels(job: Job) -> None:
+    if not (timed := [label for label in job.every_label if label.time]):
+        return
+    if not job.input.time:
+        raise ValueError("label.time needs input.time: the column that says when each row happened")
+    if len(timed) > 1:
+        raise ValueError("only one label may have a time")
+    if keys := job.sample.differing("negatives", "source_negatives"):
+        raise ValueError(f"sample.{keys[0]} cannot be combined with label.time, since a negative may yet turn positive")
+    if any(block.encoding == "target" for block in job.features):
+        raise ValueError('encoding = "target" cannot be combined with label.time, since recent labels are incomplete')
 
 
 def _explain(error: Any) -> str:

@@ -37,6 +37,12 @@ class Label(Section):
     """
     weight: str | None = None
     """A column of row weights. Each must be finite and not negative."""
+    time: str | None = None
+    """For a binary task whose positives come late, the column that says when each positive became known.
+
+    A recent negative then counts only as far as its label has had time to come, and the model predicts the final rate.
+    This needs `input.time`, in the same unit.
+    """
     standardize: bool = True
     """For regression, train on labels scaled to mean 0 and standard deviation 1. Predictions are scaled back."""
     symbols: Many[Annotated[str, Field(min_length=1)]] = ()
@@ -80,6 +86,8 @@ class Label(Section):
     def _keys_fit_the_task(self) -> Self:
         if self.task != "binary" and (self.positive or self.negative):
             raise ValueError(f"positive and negative apply to a binary task, not to {self.task}")
+        if self.task != "binary" and self.time:
+            raise ValueError(f"time applies to a binary task, not to {self.task}")
         if self.negative and not self.positive:
             raise ValueError("negative needs positive beside it")
         if self.task != "regression" and self.differing("loss"):

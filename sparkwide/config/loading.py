@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sparkwide.config.job import Job
-from sparkwide.config.variables import fill
+from sparkwide.config.variables import DatedRows, fill
 from sparkwide.errors import JobError
 
 
@@ -24,12 +24,14 @@ def parse_job(content: bytes, name: str, settings: Mapping[str, Any] = {}, varia
     if not isinstance(defaults, dict):
         raise JobError("vars must be a table of names and their texts.")
     known = {key: str(value) for key, value in defaults.items()} | dict(variables)
-    document = fill(document, known)
+    by_date, document = DatedRows.of(document, known), fill(document, known)
     if "date" in known:
         document.setdefault("as_of", known["date"])
     if isinstance(document.get("spark"), dict):
         document["spark"] = _flattened(document["spark"])
-    return Job.of(**document)
+    job = Job.of(**document)
+    job._by_date = by_date
+    return job
 
 
 def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
@@ -37,7 +39,9 @@ def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
     document = job.settings()
     for key, value in settings.items():
         assign(document, key, value)
-    return Job.of(**document)
+    changed = Job.of(**document)
+    changed._by_date = job._by_date
+    return changed
 
 
 def parse_value(text: str) -> Any:

@@ -35,6 +35,11 @@ class Source(Section):
     """A Spark SQL condition. Only the rows that meet it count as read."""
     keys: Many[str] = ()
     """Columns that are copied unchanged into the predictions, so that you can match those with your rows."""
+    time: str | None = None
+    """The column that says when each row happened, as times or numbers.
+
+    Rows whose time is implausibly far from the others are set aside and counted.
+    """
     max_bad_rows: Whole = 0
     """How many bad (unreadable or invalid) rows are counted and set aside. One more than this stops the job."""
     types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)

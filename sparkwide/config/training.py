@@ -186,8 +186,15 @@ class Train(Section):
     """
     cold_start: bool = False
     """Train from scratch, instead of failing, if `init_from` holds no earlier model, as on a pipeline's first day."""
-    learn_held_out: bool = False
-    """Also train on the rows that the `init_from` model's run held out. They are read again from that run's input."""
+    learn_held_out: bool | None = None
+    """Also train on the rows that the `init_from` model's run held out. By default a job with a date does."""
+    window: Count | None = None
+    """Train on this many days, which end at `${date}`. Each is encoded once, into a store that the runs share.
+
+    A warm start learns only those of the days that its parent has not.
+    """
+    refit: bool = False
+    """After the model is judged, let it go on to learn its held-out rows, so that the newest rows reach it."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     """The precision of the layers' arithmetic in training. `float16` uses loss scaling.
 
@@ -251,8 +258,10 @@ class Train(Section):
         return self.model_dump(include=_MACHINERY)
 
 
-# The warm-start keys are listed here because the encoded data's fingerprint already covers the earlier model.
-_BOOKKEEPING = {"checkpoint_steps", "display_steps", "tensorboard", "init_from", "cold_start", "learn_held_out"}
+# The keys that choose rows are listed here because the encoded data's fingerprint already covers them.
+_BOOKKEEPING = {
+    "checkpoint_steps", "display_steps", "tensorboard", "init_from", "cold_start", "learn_held_out", "window", "refit",
+}  # fmt: skip
 _MACHINERY = {
     "workers", "shard_tables", "gpus", "cpu_devices", "gpu_memory_fraction", "collectives", "threads",
     "readers", "interface", "ports", "timeout", "restarts",

@@ -10,7 +10,9 @@ from sparkwide.config.section import Count, Positive, Section
 
 _TUNABLE = re.compile(rf"(model|optimizer|train)\.[\w.]+|features\.\d+\.({'|'.join(sorted(MODEL_KEYS))})(\.\w+)?")
 # These keys cannot be tuned, since they would change the rows or what the trials' losses are measured on.
-_FIXED = re.compile(r"train\.(init_from|cold_start|learn_held_out|monitor|valid_batches|valid_batch_size|workers)")
+_FIXED = re.compile(
+    r"train\.(init_from|cold_start|learn_held_out|window|refit|monitor|valid_batches|valid_batch_size|workers)"
+)
 
 
 class Range(Section):

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from sparkwide.errors import JobError
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 _SQL_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)""", re.DOTALL)
+_DAY = re.compile(r"(19|20)\d\d\W?\d\d?\W?\d\d?(?!\d)")
 _SQL_WORD = re.compile(r"-?[\w.]+")
 
 
@@ -25,6 +27,25 @@ def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -
     return "".join(
         _substitute(part, variables, path, quote=part[0] if index % 2 else "") for index, part in enumerate(parts)
     )
+
+
+@dataclass(frozen=True)
+class DatedRows:
+    """The sections of a job file that choose a day's rows, before their variables are filled."""
+
+    sections: dict[str, Any]
+    variables: Mapping[str, str]
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any], variables: Mapping[str, str]) -> "DatedRows | None":
+        """Returns None unless the input uses `${date}`, and no other date, whose value on another day is unknown."""
+        used = {name: variables.get(name, "") for name in _VARIABLE.findall(str(document.get("input"))) if name}
+        if used.pop("date", None) is None or any(map(_DAY.match, used.values())):
+            return None
+        return cls({key: document[key] for key in ("input", "derive") if key in document}, variables)
+
+    def on(self, date: str) -> dict[str, Any]:
+        return dict(fill(self.sections, {**self.variables, "date": date}))
 
 
 def escape_sql(text: str) -> str:

@@ -32,9 +32,9 @@ class Batch(NamedTuple):
     vectors: dict[str, Any] = {}  # noqa: RUF012 (the defaults are never changed)
     """Each vector by stored name, as float32 [rows, width]."""
     labels: dict[str, Any] = {}  # noqa: RUF012
-    """Each label's values by `Target.stored`, as float32 [rows]. Rows to score have none."""
+    """Each of `Encoder.label_columns`, as float32 [rows]. Rows to score have none."""
     weights: dict[str, Any] = {}  # noqa: RUF012
-    """The rows' weights for each label, likewise."""
+    """The rows' weights for each label, by `Target.stored`."""
     group: Any = None
     """Each row's position in its group, as int32 [rows], if there are groups. A row that only pads a list has -1."""
     row_ids: dict[str, Any] = {}  # noqa: RUF012
@@ -125,7 +125,7 @@ class Block:
                 bags={f.stored: ragged(f.stored) for f in lists},
                 values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
                 vectors={f.stored: ragged(f.stored).items.reshape(-1, f.width) for f in encoder.vectors},
-                labels={target.stored: vector(target.stored) for target in targets},
+                labels={name: vector(name) for name in encoder.label_columns if name in names},
                 weights={target.stored: vector(target.stored_weight) for target in targets},
                 group=matrix([PLACE_IN_GROUP], np.int32)[:, 0] if PLACE_IN_GROUP in names else None,
             )

@@ -1,7 +1,14 @@
-"""Describes and opens encoded data, which is shuffled Parquet for each split, vocabularies and a manifest."""
+"""Describes and opens a run's encoded data.
 
+That is a list of shuffled Parquet files for each split, and the encoder and vocabularies that turn their keys into
+ids. The files may lie in several partitions, which other runs share.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,11 +17,12 @@ from pydantic import Field
 from sparkwide.config import Job
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.days.record import Day
+from sparkwide.dataset.id_map import IdMap
 from sparkwide.dataset.profile import Profile
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.vocabulary import Vocabularies
-from sparkwide.errors import DataError, JobError
+from sparkwide.errors import DataError, EmptyDay, JobError
 from sparkwide.storage.checksums import damage
 from sparkwide.storage.claims import encoded_of
 from sparkwide.storage.location import Location
@@ -24,11 +32,11 @@ from sparkwide.tasks import Target
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT = ("valid", "test")
-DROPPED, REJECTED, CARRIED_OVER = "dropped", "rejected", "carried over"
-DESTINATIONS = (*SPLITS, DROPPED, REJECTED, CARRIED_OVER)
-"""Where a row can go once it is read. A row that an earlier run held out is carried over into training."""
+DROPPED, REJECTED, DEFERRED, MISTIMED = "dropped", "rejected", "deferred", "mistimed"
+DESTINATIONS = (*SPLITS, DROPPED, REJECTED, DEFERRED, MISTIMED)
+"""Where a row can go once it is read. A held-out row is also deferred: stored as a training row for a later run."""
 SAMPLE_ROWS = 100_000
-HASHES = "_hashes"
+HASHES, EMPTY_DAY = "_hashes", "empty.json"
 
 
 class RowCounts(Record):
@@ -46,6 +54,13 @@ class ParquetFile(Record):
     row_groups: tuple[int, ...]
     packed: tuple[int, ...] = ()
     """For ranking, the number of rows in each row group once it is packed into padded lists."""
+    folder: str = ""
+    """The file's folder, as an absolute path or relative to the encoded data. The default is the split's name."""
+
+
+class StoredFile(NamedTuple):
+    location: Location
+    rows: int
 
 
 class Recipe(Record):
@@ -56,6 +71,12 @@ class Recipe(Record):
     starts: dict[str, float]
     """The times at which the valid and test splits began, if the split is by time."""
     identity: Identity = Identity()
+    plausible: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """For each column of times, the range outside which rows were set aside."""
+    counts_seconds: bool = True
+    """Whether `split.column` holds times, which are counted in seconds, and not plain numbers."""
+    selected: str | None = None
+    """The folder of the rows that were left, if some were left out because they had been learned before."""
 
     @property
     def job(self) -> Job:
@@ -75,7 +96,7 @@ class Summary(Record):
 
     rows: RowCounts
     carried_over: int = 0
-    """How many of the rows read had been held out by the earlier run."""
+    """How many of the training rows came from earlier days."""
     labels: dict[str, LabelSummary]
     """Each label's figures, by `Target.stored`."""
     negatives_kept: float
@@ -101,6 +122,8 @@ class EncodedManifest(Manifest, Summary):
     """The id of the model whose encoder this one continues."""
     encoder: Encoder
     parts: dict[str, tuple[ParquetFile, ...]]
+    keyed: tuple[str, ...] = ()
+    """The columns that the files hold as keys."""
     cut_bags: dict[str, int]
     """By feature, the number of rows whose bag was longer than `max_length`."""
     unknown_rates: dict[str, float]
@@ -135,6 +158,8 @@ class Encoded:
     @classmethod
     def open(cls, root: Location) -> "Encoded":
         if (manifest := EncodedManifest.find(root)) is None:
+            if (root / EMPTY_DAY).exists():
+                raise EmptyDay((root / EMPTY_DAY).read_json()["message"])
             raise JobError(f"There is no encoded data in {root}. Run `sparkwide encode` first.")
         return cls(root, manifest)
 
@@ -142,9 +167,13 @@ class Encoded:
     def encoder(self) -> Encoder:
         return self.manifest.encoder
 
+    @cached_property
+    def id_map(self) -> IdMap:
+        return IdMap(self.encoder, self.root, self.manifest.keyed)
+
     @property
     def vocabularies(self) -> Vocabularies:
-        return self.encoder.open_vocabularies(self.root)
+        return self.id_map.vocabularies
 
     def changes(self, job: Job, parent: str | None) -> list[str]:
         """Returns the job's keys that have changed since this data was encoded."""
@@ -159,7 +188,13 @@ class Encoded:
         return [count for part in self.manifest.parts[split] for count in part.packed or part.row_groups]
 
     def files(self, split: str) -> list[Location]:
-        return [self.root / split / part.name for part in self.manifest.parts[split]]
+        return [_folder(self.root, part.folder or split) / part.name for part in self.manifest.parts[split]]
+
+    def sample(self, split: str, limit: int) -> pa.RecordBatch:
+        """Returns a uniform sample of a split's rows, with their features as ids."""
+        columns, parts = [*self.encoder.stored_columns, *self.encoder.outcome_columns], self.manifest.parts[split]
+        files = [StoredFile(file, sum(part.row_groups)) for file, part in zip(self.files(split), parts, strict=True)]
+        return self.id_map(sample_of(files, columns, limit))
 
     def verify(self, *splits: str) -> None:
         """Raises `DataError` if a split's file is missing or has another size, or if a vocabulary is damaged.
@@ -167,10 +202,11 @@ class Encoded:
         Page checksums find any other damage when a file is read.
         """
         for split in splits:
-            sizes = {file.location.name: file.size for file in (self.root / split).files()}
-            for part in self.manifest.parts[split]:
-                if sizes.get(part.name) != part.size:
-                    raise damaged(self.root / split / part.name, "has changed" if part.name in sizes else "is missing")
+            files = self.files(split)
+            sizes = {x.location: x.size for folder in {file.parent for file in files} for x in folder.files()}
+            for file, part in zip(files, self.manifest.parts[split], strict=True):
+                if sizes.get(file) != part.size:
+                    raise damaged(file, "has changed" if file in sizes else "is missing")
         if fault := damage(self.root, self.manifest.checksums):
             raise DataError(f"The encoded file {fault}. Run `sparkwide encode --force`.")
 
@@ -179,13 +215,23 @@ def damaged(file: Location, how: str) -> DataError:
     return DataError(f"The encoded file {file} {how}. Run `sparkwide encode --force`.")
 
 
-def first_rows(files: list[Location], columns: list[str] | None, limit: int) -> pa.RecordBatch | None:
-    """Returns the files' first `limit` rows, which are a uniform sample because encoded rows are shuffled."""
-    batches: list[pa.RecordBatch] = []
+def _folder(root: Location, path: str) -> Location:
+    return Location(path) if path.startswith("/") or "://" in path else root / path
+
+
+def sample_of(files: Sequence[StoredFile], columns: list[str] | None, limit: int) -> pa.RecordBatch:
+    """Returns a uniform sample of at most `limit` rows. Each folder is shuffled, so it gives its first rows."""
+    total, batches = sum(file.rows for file in files), list[pa.RecordBatch]()
+    for _, together in groupby(files, lambda file: file.location.parent):
+        locations, sizes = zip(*together, strict=True)
+        batches += _first_rows(locations, columns, -(-limit * sum(sizes) // total))
+    return pa.concat_batches(batches)[:limit]
+
+
+def _first_rows(files: Iterable[Location], columns: list[str] | None, wanted: int) -> Iterator[pa.RecordBatch]:
     for file in files:
         with file.open() as source:
-            for batch in pq.ParquetFile(source).iter_batches(limit, columns=columns):
-                batches.append(batch)
-                if sum(map(len, batches)) >= limit:
-                    return pa.concat_batches(batches).slice(0, limit)
-    return pa.concat_batches(batches) if batches else None
+            for batch in pq.ParquetFile(source).iter_batches(wanted, columns=columns):
+                yield batch[:wanted]
+                if (wanted := wanted - len(batch)) <= 0:
+                    return

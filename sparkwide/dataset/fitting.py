@@ -1,50 +1,54 @@
-"""Answers what encodings ask about the training rows, with one Spark job for each kind of question."""
+"""Answers what encodings ask about the training rows, from the partitions' counts, sketches and first rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.dataset.encoded import SAMPLE_ROWS, first_rows
+from sparkwide.dataset.encoded import SAMPLE_ROWS, StoredFile, sample_of
+from sparkwide.dataset.key_columns import KeyFormat
+from sparkwide.dataset.key_files import COUNTED, counts_of
 from sparkwide.dataset.parent import Parent
-from sparkwide.dataset.parquet import read_file
 from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.totals import Totals
 from sparkwide.dataset.vocabularies import fit_vocabularies
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import FeatureSpec, LabelSums, Need
-from sparkwide.spark.arrow import map_each
+from sparkwide.spark.arrow import spark_schema
 from sparkwide.storage.location import Location
-from sparkwide.values.text import hashes
-
-_COUNTS = pa.schema({"feature": pa.string(), "key": pa.int64(), "value": pa.string(), "count": pa.int64()})
 
 
 @dataclass
-class TokenFiles:
-    """Implements `Evidence` on the shuffled files of tokens."""
+class StoredEvidence:
+    """Implements `Evidence` on a run's partitions."""
 
     spark: SparkSession
+    keys: KeyFormat
     encoder: Encoder
-    files: Sequence[Location]
-    totals: Totals
+    files: Sequence[StoredFile]
+    """The files of the training rows."""
+    totals: Mapping[str, Totals]
+    """The totals of each of the run's splits."""
     root: Location
     """The folder under which the vocabularies are written."""
     parent: Parent | None
     statistics: Statistics
 
     def distinct(self, feature: FeatureSpec) -> int:
-        return self._distinct.get(feature.stored, 0)
+        if self.keys.needs[feature.name] == "exact distinct":
+            return self._exactly_distinct.get(feature.stored, 0)
+        return self.totals["train"].distinct(feature.name)
 
     def sample(self, feature: FeatureSpec) -> np.ndarray:
         return self._sample[feature.stored].to_numpy(zero_copy_only=False)
 
     def span(self, feature: FeatureSpec) -> tuple[int, int]:
-        return self.totals.spans.get(feature.name, (0, 0))
+        ends = [end for totals in self.totals.values() for end in totals.spans.get(feature.name, ())]
+        return int(min(ends, default=0)), int(max(ends, default=0))
 
     def vocabulary(self, feature: FeatureSpec) -> int:
         return self._vocabulary_sizes.get(feature.stored, 0)
@@ -57,44 +61,24 @@ class TokenFiles:
         return self.statistics.fit(self.spark)
 
     @cached_property
-    def _distinct(self) -> dict[str, int]:
-        ways: dict[Need, str] = {
-            "distinct": "approx_count_distinct(key, 0.02)",
-            "exact distinct": "count(DISTINCT key)",
-        }
-        asked = (
-            self._counts(need).groupBy("feature").agg(F.expr(way)) for need, way in ways.items() if self._with(need)
+    def _exactly_distinct(self) -> dict[str, int]:
+        return dict(
+            map(tuple, self._counts("exact distinct").groupBy("feature").agg(F.count_distinct("key")).collect())
         )
-        return {feature: count for frame in asked for feature, count in frame.collect()}
 
     @cached_property
     def _sample(self) -> pa.RecordBatch:
-        return first_rows(self._training_files, [f.stored for f in self._with("sample")], SAMPLE_ROWS)
+        return sample_of(self.files, [f.stored for f in self.keys.needing("sample")], SAMPLE_ROWS)
 
     @cached_property
     def _vocabulary_sizes(self) -> dict[str, int]:
         return fit_vocabularies(self._counts("vocabulary"), self.encoder, self.root, self.parent)
 
-    @property
-    def _training_files(self) -> list[Location]:
-        return [file for file in self.files if file.parent.name == "train"]
-
-    def _with(self, need: Need) -> list[FeatureSpec]:
-        return [f for f in self.encoder.features if self.encoder.by_name[f.owner].needs == need]
-
     def _counts(self, need: Need) -> DataFrame:
-        """Returns the token counts of each batch, for the features that have this need.
+        """Returns the key counts of each file, for the features that have this need, by their stored names.
 
         All features share one long table, so that a thousand of them make no larger a query than one.
         """
-        owners = {f.stored: self.encoder.by_name[f.owner].stored for f in self._with(need)}
-        return map_each(self.spark, self._training_files, partial(_count, owners), _COUNTS)
-
-
-def _count(owners: dict[str, str], file: Location) -> Iterator[pa.RecordBatch]:
-    for batch in read_file(file, list(owners)):
-        for column, owner in owners.items():
-            tokens = batch[column].flatten() if pa.types.is_list(batch[column].type) else batch[column]
-            values, counts = tokens.drop_null().value_counts().flatten()
-            keys, texts = (hashes(values), values) if values.type == pa.string() else (values, pa.nulls(len(values)))
-            yield pa.record_batch([pa.repeat(owner, len(keys)), keys, texts.cast(pa.string()), counts], _COUNTS)
+        folders = [x for x in dict.fromkeys(counts_of(file.location).parent for file in self.files) if x.exists()]
+        counts = self.spark.read.schema(spark_schema(COUNTED)).parquet(*(x.for_spark_reader for x in folders))
+        return counts.where(F.col("feature").isin([f.stored for f in self.keys.needing(need)]))

@@ -27,6 +27,8 @@ class BundleData(Manifest):
 class Parent:
     root: Location
     manifest: BundleData
+    dates: tuple[str, ...] = ()
+    """The dates of the models that its live pointer has had up to this one, if it was found through a pointer."""
 
 
 def find_parent(job: Job) -> Parent | None:
@@ -41,7 +43,7 @@ def find_parent(job: Job) -> Parent | None:
         raise JobError("train.init_from is this job's own model, which it would overwrite. Use a new workdir.")
     folder = Pointer.follow(root, before=job.as_of)
     if folder and (manifest := BundleData.find(folder)):
-        return Parent(folder, manifest)
+        return Parent(folder, manifest, _dates_up_to(Pointer.find(root), manifest.model_id))
     if job.train.cold_start:
         return None
     when = f" from before {job.as_of}" if job.as_of and root.exists() else ""
@@ -49,3 +51,9 @@ def find_parent(job: Job) -> Parent | None:
         f"train.init_from: there is no model{when} in {root}. "
         "Check the path, or for a first run set train.cold_start = true."
     )
+
+
+def _dates_up_to(pointer: Pointer | None, model_id: str) -> tuple[str, ...]:
+    promotions = pointer.promotions if pointer else ()
+    count = next((place + 1 for place, entry in enumerate(promotions) if entry.model_id == model_id), 0)
+    return tuple(dict.fromkeys(entry.as_of for entry in promotions[:count] if entry.as_of))

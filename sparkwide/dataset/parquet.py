@@ -1,17 +1,21 @@
 """Writes and reads the Parquet files of the encoded splits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.dataset.encoded import Encoded, ParquetFile
+from sparkwide.dataset.id_map import IdMap
+from sparkwide.sources.formats import FILE, PROBLEM
 from sparkwide.sources.formats.parquet import read_unpartitioned
 from sparkwide.sources.rows import Rows
+from sparkwide.spark.arrow import BatchFunction
 from sparkwide.storage.location import Location
 from sparkwide.tasks.batching import Batching
 
@@ -64,6 +68,29 @@ def read_file(file: Location, columns: list[str] | None = None, rows: int = 1 <<
 
 
 def read_split(spark: SparkSession, encoded: Encoded, split: str) -> Rows:
+    """Returns a split's rows, with their features as ids."""
     encoded.verify(split)
-    wanted = set(encoded.files(split))
-    return read_unpartitioned(spark, [file for file in (encoded.root / split).files() if file.location in wanted])
+    wanted = dict.fromkeys(encoded.files(split))
+    listed = (file for folder in dict.fromkeys(file.parent for file in wanted) for file in folder.files())
+    return _WithIds(read_unpartitioned(spark, [file for file in listed if file.location in wanted]), encoded.id_map)
+
+
+@dataclass(frozen=True)
+class _WithIds:
+    stored: Rows
+    id_map: IdMap
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.id_map.schema(self.stored.schema)
+
+    @property
+    def frame(self) -> DataFrame:
+        schema = pa.schema([*self.schema, (FILE, pa.string()), (PROBLEM, pa.string())])
+        return self.map(
+            lambda batches: (x.select(schema.names).cast(schema) for x in batches), self.schema.names, schema
+        )
+
+    def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
+        id_map = self.id_map
+        return self.stored.map(lambda batches: function(map(id_map, batches)), columns, output)

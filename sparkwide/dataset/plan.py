@@ -1,35 +1,42 @@
 """Plans how a job's raw rows are read, derived and split. The gate finds held-out rows again by the same plan."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkwide.config import Job, Sample, Source
+from sparkwide.config import Job, Source, Split
 from sparkwide.dataset.bad_rows import Checked
+from sparkwide.dataset.clock import Clock
 from sparkwide.dataset.copies import Identity, Sampler
-from sparkwide.dataset.encoded import CARRIED_OVER, HELD_OUT, Recipe
+from sparkwide.dataset.encoded import DEFERRED, DESTINATIONS, HELD_OUT, Recipe
 from sparkwide.dataset.funnel import Funnel
+from sparkwide.dataset.key_columns import ROW_HASHES, KeyFormat
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.preparing import CONTENT, DESTINATION, Preparer
+from sparkwide.dataset.recipe import row_settings
 from sparkwide.dataset.spellings import spellings_of
-from sparkwide.dataset.split import Splitter, content_columns, period_starts
+from sparkwide.dataset.split import Splitter, content_columns, period_starts, sample_of_moments
+from sparkwide.dataset.survey import digest_of
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import find_column, resolve
-from sparkwide.errors import JobError
+from sparkwide.errors import JobError, NoRows
 from sparkwide.sources.derive import Kind, mentioned, named, needed_by, words
 from sparkwide.sources.history import with_histories
-from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.rows import FrameRows, Rows, columns_for, visible
 from sparkwide.sources.source import OpenSource, given, open_source
 from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
+from sparkwide.storage.location import Location
 from sparkwide.tasks import TASKS
+
+_LABEL_COLUMNS = ("column", "weight", "group", "time")
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ class Part:
                 yield pa.record_batch([kinds.tolist(), counts], schema)
 
         schema = pa.schema({"kind": pa.list_(pa.int8()), "rows": pa.int64()})
-        found = sorted(self.rows.map(count, self.rows.schema.names, schema).groupBy("kind").sum().collect())
+        found = sorted(map(tuple, self.rows.map(count, self.rows.schema.names, schema).groupBy("kind").sum().collect()))
+        found += [([DESTINATIONS.index(DEFERRED), *kind[1:]], rows) for kind, rows in found if kind[0]]
         kinds = np.array([kind for kind, _ in found]).reshape(-1, 1 + len(preparer.encoder.targets))
         funnel = preparer.funnel.fitted(kinds[:, 0], kinds[:, 1:], np.array([rows for _, rows in found]))
         return Part(self.rows, replace(preparer, funnel=funnel))
@@ -68,12 +76,19 @@ class Plan:
         job: Job,
         frame: DataFrame | None = None,
         recipe: Recipe | None = None,
+        optional: Iterable[str] = (),
     ) -> None:
-        """Opens the job's sources. To find the rows of an earlier run again, pass that run's `recipe`."""
+        """Opens the job's sources. To find the rows of an earlier run again, pass that run's `recipe`.
+
+        The `optional` columns count as missing values if the input lacks them, as an older day lacks a new feature.
+        """
         self.spark, self.job, self._recipe = spark, job, recipe
         self.identity = recipe.identity if recipe else Identity()
         """Which rows count as the same row. The encode stage replaces this if the rows turn out to need another."""
         self.main = self._open(job.input) if frame is None else given(job.input, frame)
+        if not self.main.columns:
+            raise NoRows(f"{job.input.origin or 'The DataFrame'} is empty, and so has no columns. Check what wrote it.")
+        self.main = self.main.filled(optional)
         self.sources = {"input": self.main}
         """The open sources by name: "input", and each held-out split that has a separate source."""
         for split in HELD_OUT:
@@ -92,7 +107,50 @@ class Plan:
 
     @cached_property
     def starts(self) -> dict[str, float]:
-        return self._recipe.starts if self._recipe else period_starts(self.job, self.main, self.rows)
+        if self._recipe:
+            return self._recipe.starts
+        column = self.job.split.column
+        return period_starts(self.job.split, self.clocks[column], self._moments[column]) if column else {}
+
+    @cached_property
+    def clocks(self) -> dict[str, Clock]:
+        """The clock of each column of times, with its plausible range. The first says when a row happened."""
+        if recipe := self._recipe:
+            return {name: replace(x, plausible=recipe.plausible.get(name)) for name, x in self._bare_clocks.items()}
+        return {name: x.fitted(self._moments[name], self.job.as_of) for name, x in self._bare_clocks.items()}
+
+    @cached_property
+    def _bare_clocks(self) -> dict[str, Clock]:
+        columns = filter(None, (self.job.input.time, self.job.split.column))
+        return {column: Clock.of(self.job, self.main, self.rows, column) for column in columns}
+
+    @cached_property
+    def _moments(self) -> dict[str, np.ndarray]:
+        content = content_columns(self.job, self.main)
+        return {name: sample_of_moments(clock, self.rows, content) for name, clock in self._bare_clocks.items()}
+
+    def recipe(self) -> Recipe:
+        plausible = {name: clock.plausible for name, clock in self.clocks.items() if clock.plausible}
+        clock = self.clocks.get(self.job.split.column or "")
+        return Recipe(
+            settings=row_settings(self.job),
+            starts=self.starts,
+            identity=self.identity,
+            plausible=plausible,
+            counts_seconds=not (clock and clock.is_numeric),
+        )
+
+    def digest(self, encoder: Encoder) -> int:
+        """Returns what `Survey.digest` would be for these rows, without encoding them."""
+        names = [*content_columns(self.job, self.main), *self.job.outcome_columns]
+
+        def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            total = sum(digest_of(columns_for(encoder, batch), names) for batch in batches)
+            yield pa.record_batch({"digest": [str(total)]})
+
+        self._find_columns(self.job.outcome_columns, self.rows, "label")
+        found = self.rows.map(digests, self.rows.schema.names, pa.schema({"digest": pa.string()})).collect()
+        return sum(int(row[0]) for row in found) % 2**64
 
     @property
     def versions(self) -> dict[str, Version]:
@@ -106,12 +164,8 @@ class Plan:
         """Returns a sampler that looks for copies of rows, or None if a time or a history tells the rows apart."""
         if self.job.split.column or self.job.history:
             return None
-
-        def sources(columns: list[str]) -> list[str]:
-            return named([*columns, *words(needed_by(columns, self.job.derive).values())], self.main.columns)
-
-        features = sources(encoder.input_columns)
-        left_out = {*sources(self.job.outcome_columns)} - {*features}
+        features = self.sources_of(encoder.input_columns)
+        left_out = {*self.sources_of(self.job.outcome_columns)} - {*features}
         everywhere = [list(map(str.lower, source.columns)) for source in self.sources.values()]
         columns = [x for x in content_columns(self.job, self.main) if x not in left_out]
         columns = [x for x in columns if all(x.lower() in own for own in everywhere)]
@@ -119,6 +173,10 @@ class Plan:
         features = [x for x in features if x in columns]
         features = [x for x in features if x not in keys] or features
         return Sampler(columns, features, self.rough_count) if features else None
+
+    def sources_of(self, columns: Sequence[str]) -> list[str]:
+        """Returns the source's columns that these are, or are derived from."""
+        return named([*columns, *words(needed_by(columns, self.job.derive).values())], self.main.columns)
 
     def encoder(self, parent: Parent | None) -> Encoder:
         """Returns the job's encoder, not yet fitted.
@@ -150,10 +208,9 @@ class Plan:
         ).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
-    def parts(self, encoder: Encoder, parent: Parent | None = None) -> list[Part]:
-        own = [self._part(encoder, name, source) for name, source in self.sources.items()]
-        carried = self._held_out_by(parent, encoder, own) if parent and self.job.train.learn_held_out else []
-        return [part.with_fitted_funnel() for part in own + carried]
+    def parts(self, keys: KeyFormat) -> list[Part]:
+        parts = (self._part(keys.encoder, *source, keys.is_recognizable) for source in self.sources.items())
+        return [part.with_fitted_funnel() for part in parts]
 
     def checked(self, encoder: Encoder) -> list[Checked]:
         def check(name: str, source: OpenSource) -> DataFrame:
@@ -164,12 +221,12 @@ class Plan:
     def replay(self, encoder: Encoder, split: str) -> DataFrame:
         """Returns the raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
         name = split if split in self.sources else "input"
-        return (
-            self._part(encoder, name, self.sources[name])
-            .with_fitted_funnel()
-            .with_findings()
-            .where(f"{DESTINATION} = '{split}'")
-        )
+        rows = self._part(encoder, name, self.sources[name]).with_fitted_funnel().with_findings()
+        rows = rows.where(f"{DESTINATION} = '{split}'")
+        if not (self._recipe and self._recipe.selected):
+            return rows
+        left = self.spark.read.parquet((Location(self._recipe.selected) / split).for_spark_reader)
+        return rows.join(sql.select(left, {CONTENT: ROW_HASHES[0]}), CONTENT, "left_semi")
 
     def _open(self, source: Source) -> OpenSource:
         job = self.job
@@ -191,11 +248,11 @@ class Plan:
         numeric_time = source.is_numeric(rows, job.history.time)
         return FrameRows(with_histories(rows.frame, job.history, numeric_time, job.label.column, job.seed))
 
-    def _part(self, encoder: Encoder, name: str, source: OpenSource) -> Part:
+    def _part(self, encoder: Encoder, name: str, source: OpenSource, is_recognizable: bool = False) -> Part:
         """Returns a source's `Part`. A column that is missing or has the wrong type is refused before any task runs."""
         job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
         columns, content = visible(rows.schema.names), content_columns(job, source)
-        needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in ("column", "weight", "group")]
+        needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in _LABEL_COLUMNS]
         for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):
             if column:
                 find_column(column, columns, key)
@@ -206,36 +263,36 @@ class Plan:
         }
         passthrough = dict.fromkeys(find_column(x, columns, key) for key in named for x in named[key] if x)
 
-        preparer = Preparer(job, encoder, name, content, list(passthrough), Funnel(encoder.targets))
+        clocks = list(self.clocks.values()) if name == "input" else self._own_clocks(rows)
+        preparer = Preparer(job, encoder, name, content, list(passthrough), Funnel(encoder.targets), clocks=clocks)
+        if is_recognizable:
+            preparer = replace(preparer, recognized_by=self._recognizing_columns(encoder, content))
         if name == "input":
-            splitter = Splitter.of(job, source, rows, self.starts, self.identity)
+            clock = self.clocks.get(job.split.column or "")
+            splitter = Splitter.of(job, source, rows, self.starts, self.identity, clock)
             rows = splitter.ready(rows, content, encoder, preparer.outcomes)
-            has_sums = any(f.has_sums for f in encoder.features)
-            preparer = replace(preparer, destination=splitter, splitter=splitter if has_sums else None)
+            has_periods = is_recognizable or any(f.has_sums for f in encoder.features)
+            preparer = replace(preparer, destination=splitter, splitter=splitter if has_periods else None)
+        elif is_recognizable:  # These rows will be learned one day, and then need a period.
+            preparer = replace(preparer, splitter=Splitter(Split(), job.seed, {}, None))
         preparer(pa.RecordBatch.from_pylist([], rows.schema))
         return Part(rows, preparer)
 
-    def _held_out_by(self, parent: Parent, encoder: Encoder, own: list[Part]) -> list[Part]:
-        """Returns, as training rows, the rows that the parent's run held out and that this run does not read itself."""
-        recipe = parent.manifest.data.recipe
-        changes = {key: getattr(recipe.job, key) for key in ("input", "split", "seed")} | {"sample": Sample()}
-        earlier = Plan(self.spark, self.job.model_copy(update=changes), None, recipe)
-        today = reduce(DataFrame.union, map(_contents, own))
-        parts = []
-        for part in (earlier._part(encoder, name, source) for name, source in earlier.sources.items()):
-            held_out = part.with_findings().where(f"{DESTINATION} IN ({sql.literals(HELD_OUT)})")
-            rows = FrameRows(held_out.join(today, CONTENT, "left_anti"))
-            preparer = replace(own[0].preparer, destination=CARRIED_OVER, content=part.preparer.content, passthrough=())
-            if preparer.splitter:  # The rows are still numbered as they were in the earlier run.
-                preparer = replace(preparer, splitter=replace(preparer.splitter, identity=recipe.identity))
-            parts.append(Part(rows, preparer))
-        return parts
+    def _own_clocks(self, rows: Rows) -> list[Clock]:
+        """Returns the clocks of a held-out split's own source, whose times may lie anywhere."""
+        self._find_columns(list(self._bare_clocks), rows, "input.time")
+        return list(self._bare_clocks.values())
 
+    def _recognizing_columns(self, encoder: Encoder, content: list[str]) -> list[list[str]]:
+        """Returns the columns of each of `ROW_HASHES`. Without keys, the columns that no feature reads stand in."""
+        job = self.job
+        time = self.sources_of([*filter(None, [job.time_column])])
+        keys = self.sources_of([*job.input.keys, *job.split.key])
+        read = self.sources_of([*encoder.input_columns, *keys, *time])
+        unread = [column for column in content if column not in read]
+        return [content, *(named(columns, content) for columns in (read, [*(keys or unread), *time]))]
 
-def _contents(part: Part) -> DataFrame:
-    names = part.preparer.content
-
-    def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (pa.record_batch({CONTENT: columns_of(x).digest(names).view(np.int64)}) for x in batches)
-
-    return part.rows.map(digests, names, pa.schema({CONTENT: pa.int64()}))
+    @staticmethod
+    def _find_columns(columns: Sequence[str], rows: Rows, key: str) -> None:
+        for column in columns:
+            find_column(column, visible(rows.schema.names), key)

@@ -9,19 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Job
-from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, REJECTED
+from sparkwide.dataset import late_labels
+from sparkwide.dataset.clock import Clock
+from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, MISTIMED, REJECTED
 from sparkwide.dataset.funnel import Funnel
+from sparkwide.dataset.key_columns import ARRIVAL, LABEL_HASH, MOMENT, PERIOD, ROW_HASHES
 from sparkwide.dataset.outcomes import Outcome, Outcomes
 from sparkwide.dataset.split import Splitter, own_hashes
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.spec import Arrays
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import HIDDEN, columns_for, visible
 from sparkwide.values import mixing
 from sparkwide.values.column import Columns
 
 DESTINATION, CONTENT = "_sparkwide_destination", "_sparkwide_content"
-PERIOD = "_sparkwide_period"
-"""The name of the token column that holds the result of `Splitter.period_draws`."""
 
 
 class Prepared(NamedTuple):
@@ -49,7 +51,11 @@ class Preparer:
     """The raw columns that scoring and evaluation need from a held-out row, besides its features."""
     funnel: Funnel
     splitter: Splitter | None = None
-    """The current run's splitter if target statistics need it, and otherwise None."""
+    """The splitter that gives the rows their PERIOD, if they need one."""
+    clocks: Sequence[Clock] = ()
+    """The job's columns of times. The first says when a row happened."""
+    recognized_by: Sequence[Sequence[str]] = ()
+    """The columns of each of `ROW_HASHES`, if the rows are to be recognized on other days."""
 
     @property
     def outcomes(self) -> Outcomes:
@@ -74,6 +80,10 @@ class Preparer:
         tokens |= self.encoder.tokens(columns, in_training=~held_out)
         if self.splitter:
             tokens[PERIOD] = pa.array(self.splitter.period_draws(columns, content))
+        if self.recognized_by:
+            hashes = [*map(columns.digest, self.recognized_by), self.outcomes.digest(columns, outcomes)]
+            tokens |= {x: pa.array(y.view(np.int64)) for x, y in zip((*ROW_HASHES, LABEL_HASH), hashes, strict=True)}
+        times, is_absurd = self._times(columns, tokens)
         # Held-out rows are sampled by their content, so that the same rows can be found again.
         # Training rows are sampled later, when they are shuffled.
         for split in (split for split in HELD_OUT if getattr(job.sample, split) < 1):
@@ -82,8 +92,22 @@ class Preparer:
                 DESTINATIONS.index(DROPPED)
             )
         destinations[~(held_out | teaches)] = DESTINATIONS.index(DROPPED)
+        destinations[is_absurd] = DESTINATIONS.index(MISTIMED)
         destinations[~columns.checks.is_valid] = DESTINATIONS.index(REJECTED)
-        return Prepared(columns, destinations, content, outcomes, tokens)
+        return Prepared(columns, destinations, content, outcomes, tokens | times)
+
+    def _times(self, columns: Columns, tokens: Arrays) -> tuple[dict[str, pa.Array], np.ndarray]:
+        """Returns the columns MOMENT and ARRIVAL as far as the job has them, and which rows have an absurd time."""
+        if not self.clocks:
+            return {}, np.zeros(len(columns), bool)
+        clock, *others = self.clocks
+        times = {MOMENT: clock.moments(columns)}
+        for target in self.encoder.targets:
+            if target.time:
+                is_positive = np.asarray(pc.equal(tokens[target.stored], 1).fill_null(False))
+                times[ARRIVAL] = np.maximum(clock.arrivals(columns, target.time, is_positive), times[MOMENT])
+        absurd = [clock.is_absurd(*times.values()), *(x.is_absurd(x.moments(columns)) for x in others)]
+        return {name: pa.array(x, from_pandas=True) for name, x in times.items()}, np.any(absurd, axis=0)
 
     def order(self, batch: pa.RecordBatch, prepared: Prepared) -> np.ndarray:
         """Returns a hash of everything that each row holds, by which the rows are shuffled.
@@ -115,6 +139,10 @@ class Preparer:
         """
         prepared = self(batch)
         tokens = prepared.tokens | {t.stored: t.encode(prepared.tokens[t.stored]) for t in self.encoder.targets}
+        tokens |= late_labels.as_known(self.encoder, tokens)
+        for clock in self.clocks[:1]:
+            is_mistimed = prepared.destinations == DESTINATIONS.index(MISTIMED)
+            prepared.columns[clock.column].flag(is_mistimed, "and its times lie implausibly far from the other rows'")
         return {
             DESTINATION: pa.array(DESTINATIONS).take(prepared.destinations),
             CONTENT: pa.array(prepared.content.view(np.int64)),

@@ -24,7 +24,8 @@ def row_settings(job: Job) -> dict[str, Any]:
     if job.held_out_keys != job.input.keys:
         settings["input"] = settings.get("input", {}) | {"keys": list(dict.fromkeys(job.held_out_keys))}
     settings["evaluate"] = job.evaluate.model_dump(mode="json", include={"slices", "group"})
-    settings["train"] = {"learn_held_out": job.train.learn_held_out}
+    settings["train"] = {"learn_held_out": job.learns_held_out} | job.train.model_dump(include={"window", "refit"})
+    settings |= {"as_of": job.as_of} if job.train.window else {}
     sources = [settings.get("input", {})]
     for name in ("valid", "test"):
         if job.source_of(name):

@@ -6,7 +6,7 @@ a few large values and never looks at a row. A writing task then sorts its shard
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
 
@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset.batch import PASSTHROUGH
-from sparkwide.dataset.encoded import CARRIED_OVER, DESTINATIONS, HELD_OUT, SPLITS
+from sparkwide.dataset.encoded import DEFERRED, DESTINATIONS, DROPPED, HELD_OUT, SPLITS
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import Encoder
@@ -40,6 +40,8 @@ _ROWS_A_SHARD, _VALUES_A_SHARD, _MOST_SHARDS = 500_000, 25_000_000, 20_000
 _ITEMS_A_BAG = 20  # This is a guess at a bag's length, for when the job sets no limit.
 _HELD_BYTES = 64 << 20
 _MANY_COPIES = 16
+
+Prepare = Callable[[Preparer, pa.RecordBatch], tuple[Prepared, Survey]]
 
 
 def shards_for(rows: int, encoder: Encoder) -> int:
@@ -68,21 +70,18 @@ def shuffled(blocks: Sequence[DataFrame], shards: int) -> DataFrame:
 
 
 def packed(
-    preparer: Preparer,
-    prepare: Callable[[pa.RecordBatch], tuple[Prepared, Survey]],
-    routes: Sequence[int],
-    batches: Iterable[pa.RecordBatch],
+    preparer: Preparer, prepare: Prepare, routes: Sequence[int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """Packs raw batches into SHUFFLE_BLOCKS in a reading task. Rows that are dropped or rejected are only counted."""
     held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
     size, survey = 0, Survey()
     for batch in filter(len, batches):
-        prepared, noticed = prepare(batch)
+        prepared, noticed = prepare(preparer, batch)
         survey.add(noticed)
         rows = pa.record_batch(prepared.tokens | {ORDER: preparer.order(batch, prepared)})
         for number in np.flatnonzero(counts := np.bincount(prepared.destinations)):
             destination, chosen = DESTINATIONS[number], rows
-            if destination not in (*SPLITS, CARRIED_OVER):
+            if destination not in SPLITS:
                 yield _shuffle_block(routes, 0, destination, counts[number], None)
                 continue
             if destination in HELD_OUT and preparer.passthrough:
@@ -91,6 +90,8 @@ def packed(
             held[destination].append(
                 chosen if counts[number] == len(batch) else chosen.filter(prepared.destinations == number)
             )
+        for deferred in _deferred(preparer, prepare, batch, prepared) if preparer.recognized_by else ():
+            held[DEFERRED].append(deferred)
         if (size := size + rows.get_total_buffer_size()) > _HELD_BYTES:
             yield from _sent(held, routes)
             size = 0
@@ -98,6 +99,21 @@ def packed(
     yield pa.record_batch(
         [routes[:1], [0], [_SURVEY], [0], [None], [TypeAdapter(Survey).dump_json(survey)]], SHUFFLE_BLOCKS
     )
+
+
+def _deferred(
+    preparer: Preparer, prepare: Prepare, batch: pa.RecordBatch, prepared: Prepared
+) -> Iterator[pa.RecordBatch]:
+    """Yields the rows that this run does not learn, prepared again as training rows for a later run.
+
+    They differ from held-out rows in their weights, and in any column that is known only in training.
+    """
+    unlearned = np.isin(prepared.destinations, [DESTINATIONS.index(name) for name in (*HELD_OUT, DROPPED)])
+    if unlearned.any():
+        preparer, batch = replace(preparer, destination=DEFERRED, passthrough=()), batch.filter(unlearned)
+        prepared, _ = prepare(preparer, batch)
+        rows = pa.record_batch(prepared.tokens | {ORDER: preparer.order(batch, prepared)})
+        yield from filter(len, [rows.filter(prepared.destinations == DESTINATIONS.index(DEFERRED))])
 
 
 def _carried(preparer: Preparer, prepared: Prepared, batch: pa.RecordBatch, column: str) -> pa.Array:
@@ -168,24 +184,28 @@ class Shard:
                 shard.counts[label["destination"]] += label["count"]
                 if payload.is_valid:
                     schema = pa.ipc.read_schema(pa.py_buffer(label["schema"]))
-                    split = "train" if label["destination"] == CARRIED_OVER else label["destination"]
-                    shard.arrived[split].append(pa.ipc.read_record_batch(payload.as_buffer(), schema))
+                    shard.arrived[label["destination"]].append(pa.ipc.read_record_batch(payload.as_buffer(), schema))
         return shards.values()
 
-    def rows(self, split: str, job: Job, encoder: Encoder) -> Iterator[pa.RecordBatch]:
-        """Yields a split's rows in their final order, and samples them if they are training rows.
+    def rows(
+        self, split: str, job: Job, encoder: Encoder, left_out: Callable[[pa.RecordBatch, np.ndarray], None]
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields a split's rows in their final order, and samples them if they are for training.
 
-        Copies of a row are sampled and positioned independently of each other.
+        Copies of a row are sampled and positioned independently of each other. `left_out` is told which of the shard's
+        rows the sample does not take.
         """
         if not self.arrived[split]:
             return
         rows = pa.concat_batches(self.arrived.pop(split))
         by_key, copies = np.argsort(rows[ORDER].to_numpy()), rows[_COPIES].to_numpy()
-        random = np.random.default_rng([job.seed, self.number, SPLITS.index(split)])
+        random = np.random.default_rng([job.seed, self.number, DESTINATIONS.index(split)])
         for taken in encoder.batching.orders(rows, by_key, copies, random, 2 * max(len(rows), _ROWS_A_SHARD)):
-            if split == "train" and job.sample.differing("train", "negatives"):
+            if split not in HELD_OUT and job.sample.differing("train", "negatives"):
                 labels = rows[encoder.target.stored].to_numpy(zero_copy_only=False)
                 kept = np.where(labels[taken] == 0, job.sample.negatives, 1)
-                taken = taken[random.random(len(taken)) < job.sample.train * kept]
+                is_taken = random.random(len(taken)) < job.sample.train * kept
+                left_out(rows, taken[~is_taken])
+                taken = taken[is_taken]
             if len(taken):
                 yield rows.drop_columns(_COPIES).take(taken)

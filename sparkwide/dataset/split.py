@@ -9,6 +9,7 @@ import xxhash
 from pyspark.sql import types as T
 
 from sparkwide.config import Job, Split
+from sparkwide.dataset.clock import Clock
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, SPLITS
 from sparkwide.dataset.outcomes import Outcomes
@@ -48,7 +49,7 @@ class Splitter:
     settings: Split
     seed: int
     starts: Mapping[str, float]
-    numeric_time: bool
+    clock: Clock | None
     identity: Identity = field(default_factory=Identity)
 
     @classmethod
@@ -59,13 +60,16 @@ class Splitter:
         rows: Rows,
         starts: Mapping[str, float],
         identity: Identity | None = None,
+        clock: Clock | None = None,
     ) -> "Splitter":
         """Returns the job's splitter. `rows` are the source's rows with their derived columns."""
+        if job.split.column and not clock:
+            clock = Clock.of(job, source, rows, job.split.column)
         names = visible(rows.schema.names)
         key = [find_column(column, names, "split.key") for column in job.split.key]
         group = [find_column(job.label_group, names, "label.group")] if job.label_group else []
         settings = job.split.model_copy(update={"key": tuple(key or group)})
-        return cls(settings, job.seed, starts, source.is_numeric(rows, job.split.column), identity or Identity())
+        return cls(settings, job.seed, starts, clock, identity or Identity())
 
     def ready(self, rows: Rows, content: Sequence[str], encoder: Encoder, outcomes: Outcomes) -> Rows:
         """Returns the rows with any column that the split needs and that only Spark can compute.
@@ -90,7 +94,7 @@ class Splitter:
         if settings.column:
             splits = self._periods(self.moments(columns))
             # A group stays in the split where it began. Its rows from later periods would leak, so they are dropped.
-            splits[self._periods(np.asarray(self._own_moments(columns))) != splits] = DESTINATIONS.index(DROPPED)
+            splits[self._periods(self._own_moments(columns)) != splits] = DESTINATIONS.index(DROPPED)
             return splits
         draws = mixing.uniform(self._hashes(columns, content))
         test, valid = (settings.fraction(name) or 0.0 for name in ("test", "valid"))
@@ -101,7 +105,7 @@ class Splitter:
     def moments(self, columns: Columns) -> np.ndarray:
         """Returns each row's time. All rows of a group get the time of the group's first row."""
         own = self._own_moments(columns)
-        return columns.arrays.get(_GROUP_BEGAN, own).to_numpy(zero_copy_only=False)
+        return columns.arrays[_GROUP_BEGAN].to_numpy(zero_copy_only=False) if _GROUP_BEGAN in columns.arrays else own
 
     def period_draws(self, columns: Columns, content: np.ndarray) -> np.ndarray:
         """Returns the number that decides each row's period or fold for target statistics.
@@ -125,7 +129,9 @@ class Splitter:
         def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
             columns = columns_for(encoder, batch)
             groups = pa.array(self._hashes(columns, np.empty(0)).view(np.int64))
-            return {_GROUP_BEGAN: self._own_moments(columns), "_group": groups}
+            moments = self._own_moments(columns)
+            is_unusable = np.isnan(moments) | (self.clock is not None and self.clock.is_absurd(moments))
+            return {_GROUP_BEGAN: pa.array(moments, mask=is_unusable), "_group": groups}
 
         frame = with_columns(rows.frame, timed, pa.schema({_GROUP_BEGAN: "double", "_group": "int64"}))
         has_none = " AND ".join(f"{sql.name(column)} IS NULL" for column in self.settings.key)
@@ -149,9 +155,9 @@ class Splitter:
         number = f"row_number() OVER (PARTITION BY {_NUMBERED} ORDER BY {_NUMBERED})"
         return FrameRows(sql.select(frame, {_NUMBERED: f"xxhash64({_NUMBERED}, {number})"}, keep=True))
 
-    def _own_moments(self, columns: Columns) -> pa.Array:
-        column = columns[self.settings.column or ""]
-        return column.moments(numeric=self.numeric_time, time_format=self.settings.time_format)
+    def _own_moments(self, columns: Columns) -> np.ndarray:
+        assert self.clock
+        return self.clock.moments(columns)
 
     def _hashes(self, columns: Columns, content: np.ndarray) -> np.ndarray:
         if self.settings.key:  # This equals Spark's xxhash64(seed, text), so a key's split is the same for any model.
@@ -167,32 +173,25 @@ class Splitter:
         return mixing.mixed([content], len(content), self.seed)
 
 
-def period_starts(job: Job, source: OpenSource, rows: Rows) -> dict[str, float]:
-    """Returns the times at which the valid and test splits begin, if the split is by time.
-
-    A fraction is turned into a time on a bounded sample, which does not depend on how the rows are partitioned.
-    """
-    split = job.split
-    if not split.column:
-        return {}
-    splitter = Splitter.of(job, source, rows, {})
-    starts = {name: _start(split, name, splitter.numeric_time) for name in HELD_OUT if split.fraction(name) is None}
-    if any(split.fraction(name) for name in HELD_OUT):
-        moments = _sample_of_moments(splitter, rows, content_columns(job, source))
-        end = len(moments)
-        for name in ("test", "valid"):
-            if (fraction := split.fraction(name)) and end:
-                starts[name] = float(moments[min(max(end - round(fraction * len(moments)), 0), end - 1)])
-            end = int(np.searchsorted(moments, starts.get(name, np.inf)))
+def period_starts(split: Split, clock: Clock, moments: np.ndarray) -> dict[str, float]:
+    """Returns the times at which the valid and test splits begin. `moments` is from `sample_of_moments`."""
+    starts = {name: _start(split, name, clock.is_numeric) for name in HELD_OUT if split.fraction(name) is None}
+    end = len(moments := moments[~clock.is_absurd(moments)])
+    for name in ("test", "valid"):
+        if (fraction := split.fraction(name)) and end:
+            starts[name] = float(moments[min(max(end - round(fraction * len(moments)), 0), end - 1)])
+        end = int(np.searchsorted(moments, starts.get(name, np.inf)))
     if starts.get("valid", -np.inf) > starts.get("test", np.inf):
         raise JobError("split.valid starts after split.test. Swap them.")
     return starts
 
 
-def _sample_of_moments(splitter: Splitter, rows: Rows, content: list[str]) -> np.ndarray:
+def sample_of_moments(clock: Clock, rows: Rows, content: list[str]) -> np.ndarray:
+    """Returns a sorted, bounded sample of the rows' times, which does not depend on how the rows are partitioned."""
+
     def drawn(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for columns in (columns_of(batch) for batch in batches):
-            found = {"draw": columns.digest(content).view(np.int64), "moment": splitter.moments(columns)}
+            found = {"draw": columns.digest(content).view(np.int64), "moment": clock.moments(columns)}
             yield pa.record_batch(found).filter(columns.checks.is_valid)
 
     sample = rows.map(drawn, rows.schema.names, pa.schema({"draw": pa.int64(), "moment": pa.float64()}))
@@ -201,7 +200,7 @@ def _sample_of_moments(splitter: Splitter, rows: Rows, content: list[str]) -> np
 
 def _start(split: Split, name: str, numeric_time: bool) -> float:
     given = str(getattr(split, name))
-    if numeric_time and not split.time_format:
+    if numeric_time:
         try:
             return float(given)
         except ValueError:

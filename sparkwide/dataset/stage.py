@@ -1,45 +1,28 @@
 """Runs the encode stage, which turns a job's raw rows into encoded data unless that data is up to date."""
 
-import uuid
 from collections.abc import Callable
 
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
-from sparkwide.dataset import bad_rows, recipe
-from sparkwide.dataset.batch import Block
+from sparkwide.dataset.assembling import assemble
 from sparkwide.dataset.copies import Identity
-from sparkwide.dataset.encoded import (
-    CARRIED_OVER,
-    HELD_OUT,
-    REJECTED,
-    SAMPLE_ROWS,
-    SPLITS,
-    Encoded,
-    EncodedManifest,
-    LabelSummary,
-    Recipe,
-    RowCounts,
-    first_rows,
-)
+from sparkwide.dataset.curriculum.planning import date_of, nothing_new, plan_curriculum
+from sparkwide.dataset.curriculum.shelf import Shelf, store_of
+from sparkwide.dataset.days.record import learned_dates
+from sparkwide.dataset.encoded import EMPTY_DAY, HASHES, HELD_OUT, REJECTED, SPLITS, Encoded, EncodedManifest
+from sparkwide.dataset.key_columns import KeyFormat
 from sparkwide.dataset.parent import Parent, find_parent
+from sparkwide.dataset.partition import COUNTS, PartitionManifest
 from sparkwide.dataset.plan import Plan
-from sparkwide.dataset.profile import profile_of, tally
-from sparkwide.dataset.totals import Totals
-from sparkwide.dataset.writing import write_splits
-from sparkwide.encodings import vocabulary
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import DataError, SparkwideError
+from sparkwide.errors import DataError, EmptyDay, NoRows
 from sparkwide.progress import log
-from sparkwide.sources.source import SETTINGS, settings_for_a_table
+from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import failures, session
-from sparkwide.storage.checksums import checksums
 from sparkwide.storage.claims import claiming
-from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
-
-_SAMPLE_NUMBERS = 50_000_000
 
 
 @claiming("encode")
@@ -53,74 +36,50 @@ def encode(
 ) -> Encoded:
     """Encodes the job's rows and returns the encoded data. Data that is up to date is reused unless `force` is set.
 
-    `vet` is called with the encoder before any heavy work, and may refuse it by raising an error.
+    `vet` is called with the encoder before any heavy work, and may refuse it by raising an error. A daily run whose day
+    has no new rows raises `EmptyDay`, and so does each later stage of that day.
     """
     root, parent = Encoded.folder(job), find_parent(job)
-    with session.settings(spark, SETTINGS):
-        plan = Plan(spark, job, frame)
-        encoder = plan.encoder(parent)
-        vet(encoder)
-        if not force and (current := _current(plan, parent, root)):
-            log.info("encode: up to date")
-            return current
-        with publishing(root) as draft:
-            manifest = build(plan, encoder, parent, draft)
-            bad_rows.set_aside(plan.checked(encoder), manifest.rows.rejected, draft / REJECTED, root / REJECTED)
-            manifest.write(draft)
-    _report(job, manifest)
-    return Encoded(root, manifest)
+    try:
+        with session.settings(spark, SETTINGS):
+            plan = Plan(spark, job, frame)
+            encoder = plan.encoder(parent)
+            vet(encoder)
+            if not force and (current := _current(plan, parent, root)):
+                log.info("encode: up to date")
+                return current
+            with publishing(root) as draft:
+                shelf = Shelf(store_of(job) if date_of(job, parent) else None, draft, root)
+                manifest = build(plan, encoder, parent, shelf, force=force)
+                manifest.write(draft)
+    except NoRows as error:
+        if isinstance(outcome := nothing_new(job, parent, str(error)), EmptyDay):
+            with publishing(root) as draft:
+                (draft / EMPTY_DAY).write_json({"message": str(outcome)})
+        raise outcome from None
+    encoded = Encoded(root, manifest)
+    shelf.prune(job, manifest.days, {file.parent.parent for split in SPLITS for file in encoded.files(split)})
+    _report(job, manifest, parent)
+    return encoded
 
 
-def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location) -> EncodedManifest:
-    """Writes the encoded data into `folder`, and returns its manifest without writing it."""
-    job, parent_id = plan.job, parent and parent.manifest.model_id
+def build(plan: Plan, encoder: Encoder, parent: Parent | None, shelf: Shelf, *, force: bool = False) -> EncodedManifest:
+    """Writes the encoded data into the shelf's draft, and returns its manifest without writing it."""
+    job, train = plan.job, plan.job.train
     if parent:  # Rows are hashed as the parent model hashed them, so that no row that it learned is held out.
         plan.identity = Identity(is_hashed_by_spark=parent.manifest.data.recipe.identity.is_hashed_by_spark)
-    sources, settings = plan.versions, recipe.row_settings(job)
-    with failures.translated(), bad_rows.explained(plan.checked(encoder)):
-        # Only for a plain table is it cheap to look at the first rows.
-        is_plain_table = job.input.table and not (job.derive or job.history)
-        with session.settings(plan.spark, settings_for_a_table(plan.rows.frame) if is_plain_table else {}):
-            encoder, totals = write_splits(plan, encoder, parent, folder)
-    files = {split: tuple(file for own, file in totals.files if own == split) for split in SPLITS}
-
-    columns = [*encoder.stored_columns, *encoder.outcome_columns]
-    count = min(SAMPLE_ROWS, _SAMPLE_NUMBERS // max(sum(f.width for f in encoder.dense), 1))
-
-    def sample(*splits: str) -> Block:
-        found = [folder / split / file.name for split in splits for file in files[split]]
-        return Block.of(encoder, first_rows(found, columns, count)) if found else trained
-
-    trained, targets, summaries = sample("train"), [], {}
-    for target, label in zip(encoder.targets, job.every_label, strict=True):
-        some = trained.rows.labels[target.stored], trained.rows.weights[target.stored]
-        labels = totals.of_labels(job, target)._replace(sample=some)
-        targets.append(target if target.prior else target.with_prior(labels, label))
-        summaries[target.stored] = LabelSummary(mean=target.mean(labels, label), weight_mean=totals.weight_mean(target))
-    encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
-    weighted = [f for f in encoder.lists if f.values and not parent]
-    encoder = encoder.with_features(f.with_values_scaled_to(trained.rows.values[f.stored].items) for f in weighted)
-    encoder = encoder.changed(targets=targets)
-    closed = [f.name for f in encoder.features if f.unknown_id is not None]
-    held_out = profile_of(encoder, tally(encoder, sample(*HELD_OUT))) if closed else {}
-    versions = [version or uuid.uuid4().hex for version in sources.values()]
-    return EncodedManifest(
-        fingerprint=fingerprint(recipe.effective(settings), versions, parent_id),
-        sources=sources,
-        parent=parent_id,
-        encoder=encoder,
-        parts=files,
-        checksums=checksums(folder / vocabulary.FOLDER, folder),
-        rows=_accounted(job, totals),
-        carried_over=totals.counts[CARRIED_OVER],
-        labels=summaries,
-        negatives_kept=labels.negatives_kept,
-        profile=profile_of(encoder, tally(encoder, trained)),
-        unknown_rates={name: held_out[name].unknown_rate for name in closed},
-        cut_bags=+totals.cut,
-        test_digest=f"{totals.test_digest:016x}",
-        recipe=Recipe(settings=settings, starts=plan.starts, identity=plan.identity),
-    )
+    has_sequel = bool(job.as_of or train.init_from or train.learn_held_out or train.refit)
+    keys = KeyFormat.of(encoder, plan.encoder(None) if parent else encoder, is_recognizable=has_sequel)
+    with failures.translated():
+        curriculum = plan_curriculum(plan, keys, parent, shelf, force=force)
+        manifest = assemble(plan.spark, job, keys, curriculum, parent, shelf)
+    for name in (HASHES, REJECTED) if shelf.store else ():
+        (curriculum.today.root / name).copy_to(shelf.draft / name)
+    if not has_sequel:  # No later run will merge these rows with others.
+        read = {part.folder for parts in manifest.parts.values() for part in parts}
+        for name in {PartitionManifest.FILE, COUNTS, *SPLITS} - read:
+            (shelf.draft / name).delete()
+    return manifest
 
 
 def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | None:
@@ -142,26 +101,15 @@ def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | Non
     return encoded
 
 
-def _accounted(job: Job, totals: Totals) -> RowCounts:
-    """Returns the row counts, after checking that the reading tasks' counts agree with the written files."""
-    written, arrived = {split: totals.written(split) for split in SPLITS}, totals.counts.copy()
-    arrived["train"] += arrived.pop(CARRIED_OVER, 0)
-    if job.sample.differing("train", "negatives"):
-        arrived["dropped"], arrived["train"] = (
-            arrived["dropped"] + arrived["train"] - written["train"],
-            written["train"],
-        )
-    if any(arrived[split] != written[split] for split in SPLITS):
-        raise SparkwideError(f"The rows do not add up ({dict(arrived)} against {written}). Nothing is published.")
-    return RowCounts(read=arrived.total(), dropped=arrived["dropped"], rejected=arrived[REJECTED], **written)
-
-
-def _report(job: Job, manifest: EncodedManifest) -> None:
+def _report(job: Job, manifest: EncodedManifest, parent: Parent | None) -> None:
     rows = manifest.rows
     log.info("encode: %s", ", ".join(f"{count:,} {name}" for name, count in rows if count or name in SPLITS))
+    before = learned_dates(parent.manifest.data.days) if parent else []
+    if len(new := [date for date in learned_dates(manifest.days) if date not in before]) > 1 and (before or not parent):
+        log.info("encode: this run learns %d days, from %s to %s.", len(new), new[0], new[-1])
     for name, count in manifest.cut_bags.items():
         log.info("encode: %s bags of %r were cut to their newest items (max_length).", f"{count:,}", name)
     for split in HELD_OUT:
-        expected = (job.split.fraction(split) or 0) * getattr(job.sample, split) * rows.train
+        expected = (job.split.fraction(split) or 0) * getattr(job.sample, split) * (rows.train - manifest.carried_over)
         if (count := getattr(rows, split)) < expected / 3:
             log.warning("The %s split has only %d rows. Are there few distinct rows, keys or times?", split, count)

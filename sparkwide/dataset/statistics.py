@@ -19,9 +19,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
-from sparkwide.dataset.encoded import SAMPLE_ROWS, first_rows
+from sparkwide.dataset.encoded import SAMPLE_ROWS, StoredFile, sample_of
+from sparkwide.dataset.key_columns import PERIOD, SINCE
+from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
-from sparkwide.dataset.preparing import PERIOD
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import LabelSums
 from sparkwide.encodings.target import TargetStatistics
@@ -46,23 +47,25 @@ _REPORTS = pa.schema({"feature": "string", "range": "int32", "last": "double", "
 @dataclass(frozen=True)
 class Statistics:
     encoder: Encoder
-    files: Sequence[Location]
-    """The training split's files of tokens."""
+    files: Sequence[StoredFile]
+    """The training rows' files of keys."""
     root: Location
     scratch: Location
-    parent: Location | None
+    parent: Parent | None
     by_time: bool
     counts_seconds: bool
     """Whether the split's column holds times, which are counted in seconds. Otherwise it holds plain numbers."""
     row_weights: Sequence[float]
     """For each label, the factor that scales its weights so that they count rows of the source."""
     negatives_kept: float
+    holds_only_new_rows: bool
+    """Whether the rows that the parent's sums hold have been left out."""
 
     def fit(self, spark: SparkSession) -> dict[str, LabelSums]:
         """Writes each feature's sums by value, and returns its sums over all rows by stored name."""
         first = self._starts[0]  # This caches the starts before the tasks get their copies of this object.
         for feature in self._features.values():
-            if self.by_time and feature.until is not None and first < feature.until:
+            if self.by_time and first < (feature.until or first) and not self.holds_only_new_rows:
                 raise JobError(
                     f"The statistics of {feature.name!r} in train.init_from reach beyond this run's first row, "
                     "which so would see its own label or later ones. Read only newer rows, or start cold."
@@ -87,7 +90,12 @@ class Statistics:
             for stored, own in reports.items()
         }
 
-    def visible_sums(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
+    def of_training_rows(self, fitted: Encoder, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        """Returns the stored columns of the statistics for some training rows."""
+        features = (f for f in fitted.features if isinstance(f, TargetStatistics))
+        return {f.stored: f.of_sums(self._visible_sums(self._features[f.stored], rows)) for f in features}
+
+    def _visible_sums(self, feature: TargetStatistics, rows: pa.RecordBatch) -> np.ndarray:
         """Returns, for each training row, the sums of its value that it may see."""
         folder = self.scratch / feature.stored
         entries = pq.read_table(folder.path, filesystem=folder.filesystem, partitioning=None)
@@ -111,6 +119,11 @@ class Statistics:
                 state[places[own]] -= sums[own]
                 result[chosen] = state[at[chosen]]
                 state[places[own]] = whole
+        # The parent's sums hold the future of a row that came late, and the old label of a row that is corrected.
+        if self.by_time and feature.until is not None:
+            result[rows[PERIOD].to_numpy() < feature.until] = 0
+        if SINCE in rows.schema.names:
+            result[~np.isnan(rows[SINCE].to_numpy())] = 0
         return result
 
     @cached_property
@@ -126,8 +139,7 @@ class Statistics:
         """The start of each period. The first period also holds any rows that are earlier still."""
         if not self.by_time:
             return np.arange(FOLDS) / FOLDS
-        sample: pa.RecordBatch = first_rows(list(self.files), [PERIOD], SAMPLE_ROWS)
-        moments = sample[PERIOD].to_numpy()
+        moments = sample_of(self.files, [PERIOD], SAMPLE_ROWS)[PERIOD].to_numpy()
         if len(distinct := np.unique(moments)) <= _MOST_PERIODS:
             return distinct
         return np.unique(np.quantile(moments, np.arange(_MOST_PERIODS) / _MOST_PERIODS, method="lower"))
@@ -181,9 +193,9 @@ class Statistics:
             terms += [(weights * exposure)[:, None], weights[:, None] * target.averaged(labels)]
         return np.hstack(terms)
 
-    def _sum_file(self, numbered: tuple[int, Location]) -> Iterator[pa.RecordBatch]:
+    def _sum_file(self, numbered: tuple[int, StoredFile]) -> Iterator[pa.RecordBatch]:
         number, file = numbered
-        for rows in read_file(file):
+        for rows in read_file(file.location):
             terms, periods = self._terms(rows), self._periods(rows)
             moments = rows[PERIOD].to_numpy() if self.by_time else np.zeros(len(rows))
             for stored, feature in self._features.items():
@@ -199,7 +211,7 @@ class Statistics:
 
     def _sum_ranges(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         partial_sums = (partial_sum for batch in batches for partial_sum in batch.to_pylist())
-        width = self._terms(first_rows(list(self.files), None, 1)).shape[1]
+        width = self._terms(sample_of(self.files[:1], None, 1)).shape[1]
         for (stored, part), arrived in groupby(
             partial_sums, lambda partial_sum: (partial_sum["feature"], partial_sum["range"])
         ):
@@ -211,7 +223,8 @@ class Statistics:
 
     def _earlier(self, feature: TargetStatistics, part: int) -> Iterator[np.ndarray]:
         decay = self._decay(feature, self._starts[0] - (feature.until or 0))
-        for file in folder_of(self.parent, feature.stored).files() if self.parent else ():
+        earlier = self.parent and feature.priors and self.parent.manifest.encoder.by_name[feature.name]
+        for file in folder_of(self.parent.root, earlier.stored).files() if self.parent and earlier else ():
             for batch in read_file(file.location):
                 keys, sums = read_sums(pa.table(batch))
                 own = np.flatnonzero(self._range_of(keys) == part)

@@ -4,7 +4,7 @@ The surveys of several tasks can be added together.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.dataset.copies import Sample, Sampler
-from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, REJECTED
+from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, MISTIMED, REJECTED
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.encoder import Encoder
@@ -40,6 +40,8 @@ class Survey:
     compared: int = 0
     repeated: int = 0
     """How many of the `compared` rows equal an earlier row of their batch."""
+    digest: int = 0
+    """A hash of all the rows of `[input]`, whatever their order, if they are to be recognized on other days."""
 
     @classmethod
     def of(cls, preparer: Preparer, prepared: Prepared, sampler: Sampler | None) -> "Survey":
@@ -54,10 +56,12 @@ class Survey:
         for target, settings, outcome in zip(encoder.targets, preparer.job.every_label, prepared.outcomes, strict=True):
             source = preparer.destination if isinstance(preparer.destination, str) else "input"
             survey.conventions[f"{target.column!r} of the {source} rows"] = target.conventions(outcome.column, settings)
+        if preparer.recognized_by and not isinstance(preparer.destination, str):
+            survey.digest = digest_of(columns, [*preparer.content, *preparer.job.outcome_columns])
         if sampler:
             held_out, left_out = (
                 np.isin(prepared.destinations, list(map(DESTINATIONS.index, x)))
-                for x in (HELD_OUT, (DROPPED, REJECTED))
+                for x in (HELD_OUT, (DROPPED, REJECTED, MISTIMED))
             )
             counts = ~left_out & np.any([outcome.is_known for outcome in prepared.outcomes], axis=0)
             survey.sample = sampler(columns, preparer.outcomes.digest(columns, prepared.outcomes), held_out, counts)
@@ -75,6 +79,7 @@ class Survey:
         self.sample += other.sample
         self.compared += other.compared
         self.repeated += other.repeated
+        self.digest = (self.digest + other.digest) % 2**64
         return self
 
     def sampled_by(self, sampler: Sampler) -> Sample:
@@ -90,6 +95,10 @@ class Survey:
             for name, spelling in encoder.spellings.items()
         }
         return encoder.changed(spellings=spellings)
+
+
+def digest_of(columns: Columns, names: Sequence[str]) -> int:
+    return int(columns.digest(names).sum())
 
 
 def _has_variants(encoder: Encoder, column: Column) -> bool:

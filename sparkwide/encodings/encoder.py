@@ -130,8 +130,13 @@ class Encoder(Record):
     @cached_property
     def outcome_columns(self) -> list[str]:
         """The names of the stored columns of labels and weights, and of the group for ranking."""
-        of_labels = [name for target in self.targets for name in (target.stored, target.stored_weight)]
+        of_labels = [name for t in self.targets for name in (t.stored, t.stored_weight, *t.stored_maturity)]
         return [*of_labels, *self.batching.COLUMNS]
+
+    @cached_property
+    def label_columns(self) -> list[str]:
+        """The names of the stored columns that `Batch.labels` holds."""
+        return [name for target in self.targets for name in (target.stored, *target.stored_maturity)]
 
     @cached_property
     def judged_columns(self) -> dict[str, str]:

@@ -37,6 +37,8 @@ class OneHot(Categorical):
         return column.texts(normalize=self.normalize)
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
+        if tokens.type == pa.int64():  # Encoded files hold the texts' keys.
+            return vocabularies.look_up(self.owner, super().ids(tokens, vocabularies))
         distinct = tokens.fill_null("").dictionary_encode()
         return vocabularies.look_up(self.owner, hashes(distinct.dictionary).to_numpy())[distinct.indices.to_numpy()]
 

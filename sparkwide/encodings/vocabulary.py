@@ -20,6 +20,7 @@ FOLDER = "vocabularies"
 SCHEMA = pa.schema(
     {"key": pa.int64(), "id": pa.int32(), "value": pa.string(), "first_run": pa.int32(), "last_run": pa.int32()}
 )
+_MANY_KEYS = 256  # For fewer keys than this, a binary search is faster than building or probing an index.
 SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
@@ -46,6 +47,7 @@ class Vocabularies:
 
     def __init__(self, folders: Mapping[str, Location], sums: Mapping[str, Location] = {}) -> None:
         self._folders, self._sums = folders, sums
+        self._indexes: dict[str, KeyIndex] = {}
 
     @cached_property
     def _loaded(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -62,7 +64,9 @@ class Vocabularies:
     def look_up(self, name: str, keys: np.ndarray) -> np.ndarray:
         """Returns the id of each key, or its sums if the feature uses target statistics."""
         known, entries = self.entries(name)
-        return entries[places_among(known, keys)]
+        if name not in self._indexes:
+            self._indexes[name] = KeyIndex(known)
+        return entries.take(self._indexes[name].places(keys), axis=0)
 
     def values_of(self, name: str, ids: Collection[int]) -> dict[int, str]:
         """Returns the value of each of these ids. A private feature stores no values, so its result is empty."""
@@ -75,10 +79,45 @@ class Vocabularies:
         return _read(folder, SCHEMA, columns=columns, filters=where)
 
 
+class KeyIndex:
+    """Finds keys in a sorted array. Keys are hashes, so their first bits say almost exactly where they lie."""
+
+    def __init__(self, known: np.ndarray) -> None:
+        self._known = known
+
+    def places(self, keys: np.ndarray) -> np.ndarray:
+        """Returns each key's index in the array, or the array's length for a key that is not in it."""
+        known = self._known
+        if not len(known):
+            return np.zeros(len(keys), np.intp)
+        places = known.searchsorted(keys) if len(keys) < _MANY_KEYS else self._probed(keys)
+        return np.where(known.take(places, mode="clip") == keys, places, len(known))
+
+    def _probed(self, keys: np.ndarray) -> np.ndarray:
+        places, last = self._starts.take(self._slots(keys)), len(self._known) - 1
+        behind = np.flatnonzero(self._known.take(places, mode="clip") < keys)
+        while len(behind := behind[places[behind] < last]):
+            places[behind] = further = places[behind] + 1
+            behind = behind[self._known.take(further) < keys[behind]]
+        return places
+
+    @cached_property
+    def _bits(self) -> int:
+        """Small arrays get many slots for each key, so that few look-ups need a second step."""
+        return max(len(self._known).bit_length() + 1, min(len(self._known).bit_length() + 4, 16))
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        counts = np.bincount(self._slots(self._known), minlength=1 << self._bits)
+        return (counts.cumsum() - counts).astype(np.int32)
+
+    def _slots(self, keys: np.ndarray) -> np.ndarray:
+        return (keys >> (64 - self._bits)) + (1 << (self._bits - 1))
+
+
 def places_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Returns each key's index in the sorted array `known`, or `len(known)` for a key that is not in it."""
-    places = np.searchsorted(known, keys)
-    return np.where(known.take(places, mode="clip") == keys, places, len(known)) if len(known) else places
+    return KeyIndex(known).places(keys)
 
 
 def read_sums(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:

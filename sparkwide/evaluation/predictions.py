@@ -45,10 +45,14 @@ def predict_held_out(spark: SparkSession, job: Job, encoded: Encoded, bundle: Bu
 
 
 def of_label(rows: DataFrame, encoder: Encoder, target: Target, predictions: Iterable[str]) -> DataFrame:
-    """Returns the rows that count for this label and could be scored, with its columns named without their suffix."""
-    names = ["label", "weight", *["exposure"] * bool(target.exposure), *predictions]
-    rows = sql.select(rows, {name: name + target.suffix for name in names}, keep=True)
-    return rows.where("weight > 0").dropna(subset=names)
+    """Returns the rows that count for this label and could be scored, with its columns named without their suffix.
+
+    A prediction of a late label becomes that of what is known so far, so that the metrics are fair to young rows.
+    """
+    names = ["label", "weight", *["exposure"] * bool(target.exposure), *["due"] * bool(target.time)]
+    columns = {name: name + target.suffix for name in names}
+    columns |= {name: name + target.suffix + f" * due{target.suffix}" * bool(target.time) for name in predictions}
+    return sql.select(rows, columns, keep=True).where("weight > 0").dropna(subset=list(columns))
 
 
 def _predict(

@@ -1,17 +1,21 @@
 """Defines the gate, which is the set of checks that a candidate must pass to become the live model."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from sparkwide.config import Promote
-from sparkwide.dataset.encoded import Summary
+from sparkwide.dataset.days.record import Day
+from sparkwide.dataset.days.vitals import LabelRate, Vitals, compare, is_shared_by
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.evaluation.intervals import ENOUGH, Z
 from sparkwide.evaluation.judging import interval, loss_of, shortage
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.verdict import Finding
 from sparkwide.models.bundle import Bundle
+from sparkwide.registry.live import _refusals as refusals
+from sparkwide.storage.dates import in_order, is_before
+from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
+from sparkwide.storage.workdir import Workdir
 
 _STANDARD_ERRORS = 3
 
@@ -128,32 +132,41 @@ def _spread(change: Sequence[float], style: str) -> str:
 
 
 def data_findings(settings: Promote, candidate: Bundle, live: Bundle) -> Iterator[Finding]:
-    """Yields the findings on how the row count, label rates and missing rates differ from the live model's data."""
-    new, old = candidate.manifest.data, live.manifest.data
+    """Yields the findings on how the candidate's own day departs from the live model's.
 
-    def own_rows(data: Summary) -> int:
-        return data.rows.read - data.carried_over
+    A departure passes if the day before showed it too, because it is then a lasting change and not a bad day.
+    """
+    today, reference = _own_day(candidate), _own_day(live)
+    assert today.vitals
+    assert reference.vitals
+    earlier = [*candidate.manifest.data.days, *map(_own_day, _last_refused(settings))] if reference.date else []
+    between = {x.date: x.vitals for x in earlier if is_before(reference.date, x.date) and is_before(x.date, today.date)}
+    witness = next(filter(None, map(between.get, reversed(in_order(between)))), None)
+    witnessed = list(compare(settings, witness, reference.vitals)) if witness else []
+    for found in compare(settings, today.vitals, reference.vitals):
+        if found.check != "relations" or (reference.date and today.date):
+            is_lasting = bool(found.departures) and is_shared_by(found, witnessed)
+            detail = found.detail + ", and the day before showed that too, so the change has lasted" * is_lasting
+            yield Finding(check=found.check, passed=is_lasting or not found.departures, detail=detail)
 
-    now, before = own_rows(new), own_rows(old)
-    detail = f"the row count is {now:,}, and the live model's was {before:,} (promote.max_rows_ratio)"
-    yield Finding(
-        check="row count",
-        passed=max(now, before) <= settings.max_rows_ratio * min(now, before),
-        detail=detail,
+
+def _own_day(bundle: Bundle) -> Day:
+    """Returns the newest day of a model's data. A model that kept no record has the figures of its training rows."""
+    data = bundle.manifest.data
+    if data.days:
+        return data.days[-1]
+    means = [(target, data.label_mean_of(target)) for target in bundle.encoder.targets]
+    vitals = Vitals(
+        rows=data.rows.read - data.carried_over,
+        labels={t.column: LabelRate(mean=x, error=0, scale=t.label_scale(x)) for t, x in means if x is not None},
+        missing_rates={name: histogram.missing_rate for name, histogram in data.profile.items()},
     )
-    for target in live.encoder.targets:
-        rate, earlier = new.label_mean_of(target), old.label_mean_of(target)
-        if rate is None or earlier is None:
-            continue
-        mean, whose = (rate + earlier) / 2, f" of {target.column!r}" * live.encoder.lists_labels
-        chance = math.hypot(*(target.label_error(mean, data.rows.train / data.negatives_kept) for data in (new, old)))
-        allowed = max(settings.max_label_change * target.label_scale(earlier), _STANDARD_ERRORS * chance)
-        detail = f"the label rate{whose} is {rate:.4g}, and was {earlier:.4g} (promote.max_label_change)"
-        yield Finding(check="label rate", passed=abs(rate - earlier) <= allowed, detail=detail)
-    rates = {
-        name: (h.missing_rate, old.profile[name].missing_rate) for name, h in new.profile.items() if name in old.profile
-    }
-    if rates:
-        name, (rate, earlier) = max(rates.items(), key=lambda item: abs(item[1][0] - item[1][1]))
-        detail = f"{name!r} is missing in {rate:.1%} of rows, and was in {earlier:.1%} (promote.max_missing_change)"
-        yield Finding(check="missing rates", passed=abs(rate - earlier) <= settings.max_missing_change, detail=detail)
+    pointer = Pointer.find(bundle.root.parent.parent)
+    return Day(date=(pointer and pointer.live.as_of) or "", state="learned", vitals=vitals)
+
+
+def _last_refused(settings: Promote) -> Iterator[Bundle]:
+    """Yields the model that the gate refused last, if it is still in its workdir."""
+    for entry, _ in refusals(Location.of(settings.to))[-1:]:
+        if (bundle := Bundle.find(Workdir.of(entry.workdir).model)) and bundle.model_id == entry.model_id:
+            yield bundle

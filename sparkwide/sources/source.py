@@ -117,8 +117,11 @@ class OpenSource:
 
         JSON and TFRecord omit them, so a column that is missing in every row does not appear at all.
         """
-        absent = [column for column in columns if column.lower() not in map(str.lower, self.columns)]
-        if not (absent and self.files and self.files.omits_nulls):
+        return self.filled(columns) if self.files and self.files.omits_nulls else self
+
+    def filled(self, columns: Iterable[str]) -> "OpenSource":
+        """Returns the source with any absent `columns` added as nulls."""
+        if not (absent := [column for column in columns if column.lower() not in map(str.lower, self.columns)]):
             return self
         return replace(self, rows=FrameRows(sql.select(self.rows.frame, dict.fromkeys(absent, "NULL"), keep=True)))
 

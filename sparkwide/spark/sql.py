@@ -8,7 +8,8 @@ from typing import Any, cast
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, IllegalArgumentException, ParseException
-from pyspark.sql import DataFrame, Observation
+from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparkwide.config.variables import escape_sql
@@ -48,6 +49,10 @@ def select(frame: DataFrame, columns: Mapping[str, str], *, keep: bool = False) 
     replaced = {column.lower() for column in columns}
     kept = [name(column) for column in frame.columns if keep and column.lower() not in replaced]
     return frame.selectExpr(*kept, *(f"{sql} AS {name(column)}" for column, sql in columns.items()))
+
+
+def aliased(**expressions: str) -> list[Column]:
+    return [F.expr(expression).alias(alias) for alias, expression in expressions.items()]
 
 
 def collect_arrow(frame: DataFrame) -> pa.Table:

@@ -43,12 +43,12 @@ def check(place: Location, manifest: str = MANIFEST, replaceable: Replaceable | 
         )
 
 
-def remove(folder: Location) -> None:
+def remove(folder: Location, manifest: str = MANIFEST) -> None:
     """Removes a folder if sparkwide wrote all of it, and otherwise leaves it and warns. A link is never followed."""
-    if stranger := folder if folder.is_link() else _stranger(folder, MANIFEST):
+    if stranger := folder if folder.is_link() else _stranger(folder, manifest):
         log.warning("%s stays, since sparkwide did not write %s.", folder, stranger)
     elif folder.exists():
-        clear(folder, MANIFEST)
+        clear(folder, manifest)
         folder.delete()
 
 

@@ -1,7 +1,7 @@
 """Defines binary classification, whose label is yes or no."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -97,8 +97,18 @@ class Binary(Target):
         own = outputs + math.log(share / (1 - share))
         return -tf.reduce_logsumexp(-tf.concat([earlier, own, earlier + own], 1), 1, keepdims=True) - self.prior
 
-    def label_error(self, mean: float, rows: float) -> float:
-        return math.sqrt(mean * (1 - mean) / rows)
+    def observed(self, outputs: "tf.Tensor", labels: Mapping[str, "tf.Tensor"]) -> "tf.Tensor":
+        """Returns the outputs for the probability that a label has come since the row was last learned.
+
+        For a final probability σ(z), the logit of that is log(due) − log(e⁻ᶻ + outstanding).
+        Chapelle, "Modeling Delayed Feedback in Display Advertising", 2014.
+        """
+        import tensorflow as tf
+
+        if not self.time:
+            return outputs
+        due, outstanding = (tf.math.log(tf.maximum(labels[name], 1e-30))[:, None] for name in self.stored_maturity)
+        return due - tf.reduce_logsumexp(tf.concat([-self.logits(outputs), outstanding], 1), 1, True) - self.prior
 
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         def truth(yes: str) -> str:
@@ -106,8 +116,9 @@ class Binary(Target):
 
         loss, own_class = surprise(truth(prediction)), truth(f"{prediction}_rate")
         placement, either_class = (f"try_divide({part}, {own_class})" for part in (f"{prediction}_placement", "1D"))
+        baseline = f"({constant!r}D * due)" if self.time else f"{constant!r}D"
         return {
-            **with_baseline("logloss", Metric("log loss", loss), surprise(truth(f"{constant!r}D"))),
+            **with_baseline("logloss", Metric("log loss", loss), surprise(truth(baseline))),
             "normalized_entropy": Metric("normalized entropy", loss, over=surprise(own_class)),
             "auc": Metric("AUC", placement, over=either_class, scale="share", of_pairs=True),
             "pr_auc": Metric("PR AUC", f"{prediction}_precision", over="label", scale="share"),

@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from sparkwide.config import Label
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks.batching import Batching
+from sparkwide.tasks.delays import Delays
 from sparkwide.tasks.metric import Metric
 
 if TYPE_CHECKING:
@@ -105,6 +106,10 @@ class Target(Record):
     """The `column` of the label that comes before this one in a funnel, as a click comes before a purchase."""
     exposure: str | None = None
     """The name of the feature that holds the exposure, if the label has one."""
+    time: str | None = None
+    """The column that says when a late label became known."""
+    delays: Delays | None = None
+    """How long late labels take to come."""
     classes: tuple[str, ...] = ()
     prior: tuple[float, ...] = ()
     """The baseline that outputs are added to, such as the mean, its logit, or the log-probability of each class."""
@@ -127,6 +132,11 @@ class Target(Record):
     def stored_weight(self) -> str:
         """The name of the encoded column of the label's weights, which are 0 where the label is missing."""
         return f"weight{self.suffix}"
+
+    @property
+    def stored_maturity(self) -> tuple[str, ...]:
+        """The names of the encoded columns that hold the two shares of `Maturity`, if the label comes late."""
+        return (f"due{self.suffix}", f"outstanding{self.suffix}") if self.time else ()
 
     @property
     def outputs(self) -> int:
@@ -171,7 +181,7 @@ class Target(Record):
     def loss(self, outputs: "tf.Tensor", labels: "tf.Tensor", groups: "tf.Tensor" = None) -> "tf.Tensor":
         """Returns each row's loss as [rows], from outputs of [rows, outputs] and labels of [rows].
 
-        For a `LISTWISE` task, `groups` gives the number of each row's group, from 0 to the number of rows.
+        If the task batches rows in groups, `groups` gives the number of each row's group, from 0 to the number of rows.
         """
 
     def logits(self, outputs: "tf.Tensor") -> "tf.Tensor":
@@ -193,6 +203,13 @@ class Target(Record):
         """
         raise NotImplementedError
 
+    def observed(self, outputs: "tf.Tensor", labels: Mapping[str, "tf.Tensor"]) -> "tf.Tensor":
+        """Converts outputs for the final label into outputs for the label as it is known so far.
+
+        `labels` is `Batch.labels`. Only a task that takes `label.time` changes anything.
+        """
+        return outputs
+
     def effects(self, weights: np.ndarray) -> np.ndarray:
         """Returns what a linear model's [rows, outputs] weights add to `OUTPUT`."""
         return weights * self.deviation
@@ -200,10 +217,6 @@ class Target(Record):
     def label_scale(self, mean: float) -> float:
         """Returns the scale against which the gate measures a change of the mean label."""
         return abs(mean)
-
-    def label_error(self, mean: float, rows: float) -> float:
-        """Returns the standard error of the mean of `rows` labels, or 0 if it cannot matter beside `label_scale`."""
-        return 0.0
 
     @abstractmethod
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:

@@ -82,9 +82,6 @@ class Tweedie(Target):
 
         return outputs - tf.nn.softplus(-earlier) + math.log1p(math.exp(-earlier_prior))
 
-    def label_error(self, mean: float, rows: float) -> float:
-        return mean * math.sqrt(self.dispersion / rows)
-
     def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
         baseline = f"({math.exp(self.prior[0])!r}D * exposure)" if self.exposure else f"{constant!r}D"
         loss = Metric(f"{self.task.capitalize()} deviance", self._in_sql(f"({prediction} + {_TINY}D)"))

@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf import json_format
 
 from sparkwide.dataset.batch import Block
-from sparkwide.dataset.encoded import Summary, damaged, first_rows
+from sparkwide.dataset.encoded import Summary, damaged
 from sparkwide.encodings import vocabulary
 from sparkwide.errors import DataError
 from sparkwide.models import bundle
@@ -118,7 +118,7 @@ def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Li
     The two are compared on a few training rows, with tables of small random values.
     """
     encoded, layout, random = training.encoded, training.layout, np.random.default_rng(0)
-    block = Block.of(encoded.encoder, first_rows(encoded.files("train"), encoded.encoder.stored_columns, _TRIAL_ROWS))
+    block = Block.of(encoded.encoder, encoded.sample("train", _TRIAL_ROWS))
     least = {encoded.encoder.by_name[name].stored: count for name, count in layout.fields.items()}
     _, batch = next(block.batches(least))
     tables = sparse_tables(

@@ -237,6 +237,8 @@ class TrainingReport(Record):
     compile_seconds: float
     resumed_from_step: int
     init_from: str | None
+    days: tuple[str, ...] = ()
+    """The dates that the model has learned, its ancestors' included, in order."""
     steps: int
     kept_step: int
     stopped_early: bool

@@ -192,7 +192,8 @@ class Step:
         sums = {
             _TOTALS: tf.stack([loss, tf.reduce_sum(tf.where(is_odd, 0.0, batch.weights[target.stored])), rows_counted])
         }
-        predictions = target.predict(replica.model.by_label(tf.add_n(members) / len(members), batch)[0])[:, 0]
+        outputs = replica.model.by_label(tf.add_n(members) / len(members), batch)[0]
+        predictions = target.predict(target.observed(outputs, batch.labels))[:, 0]
         if not training:
             return [], sums, predictions
         scaled = tape.gradient(objective, (served, layers), tf.convert_to_tensor(scale), "zero")
@@ -209,7 +210,8 @@ class Step:
             # Rows without weight go to a spare group, so that they do not affect their list.
             groups = None if firsts is None else tf.where(weights > 0, firsts, size)
             scale = settings.loss_weight / self._data.weight_mean_of(target)
-            losses.append(target.loss(own, batch.labels[target.stored], groups) * weights * scale)
+            loss = target.loss(target.observed(own, batch.labels), batch.labels[target.stored], groups)
+            losses.append(loss * weights * scale)
         return tf.add_n(losses)
 
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:

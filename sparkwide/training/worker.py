@@ -11,6 +11,7 @@ from threading import Event, Lock
 import numpy as np
 import tensorflow as tf
 
+from sparkwide.dataset.days.record import learned_dates
 from sparkwide.progress import Listener, Silent
 from sparkwide.training.export import export, shapes
 from sparkwide.training.group import Group
@@ -66,6 +67,7 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
             compile_seconds=loop.stopwatch.compile_seconds,
             resumed_from_step=loop.resumed_from_step,
             init_from=training.encoded.manifest.parent,
+            days=learned_dates(training.encoded.manifest.days),
             steps=state.step,
             kept_step=checkpoint.state.step,
             stopped_early=state.step < training.total_steps,

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from sparkwide import DataError, Job
@@ -11,6 +10,7 @@ from sparkwide.dataset.copies import Identity, Sample, Sampler
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.stage import encode
 from sparkwide.sources.rows import columns_of
+from tests import running
 
 
 def noise(count, seed=0, rate=0.5):
@@ -101,7 +101,7 @@ def job_on(rows, folder, features, **sections):
 
 
 def stored(encoded, split):
-    return pq.read_table(encoded.root.as_path() / split).to_pandas()
+    return running.stored(encoded, split).to_pandas()
 
 
 def test_copies_under_new_ids_share_their_split_and_their_fold(spark, tmp_path):

@@ -11,7 +11,7 @@ from sparkwide.dataset.conversion import convert
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.stage import encode
 from sparkwide.training.plan import Training
-from tests.running import changed
+from tests.running import changed, stored
 
 
 def job_over(folder, content=None, **sections):
@@ -24,10 +24,6 @@ def job_over(folder, content=None, **sections):
         "split": {"valid": 0, "test": 0},
     }
     return Job.of(workdir=str(folder / "work"), **defaults | sections)
-
-
-def stored(encoded, split):
-    return pq.read_table((encoded.root / split).path)
 
 
 def keys(encoded, split):

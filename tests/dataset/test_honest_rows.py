@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import sparkwide
@@ -11,7 +10,7 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.registry.unseen import scored_by_both
 from sparkwide.storage.location import Location
 from tests import generated
-from tests.running import changed, train_here
+from tests.running import changed, stored, train_here
 
 
 def job_over(folder, rows, **sections):
@@ -33,7 +32,7 @@ def test_negatives_that_are_carried_over_are_corrected_once(spark, tmp_path):
     second = changed(day(2), train__init_from=f"{first.workdir}/model", train__learn_held_out=True)
     encoded = encode(spark, second)
     assert encoded.manifest.carried_over > 1000
-    assert set(pq.read_table(encoded.root.path + "/train")["weight"].to_pylist()) == {1}
+    assert set(stored(encoded, "train")["weight"].to_pylist()) == {1}
     assert encoded.manifest.labels["label"].mean == pytest.approx(1 / 11, rel=0.1)
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from scipy.special import logit
 
 from sparkwide import Job, JobError
 from sparkwide.dataset.stage import encode
+from tests import running
 from tests.running import changed, train_here
 
 
@@ -34,7 +34,7 @@ def job_on(rows, folder, split, **keys):
 
 def statistics(encoded, split):
     """By id: the mean's logit and the count's logarithm."""
-    table = pq.read_table(encoded.root.as_path() / split).to_pandas()
+    table = running.stored(encoded, split).to_pandas()
     return pd.DataFrame(table["f1_user"].tolist(), table["f0_id"].astype(int)).sort_index()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from sparkwide import DataError, Job
 from sparkwide.dataset.stage import encode
+from tests import running
 from tests.running import report_of, tables_of, train_here
 
 LABELS = {
@@ -114,7 +115,7 @@ def test_gaps_in_a_funnel_leave_its_rates_as_they_are(spark, tmp_path, gaps):
         spark, tmp_path / "a", logged, labels=labels, features=[{"columns": "site", "buckets": 2}], split={"test": 0.4}
     )
     for split in ("train", "test"):
-        stored = pq.read_table(encoded.root.as_path() / split)
+        stored = running.stored(encoded, split)
         rates = [np.average(stored[f"label_{place}"], weights=stored[f"weight_{place}"]) for place in (1, 2)]
         assert rates == pytest.approx([0.3, 3], rel=0.06)
 

@@ -13,7 +13,6 @@ import sparkwide
 from sparkwide import Job, cli
 from sparkwide.config import Promote
 from sparkwide.dataset.encoded import LabelSummary
-from sparkwide.dataset.profile import Histogram
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
@@ -148,15 +147,17 @@ def test_a_rollback_that_mlflow_missed_fails_and_its_retry_goes_no_further(tmp_p
 def test_a_day_unlike_the_live_models_is_refused(trained):
     live = Bundle.open(Location.of(trained.job.workdir) / "model")
     data = live.manifest.data
+    (day,) = data.days
 
     def failed(**changes):
-        candidate = Bundle(live.root, live.manifest.model_copy(update={"data": data.model_copy(update=changes)}))
+        own = data.changed(days=[day.changed(vitals=day.vitals.changed(**changes))])
+        candidate = Bundle(live.root, live.manifest.model_copy(update={"data": own}))
         return [finding.check for finding in gate.data_findings(Promote(to="x"), candidate, live) if not finding.passed]
 
     assert failed() == []
-    assert failed(rows=data.rows.model_copy(update={"read": 600})) == ["row count"]
-    assert failed(labels={"label": LabelSummary(mean=0.05, weight_mean=1)}) == ["label rate"]
-    assert failed(profile=data.profile | {"price": Histogram(counts=[1] * 32 + [68, 0], rows=100)}) == ["missing rates"]
+    assert failed(rows=600) == ["row count"]
+    assert failed(labels={"click": day.vitals.labels["click"].changed(mean=0.05)}) == ["label rate"]
+    assert failed(missing_rates=day.vitals.missing_rates | {"price": 0.68}) == ["missing rates"]
 
 
 def test_a_model_for_another_task_is_refused(trained):

@@ -1,1 +1,1 @@
-"""Decides which days a daily run learns, keeps each day's encoded rows, and records what became of every day."""
+"""Describes the days of a model's input: what became of each, and the figures by which days are compared."""

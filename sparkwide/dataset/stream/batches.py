@@ -105,7 +105,7 @@ class Stream:
             bags={},
             values={},
             vectors={f.stored: np.empty((*shape, f.width), np.float32) for f in encoder.vectors},
-            labels={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
+            labels={name: np.empty(shape, np.float32) for name in encoder.label_columns},
             weights={target.stored: np.empty(shape, np.float32) for target in encoder.targets},
             group=np.empty(shape, np.int32) if encoder.list_size > 1 else None,
         )

@@ -1,4 +1,4 @@
-"""Reads a split's row groups ahead of time with Petastorm, and checks them for damage."""
+"""Reads a split's row groups ahead of time with Petastorm, checks them for damage, and gives them ids."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,14 +28,15 @@ class RowGroups:
         parts = zip(encoded.files(split), encoded.manifest.parts[split], strict=True)
         self._groups = [RowGroup(file, i, rows) for file, part in parts for i, rows in enumerate(part.row_groups)]
         self._columns = [*encoded.encoder.stored_columns, *encoded.encoder.outcome_columns]
+        self._id_map = encoded.id_map
         self._footer = lru_cache(_KEPT_FOOTERS)(_read_footer)
         self.sizes = [group.rows for group in self._groups]
 
     @cached_property
     def schema(self) -> bridge.Unischema:
-        """The schema of the features, the labels and their weights, with the types that the files give them."""
+        """The schema of the features, the labels and their weights, as `rows` returns them."""
         with _naming_damage(file := self._groups[0].file):
-            stored = self._footer(file).schema.to_arrow_schema()
+            stored = self._id_map.schema(self._footer(file).schema.to_arrow_schema())
             return bridge.unischema(map(stored.field, self._columns))
 
     def read(
@@ -58,7 +59,7 @@ class RowGroups:
             table = file.read_row_group(group.number, list(self.schema.fields), use_threads=False)
         if table.shape != (group.rows, len(self.schema.fields)):
             raise damaged(group.file, "has changed")
-        return table.combine_chunks().to_batches()[0]
+        return self._id_map(table.combine_chunks().to_batches()[0])
 
 
 @contextmanager

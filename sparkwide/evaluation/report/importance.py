@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparkwide.dataset.batch import Block
-from sparkwide.dataset.encoded import Encoded, first_rows
+from sparkwide.dataset.encoded import Encoded
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.evaluation.metrics import judged_split, losses
 from sparkwide.evaluation.predictions import of_label
@@ -33,7 +33,7 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
     result is empty if the rows have no weight. One task does the predicting, so the driver never loads the model.
     """
     encoder, scorer, count = bundle.encoder, Scorer.of(bundle, strict=False), sampled_rows(encoded)
-    files = encoded.files(judged_split(encoded.manifest.rows))
+    split = judged_split(encoded.manifest.rows)
     reads = {f.name: frozenset([f.name] if encoder.member(f.name) else f.columns) for f in encoder.features}
     passes = list(dict.fromkeys(reads.values()))
     shuffled_features = [[name for name in reads if columns <= reads[name]] for columns in passes]
@@ -42,7 +42,7 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
 
     def predict(scorer: Scorer) -> Iterator[pa.RecordBatch]:
         encoder = scorer.predictor.encoder
-        rows: pa.RecordBatch = first_rows(files, [*encoder.stored_columns, *encoder.outcome_columns], count)
+        rows = encoded.sample(split, count)
         rows = rows.filter(~np.isnan(scorer.predictor.predict(Block.of(encoder, rows))[:, 0]))
         judged = [rows[stored] for stored in encoder.judged_columns.values()]
         for number, names in enumerate([*shuffled_features, []]):

@@ -1,0 +1,125 @@
+"""Finds or encodes the partition of each day that a run looks at. A day is encoded again only if it has changed."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from sparkwide.config import Evaluate, Job
+from sparkwide.dataset.curriculum.rewriting import adapted
+from sparkwide.dataset.curriculum.shelf import Shelf
+from sparkwide.dataset.encoded import Recipe
+from sparkwide.dataset.key_columns import KeyFormat
+from sparkwide.dataset.partition import Partition
+from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.recipe import effective, row_settings
+from sparkwide.dataset.writing import write_partition
+from sparkwide.errors import NoFiles, NoRows
+from sparkwide.progress import log
+from sparkwide.sources import formats, versions
+from sparkwide.sources.derive import mentioned
+from sparkwide.storage.fingerprints import fingerprint
+from sparkwide.storage.location import Location
+
+_OF_LABELS = ("label", "input.time", "sample.negatives", "sample.source_negatives")
+_OF_TRAINING_ROWS = (*_OF_LABELS, "input.", "derive.", "history.", "sample.train", "split.column")
+
+
+@dataclass(frozen=True)
+class DayReader:
+    plan: Plan
+    """The plan of the run's own day."""
+    keys: KeyFormat
+    shelf: Shelf
+
+    def today(self, date: str, *, force: bool) -> Partition:
+        name = self._fingerprint(self.plan)
+        folder = self.shelf.folder(date, name) if self.shelf.store else self.shelf.draft
+        return (not force and Partition.find(folder)) or self._written(self.plan, folder, name)
+
+    def earlier(self, date: str) -> Partition:
+        """Returns an earlier day's rows as its source has them now, or as the store has if the source is gone."""
+        stored = [partition for partition in self.shelf.of_day(date) if self.has_same_labels(partition)]
+        try:
+            if job := self.plan.job.on(date):
+                wanted = _settings(row_settings(job), _OF_TRAINING_ROWS)
+                for partition in (x for x in stored if x.manifest.columns == self.keys.columns):
+                    is_alike = _settings(partition.manifest.recipe.settings, _OF_TRAINING_ROWS) == wanted
+                    if is_alike and not self.has_changed(date, partition):
+                        return partition
+                return self._encoded(date, self._plan_of(_holding_nothing_out(job)))
+        except (NoFiles, NoRows):
+            if not stored:
+                raise
+        if not stored:
+            raise NoFiles("The input cannot be read for another date, and no run has stored this day.")
+        return self.adapted(date, stored[0])
+
+    def again(self, date: str, recipe: Recipe) -> Partition:
+        """Returns the rows of an earlier run that did not store them, read and split as that run did."""
+        job, before = self.plan.job, recipe.job
+        sample = job.sample.model_copy(update=before.sample.model_dump(include={"valid", "test"}))
+        changes = {key: getattr(before, key) for key in ("input", "split", "seed")} | {"sample": sample}
+        return self._encoded(date, self._plan_of(job.model_copy(update=changes), recipe))
+
+    def adapted(self, date: str, partition: Partition) -> Partition:
+        return adapted(self.plan.spark, self.keys, self.shelf, date, partition)
+
+    def has_same_labels(self, partition: Partition) -> bool:
+        ours, theirs = row_settings(self.plan.job), partition.manifest.recipe.settings
+        return _settings(ours, _OF_LABELS) == _settings(theirs, _OF_LABELS)
+
+    def has_changed(self, date: str, partition: Partition) -> bool:
+        """Returns whether the day's source holds other rows than the partition. One that is gone has not changed.
+
+        A source that holds other days too gets a new version with each of them, so then its rows are compared.
+        """
+        if (job := self.plan.job.on(date)) is None:
+            return False
+        try:
+            version = versions.of_files(formats.list_files(job.input)) if job.input.is_files else None
+            if version and (version == partition.manifest.sources["input"] or not job.input.where):
+                return bool(version != partition.manifest.sources["input"])
+            plan = self._plan_of(job)
+            if (version := plan.main.version) and version == partition.manifest.sources["input"]:
+                return False
+            return plan.digest(self.keys.encoder) not in (0, partition.manifest.survey.digest)
+        except (NoFiles, NoRows):
+            return False
+
+    def _plan_of(self, job: Job, recipe: Recipe | None = None) -> Plan:
+        job = job.model_copy(update={"evaluate": Evaluate(), "score": None})
+        derived = [
+            *job.derive,
+            *(name for name in self.keys.encoder.input_columns if name not in self.plan.main.columns),
+        ]
+        optional = {*self.keys.encoder.input_columns, *mentioned(job.derive.values(), self.plan.main.columns)}
+        required = {*derived, *self.plan.sources_of([*job.outcome_columns, *filter(None, [job.time_column])])}
+        plan = Plan(self.plan.spark, job, None, recipe, sorted(optional - required))
+        if not recipe:
+            plan.identity = plan.identity.changed(is_hashed_by_spark=self.plan.identity.is_hashed_by_spark)
+        return plan
+
+    def _encoded(self, date: str, plan: Plan) -> Partition:
+        log.info("encode: reading %s", date or plan.job.input.origin)
+        name = self._fingerprint(plan)
+        return self._written(plan, self.shelf.folder(date, name), name)
+
+    def _written(self, plan: Plan, folder: Location, name: str) -> Partition:
+        with self.shelf.adding(folder) as draft:
+            manifest = write_partition(plan, self.keys, draft, self.shelf.published(folder), name)
+        return Partition(folder, manifest)
+
+    def _fingerprint(self, plan: Plan) -> str:
+        settings = effective(row_settings(plan.job))
+        settings = {key: value for key, value in settings.items() if not key.startswith(("features", "train."))}
+        sources = [version or uuid.uuid4().hex for version in plan.versions.values()]
+        return fingerprint(settings, self.keys.columns, sources, plan.identity.is_hashed_by_spark)
+
+
+def _holding_nothing_out(job: Job) -> Job:
+    changes = {"valid": 0, "test": 0} | ({"by": "hash"} if job.split.by == "files" else {})
+    return job.model_copy(update={"split": job.split.model_copy(update=changes)})
+
+
+def _settings(settings: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    return {key: x for key, x in effective(settings).items() if key.startswith(prefixes) and key != "input.keys"}
