@@ -64,7 +64,7 @@ class Feature(Section):
     buckets: Rows | None = None
     """The number of ids that values are mapped to. By default it is chosen from the data.
 
-    For `bucketize`, the default is at most 32.
+    For `bucketize`, the default is at most 32, which warm starts may raise to 64 as the edges follow the data.
     """
     distinct: Count | None = None
     """For `split_hash`, the number n of distinct values, which gives max(32, 4·ceil(√n)) buckets.
@@ -76,7 +76,8 @@ class Feature(Section):
     max_size: Rows | None = None
     """For `onehot` and `target`, keep only this many of the most frequent values.
 
-    By default `onehot` has no limit, and `target` keeps a million.
+    The default is ten million for `onehot`, and a million for `target`. A warm start that finds no room for today's
+    values evicts values that today's rows lack.
     """
     vocabulary: Many[Text] = ()
     """For `onehot`, the values that get an id. By default they are collected from the training split."""

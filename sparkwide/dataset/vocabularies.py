@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkwide.config.features import MAX_TABLE_ROWS
 from sparkwide.dataset.parent import Parent
+from sparkwide.encodings.continuing import predecessors
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.onehot import OneHot
+from sparkwide.encodings.onehot import DEFAULT_MAX_SIZE, OneHot
 from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, FOLDER, SCHEMA, folder_of, write_vocabulary
 from sparkwide.spark.arrow import map_batches, spark_schema
 from sparkwide.storage.location import Location
@@ -21,6 +21,7 @@ from sparkwide.values.text import hashes
 
 _SIZES = pa.schema({"feature": pa.string(), "size": pa.int64()})
 _IDS_AT_ONCE = 1 << 16
+_HEAD_START = 2  # A new value displaces one that is still in use only if it is more than this many times as frequent.
 
 
 def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent: Parent | None) -> dict[str, int]:
@@ -37,22 +38,15 @@ def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent
 
     limits = _limits(counts.sparkSession, fitted, encoder.run)
     counts = counts.groupBy("feature", "key", "value").agg(F.sum("count").alias("count"))
-    earlier = [folder_of(parent.root, f.stored) for f in fitted if f.buckets] if parent else []
-    if parent and earlier:
-        reader = counts.sparkSession.read.schema(spark_schema(SCHEMA).add("feature", "string"))
-        known = reader.option("basePath", (parent.root / FOLDER).for_spark).parquet(
-            *(x.for_spark_reader for x in earlier)
-        )
-        entries = _continued(counts, known, limits, encoder.run)
+    if parent and (continuing := [f for f in fitted if f.buckets]):
+        entries = _continued(counts, _known(counts.sparkSession, continuing, encoder, parent), limits, encoder.run)
     else:
-        entries = _newcomers(counts.withColumn("kept", F.lit(0)), limits, encoder.run)
+        entries = _most_frequent(counts, limits, encoder.run)
     if private := [f.stored for f in fitted if encoder.is_private(f)]:
         entries = entries.withColumn("value", F.when(~F.col("feature").isin(private), F.col("value")))
     in_order = entries.repartition("feature").sortWithinPartitions("feature", "key")
     written = map_batches(in_order, partial(_write, root), ["feature", *SCHEMA.names], _SIZES)
-    sizes |= dict(map(tuple, written.collect()))
-    forgotten = [f.stored for f in fitted if f.buckets and f.stored not in sizes]
-    return sizes | {stored: write_vocabulary(folder_of(root, stored), []) for stored in forgotten}
+    return sizes | dict(map(tuple, written.collect()))
 
 
 def _given(owner: OneHot, encoder: Encoder) -> pa.RecordBatch:
@@ -63,47 +57,73 @@ def _given(owner: OneHot, encoder: Encoder) -> pa.RecordBatch:
 
 def _limits(spark: SparkSession, owners: Sequence[OneHot], run: int) -> DataFrame:
     rows = ", ".join(
-        f"('{f.stored}', {f.min_count}, {f.max_size or MAX_TABLE_ROWS}, {f.forget_after or run + 1}, {f.buckets})"
+        f"('{f.stored}', {f.min_count}, {f.max_size or DEFAULT_MAX_SIZE}, {f.forget_after or run + 1}, {f.buckets})"
         for f in owners
     )
     return F.broadcast(spark.sql(f"SELECT * FROM VALUES {rows} AS t(feature, min_count, room, patience, size)"))
 
 
-def _newcomers(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
-    """Returns the most frequent values that fit beside the `kept` known values, with ids that come after those."""
+def _most_frequent(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
+    """Returns the entries of new vocabularies, in which the most frequent value has the first id."""
     return (
         counts.join(limits, "feature")
         .where("count >= min_count")
         .selectExpr("*", "row_number() OVER (PARTITION BY feature ORDER BY count DESC, value) AS turn")
-        .where("kept + turn <= room")
-        .selectExpr("*", f"kept + turn + {FIRST_KNOWN_ID - 1} AS id", f"{run} AS first_run", f"{run} AS last_run")
+        .where("turn <= room")
+        .selectExpr("*", f"turn + {FIRST_KNOWN_ID - 1} AS id", f"{run} AS first_run", f"{run} AS last_run")
     )
+
+
+def _known(spark: SparkSession, features: Sequence[OneHot], encoder: Encoder, parent: Parent) -> DataFrame:
+    """Returns the parent's entries for these features, under the stored names that the features have now."""
+    before = predecessors(encoder, parent.manifest.encoder)
+    names = {before[f.name].stored: f.stored for f in features}
+    reader = spark.read.schema(spark_schema(SCHEMA).add("feature", "string"))
+    folders = [folder_of(parent.root, stored).for_spark_reader for stored in names]
+    entries = reader.option("basePath", (parent.root / FOLDER).for_spark).parquet(*folders)
+    return entries.replace([*names], [*names.values()], ["feature"])
 
 
 def _continued(counts: DataFrame, known: DataFrame, limits: DataFrame, run: int) -> DataFrame:
-    """Returns the entries of the continued vocabularies, in which known values keep their ids.
+    """Returns the entries of the continued vocabularies, which hold the values that were seen most recently.
 
-    New values take the ids of forgotten values first, so that a table need not grow.
+    Known values keep their ids, unless those lie beyond a lowered `max_size`. The other values take the ids of evicted
+    values first, so that a table grows only when it must.
     """
-    kept = (
-        known.join(counts.drop("value"), ["feature", "key"], "left")
+    priority = f"last_run DESC, count * if(id IS NULL, 1, {_HEAD_START}) DESC, id NULLS LAST, value"
+    admitted = (
+        known.join(counts.withColumnRenamed("value", "written"), ["feature", "key"], "full")
         .join(limits, "feature")
+        .where("id IS NOT NULL OR count >= min_count")
+        .withColumn("value", F.coalesce("value", "written"))
+        .withColumn("first_run", F.expr(f"coalesce(first_run, {run})"))
         .withColumn("last_run", F.expr(f"if(count IS NULL, last_run, {run})"))
         .where(f"{run} - last_run < patience")
+        .selectExpr("*", f"row_number() OVER (PARTITION BY feature ORDER BY {priority}) AS rank")
+        .where("rank <= room")
+        .withColumn("id", F.expr(f"if(id - {FIRST_KNOWN_ID} < room, id, NULL)"))
     )
-    taken = kept.groupBy("feature").agg(F.expr("count(*) AS kept"))
-    unknown = counts.join(known, ["feature", "key"], "left_anti").join(taken, "feature", "left").fillna({"kept": 0})
-    free = (
+    staying = admitted.where("id IS NOT NULL")
+    arriving = admitted.selectExpr("*", "count(id) OVER (PARTITION BY feature) AS taken").where("id IS NULL")
+    numbered = (
+        arriving.selectExpr("*", "row_number() OVER (PARTITION BY feature ORDER BY rank) AS turn")
+        .join(_free_ids(staying, limits), ["feature", "turn"], "left")
+        .withColumn("id", F.expr(f"coalesce(free_id, taken + turn + {FIRST_KNOWN_ID - 1})"))
+    )
+    columns = ["feature", *SCHEMA.names]
+    return staying.select(columns).union(numbered.select(columns))
+
+
+def _free_ids(entries: DataFrame, limits: DataFrame) -> DataFrame:
+    """Returns the ids of the parent's tables that no entry holds, each with its `turn` to be given out."""
+    return (
         limits.where("size > 0")
         .selectExpr("feature", "size", f"explode(sequence(0, size - 1, {_IDS_AT_ONCE})) AS start")
         .selectExpr("feature", f"explode(sequence(start, least(start + {_IDS_AT_ONCE}, size) - 1)) AS place")
         .selectExpr("feature", f"place + {FIRST_KNOWN_ID} AS id")
-        .join(kept, ["feature", "id"], "left_anti")
+        .join(entries, ["feature", "id"], "left_anti")
         .selectExpr("feature", "id AS free_id", "row_number() OVER (PARTITION BY feature ORDER BY id) AS turn")
     )
-    new = _newcomers(unknown, limits, run).join(free, ["feature", "turn"], "left")
-    columns = ["feature", *SCHEMA.names]
-    return kept.select(columns).union(new.withColumn("id", F.coalesce("free_id", "id")).select(columns))
 
 
 def _write(root: Location, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

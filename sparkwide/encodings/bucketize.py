@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Feature
+from sparkwide.encodings.edges import still_fit
 from sparkwide.encodings.graph import DOUBLE, FLOAT, Graph
 from sparkwide.encodings.numeric import Numerical
 from sparkwide.encodings.spec import Evidence, Meaning, Need
@@ -25,7 +26,8 @@ class Bucketize(Numerical):
         encoding = "bucketize"
         edges = [18, 30, 50, 65]
 
-    If the job gives no edges, they are the quantiles of the training rows.
+    If the job gives no edges, they are the quantiles of the training rows. A warm start keeps them while they fit
+    its rows. Otherwise it takes today's quantiles, and as many of the earlier edges as there is room for.
     """
 
     FITTED = ("buckets", "edges", "exact")
@@ -48,11 +50,24 @@ class Bucketize(Numerical):
 
     @property
     def needs(self) -> Need | None:
-        return None if self.buckets else "sample"
+        return None if "edges" in self.given else "sample"
 
     def fit(self, evidence: Evidence) -> Self:
-        edges = fit_edges(evidence.sample(self), self.given.get("buckets", DEFAULT_BUCKETS))
+        sample = evidence.sample(self)
+        edges = fit_edges(sample, self.given.get("buckets", DEFAULT_BUCKETS))
+        if self.buckets and still_fit(self.edges, edges, sample):
+            return self
+        room = self.given.get("buckets", 2 * DEFAULT_BUCKETS) - 1 - len(edges)
+        edges = tuple(np.union1d(edges, _thinned(np.setdiff1d(self.edges, edges), room)).tolist())
         return self.changed(edges=edges, buckets=len(edges) + 1)
+
+    def buckets_in(self, earlier: Self) -> np.ndarray:
+        """Returns, for each bucket, the bucket of `earlier` that holds its middle, or its finite end."""
+        if self.edges == earlier.edges:
+            return np.arange(self.buckets)
+        edges = self._compared(np.array(self.edges))
+        middles = [np.nextafter(edges[0], -math.inf), *(edges[:-1] / 2 + edges[1:] / 2), edges[-1]]
+        return np.searchsorted(self._compared(np.array(earlier.edges)), middles, side="right")
 
     def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
         ends = (-math.inf, *self.edges, math.inf)
@@ -62,6 +77,10 @@ class Bucketize(Numerical):
         numbers = np.asarray(numbers, np.float64)
         small = np.abs(numbers) < 2**24  # Beyond this limit, float32 would merge whole numbers.
         return numbers if self.exact else np.where(small, np.where(small, numbers, 0).astype(np.float32), numbers)
+
+
+def _thinned(edges: np.ndarray, most: int) -> np.ndarray:
+    return edges[np.linspace(0, len(edges) - 1, np.clip(most, 0, len(edges))).round().astype(int)]
 
 
 def fit_edges(values: np.ndarray, buckets: int) -> tuple[float, ...]:

@@ -1,12 +1,18 @@
-"""Starts an encoder from an earlier one, so that known values keep their ids."""
+"""Starts an encoder from an earlier one, so that the features that both have keep what was fitted for them."""
 
 from typing import Any
 
 from sparkwide.config import Label
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
+from sparkwide.progress import log
 
-_MAY_CHANGE = {"name", "min_count", "max_size", "forget_after", "when_scoring", "half_life"}
+_MAY_CHANGE = {
+    *("name", "parts", "when_scoring"),
+    *("min_count", "max_size", "forget_after", "vocabulary"),
+    *("half_life", "smoothing"),
+}
 
 
 def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
@@ -14,15 +20,55 @@ def continued(fresh: Encoder, earlier: Encoder) -> Encoder:
 
     Raises `JobError` if the job has changed in a way that a warm start cannot carry over.
     """
-    if change := _first_change(fresh, earlier):
-        raise cannot_carry_over(change)
-    features = tuple(
-        now.continuing(before).changed(log_values=before.log_values, largest_value=before.largest_value)
-        for now, before in zip(fresh.features, earlier.features, strict=True)
-    )
-    targets = [before.changed(column=now.column) for now, before in zip(fresh.targets, earlier.targets, strict=True)]
-    spellings = {name: now.continuing(earlier.spelling_of(name)) for name, now in fresh.spellings.items()}
-    return fresh.changed(features=features, targets=targets, spellings=spellings, run=earlier.run + 1)
+    if changes := _label_changes(fresh, earlier):
+        raise cannot_carry_over(changes[0])
+    if set(map(str.lower, fresh.input_columns)).isdisjoint(map(str.lower, earlier.input_columns)):
+        raise cannot_carry_over("the features read none of the columns that the earlier model read")
+    before = predecessors(fresh, earlier)
+    for change in feature_changes(fresh, earlier):
+        log.info("warm start: %s.", change)
+    features = [_continuing(f, before[f.name]) if f.name in before else f for f in fresh.features]
+    targets = [was.changed(column=now.column) for now, was in zip(fresh.targets, earlier.targets, strict=True)]
+    added = {x.lower() for f in fresh.features if f.name not in before for x in f.columns} - earlier.spellings.keys()
+    spellings = {
+        name: now if name in added else now.continuing(earlier.spelling_of(name))
+        for name, now in fresh.spellings.items()
+    }
+    encoder = fresh.changed(features=features, targets=targets, spellings=spellings, run=earlier.run + 1)
+    return encoder.with_features()
+
+
+def predecessors(encoder: Encoder, earlier: Encoder) -> dict[str, FeatureSpec]:
+    """Returns, by name, the feature of `earlier` that each feature continues. New features are left out.
+
+    A feature continues one that encodes the same columns in the same way. Its name only breaks ties, because the
+    default name of a column's second feature depends on the order of the job's blocks.
+    """
+    found: dict[str, FeatureSpec] = {}
+    unclaimed = {f.name: _settings(f, earlier) for f in earlier.features}
+    wanted = {f.name: _settings(f, encoder) for f in encoder.features}
+    for name in sorted(wanted, key=lambda name: unclaimed.get(name) != wanted[name]):
+        if match := next((x for x in (name, *unclaimed) if unclaimed.get(x) == wanted[name]), None):
+            found[name] = earlier.by_name[match]
+            del unclaimed[match]
+    return found
+
+
+def feature_changes(encoder: Encoder, earlier: Encoder) -> list[str]:
+    """Describes each feature that is new, starts afresh or is gone."""
+    before = predecessors(encoder, earlier)
+    carried, changes = {f.name for f in before.values()}, []
+    gone = {f.name: f for f in earlier.features if f.name not in carried}
+    for feature in (f for f in encoder.features if f.name not in before):
+        if was := gone.pop(feature.name, None):
+            now, then = _settings(feature, encoder), _settings(was, earlier)
+            reason = differences("", {key: now.get(key) for key in now | then}, then)[0]
+            if feature.share and feature.share not in before:
+                reason = f"{feature.share!r} does"
+            changes.append(f"the feature {feature.name!r} starts afresh, because {reason}")
+        else:
+            changes.append(f"the feature {feature.name!r} is new")
+    return changes + [f"the feature {name!r} is gone" for name in gone]
 
 
 def cannot_carry_over(change: str) -> JobError:
@@ -37,7 +83,22 @@ def differences(prefix: str, now: dict[str, Any], before: dict[str, Any]) -> lis
     ]
 
 
-def _first_change(fresh: Encoder, earlier: Encoder) -> str | None:
+def _continuing(now: FeatureSpec, before: FeatureSpec) -> FeatureSpec:
+    return now.continuing(before).changed(log_values=before.log_values, largest_value=before.largest_value)
+
+
+def _settings(feature: FeatureSpec, encoder: Encoder) -> dict[str, Any]:
+    """Returns all that gives a feature's ids or numbers their meaning, including that of the features it builds on."""
+    settings = {"encoding": feature.encoding, "columns": feature.columns} | feature.given
+    settings |= feature.model_dump(include={"is_bag", "part"})
+    if feature.share:
+        settings["share"] = _settings(encoder.by_name[feature.share], encoder)
+    if feature.is_cross:
+        settings["cross"] = [_settings(f, encoder) if (f := encoder.member(x)) else x for x in feature.columns]
+    return {key: value for key, value in settings.items() if key not in _MAY_CHANGE}
+
+
+def _label_changes(fresh: Encoder, earlier: Encoder) -> list[str]:
     changes = []
     if len(fresh.targets + earlier.targets) > 2:  # If there is only one label, it may be renamed.
         changes += differences("", *({"labels": [t.column for t in x.targets]} for x in (fresh, earlier)))
@@ -45,15 +106,4 @@ def _first_change(fresh: Encoder, earlier: Encoder) -> str | None:
         keys = label.model_dump(include={*Label.model_fields} - {"column"})
         # A setting of 0 is left to be fitted, so it does not count as a change.
         changes += differences("label.", {key: x for key, x in keys.items() if x != 0}, was.model_dump())
-    changes += [f"the feature {name!r} is new" for name in fresh.by_name if name not in earlier.by_name]
-    changes += [f"the feature {name!r} is gone" for name in earlier.by_name if name not in fresh.by_name]
-    if not changes and list(fresh.by_name) != list(earlier.by_name):
-        changes.append("the features are in another order")
-    for name in (name for name in fresh.by_name if name in earlier.by_name):
-        now, before = (
-            {"encoding": feature.encoding, "columns": feature.columns, "is_bag": feature.is_bag} | feature.given
-            for feature in (fresh.by_name[name], earlier.by_name[name])
-        )
-        settled = {key: now.get(key) for key in now | before if key not in _MAY_CHANGE}
-        changes += differences(f"in the feature {name!r}, ", settled, before)
-    return changes[0] if changes else None
+    return changes

@@ -44,15 +44,17 @@ class Hash(Categorical):
 
     @property
     def needs(self) -> Need | None:
-        return None if self.buckets else "distinct"
+        return None if "buckets" in self.given else "distinct"
 
     def fit(self, evidence: Evidence) -> Self:
         """Sizes the table from the number of distinct values.
 
         A feature with few values gets more buckets for each, because a collision among few values costs the most.
+        In a warm start the table grows only by a whole factor, so that each new bucket lies within one earlier bucket.
         """
         distinct = evidence.distinct(self)
-        return self.changed(buckets=min(max(1024, min(16 * distinct, 32_768), 4 * distinct), _MOST_BUCKETS))
+        wanted = min(max(1024, min(16 * distinct, 32_768), 4 * distinct), _MOST_BUCKETS)
+        return self.changed(buckets=self.buckets * max(wanted // self.buckets, 1) if self.buckets else wanted)
 
     def tokens(self, columns: Columns) -> dict[str, pa.Array]:
         values = columns[self.columns[0]].values

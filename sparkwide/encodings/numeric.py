@@ -1,11 +1,12 @@
 """Encodes a number as a dense input, and fits the scaling that the network applies to it."""
 
 from abc import abstractmethod
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from sparkwide.encodings.edges import still_fit
 from sparkwide.encodings.graph import FLOAT, Graph
 from sparkwide.encodings.spec import LARGEST_NUMBER, Arrays, FeatureSpec, Kind
 from sparkwide.encodings.vocabulary import Vocabularies
@@ -16,6 +17,15 @@ BINS = 32
 _HEAVY_SKEW = 2.0
 _UNSCALED_LIMIT = 1e6
 _LEAST_DEVIATION = 1e-30  # The network divides by the deviation in float32, so it must not underflow.
+# A scaling still fits numbers to which it gives a mean and a deviation within these bounds.
+_LARGEST_SHIFT, _NARROWEST, _WIDEST = 2.0, 0.1, 3.0
+
+
+class Conversion(NamedTuple):
+    """Turns a number's scaled value z into slope·z + shift, which is the value that an earlier scaling gave it."""
+
+    slope: float
+    shift: float
 
 
 class Scaling(Record):
@@ -40,6 +50,15 @@ class Scaling(Record):
         """The value that is scaled to 0."""
         return float(np.sign(self.mean) * np.expm1(abs(self.mean))) if self.log else self.mean
 
+    def conversion_to(self, earlier: Self) -> Conversion | None:
+        """Returns the conversion to an earlier scaling, or None if that one would clip many of these numbers.
+
+        What a model learned under such a scaling says nothing about them.
+        """
+        slope, shift = self.deviation / earlier.deviation, (self.mean - earlier.mean) / earlier.deviation
+        is_within_reach = self.log == earlier.log and abs(shift) + 2 * slope <= earlier.limit
+        return Conversion(slope, shift) if is_within_reach else None
+
 
 class Numerical(FeatureSpec):
     """The base of the encodings that read one number from each value."""
@@ -63,8 +82,15 @@ class Dense(FeatureSpec):
     """One scaling for each of the feature's `width` numbers."""
 
     def scaled_to(self, sample: np.ndarray) -> Self:
-        """Returns the feature with scalings fitted to `sample`, which is [rows, width], unless it has them already."""
-        return self if self.scalings else self.changed(scalings=self.fit_scalings(sample.astype(np.float64)))
+        """Returns the feature with scalings that fit `sample`, which is [rows, width].
+
+        Any scalings that it has from an earlier model change only as far as they no longer fit.
+        """
+        sample = sample.astype(np.float64)
+        scalings = self.fit_scalings(sample)
+        if self.scalings:
+            scalings = list(map(_followed, self.scalings, scalings, sample.T))
+        return self.changed(scalings=scalings)
 
     def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
         return graph("Reshape", graph("Cast", token, to=FLOAT), [-1, self.width])
@@ -127,6 +153,32 @@ def with_quantiles(scaling: Scaling, values: np.ndarray) -> Scaling:
     return scaling.changed(quantiles=np.unique(ends).tolist())
 
 
+def _followed(earlier: Scaling, today: Scaling, values: np.ndarray) -> Scaling:
+    """Returns the scaling for a warm start, given the `earlier` model's and the one that fits today's `values`."""
+    scaling = _rescaled(earlier, today, values).changed(flags_missing=earlier.flags_missing or today.flags_missing)
+    if not (conversion := scaling.conversion_to(earlier)):
+        return scaling
+    kept = ((np.array(earlier.quantiles) - conversion.shift) / conversion.slope).tolist()
+    fitted = with_quantiles(scaling, values).quantiles if today.quantiles else ()
+    # The quantiles were taken from values in float32, so ties with them show only in that precision.
+    if still_fit(kept[1:], fitted[1:], scaling(values).clip(-scaling.limit, scaling.limit).astype(np.float32)):
+        return scaling.changed(quantiles=kept)
+    # The earlier ends stay, so that a piecewise-linear embedding keeps its values beyond today's range.
+    return scaling.changed(quantiles=sorted({*fitted, *kept[:1], *kept[-1:]}))
+
+
+def _rescaled(earlier: Scaling, today: Scaling, values: np.ndarray) -> Scaling:
+    if not earlier.limit:
+        return today
+    finite = _without_outliers(values)
+    if earlier.limit == _UNSCALED_LIMIT or not (len(finite) and np.ptp(finite)):
+        return earlier  # A day on which a column is empty or constant must not undo what was learned.
+    alike = fit_scaling(values, "log" if earlier.log else "standard")
+    if (conversion := alike.conversion_to(earlier)) is None:
+        return today
+    return earlier if abs(conversion.shift) <= _LARGEST_SHIFT and _NARROWEST <= conversion.slope <= _WIDEST else alike
+
+
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
@@ -135,16 +187,20 @@ def fit_scaling(values: np.ndarray, transform: str) -> Scaling:
     flags_missing = bool(np.isnan(values).any())
     if transform == "none":
         return Scaling(limit=_UNSCALED_LIMIT, flags_missing=flags_missing)
-    if not len(finite := values[np.abs(values) < np.float32(LARGEST_NUMBER)]):
+    if not len(finite := _without_outliers(values)):
         # Nothing can be learned without finite values, so the number must not move a prediction later.
         return Scaling(limit=0.0)
-    # A few outliers must not inflate the deviation, which would flatten all the other values.
-    finite = np.clip(finite, *np.quantile(finite, [0.001, 0.999], method="nearest"))
     log = transform == "log" or (transform == "auto" and is_heavy_tailed(finite))
     if log:
         finite = signed_log(finite)
     deviation = max(finite.std(), _LEAST_DEVIATION) if np.ptp(finite) > 0 else 1.0
     return Scaling(log=log, mean=finite.mean(), deviation=deviation, flags_missing=flags_missing)
+
+
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    """Returns the finite values, clipped so that a few outliers cannot inflate the deviation and flatten the rest."""
+    finite = values[np.abs(values) < np.float32(LARGEST_NUMBER)]
+    return np.clip(finite, *np.quantile(finite, [0.001, 0.999], method="nearest")) if len(finite) else finite
 
 
 def is_heavy_tailed(values: np.ndarray) -> bool:

@@ -13,6 +13,8 @@ from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_I
 from sparkwide.values.column import Column
 from sparkwide.values.text import hashes
 
+DEFAULT_MAX_SIZE = 10_000_000
+
 
 class OneHot(Categorical):
     """Gives each value in the vocabulary a separate id.
@@ -24,6 +26,7 @@ class OneHot(Categorical):
         min_count = 5
 
     A missing value has id 0 and an unknown value has id 1. The vocabulary follows, with the most frequent value first.
+    It holds at most `max_size` values, and a warm start evicts those that were seen longest ago to make room.
     """
 
     TAKES_BAGS, has_vocabulary, unknown_id = True, True, UNKNOWN_ID
@@ -48,7 +51,7 @@ class OneHot(Categorical):
         return "vocabulary"
 
     def fit(self, evidence: Evidence) -> Self:
-        return self.changed(buckets=max(self.buckets, evidence.vocabulary(self)))
+        return self.changed(buckets=evidence.vocabulary(self))
 
     def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
         return vocabularies.values_of(self.owner, ids)

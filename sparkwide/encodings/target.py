@@ -18,7 +18,7 @@ from sparkwide.values.column import Column
 
 
 class Prior(Record):
-    """One label's means over all training rows, towards which the means of rare values are smoothed."""
+    """One label's means over all rows in the sums, towards which the means of rare values are smoothed."""
 
     link: Link
     means: tuple[float, ...]
@@ -81,7 +81,7 @@ class TargetStatistics(Categorical, Dense):
 
     def fit(self, evidence: Evidence) -> Self:
         found = evidence.label_totals(self)
-        priors = self.priors or [Prior(link=link, means=sums[1:] / sums[0]) for link, sums in found.by_label]
+        priors = [Prior(link=link, means=sums[1:] / sums[0]) for link, sums in found.by_label]
         return self.changed(priors=priors, until=found.until, width=1 + sum(len(prior.means) for prior in priors))
 
     def fit_scalings(self, sample: np.ndarray) -> list[Scaling]:

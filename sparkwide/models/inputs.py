@@ -13,6 +13,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
 from sparkwide.models.backend import optimization_barrier, tf
 from sparkwide.models.bags import Bags, Packed, Padded
+from sparkwide.models.columns import Column, named, units_of
 from sparkwide.models.layout import Layout, TableSpec
 
 Names = tuple[str, ...]
@@ -46,7 +47,7 @@ class Inputs:
 
     @cached_property
     def wide_numbers(self) -> list[tf.Tensor]:
-        return self._scaled(self.layout.wide_numbers, tf.float32)
+        return self._scaled(self.layout.scalings(self.encoder, wide=True), tf.float32)
 
     @cached_property
     def deep_numbers(self) -> list[tf.Tensor]:
@@ -54,14 +55,17 @@ class Inputs:
 
         They are the scaled [rows, numbers], the [rows, flags] that mark missing values, and the numbers' embeddings.
         """
-        names = self.layout.deep_numbers
-        scaled, scalings = self._scaled(names, self.dtype), self._scalings(names)
-        return scaled + (self.embed_numbers(scaled[0], scalings) if scaled else [])
+        scalings = self.layout.scalings(self.encoder)
+        scaled = self._scaled(scalings, self.dtype)
+        return scaled + (self.embed_numbers(scaled[0], list(scalings.values())) if scaled else [])
 
     @property
     def embeddings(self) -> list[tf.Tensor]:
         """The embeddings as a list of [rows, fields × width] tensors, with the bags pooled."""
-        return [_flat(fields) for fields in self._pooled.values()]
+        flat = {names: _flat(fields) for names, fields in self._pooled.items()}
+        return [
+            named(x, units_of("embedding", dict.fromkeys(names, x.shape[1] // len(names)))) for names, x in flat.items()
+        ]
 
     @property
     def side_by_side(self) -> list[tf.Tensor]:
@@ -94,7 +98,8 @@ class Inputs:
             known = [mask.shape[1] for mask in masks]
             longest = tf.reduce_max([tf.shape(mask)[1] for mask in masks]) if None in known else max(known)
             masks, vectors = ([bags.padded(x, longest) for x in xs] for xs in (masks, vectors))
-        return tf.concat(vectors, axis=-1), bags._replace(mask=tf.reduce_any(masks, axis=0))
+        columns = units_of("interest", {name: x.shape[-1] for name, x in zip(names, vectors, strict=True)})
+        return named(tf.concat(vectors, axis=-1), columns), bags._replace(mask=tf.reduce_any(masks, axis=0))
 
     @cached_property
     def _embedded(self) -> dict[Names, tf.Tensor]:
@@ -159,13 +164,10 @@ class Inputs:
             found[feature.name,] = gather(index) * tf.cast(weights, dtype)[..., None]
         return found
 
-    def _scalings(self, names: Sequence[str]) -> list[Scaling]:
-        return [scaling for feature in self.encoder.dense if feature.name in names for scaling in feature.each_scaling]
-
-    def _scaled(self, names: Sequence[str], dtype: tf.DType) -> list[tf.Tensor]:
-        if not names:
+    def _scaled(self, numbers: Mapping[Column, Scaling], dtype: tf.DType) -> list[tf.Tensor]:
+        if not numbers:
             return []
-        scalings = self._scalings(names)
+        names, scalings = {number.feature for number in numbers}, numbers.values()
         log, mean, deviation, limit = (
             np.array([getattr(scaling, key) for scaling in scalings], np.float32)
             for key in ("log", "mean", "deviation", "limit")
@@ -177,7 +179,9 @@ class Inputs:
         x = tf.where(log > 0, _signed_log(x), x)
         x = tf.where(missing, 0.0, tf.clip_by_value((x - mean) / deviation, -limit, limit))
         flagged = np.flatnonzero([scaling.flags_missing for scaling in scalings])
-        return [tf.cast(part, dtype) for part in (x, _columns(missing, flagged.tolist())) if part.shape[1]]
+        flags = [number._replace(role="missing") for number, scaling in numbers.items() if scaling.flags_missing]
+        scaled = named(tf.cast(x, dtype), numbers)
+        return [scaled, named(tf.cast(_columns(missing, flagged.tolist()), dtype), flags)] if flags else [scaled]
 
 
 def _signed_log(x: tf.Tensor) -> tf.Tensor:

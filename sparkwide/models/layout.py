@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from pydantic import Field
+
 from sparkwide.config import Optimizer, Train
 from sparkwide.config.features import Pooling
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.numeric import Scaling
 from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.models.columns import Column
 from sparkwide.models.optimizers import Chain, optimizer_of
 from sparkwide.storage.manifests import Record
 
@@ -93,10 +97,25 @@ class Layout(Record):
     fields: dict[str, int]
     """The number of items that each bag with the pooling "concat" has room for."""
     histories: tuple[tuple[str, ...], ...]
-    """The bags that the network attends to. Those in one tuple describe the same events."""
+    """The bags that the network attends to. Those in one tuple describe the same events.
+
+    A tuple's position names its attention layer, so a warm start leaves an empty one in place of a dropped history.
+    """
+    kept_scalings: dict[str, tuple[Scaling, ...]] = Field(default_factory=dict)
+    """The scalings that the deep part uses in place of the encoder's, if its weights cannot follow a change of them."""
 
     def rows(self, table: TableSpec) -> int:
         return self.spaces[table.space].rows
+
+    def scalings(self, encoder: Encoder, wide: bool = False) -> dict[Column, Scaling]:
+        """Returns the numbers of the deep part or, with `wide`, of the wide part, in order and with their scalings."""
+        names, kept = (self.wide_numbers, {}) if wide else (self.deep_numbers, self.kept_scalings)
+        return {
+            Column("number", feature.name, place): scaling
+            for feature in encoder.dense
+            if feature.name in names
+            for place, scaling in enumerate(kept.get(feature.name, feature.each_scaling))
+        }
 
     def table_of(self, feature: str, wide: bool = False) -> TableSpec | None:
         """Returns the table that holds a feature's embeddings or, with `wide`, its wide weights."""

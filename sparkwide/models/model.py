@@ -10,6 +10,7 @@ from sparkwide.config import Model
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
+from sparkwide.models.columns import Axes, columns_of, named
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.layout import Layout, TableSpec
@@ -30,6 +31,10 @@ class DenseModel:
     @property
     def parameters(self) -> dict[str, Parameter]:
         return self._scope.parameters
+
+    @property
+    def axes(self) -> dict[str, Axes]:
+        return self._scope.axes
 
     @property
     def signature(self) -> tuple[dict[str, tf.TensorSpec], Batch]:
@@ -90,7 +95,8 @@ class DenseModel:
         if not (columns and self.settings.number_dim):
             return []
         edges = [scalings[column].quantiles for column in columns]
-        return [piecewise_linear(scope, tf.gather(x, columns, axis=1), edges, self.settings.number_dim)]
+        chosen = named(tf.gather(x, columns, axis=1), (columns_of(x)[column] for column in columns))
+        return [piecewise_linear(scope, chosen, edges, self.settings.number_dim)]
 
     def initial_values(self, table: TableSpec) -> tuple[str, float]:
         """Returns the kind and the scale of a table's initializer.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkwide.models.backend import tf
+from sparkwide.models.columns import Axes, Columns
 
 
 class Parameter(NamedTuple):
@@ -50,6 +51,8 @@ class Scope:
     initializer: str = "auto"
     init_scale: float = 0.01
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    axes: dict[str, Axes] = field(default_factory=dict)
+    """The axes of those parameters whose shape may depend on the features."""
     path: str = ""
     part: str = "layers"
     training: ForwardContext | None = None
@@ -77,6 +80,10 @@ class Scope:
             "constant": lambda _: scale,
         }
         return self.weight(name, shape, draws["auto" if glorot else self.initializer])
+
+    def name_axes(self, name: str, rows: Columns, units: Columns = (), matrix: str | None = None) -> None:
+        """Notes which columns a weight reads and writes. By default, the weight is a whole matrix."""
+        self.axes[self.path + name] = Axes(self.path + (matrix or name), rows, units)
 
     def statistic(self, name: str, width: int, initial: float) -> tf.Variable:
         """Returns the variable of a moving average, which no optimizer updates."""

@@ -19,6 +19,7 @@ from sparkwide.training.pretrained import load_pretrained
 from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Outcome, Step
+from sparkwide.training.warm_start import warm_start
 
 # If a larger share of the validation rows has no finite loss, the model is at fault and not the rows.
 _MOST_ODD_SHARE = 0.05
@@ -110,7 +111,7 @@ class Loop:
             return checkpoint.state
         load_pretrained(self._replica, self._listener)
         if parent := self._training.parent:
-            saving.warm_start(self._replica, parent, self._listener.heartbeat)
+            warm_start(self._replica, parent, self._listener.heartbeat)
             self._listener.say(f"Continuing from model {parent.model_id}.")
         return TrainState()
 

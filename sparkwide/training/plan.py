@@ -4,18 +4,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 from sparkwide.config import Job, Model, Optimizer
 from sparkwide.config.features import MODEL_KEYS
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
-from sparkwide.encodings.continuing import cannot_carry_over, differences
+from sparkwide.encodings.continuing import cannot_carry_over, differences, predecessors
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.errors import JobError
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import Layout, TableSpec
+from sparkwide.models.networks import network_of
 from sparkwide.models.optimizers import Chain, optimizer_of
 from sparkwide.models.planning import lay_out
 from sparkwide.storage.fingerprints import fingerprint
@@ -35,8 +37,8 @@ _STEPS_AN_EPOCH = 200  # A batch size that is chosen from the data aims at this 
 def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None) -> None:
     """Raises `JobError` if the job cannot warm-start from the parent model.
 
-    Learning rates, decay and dropout may change. Settings that give the weights or the optimizer's state their meaning
-    may not.
+    Learning rates, decay, dropout and the choice of features may change. Settings that give the weights or the
+    optimizer's state their meaning may not.
     """
     earlier, free = parent.manifest, {"dropout", "ensemble", "initializer", "init_scale", "norm_group"}
     # A key that the parent's release did not have counts as its default.
@@ -44,12 +46,30 @@ def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None)
     changes = differences("model.", job.model.model_dump(mode="json", exclude=free), before)
     for part, optimizer in job.optimizer:
         changes += differences(f"optimizer.{part}.", {"type": optimizer.type}, earlier.optimizer[part])
+    for label, was in zip(job.every_label, earlier.data.recipe.job.every_label, strict=False):
+        if label.task == "regression":
+            changes += differences("label.", {"standardize": label.standardize}, was.model_dump())
     if encoder and not changes:
-        layout = lay_out(job, encoder)
-        for name in encoder.by_name:
-            changes += differences(f"in the feature {name!r}, ", layout.keys_of(name), earlier.layout.keys_of(name))
+        changes += _layout_changes(job, encoder, parent)
     if changes:
         raise cannot_carry_over(changes[0])
+
+
+def _layout_changes(job: Job, encoder: Encoder, parent: Bundle) -> list[str]:
+    layout, earlier, changes = lay_out(job, encoder), parent.manifest.layout, []
+    before = {name: was.name for name, was in predecessors(encoder, parent.encoder).items()}
+    for name, was in before.items():
+        changes += differences(f"in the feature {name!r}, ", layout.keys_of(name), earlier.keys_of(was))
+    if not network_of(job.model).NAMES_INPUTS:
+        now, then = ({*x.deep_numbers, *chain(*x.embeddings)} for x in (layout, earlier))
+        kept = {name for name in now & then if before.get(name) == name}
+        rule = f'a network of type "{job.model.type}" must keep its inputs, but'
+        changes += [
+            f"{rule} the feature {name!r} was added, dropped or changed" for name in sorted((now | then) - kept)
+        ]
+        if list(layout.scalings(encoder)) != list(earlier.scalings(parent.encoder)):
+            changes.append(f"{rule} its numbers are in another order")
+    return changes
 
 
 def feature_keys(job: Job, encoder: Encoder) -> dict[str, dict[str, Any]]:
@@ -103,7 +123,7 @@ class Training:
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.job, self.encoded.encoder, self.parent.manifest.layout if self.parent else None)
+        return lay_out(self.job, self.encoded.encoder, self.parent.manifest if self.parent else None)
 
     @cached_property
     def lineage(self) -> str:

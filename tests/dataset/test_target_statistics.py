@@ -86,6 +86,7 @@ def test_by_time_a_row_sees_the_days_before_it_and_the_totals_grow_under_a_warm_
     warm = job_on(second, tmp_path / "b", {"by": "time", "column": "day", "valid": 0, "test": 12}, half_life=4)
     warm = changed(warm, train__init_from=f"{job.workdir}/model")
     encoded, both = encode(spark, warm), pd.concat([earlier, second[second["day"] < 12]], ignore_index=True)
+    prior = np.average(both["y"], weights=0.5 ** (-both["day"] / 4))
     for split in ("train", "test"):
         found = statistics(encoded, split)
         np.testing.assert_allclose(

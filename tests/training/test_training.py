@@ -271,7 +271,7 @@ def test_a_warm_start_under_other_ftrl_settings_keeps_its_weights(spark, tmp_pat
 def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_path):
     def day(number, items, **train):
         rows = pa.table(
-            {"item": np.resize(items, 400), "n": np.arange(400.0) * number + number / 10, "y": np.arange(400) % 3 == 0}
+            {"item": np.resize(items, 400), "n": np.arange(400.0) + number / 10, "y": np.arange(400) % 3 == 0}
         )
         job = Job.of(
             workdir=str(tmp_path / str(number)),
@@ -308,7 +308,7 @@ def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_
     assert abs(tables_of(fourth)["wide.weights.npy"][fourth_ids["e"]]) < 1e-6 < abs(before[first_ids["c"]])
 
     for change, message in [
-        ({"features__1__buckets": 4}, "buckets changed from None to 4"),
+        ({"label__task": "regression"}, "label.task changed"),
         ({"model__towers": 2}, "model.towers changed"),
         ({"train__init_from": str(tmp_path / "typo")}, "no model in .*typo"),
     ]:

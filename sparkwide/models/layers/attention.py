@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sparkwide.models.backend import tf
 from sparkwide.models.bags import Bags
+from sparkwide.models.columns import columns_of, named
 from sparkwide.models.layers.activations import Activation
 from sparkwide.models.layers.dense import dense
 from sparkwide.models.scope import Scope
@@ -22,9 +23,13 @@ def attention(
     """
     width, items = target.shape[-1], tf.unstack(tf.shape(history))[:-1]
     first, *later = (*hidden, 1)
-    on_t, on_h, on_difference, on_product = (
-        scope.kernel(name, (width, first), fan_in=4 * width) for name in ("target", "history", "difference", "product")
-    )
+    interest = columns_of(history)
+
+    def kernel(name: str) -> tf.Tensor:
+        scope.name_axes(name, interest)
+        return scope.kernel(name, (width, first), fan_in=4 * width)
+
+    on_t, on_h, on_difference, on_product = map(kernel, ("target", "history", "difference", "product"))
 
     def each_item(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.reshape(x, [-1, width]) @ kernel, [*items, first])
@@ -38,4 +43,4 @@ def attention(
         # The last layer has no bias, because the softmax would ignore it.
         x = dense(scope / f"layer{index}", [x], units, bias=index < len(later) - 1)
     weights = bags.softmax(tf.cast(tf.reshape(x, items), tf.float32))
-    return bags.sum(tf.cast(weights, history.dtype)[..., None] * history)
+    return named(bags.sum(tf.cast(weights, history.dtype)[..., None] * history), interest)

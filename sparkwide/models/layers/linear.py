@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sparkwide.models.backend import tf
+from sparkwide.models.columns import columns_of
 from sparkwide.models.layers.dense import dense
 from sparkwide.models.scope import Scope
 
@@ -20,6 +21,7 @@ def linear(scope: Scope, weight_sum: tf.Tensor | None, numbers: Sequence[tf.Tens
         x += weight_sum
     for name, values in zip(("numbers", "missing"), numbers, strict=False):
         shape = (values.shape[1], first)
+        scope.name_axes(name, columns_of(values), matrix="kernel")
         x += values @ (scope.kernel(name, shape) if later else scope.weight(name, shape))
     for index, width in enumerate(later):
         x = dense(scope / f"layer{index}", [x], width)

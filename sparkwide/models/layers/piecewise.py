@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparkwide.models.backend import tf
+from sparkwide.models.columns import Columns, Role, columns_of, named
 from sparkwide.models.scope import Scope
 
 
@@ -25,4 +26,10 @@ def piecewise_linear(scope: Scope, x: tf.Tensor, edges: Sequence[Sequence[float]
     filled = tf.clip_by_value((tf.cast(tf.transpose(x), tf.float32)[..., None] - starts) * slopes, 0, 1) - centres
     shape = (len(edges), bins, width)
     kernel = scope.weight("kernel", shape, lambda random: random.uniform(-1, 1, shape) / np.sqrt(bins))
-    return tf.reshape(tf.transpose(tf.cast(filled, x.dtype) @ kernel, [1, 0, 2]), [-1, len(edges) * width])
+    scope.name_axes("kernel", _for_each_number(x, "bin", bins))
+    curves = tf.transpose(tf.cast(filled, x.dtype) @ kernel, [1, 0, 2])
+    return named(tf.reshape(curves, [-1, len(edges) * width]), _for_each_number(x, "curve", width))
+
+
+def _for_each_number(x: tf.Tensor, role: Role, units: int) -> Columns:
+    return tuple(number._replace(role=role, unit=unit) for number in columns_of(x) for unit in range(units))

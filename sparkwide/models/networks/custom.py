@@ -34,6 +34,8 @@ class Custom(Network):
     The tables stay outside the layer, so it trains as fast as our own networks do.
     """
 
+    NAMES_INPUTS = False
+
     network: str
     arguments: dict[str, Any] | None
     _layers: dict[str, keras.Layer] = field(default_factory=dict, init=False)  # Each tower has a layer.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sparkwide.models.backend import tf
+from sparkwide.models.columns import columns_of, concatenated, named
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.dense import dense
 from sparkwide.models.networks.network import LayeredNetwork
@@ -33,7 +34,7 @@ class Dcn(LayeredNetwork):
     stacked: bool
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
-        first = tf.concat(inputs.side_by_side, axis=1)
+        first = concatenated(inputs.side_by_side)
         crossed = cross_layers(scope, first, self.cross_layers, self.cross_rank)
         if self.stacked or not self.hidden:
             return self.head(scope, self.hidden_layers(scope, [crossed]), inputs)
@@ -42,9 +43,9 @@ class Dcn(LayeredNetwork):
 
 def cross_layers(scope: Scope, first: tf.Tensor, count: int, rank: int | None = None) -> tf.Tensor:
     """Applies x ← x₀ ⊙ (W·x + b) + x to [rows, width], `count` times. With a `rank`, W = U·V has that rank."""
-    x = first
+    x, columns = first, columns_of(first)
     for index in range(count):
         layer = scope / f"cross{index}"
         reduced = dense(layer / "rank", [x], rank, bias=False) if rank else x
-        x += first * dense(layer, [reduced], first.shape[-1])
+        x = named(x + first * dense(layer, [reduced], first.shape[-1], outputs=columns), columns)
     return x

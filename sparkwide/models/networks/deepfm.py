@@ -31,6 +31,10 @@ class DeepFm(LayeredNetwork):
 
     WIDE = True
 
+    @property
+    def adds_embeddings(self) -> bool:
+        return True
+
     def check(self, widths: Collection[int]) -> None:
         if len(widths) != 1:
             raise JobError("deepfm needs embeddings, all of one embedding_dim.")

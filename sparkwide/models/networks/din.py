@@ -57,6 +57,8 @@ class Din(LayeredNetwork):
         xs = [*inputs.deep_numbers, *inputs.embeddings]
         hidden, activation = self.attention_hidden, elementwise(self.attention_activation)
         for index, names in enumerate(inputs.layout.histories):
+            if not names:
+                continue
             target = tf.concat([inputs.embedding(inputs.encoder.by_name[name].owner) for name in names], axis=1)
             xs.append(attention(scope / f"attention{index}", target, *inputs.history(names), hidden, activation))
         return self.head(scope, self.hidden_layers(scope, xs), inputs)

@@ -32,6 +32,10 @@ class Mlp(LayeredNetwork):
 
     combine: str
 
+    @property
+    def adds_embeddings(self) -> bool:
+        return self.combine == "sum"
+
     def check(self, widths: Collection[int]) -> None:
         if self.combine == "sum" and len(widths) != 1:
             raise JobError('combine = "sum" needs embeddings, all of one embedding_dim.')

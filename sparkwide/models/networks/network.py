@@ -35,6 +35,16 @@ class Network:
     """Whether features go to the wide part by default. A feature with `use = "wide"` always does."""
     DEEP: ClassVar[bool] = True
     """Whether the network takes embeddings."""
+    NAMES_INPUTS: ClassVar[bool] = True
+    """Whether its weights note the columns that they read, so that a warm start can follow a change of the features.
+
+    The layers do so for the tensors that `Inputs` gives, and for those that `columns.concatenated` makes of them.
+    """
+
+    @property
+    def adds_embeddings(self) -> bool:
+        """Whether embeddings reach the output with no weights of their own, so that a new one must start at zero."""
+        return False
 
     @property
     def normalizes(self) -> bool:
