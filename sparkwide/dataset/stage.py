@@ -28,6 +28,7 @@ from sparkwide.dataset.profile import profile_of, tally
 from sparkwide.dataset.totals import Totals
 from sparkwide.dataset.writing import write_splits
 from sparkwide.encodings import vocabulary
+from sparkwide.encodings.continuing import predecessors
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, SparkwideError
 from sparkwide.progress import log
@@ -98,7 +99,8 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, folder: Location)
         targets.append(target if target.prior else target.with_prior(labels, label))
         summaries[target.stored] = LabelSummary(mean=target.mean(labels, label), weight_mean=totals.weight_mean(target))
     encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
-    weighted = [f for f in encoder.lists if f.values and not parent]
+    carried = predecessors(encoder, parent.manifest.encoder) if parent else {}
+    weighted = [f for f in encoder.lists if f.values and f.name not in carried]
     encoder = encoder.with_features(f.with_values_scaled_to(trained.rows.values[f.stored].items) for f in weighted)
     encoder = encoder.changed(targets=targets)
     closed = [f.name for f in encoder.features if f.unknown_id is not None]

@@ -20,8 +20,10 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from sparkwide.dataset.encoded import SAMPLE_ROWS, first_rows
+from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.preparing import PERIOD
+from sparkwide.encodings.continuing import predecessors
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import LabelSums
 from sparkwide.encodings.target import TargetStatistics
@@ -50,7 +52,7 @@ class Statistics:
     """The training split's files of tokens."""
     root: Location
     scratch: Location
-    parent: Location | None
+    parent: Parent | None
     by_time: bool
     counts_seconds: bool
     """Whether the split's column holds times, which are counted in seconds. Otherwise it holds plain numbers."""
@@ -211,7 +213,8 @@ class Statistics:
 
     def _earlier(self, feature: TargetStatistics, part: int) -> Iterator[np.ndarray]:
         decay = self._decay(feature, self._starts[0] - (feature.until or 0))
-        for file in folder_of(self.parent, feature.stored).files() if self.parent else ():
+        before = predecessors(self.encoder, self.parent.manifest.encoder).get(feature.name) if self.parent else None
+        for file in folder_of(self.parent.root, before.stored).files() if self.parent and before else ():
             for batch in read_file(file.location):
                 keys, sums = read_sums(pa.table(batch))
                 own = np.flatnonzero(self._range_of(keys) == part)
@@ -223,7 +226,9 @@ class Statistics:
         keys, periods = entries["place"].T
         decay = self._decay(feature, last - self._ends[periods + 1])
         totals = _summed(np.column_stack([keys, 0 * keys]), entries["sums"] * decay[:, None])
-        kept = np.sort(np.argsort(-totals["sums"][:, 0], kind="stable")[: -(-feature.max_size // self._ranges)])
+        # Values that this run lacks go first. Otherwise no new value could ever outweigh those of a full table.
+        is_absent = ~np.isin(totals["place"][:, 0], keys[periods != _EARLIER_RUNS])
+        kept = np.sort(np.lexsort([-totals["sums"][:, 0], is_absent])[: -(-feature.max_size // self._ranges)])
         entries = entries[places_among(totals["place"][kept, 0], keys) < len(kept)]
         for folder, written in (
             (folder_of(self.root, feature.stored), totals[kept]),

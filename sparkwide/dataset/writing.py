@@ -80,7 +80,7 @@ def write_splits(plan: Plan, encoder: Encoder, parent: Parent | None, root: Loca
             files=[file for file in files if file.parent.name == "train"],
             root=root,
             scratch=folder / "sums",
-            parent=parent.root if parent else None,
+            parent=parent,
             by_time=bool(job.split.column),
             counts_seconds=bool(job.split.time_format) or not plan.main.is_numeric(plan.rows, job.split.column),
             row_weights=[1 / (totals.weight_mean(target) * job.sample.train) for target in encoder.targets],
