@@ -95,9 +95,10 @@ def _with_units(known: Rows, units: Columns, wanted: Sequence[Column | None], co
 
 def _fill(row: np.ndarray, known: Rows, column: Column, blend: Blend | None) -> None:
     """Sets a cold row to its blend of the known rows. Only a row that is a plain copy keeps its optimizer's state."""
-    # What a new attention layer or a new hidden input adds is zero for other reasons, and zeros here could not learn.
-    is_inner = (column.role == "interest" and not known) or (column.role == "hidden" and column not in known)
-    if blend is None or is_inner:
+    is_new_attention = column.role == "interest" and not known
+    is_new_wide_part = column.role == "hidden" and column not in known
+    # These rows stay random: the weights before or after them start at zero, and two zeros in a row could not learn.
+    if blend is None or is_new_attention or is_new_wide_part:
         return
     if list(blend.values()) == [1] and (source := next(iter(blend))) in known:
         row[:] = known[source]
