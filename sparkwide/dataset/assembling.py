@@ -32,6 +32,7 @@ from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.survey import Survey
 from sparkwide.dataset.totals import Totals
 from sparkwide.encodings import vocabulary
+from sparkwide.encodings.continuing import predecessors
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import NoRows
 from sparkwide.storage.checksums import checksums
@@ -150,7 +151,8 @@ def _with_sampled_figures(job: Job, data: Encoded, training: Totals, parent: Par
             mean=target.mean(labels, label), weight_mean=training.weight_mean(target)
         )
     encoder = encoder.with_features(f.scaled_to(trained.rows.dense(encoder, f)) for f in encoder.dense)
-    weighted = [f for f in encoder.lists if f.values and not (parent and f.name in parent.manifest.encoder.by_name)]
+    carried = predecessors(encoder, parent.manifest.encoder) if parent else {}
+    weighted = [f for f in encoder.lists if f.values and f.name not in carried]
     encoder = encoder.with_features(f.with_values_scaled_to(trained.rows.values[f.stored].items) for f in weighted)
     encoder = encoder.changed(targets=targets)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from sparkwide.encodings.continuing import meaning_of
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import FeatureSpec, Need
 from sparkwide.storage.fingerprints import fingerprint
@@ -18,8 +19,6 @@ of its keys. None includes a label."""
 LABEL_HASH = "_sparkwide_labels"
 SINCE = "_sparkwide_since"
 """For a row that is learned again to correct its label, the time up to which its label was known. Otherwise NaN."""
-
-_FOR_FITTING = {"min_count", "max_size", "forget_after", "smoothing", "half_life", "transform"}
 
 
 @dataclass(frozen=True)
@@ -54,16 +53,14 @@ class KeyFormat:
         return *features, *(target.stored for target in self.encoder.targets if target.COUNTS_CLASSES)
 
     @cached_property
-    def columns(self) -> dict[str, tuple[str, str]]:
-        """Each feature's stored name and a fingerprint of what that column means, by the feature's name."""
+    def columns(self) -> dict[str, str]:
+        """A fingerprint of what each feature's stored column means, by the column's name."""
 
         def meaning(feature: FeatureSpec) -> str:
-            owner = self.encoder.by_name[feature.owner]
-            keys = [{k: v for k, v in f.given.items() if k not in _FOR_FITTING} for f in (feature, owner)]
             is_literal = [self.encoder.spelling_of(column).is_literal for column in feature.columns]
-            return fingerprint(feature.encoding, feature.columns, feature.is_bag, keys, is_literal)
+            return fingerprint(meaning_of(feature, self.encoder), feature.when_scoring, is_literal)
 
-        return {f.name: (f.stored, meaning(f)) for f in self.encoder.features}
+        return {f.stored: meaning(f) for f in self.encoder.features}
 
     def needing(self, *needs: Need) -> list[FeatureSpec]:
         return [self.encoder.by_name[name] for name, need in self.needs.items() if need in needs]

@@ -34,7 +34,7 @@ class PartitionManifest(Manifest):
     sources: dict[str, Any]
     """The version of each source that was read."""
     recipe: Recipe
-    columns: dict[str, tuple[str, str]]
+    columns: dict[str, str]
     """The `KeyFormat.columns` of the files."""
     rows: RowCounts
     totals: dict[str, Totals]

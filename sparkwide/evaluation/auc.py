@@ -15,14 +15,15 @@ def band(score: str) -> str:
     return f"floor(64 * log(({score} + 1e-12) / (1 - {score} + 1e-12)))"
 
 
-def ranked(rows: DataFrame, by: Sequence[str], scores: Sequence[str]) -> DataFrame:
+def ranked(rows: DataFrame, by: Sequence[str], scores: Sequence[str], also: Sequence[str] = ()) -> DataFrame:
     """Ranks the rows of each value of `by`, and adds for each score the columns that `Target.RANKS` describes.
 
-    Rows with the same label and scores are merged, with their number in `rows` and their sums in `weight` and
-    `weight2`. One window sums the weight above a row within its band, and another sums the totals of the higher bands.
+    Rows that agree in the label, the scores and the columns `also` are merged, with their number in `rows` and their
+    sums in `weight` and `weight2`. One window sums the weight above a row within its band, and another sums the totals
+    of the higher bands.
     """
     keys = ", ".join(by)
-    result = rows.groupBy(*by, "label", *scores).agg(*(F.sum(n).alias(n) for n in ("rows", "weight", "weight2")))
+    result = rows.groupBy(*by, "label", *scores, *also).agg(*(F.sum(n).alias(n) for n in ("rows", "weight", "weight2")))
     for score in scores:
         kept = result.columns
         within = f"OVER (PARTITION BY {keys}, band ORDER BY {score} DESC)"

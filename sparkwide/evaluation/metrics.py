@@ -81,7 +81,7 @@ def totals(
     """
     rows = _as_judged(rows, target, by, predictions)
     support = ", ".join(map(effective_rows, target.support().values()))
-    rows = ranked(rows, by, predictions) if target.RANKS else rows
+    rows = ranked(rows, by, predictions, ["due"] * bool(target.time)) if target.RANKS else rows
     return _summed(rows, by, metrics, "sum(rows) AS rows", f"array({support}) AS support")
 
 

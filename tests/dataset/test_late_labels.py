@@ -68,6 +68,7 @@ def test_daily_runs_learn_each_positive_once_on_the_day_that_it_comes(spark, tmp
     log, rows, last = Log(spark, tmp_path, **SECTIONS), clicks(16_000, 4, mean_delay=0.7), 4
     log.sections["input"]["time"] = "at"
     log.sections["train"]["epochs"] = 3
+    log.sections["optimizer"] = {"wide": {"learning_rate": 0.3}}
     own_day, positives = (rows["at"] - START).dt.days + 1, 0
     for day in range(1, last + 1):
         for written in range(1, day + 1) if is_rewritten else [day]:

@@ -55,16 +55,13 @@ def adapted(spark: SparkSession, keys: KeyFormat, shelf: Shelf, date: str, parti
 
 
 def _adapt(
-    keys: KeyFormat, before: dict[str, tuple[str, str]], root: Location, numbered: tuple[int, Location]
+    keys: KeyFormat, before: dict[str, str], root: Location, numbered: tuple[int, Location]
 ) -> Iterator[pa.RecordBatch]:
     (number, file), encoder = numbered, keys.encoder
-    kept = {
-        stored: before[x][0] for x, (stored, meaning) in keys.columns.items() if x in before and before[x][1] == meaning
-    }
-    kept |= {
-        f.stored_values: f"{kept[f.stored]}_values" for f in encoder.features if f.stored_values and f.stored in kept
-    }
-    of_features = {name for stored, _ in before.values() for name in (stored, f"{stored}_values")}
+    names = {meaning: name for name, meaning in before.items()}
+    kept = {name: names[meaning] for name, meaning in keys.columns.items() if meaning in names}
+    kept |= {f"{name}_values": f"{old}_values" for name, old in kept.items()}
+    of_features = {*before, *(f"{name}_values" for name in before)}
 
     def with_features(rows: pa.RecordBatch) -> pa.RecordBatch:
         nothing = encoder.read(dict.fromkeys(encoder.input_columns, pa.nulls(len(rows))), Checks(len(rows)))

@@ -33,6 +33,8 @@ class Bins(Record):
     squares: float
     """The sum of the label's squares over all bins."""
     is_number: bool
+    meaning: str
+    """The feature's entry in `KeyFormat.columns`. Bins of different meanings cannot be compared."""
 
     def plus(self, other: "Bins") -> "Bins":
         rows, sums = np.add(self.rows, other.rows).tolist(), np.add(self.sums, other.sums).tolist()
@@ -53,7 +55,9 @@ def bins_of(keys: KeyFormat, rows: pa.RecordBatch) -> dict[str, Bins]:
     for feature in keys.encoder.features:
         bins, is_number = _binned(feature, rows[feature.stored], is_finished=feature.name not in keys.needs)
         counts, sums = (np.bincount(bins, weights, _BINS + 1).tolist() for weights in (None, y))
-        found[feature.name] = Bins(rows=counts, sums=sums, squares=float(y @ y), is_number=is_number)
+        found[feature.name] = Bins(
+            rows=counts, sums=sums, squares=float(y @ y), is_number=is_number, meaning=keys.columns[feature.stored]
+        )
     return found
 
 
@@ -118,7 +122,8 @@ def compare(settings: Promote, day: Vitals, reference: Vitals) -> Iterator[Compa
         past = frozenset((name, x > 0) for name, x in changes.items() if abs(x) > settings.max_missing_change)
         yield Comparison("missing rates", past, f"{detail} (promote.max_missing_change)")
 
-    if shared := [name for name in day.bins if name in reference.bins]:
+    meanings = {name: bins.meaning for name, bins in reference.bins.items()}
+    if shared := [name for name, bins in day.bins.items() if bins.meaning == meanings.get(name)]:
         # Categories come and go, so only numbers are judged one by one.
         groups = {"the features": shared} | {repr(name): [name] for name in shared if day.bins[name].is_number}
         lost = [title for title, names in groups.items() if _is_lost(day, reference, names)]
