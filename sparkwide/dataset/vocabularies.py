@@ -37,7 +37,7 @@ def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent
         return sizes
 
     limits = _limits(counts.sparkSession, fitted, encoder.run)
-    counts = counts.groupBy("feature", "key", "value").agg(F.sum("count").alias("count"))
+    counts = counts.groupBy("feature", "key").agg(F.sum("count").alias("count"), F.max("value").alias("value"))
     if parent and (continuing := [f for f in fitted if f.buckets]):
         entries = _continued(counts, _known(counts.sparkSession, continuing, encoder, parent), limits, encoder.run)
     else:
@@ -68,7 +68,7 @@ def _most_frequent(counts: DataFrame, limits: DataFrame, run: int) -> DataFrame:
     return (
         counts.join(limits, "feature")
         .where("count >= min_count")
-        .selectExpr("*", "row_number() OVER (PARTITION BY feature ORDER BY count DESC, value) AS turn")
+        .selectExpr("*", "row_number() OVER (PARTITION BY feature ORDER BY count DESC, value, key) AS turn")
         .where("turn <= room")
         .selectExpr("*", f"turn + {FIRST_KNOWN_ID - 1} AS id", f"{run} AS first_run", f"{run} AS last_run")
     )
@@ -90,7 +90,7 @@ def _continued(counts: DataFrame, known: DataFrame, limits: DataFrame, run: int)
     Known values keep their ids, unless those lie beyond a lowered `max_size`. The other values take the ids of evicted
     values first, so that a table grows only when it must.
     """
-    priority = f"last_run DESC, count * if(id IS NULL, 1, {_HEAD_START}) DESC, id NULLS LAST, value"
+    priority = f"last_run DESC, count * if(id IS NULL, 1, {_HEAD_START}) DESC, id NULLS LAST, value, key"
     admitted = (
         known.join(counts.withColumnRenamed("value", "written"), ["feature", "key"], "full")
         .join(limits, "feature")
