@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationError, ValidationInfo, model_validator
 
 from sparkwide.config.features import Feature
 from sparkwide.config.label import Label
@@ -15,6 +15,8 @@ from sparkwide.config.source import History, Source
 from sparkwide.config.training import Model, Train
 from sparkwide.config.tuning import Tune
 from sparkwide.errors import JobError
+
+_STORED = "stored"
 
 
 class Job(Section):
@@ -62,6 +64,31 @@ class Job(Section):
             raise ValueError("give either [label] or [[labels]]")
         job.model_fields_set.discard("label")
         return job
+
+    @model_validator(mode="before")
+    @classmethod
+    def _histories_are_split_by_time(cls, given: Any, info: ValidationInfo) -> Any:
+        """Makes a split by time the default under `[history]`, unless the split keeps each user's rows together."""
+        if info.context == _STORED or not isinstance(given, dict):
+            return given
+        history, split = _keys_of(given.get("history")), _keys_of(given.get("split", {}))
+        if history is None or split is None or "time" not in history or {"by", "column"} & split.keys():
+            return given
+        if split.get("key") in (user := history.get("user"), [user], (user,)):
+            return given
+        return given | {"split": split | {"by": "time", "column": history["time"]}}
+
+    @model_validator(mode="after")
+    def _histories_hold_no_held_out_event(self, info: ValidationInfo) -> Self:
+        split = self.split
+        if info.context == _STORED or not self.history or split.by != "hash" or not (split.valid or split.test):
+            return self
+        if [column.lower() for column in split.key or [self.label_group or ""]] != [self.history.user.lower()]:
+            raise ValueError(
+                'split.by = "hash" would put held-out events into the histories of training rows. Leave split.by out '
+                f'to split by time, or set split.key = "{self.history.user}" to hold out whole users'
+            )
+        return self
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -126,8 +153,12 @@ class Job(Section):
         Give each section as a dict, such as `label={"column": "click"}`, and `features` as a list of dicts. Raises
         `JobError` if a key is unknown, missing or invalid.
         """
+        return cls._parsed(sections)
+
+    @classmethod
+    def _parsed(cls, sections: Mapping[str, Any], context: str | None = None) -> "Job":
         try:
-            return cls.model_validate(sections)
+            return cls.model_validate(sections, context=context)
         except ValidationError as error:
             # pydantic counts only a list's valid items, so it also reports a list with a faulty item as too short.
             mistakes = [found for found in error.errors() if found["type"] != "too_short"] or error.errors()
@@ -149,6 +180,18 @@ class Job(Section):
         if self.split.by != "files" or self.split.fraction(split) is not None:
             return None
         return (Source(path=(own,)) if isinstance(own, str) else own).read_like(self.input, with_filter=True)
+
+
+def stored_job(settings: Mapping[str, Any]) -> Job:
+    """Returns the job of an earlier run from its stored settings. Its rows are split as they were then."""
+    return Job._parsed(settings, _STORED)
+
+
+def _keys_of(section: Any) -> dict[str, Any] | None:
+    """Returns the keys that a section was given, or None if it is not a section."""
+    if isinstance(section, Section):
+        return section.model_dump(exclude_unset=True)
+    return section if isinstance(section, dict) else None
 
 
 def _check_labels(labels: Sequence[Label], evaluate: Evaluate) -> None:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from pydantic import Field
 
 from sparkwide.config import Job
+from sparkwide.config.job import stored_job
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.days.record import Day
 from sparkwide.dataset.profile import Profile
@@ -59,7 +60,7 @@ class Recipe(Record):
 
     @property
     def job(self) -> Job:
-        return Job.of(**self.settings)
+        return stored_job(self.settings)
 
 
 class LabelSummary(Record):

@@ -9,6 +9,7 @@ from typing import Any
 
 from sparkwide.config import Job
 from sparkwide.config.features import MODEL_KEYS
+from sparkwide.config.job import stored_job
 from sparkwide.errors import JobError
 from sparkwide.storage.location import Location
 
@@ -41,7 +42,7 @@ def effective(settings: dict[str, Any]) -> dict[str, Any]:
 
     How columns are grouped into `[[features]]` blocks makes no difference to the result.
     """
-    job = Job.of(**settings)
+    job = stored_job(settings)
     sections = job.model_dump(mode="json", exclude_defaults=True, include={*_SECTIONS, "evaluate", "train"})
     features = [(column, block.for_encoding()) for block in job.features for column in block.columns or ["a cross"]]
     sections["features"] = [column for column, _ in features]
