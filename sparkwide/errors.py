@@ -26,6 +26,10 @@ class DataError(SparkwideError, ValueError):
     exit_status = 2
 
 
+class NoRows(DataError):
+    """Raised for an input that exists but holds no rows."""
+
+
 class EmptyDay(SparkwideError):
     """Raised by the stages that make a model when a daily run's day has no new rows. The exit status is 0.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from sparkwide.config.source import Source
-from sparkwide.errors import DataError
+from sparkwide.errors import DataError, NoRows
 from sparkwide.sources.formats import content, tables
 from sparkwide.storage.location import File, Location
 
@@ -36,7 +36,7 @@ def files_at(path: str) -> list[File]:
         file for file in tables.committed(files, matches, listed) if file.location == location or not _is_manifest(file)
     ]
     if not files:
-        raise DataError(f"{location} holds no data files. Names that start with _ or . are passed over.")
+        raise NoRows(f"{location} holds no data files. Names that start with _ or . are passed over.")
     return files
 
 
