@@ -81,7 +81,7 @@ def run(
     stages, given = stages_of(job, promote), spark or (data.sparkSession if data is not None else None)
     with running(job, *stages, spark=given) as spark:
         with claim(job, "encode"):
-            encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job))
+            encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job, data=data))
         with claim(job, *stages[1:]):
             bundle = train(spark, job, force=force)
             held_out = encoded.rows("valid") or encoded.rows("test")
@@ -173,12 +173,12 @@ def _tell_of_other_scorer(job: Job, scorer: str, trained: str, promoting: bool) 
     )
 
 
-def refuse_early(spark: SparkSession, job: Job, encoder: Encoder) -> None:
+def refuse_early(spark: SparkSession, job: Job, encoder: Encoder, data: DataFrame | None = None) -> None:
     """Raises the errors that later stages would raise, before the encode stage does any heavy work."""
     if parent := find_parent(job):
         check_continuation(job, Bundle.open(parent.root), encoder)
     if job.score:
-        scoring.check_input(spark, job, encoder)
+        scoring.check_input(spark, job, encoder, data)
     preflight.check_slots(spark, job.train)
     preflight.check_room(spark, job.train, lay_out(job, encoder), job.train.workers)
 

@@ -1,6 +1,7 @@
 """Turns an event log into rows with histories. A history holds only strictly earlier events, so nothing leaks."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,41 @@ from pyspark.sql import functions as F
 from sparkwide.config import History
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
+from sparkwide.sources.derive import named
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
 
-_MOMENT = "_sparkwide_moment"
+_MOMENT, _USER, _EVENTS, _TURN = "_sparkwide_moment", "_sparkwide_user", "_sparkwide_events", "_sparkwide_turn"
 _MOST_ARRIVALS = 100_000
+
+
+@dataclass(frozen=True)
+class Events:
+    """Rows that each have a user, an item and a time."""
+
+    frame: DataFrame
+    numeric_time: bool
+
+    def timed(self, settings: History, *, may_lack_time: bool = False) -> DataFrame:
+        """Returns the rows with their moments. A row that lacks its user, its item or its time has a problem.
+
+        With `may_lack_time`, rows that have no time column come after every event.
+        """
+        names, numeric = self.frame.columns, self.numeric_time
+        user, item = (find_column(column, names, "history") for column in (settings.user, settings.item))
+        is_timeless = may_lack_time and not named([settings.time], names)
+        time = None if is_timeless else find_column(settings.time, names, "history")
+
+        def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
+            columns = columns_of(batch)
+            moments = columns[time].moments(numeric=numeric) if time else pa.array(np.full(len(batch), np.inf))
+            for column in (columns[user], columns[item]):
+                column.flag(column.values.is_null(), "which an event must have")
+            return {_MOMENT: moments, PROBLEM: columns.checks.as_array()}
+
+        return with_columns(self.frame, timed, pa.schema({_MOMENT: pa.float64(), PROBLEM: pa.string()}))
 
 
 def with_histories(
@@ -30,15 +59,7 @@ def with_histories(
         find_column(column, events.columns, "history")
         for column in (settings.user, settings.item, settings.time, *settings.attributes)
     )
-
-    def timed(batch: pa.RecordBatch) -> Mapping[str, pa.Array]:
-        columns = columns_of(batch)
-        moments = columns[time].moments(numeric=numeric_time)
-        for column in (columns[user], columns[item]):
-            column.flag(column.values.is_null(), "which an event must have")
-        return {_MOMENT: moments, PROBLEM: columns.checks.as_array()}
-
-    events = with_columns(events, timed, pa.schema({_MOMENT: pa.float64(), PROBLEM: pa.string()}))
+    events = Events(events, numeric_time).timed(settings)
     rows = _with_earlier_events(events, settings, user, [item, *attributes])
     if label and settings.negatives:
         if label.lower() in map(str.lower, rows.columns):
@@ -47,6 +68,30 @@ def with_histories(
         negatives = _negatives(rows, events, list(map(sql.name, (item, *attributes))), settings.negatives, draw)
         rows = sql.select(rows, {label: "1"}, keep=True).union(sql.select(negatives, {label: "0"}, keep=True))
     return rows.drop(_MOMENT)
+
+
+def with_histories_from(log: Events, candidates: Events, settings: History) -> DataFrame:
+    """Returns the candidates, each with its user's earlier events from `log`. No candidate is part of a history."""
+    described = [find_column(x, log.frame.columns, "history") for x in (settings.item, *settings.attributes)]
+    event = f"struct({', '.join(map(sql.name, described))})"
+    in_order = f"PARTITION BY {_USER} ORDER BY {_MOMENT}, {event}"
+    so_far = f"collect_list({event}) OVER ({in_order} ROWS {settings.max_length - 1} PRECEDING)"
+    events = _with_user(log.timed(settings, may_lack_time=True), settings).where(f"{PROBLEM} IS NULL")
+    events = events.selectExpr(_USER, _MOMENT, f"{so_far} AS {_EVENTS}", f"row_number() OVER ({in_order}) AS {_TURN}")
+    # A candidate has no turn, so it comes before the events of its own moment, and does not see them.
+    asked = _with_user(candidates.timed(settings, may_lack_time=True), settings)
+    both = asked.unionByName(events, allowMissingColumns=True)
+    earlier = f"PARTITION BY {_USER} ORDER BY {_MOMENT}, {_TURN} NULLS FIRST ROWS UNBOUNDED PRECEDING"
+    latest = f"coalesce(last({_EVENTS}, true) OVER ({earlier}), array())"
+    rows = both.withColumn(_EVENTS, F.expr(latest)).where(f"{_TURN} IS NULL")
+    histories = {f"{column}_history": f"{_EVENTS}.{sql.name(column)}" for column in described}
+    return sql.select(rows, histories, keep=True).drop(_USER, _MOMENT, _EVENTS, _TURN)
+
+
+def _with_user(rows: DataFrame, settings: History) -> DataFrame:
+    """Adds each user's canonical text, by which two sources agree on a user whatever their types are."""
+    user = settings.user
+    return with_columns(rows, lambda batch: {_USER: columns_of(batch)[user].texts()}, pa.schema({_USER: pa.binary()}))
 
 
 def _with_earlier_events(events: DataFrame, settings: History, user: str, described: list[str]) -> DataFrame:

@@ -13,15 +13,15 @@ from sparkwide.dataset.parquet import read_split
 from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
-from sparkwide.errors import JobError
+from sparkwide.errors import JobError, NoRows
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
 from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.derive import mentioned, named
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.history import with_histories
+from sparkwide.sources.history import Events, with_histories_from
 from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
-from sparkwide.sources.source import OpenSource, open_source
+from sparkwide.sources.source import OpenSource, given, open_source
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.training.plan import Training
@@ -68,9 +68,13 @@ def of_test_split(
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
 
 
-def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, tallies: Tallies | None) -> Scored:
+def of_source(
+    spark: SparkSession, job: Job, bundle: Bundle, settings: Source, frame: DataFrame | None, tallies: Tallies | None
+) -> Scored:
     source = open_for_scoring(spark, job, bundle.encoder, settings)
-    rows = rows_to_score(job, bundle.encoder, source)
+    log = open_log(spark, job, bundle.encoder, source, frame)
+    rows = rows_to_score(job, bundle.encoder, source, log)
+    versions = [source.version, *([log.version] if log else [])]
     scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies, reasons=_reasons(job))
     keys, read = (
         _keys(settings.keys, visible(rows.schema.names)),
@@ -79,13 +83,14 @@ def of_source(spark: SparkSession, job: Job, bundle: Bundle, settings: Source, t
 
     def check(source: OpenSource) -> DataFrame:
         lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
-        return with_columns(rows_to_score(job, bundle.encoder, source, whole=True).frame, lenient.of_raw, problems)
+        whole = rows_to_score(job, bundle.encoder, source, log, whole=True)
+        return with_columns(whole.frame, lenient.of_raw, problems)
 
     return Scored(
         _mapped(rows, scorer, read, keys),
         keys,
-        fingerprint(settings, source.version) if source.version else None,
-        lambda: _content(rows_to_score(job, bundle.encoder, source, whole=True), source.columns),
+        fingerprint(settings, *versions) if all(versions) else None,
+        lambda: _content(_filtered(job, bundle.encoder, source, whole=True), source.columns),
         (Checked(source, check),),
     )
 
@@ -104,21 +109,51 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     return filled
 
 
-def rows_to_score(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool = False) -> Rows:
-    """Returns the source's rows with their derived columns and histories.
+def open_log(
+    spark: SparkSession, job: Job, encoder: Encoder, source: OpenSource, frame: DataFrame | None
+) -> OpenSource | None:
+    """Opens the events that give the rows of `source` their histories, which are those of `[input]` or of `frame`.
+
+    It returns None if the rows need no histories or bring their own, or if the log has no files.
+    """
+    if not job.history or named([f"{job.history.item}_history"], [*source.columns, *encoder.derive]):
+        return None
+    if frame is not None:
+        return given(job.input, frame)
+    try:
+        return open_source(spark, job.input, (), encoder.derive, job.outcome_columns)
+    except NoRows:
+        return None
+
+
+def rows_to_score(
+    job: Job, encoder: Encoder, source: OpenSource, log: OpenSource | None, *, whole: bool = False
+) -> Rows:
+    """Returns the source's rows with their derived columns, and with their histories from `log`.
 
     Unless `whole` is set, they may lack the columns that scoring does not read.
     """
-    where, log = source.settings.where, job.history
+    rows, history = _filtered(job, encoder, source, whole=whole), job.history
+    if not history or named([f"{history.item}_history"], rows.schema.names):
+        return rows
+    is_timed = bool(named([history.time], rows.schema.names))
+    candidates = Events(rows.frame, is_timed and source.is_numeric(rows, history.time))
+    if log:
+        logged = _filtered(job, encoder, log, whole=False)
+        events = Events(logged.frame, log.is_numeric(logged, history.time))
+    else:
+        events = Events(rows.frame.limit(0), candidates.numeric_time)
+    return FrameRows(with_histories_from(events, candidates, history))
+
+
+def _filtered(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool) -> Rows:
+    """Returns the source's rows that meet its `where`, with the derived columns that scoring needs."""
+    where, history = source.settings.where, job.history
     also = [*source.settings.keys, *mentioned([where], encoder.derive), *_described(job)]
-    also += [log.user, log.time] if log else []
+    also += [history.user, history.time] if history else []
     derive, types = derivation(encoder, source.columns, also)
     filtered = {x: encoder.types.get(x) or source.kind_of(x) for x in mentioned([where], source.columns)}
-    rows = source.with_sql(derive, filtered | types, None if whole else [*encoder.scoring_columns, *also])
-    if not log or f"{log.item}_history".lower() in map(str.lower, rows.schema.names):
-        return rows
-    every_row = log.model_copy(update={"min_length": 0})
-    return FrameRows(with_histories(rows.frame, every_row, source.is_numeric(rows, log.time)))
+    return source.with_sql(derive, filtered | types, None if whole else [*encoder.scoring_columns, *also])
 
 
 def _reasons(job: Job) -> int:

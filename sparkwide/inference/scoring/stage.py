@@ -9,10 +9,17 @@ from sparkwide.config import Job, Score, Source
 from sparkwide.dataset import bad_rows
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import DataError, JobError
+from sparkwide.errors import DataError, JobError, NoRows
 from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.columns import added_columns, predictions_of
-from sparkwide.inference.scoring.inputs import Scored, of_source, of_test_split, open_for_scoring, rows_to_score
+from sparkwide.inference.scoring.inputs import (
+    Scored,
+    of_source,
+    of_test_split,
+    open_for_scoring,
+    open_log,
+    rows_to_score,
+)
 from sparkwide.inference.scoring.outputs import Sum
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
@@ -41,7 +48,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
     tallies = None if session.is_remote(spark) else spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
     with session.settings(spark, SETTINGS), failures.translated():
         scored = (
-            of_source(spark, job, bundle, source, tallies)
+            of_source(spark, job, bundle, source, frame, tallies)
             if settings.input
             else of_test_split(spark, job, bundle, frame, tallies)
         )
@@ -106,12 +113,13 @@ def check_settings(job: Job) -> Score:
     return job.score
 
 
-def check_input(spark: SparkSession, job: Job, encoder: Encoder) -> None:
+def check_input(spark: SparkSession, job: Job, encoder: Encoder, frame: DataFrame | None = None) -> None:
     """Finds a missing column in the rows to score, before there is a model to score them with."""
     settings = check_settings(job)
     if settings.input and not settings.model:
         source = open_for_scoring(spark, job, encoder, _source(job, settings))
-        check_columns(encoder, rows_to_score(job, encoder, source).schema, "score.input")
+        rows = rows_to_score(job, encoder, source, open_log(spark, job, encoder, source, frame))
+        check_columns(encoder, rows.schema, "score.input")
 
 
 def _sink(spark: SparkSession, job: Job, scored: Scored) -> Table | Folder:
@@ -140,7 +148,8 @@ def _nothing_to_score(source: Source, rejected: int, sink: Table | Folder) -> Da
     else:
         cause, fix = "it has no rows" + " that `where` keeps" * bool(source.where), "Check that its data has arrived"
     origin = source.origin or "the test split"
-    return DataError(f"There is nothing to score in {origin}: {cause}. {fix}. What {sink} held is left as it was.")
+    kind = DataError if rejected else NoRows
+    return kind(f"There is nothing to score in {origin}: {cause}. {fix}. What {sink} held is left as it was.")
 
 
 def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
