@@ -26,8 +26,12 @@ class DataError(SparkwideError, ValueError):
     exit_status = 2
 
 
+class NoFiles(DataError):
+    """Raised when a source's path matches nothing."""
+
+
 class NoRows(DataError):
-    """Raised for an input that exists but holds no rows."""
+    """Raised when a source exists, but holds no rows."""
 
 
 class EmptyDay(SparkwideError):

@@ -1,9 +1,13 @@
-"""Compares the logical dates (`as_of`) of runs."""
+"""Compares and counts the logical dates (`as_of`) of runs."""
 
 import re
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cmp_to_key
 
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?(?!\d)(.*)", re.DOTALL)
+_DAY_LAYOUTS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%-m-%-d", "%Y/%-m/%-d")
 _SINGLE_DIGIT_OF_A_TIME = re.compile(r"(?<=[T :])\d(?!\d)")
 
 
@@ -17,6 +21,27 @@ def is_before(first: str, second: str) -> bool:
         return _moment(first) < _moment(second)
     except ValueError:
         return first < second
+
+
+def in_order(texts: Iterable[str]) -> list[str]:
+    return sorted(texts, key=cmp_to_key(lambda first, second: is_before(second, first) - is_before(first, second)))
+
+
+def days_ending(last: str, count: int) -> list[str] | None:
+    """Returns the `count` days up to `last`, written as it is, or None if `last` is not a day."""
+    for layout in _DAY_LAYOUTS:
+        with suppress(ValueError):
+            if (day := datetime.strptime(last, layout.replace("%-", "%"))).strftime(layout) == last:
+                return [(day - timedelta(back)).strftime(layout) for back in reversed(range(count))]
+    return None
+
+
+def end_of(text: str) -> float | None:
+    """Returns when the day that starts at this date or time ends, in seconds since 1970, or None if it is neither."""
+    try:
+        return (_moment(_padded(text)) + timedelta(1)).timestamp()
+    except ValueError:
+        return None
 
 
 def _padded(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from sparkwide.config.source import Source
-from sparkwide.errors import DataError, NoRows
+from sparkwide.errors import NoFiles, NoRows
 from sparkwide.sources.formats import content, tables
 from sparkwide.storage.location import File, Location
 
@@ -25,7 +25,7 @@ def files_at(path: str) -> list[File]:
     location = Location.of(path)
     matches = [location] if location.exists() else list(_glob(location))
     if not matches:
-        raise DataError(f"No file matches {location}. Check the path.")
+        raise NoFiles(f"No file matches {location}. Check the path.")
     files, listed = [], []
     for match in matches:
         listed += (found := match.files())
