@@ -1,4 +1,4 @@
-"""An Airflow DAG that learns from each day's flights, and predicts the next day's. See docs/daily.md."""
+"""An Airflow DAG that learns from each day's flights, and predicts the next day's. See docs/airflow.md."""
 
 from datetime import UTC, datetime
 from pathlib import Path

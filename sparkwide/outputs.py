@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 from sparkwide.config import Job, Score
 from sparkwide.dataset.conversion import Conversion
 from sparkwide.dataset.encoded import HELD_OUT, EncodedManifest
-from sparkwide.errors import JobError
+from sparkwide.errors import EmptyDay, JobError, SparkwideError
 from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.scoring import stage as scoring
 from sparkwide.inference.scoring.choosing import nothing_live, rejection
@@ -20,6 +20,7 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer
 from sparkwide.storage.publishing import check_target
 from sparkwide.storage.workdir import Workdir
+from sparkwide.training.plan import Training
 
 
 def check_outputs(job: Job, stages: Sequence[str], converted: Location | None = None) -> None:
@@ -91,6 +92,15 @@ def lacks_scorer(job: Job, verdict: Verdict) -> bool:
     return not (verdict.promoted or verdict.live or names_another)
 
 
+def emptiness(job: Job) -> EmptyDay | None:
+    """Returns the error that says so if `encode` found the job's day to be empty, and otherwise None."""
+    try:
+        Training.of(job)
+    except SparkwideError as error:
+        return error if isinstance(error, EmptyDay) else None
+    return None
+
+
 def _score_folder(settings: Score) -> Folder | None:
     """Returns the folder that scoring replaces, or None if it writes a table or only appends a batch."""
     if settings.table or settings.mode == "append":
@@ -109,6 +119,8 @@ def _check_scoring_model(job: Job, stages: Sequence[str]) -> None:
         return
     if scores_with_live(job):
         if "promote" not in stages:
+            if "train" not in stages and (empty := emptiness(job)):
+                raise EmptyDay(f"{empty} No model is live yet, so nothing is scored.")
             if "train" not in stages and (rejected := rejection(job)):
                 raise nothing_live(rejected)
             advice = "Add --promote" if "train" in stages else "Run `sparkwide promote` first"

@@ -14,30 +14,35 @@ from sparkwide.dataset.encoded import HELD_OUT
 from sparkwide.dataset.parent import find_parent
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.errors import JobError, SparkwideError
+from sparkwide.errors import EmptyDay, JobError, NoRows, SparkwideError
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.model import Model
 from sparkwide.inference.scoring import stage as scoring
+from sparkwide.inference.scoring.choosing import pointer_of, standing_model
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.planning import lay_out
-from sparkwide.outputs import check_outputs, check_table, lacks_scorer, scores_with_live, shared_folders
+from sparkwide.outputs import check_outputs, check_table, emptiness, lacks_scorer, scores_with_live, shared_folders
 from sparkwide.progress import log
 from sparkwide.registry import live as registry
+from sparkwide.registry import rescoring
 from sparkwide.registry import stage as promotion
+from sparkwide.registry.journal import Journal
 from sparkwide.sources import formats
 from sparkwide.sources.source import rough_text_bytes
 from sparkwide.spark import failures, interruption, session
 from sparkwide.storage.claims import claim
 from sparkwide.storage.location import Location
+from sparkwide.storage.pointer import Pointer
 from sparkwide.storage.workdir import Workdir
 from sparkwide.tracking import runs as tracking
 from sparkwide.training.cluster import preflight
-from sparkwide.training.cluster.stage import early_start, train
+from sparkwide.training.cluster import stage as training
 from sparkwide.training.plan import check_continuation
 
 _SMALL_BYTES = 40 << 20
+_NO_ROWS = "There are no rows to score either, so the predictions are left as they were."
 
 
 @dataclass(frozen=True)
@@ -45,16 +50,19 @@ class Result:
     """What `run` returns: the trained model, its metrics, its workdir and the gate's verdict."""
 
     model: Model
-    """The model that this run trained, whether or not it was promoted."""
+    """The model that this run trained, whether or not it was promoted.
+
+    A day with no new rows trains none, so this is then the model that was live on that day, or else the parent.
+    """
     metrics: dict[str, dict[str, Any]]
     """The metrics by split and name, as in metrics.json: `metrics["test"]["auc"]`.
 
-    The dict is empty if the job holds no rows out.
+    The dict is empty if the job holds no rows out, or the day has no new rows.
     """
     workdir: str
     """The path or URI of the folder that holds the run's output."""
     verdict: Verdict | None = None
-    """The gate's decision, with `promoted` and any `reasons` for refusal, or None if the run did not try to promote."""
+    """The gate's decision, with `promoted` and any `reasons` for refusal, or None if no model was put to the gate."""
 
 
 def run(
@@ -75,13 +83,19 @@ def run(
     With `promote`, the model goes through the promotion gate before scoring, and whichever model is then live does the
     scoring. If the gate refuses the model and no other is live, nothing is scored. A refusal raises no error: see
     `Result.verdict`. `promote` cannot be combined with `data`, because the gate reads the rows again.
+
+    A day with no new rows trains nothing, and the live model still scores `score.input`. If there is no earlier model
+    to return either, a `SparkwideError` says so.
     """
     if promote and data is not None:
         raise JobError("The gate reads the rows again, so it cannot take a DataFrame. Save it, and name it in [input].")
     stages, given = stages_of(job, promote), spark or (data.sparkSession if data is not None else None)
     with running(job, *stages, spark=given) as spark:
-        with claim(job, "encode"):
-            encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job, data=data))
+        try:
+            with claim(job, "encode"):
+                encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job, data=data))
+        except EmptyDay as empty:
+            return _run_empty_day(spark, job, data, empty, force=force, promote=promote)
         with claim(job, *stages[1:]):
             bundle = train(spark, job, force=force)
             held_out = encoded.rows("valid") or encoded.rows("test")
@@ -92,7 +106,7 @@ def run(
                 if job.score and verdict and lacks_scorer(job, verdict):
                     log.warning("Nothing is scored, since the gate refused the model and no other is live.")
                 elif job.score:
-                    scorer = scoring.score(spark, _scoring_live(job) if promote else job, data, force=force).model_id
+                    scorer = _write_predictions(spark, _scoring_live(job) if promote else job, data, force=force)
                     if scorer != bundle.model_id:
                         _tell_of_other_scorer(job, scorer, bundle.model_id, promote)
             except Exception:  # The live pointer may have moved, and MLflow's alias must still follow it.
@@ -103,16 +117,73 @@ def run(
     return Result(Model(bundle), metrics, str(Workdir.of(job.workdir).root), verdict)
 
 
+def _run_empty_day(
+    spark: SparkSession, job: Job, data: DataFrame | None, empty: EmptyDay, *, force: bool, promote: bool
+) -> Result:
+    if promote:
+        promotion.pass_over(job, empty)
+    if (standing := standing_model(job)) is None:
+        raise empty
+    log.warning("%s", empty)
+    if job.score and job.score.input:
+        settings = job.score.model_copy(update={"model": job.score.model or str(standing.root)})
+        try:
+            _write_predictions(spark, job.model_copy(update={"score": settings}), data, force=force)
+        except NoRows:
+            log.info("score: %s", _NO_ROWS)
+    return Result(Model(standing), {}, str(Workdir.of(job.workdir).root))
+
+
+def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundle:
+    """Runs the train stage, and first tells the job's live pointer of the day."""
+    if job.promote and job.as_of:
+        with _journaling():
+            Journal(Location.of(job.promote.to)).note_start(job.as_of, str(Workdir.of(job.workdir).root))
+    return training.train(spark, job, force=force)
+
+
+def score(spark: SparkSession, job: Job, *, force: bool = False) -> None:
+    """Runs the score stage. On a day with no new rows, it is no failure if there are none to score either."""
+    try:
+        _write_predictions(spark, job, None, force=force)
+    except NoRows:
+        if (empty := emptiness(job)) is None:
+            raise
+        raise EmptyDay(f"{empty} {_NO_ROWS}") from None
+
+
+def _write_predictions(spark: SparkSession, job: Job, data: DataFrame | None, *, force: bool) -> str:
+    """Scores, records that under the live pointer if the job has one, and returns the id of the model that scored."""
+    assert job.score
+    predictions = scoring.score(spark, job, data, force=force)
+    named = Location.of(job.score.model) if job.score.model else None
+    if root := named if named and Pointer.find(named) else pointer_of(job):
+        is_repeatable = data is None or bool(job.score.input and not job.history)
+        with _journaling():
+            rescoring.remember(root, job, predictions, is_repeatable=is_repeatable)
+    return predictions.model_id
+
+
+@contextmanager
+def _journaling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:  # Only promotion needs the permission to write under the pointer.
+        log.warning("`status` and `rollback` will not know of this run, since the pointer is not writable: %s", error)
+
+
 def promote(job: Job, spark: SparkSession | None = None, force: bool = False) -> Verdict:
     """Makes the model in the job's workdir live at `job.promote.to` if it passes the gate, and returns the verdict.
 
     `force` promotes the model whatever the gate finds. The session is `spark`, or else the active one, or else a local
-    one that is started and stopped. A refusal raises no error: see the verdict's `promoted` and `reasons`.
+    one that is started and stopped. A refusal raises no error: see the verdict's `promoted` and `reasons`. On a
+    day with no new rows, the verdict's `empty` is true.
     """
     with running(job, "promote", spark=spark) as spark:
         verdict = promotion.promote(spark, job, force=force)
-        write_report(spark, job)
-        tracking.log_run(job, promoted=verdict.promoted)
+        if not verdict.empty:
+            write_report(spark, job)
+            tracking.log_run(job, promoted=verdict.promoted)
     return verdict
 
 
@@ -121,8 +192,12 @@ def rollback(live: str | os.PathLike[str]) -> str:
 
     It raises an error if MLflow's alias cannot be moved to that model. The next call then finishes this rollback, and
     does not go back another model.
+
+    It logs a warning that names the predictions which the rolled-back model wrote, with commands that rescore them.
     """
     pointer = registry.roll_back(root := Location.of(live))
+    if advice := rescoring.advice(root, pointer):
+        log.warning("%s", advice)
     if pointer.alias_pending:
         tracking.follow(root, pointer)
         registry.finish_rollback(root, pointer)
@@ -142,7 +217,7 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
     spark, trains_later = spark or SparkSession.getActiveSession(), "train" in stages[1:]
     with (
         claim(job, *stages),
-        early_start(job, spark) if trains_later else nullcontext(),
+        training.early_start(job, spark) if trains_later else nullcontext(),
         spark_for(job, spark, stages) as spark,
     ):
         if "score" in stages:

@@ -1,6 +1,7 @@
 """Works out a job file's variables, settings and command-line arguments for a given day."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -56,11 +57,16 @@ class DailyJob:
         live = live_pointer(job)
         settings: dict[str, str | bool] = {}
         if self.warm_start:
-            train: dict[str, str | bool] = {"init_from": live, "learn_held_out": True, "cold_start": first}
+            train: dict[str, str | bool] = {"init_from": live, "cold_start": first}
             settings = {f"train.{key}": value for key, value in train.items() if key not in job.train.model_fields_set}
         if job.score and not job.score.model:
             settings["score.model"] = live
         return settings
+
+
+def input_places(job: Job) -> list[str]:
+    """Returns the files and folders that hold the job's input. A glob counts as the folder before its wildcard."""
+    return [re.sub(r"/?[^/]*[*?\[{].*", "", path, flags=re.DOTALL) for path in job.input.path if job.input.is_files]
 
 
 def live_pointer(job: Job) -> str:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from airflow.providers.common.compat.sdk import TriggerRule, timezone
 from airflow.sdk import DAG, BaseOperator, chain
 
-from sparkwide.airflow.days import DailyJob, live_pointer
-from sparkwide.airflow.tasks import DataSensor, PromoteOperator, StageOperator
+from sparkwide.airflow.days import DailyJob, input_places, live_pointer
+from sparkwide.airflow.tasks import FreshnessOperator, PromoteOperator, StageOperator
+from sparkwide.airflow.waiting import FilesSensor, MarkerSensor, RowsSensor
 from sparkwide.errors import JobError, suggestion
 
 try:
@@ -20,6 +21,7 @@ except ImportError:  # Airflow before 3.2 has it in another module.
 
 _STAGES = ("encode", "train", "evaluate", "promote", "score")
 _APPLICATION = str(Path(__file__).parents[1] / "submit" / "main.py")
+_BETWEEN_COUNTS = timedelta(minutes=10)  # Each count is a Spark application.
 _DEFAULT_ARGS = {
     "retries": 2,
     "durable": False,  # Otherwise the operator demands the ResourceManager's address in YARN's cluster mode.
@@ -31,7 +33,7 @@ def daily_dag(
     *,
     dag_id: str,
     start_date: datetime,
-    wait_for: str | BaseOperator | None = None,
+    wait_for: str | BaseOperator | Literal[False] | None = None,
     wait_timeout: timedelta = timedelta(hours=12),
     offsets: Mapping[str, int] = {},
     variables: Mapping[str, str] = {},
@@ -44,6 +46,8 @@ def daily_dag(
 ) -> DAG:
     """Returns a DAG that encodes, trains, evaluates, promotes and scores a job for each day, once that day is over.
 
+    A run fails at its end if the live model is three days older than the run's day.
+
     Raises `JobError` if the job file or the arguments hold a mistake.
 
     Args:
@@ -52,12 +56,13 @@ def daily_dag(
         dag_id: The DAG's name.
         start_date: The first day to run. Its time zone decides when days begin.
         wait_for: A path or URI that exists once the day's data is complete, such as
-            `s3a://logs/dt=${date}/_SUCCESS`, or a sensor of your own. By default the DAG does not wait.
-        wait_timeout: How long to wait for that path before the day fails.
+            `s3a://logs/dt=${date}/_SUCCESS`, or a sensor of your own. By default the DAG waits for the files or the
+            rows of the job's `[input]`. With `False` it does not wait.
+        wait_timeout: How long to wait before the day fails or, if a table still has no rows for it, counts as empty.
         offsets: Date variables to offer besides `date` and `yesterday`, each as a number of days after `date`,
             such as `{"week_ago": -7}`.
         variables: Variables of the job file that have the same value every day.
-        warm_start: Whether each day continues from the live model, and also trains on the rows that it held out.
+        warm_start: Whether each day continues from the live model.
         spark: Spark settings for every stage. Settings for GPUs are passed only to the `train` stage.
         stage_spark: Spark settings by stage name, which replace or add to those in `spark`.
         application: The path at which the driver finds `sparkwide/submit/main.py`. The default is the file in this
@@ -78,16 +83,13 @@ def daily_dag(
     }
     dag = DAG(dag_id, start_date=start, default_args={**_DEFAULT_ARGS, **default_args}, **in_order | dag_arguments)
 
+    def submitting(task_id: str, command: str, settings_of: str) -> dict[str, Any]:
+        conf = {**_spark_for(settings_of, spark), **stage_spark.get(settings_of, {})}
+        shared = {"dag": dag, "job": job, "application": application}
+        return shared | {"task_id": task_id, "name": f"{dag_id}-{command}", "stage": command, "conf": conf}
+
     tasks = {
-        stage: (PromoteOperator if stage == "promote" else StageOperator)(
-            dag=dag,
-            task_id=stage,
-            name=f"{dag_id}-{stage}",
-            job=job,
-            stage=stage,
-            application=application,
-            conf={**_spark_for(stage, spark), **stage_spark.get(stage, {})},
-        )
+        stage: (PromoteOperator if stage == "promote" else StageOperator)(**submitting(stage, stage, stage))
         for stage in stages
     }
     chain(*tasks.values())
@@ -95,12 +97,19 @@ def daily_dag(
         # A refusal skips promote, and scoring goes on. A day that is skipped as a whole is not scored.
         score.trigger_rule = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
         tasks["evaluate"] >> score
+    # It runs after a skip too. After a failure it does not, since its success would turn the run green.
+    tasks[stages[-1]] >> FreshnessOperator(dag=dag, task_id="freshness", job=job, trigger_rule=TriggerRule.NONE_FAILED)
+
+    waiting: dict[str, Any] = {"mode": "reschedule", "timeout": wait_timeout}
     if isinstance(wait_for, str):
         job.filled(wait_for, start.date())  # This reports a mistyped variable when the DAG is parsed.
-        wait_for = DataSensor(
-            dag=dag, task_id="wait", job=job, marker=wait_for, mode="reschedule", timeout=wait_timeout
-        )
-    if wait_for is not None:
+        wait_for = MarkerSensor(dag=dag, task_id="wait", job=job, marker=wait_for, **waiting)
+    elif wait_for is None and _has_files_of_its_own(job, start.date()):
+        wait_for = FilesSensor(dag=dag, task_id="wait", job=job, **waiting)
+    elif wait_for is None:
+        interval = default_args.get("poke_interval", _BETWEEN_COUNTS)
+        wait_for = RowsSensor(**submitting("wait", "count", "encode"), **waiting, poke_interval=interval)
+    if wait_for is not False:
         wait_for >> tasks["encode"]
     return dag
 
@@ -114,6 +123,11 @@ def _stages_of(daily: DailyJob, day: date) -> tuple[str, ...]:
     if gpus := [key for key in job.spark if _is_for_gpus(key)]:
         raise JobError(f"{gpus[0]} in the job file would hold GPUs in every stage. Give it to daily_dag, in spark.")
     return tuple(stage for stage in _STAGES if stage != "score" or job.score)
+
+
+def _has_files_of_its_own(daily: DailyJob, day: date) -> bool:
+    """Returns whether the date chooses the input's files. Otherwise only the rows tell whether a day has come."""
+    return input_places(daily.on(day)) != input_places(daily.on(day + timedelta(days=1)))
 
 
 def _spark_for(stage: str, shared: Mapping[str, object]) -> dict[str, object]:

@@ -6,8 +6,8 @@ import typer
 
 from sparkwide._version import __version__
 from sparkwide.cli import advising, searching
-from sparkwide.cli.options import Force, JobFile, Settings, Variables, job_from, on_spark
-from sparkwide.errors import PromotionRefused
+from sparkwide.cli.options import Force, JobFile, LivePointer, Settings, Variables, job_from, on_spark
+from sparkwide.errors import EmptyDay, PromotionRefused, SparkwideError
 
 if TYPE_CHECKING:
     from sparkwide.evaluation.verdict import Verdict
@@ -53,11 +53,13 @@ def run(
     job = job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.cli import summary
-    from sparkwide.outputs import lacks_scorer
+    from sparkwide.outputs import emptiness, lacks_scorer
 
     with on_spark(job, *pipeline.stages_of(job, promote)) as spark:
         result = pipeline.run(job, spark=spark, force=force, promote=promote)
         summary.show_metrics(result.metrics)
+        if emptiness(job):
+            return
         if result.verdict and lacks_scorer(job, result.verdict):
             job = job.model_copy(update={"score": None})  # There are no predictions to show.
         summary.show_predictions(spark, job)
@@ -80,12 +82,13 @@ def encode(path: JobFile, settings: Settings = None, variables: Variables = None
 def train(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Train on the encoded rows, or resume, and write the model."""
     job = job_from(path, settings, variables)
+    from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
     from sparkwide.storage.claims import claim
     from sparkwide.training.cluster import stage
 
     with on_spark(job, "train") if stage.needs_spark(job) else showing() as spark, claim(job, "train"):
-        stage.train(spark, job, force=force)
+        pipeline.train(spark, job, force=force)
 
 
 @app.command()
@@ -107,11 +110,11 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
 def score(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Write predictions to a table or to Parquet."""
     job = job_from(path, settings, variables)
+    from sparkwide import pipeline
     from sparkwide.evaluation.report import write_report
-    from sparkwide.inference.scoring import stage
 
     with on_spark(job, "score") as spark:
-        stage.score(spark, job, force=force)
+        pipeline.score(spark, job, force=force)
         write_report(spark, job)
 
 
@@ -132,6 +135,8 @@ def promote(
 
 
 def _exit_if_refused(verdict: "Verdict") -> None:
+    if verdict.empty:
+        raise EmptyDay(verdict.reasons[0])
     if not verdict.promoted:
         reasons = "".join(f"\n  - {reason}" for reason in verdict.reasons)
         outcome = f"{verdict.live} stays live" if verdict.live else "none is live (`promote --force` overrules that)"
@@ -139,15 +144,8 @@ def _exit_if_refused(verdict: "Verdict") -> None:
 
 
 @app.command()
-def rollback(
-    live: Annotated[
-        str,
-        typer.Argument(
-            metavar="LIVE", help="The live pointer: the folder that a job names in promote.to.", show_default=False
-        ),
-    ],
-) -> None:
-    """Make the previously live model live again."""
+def rollback(live: LivePointer) -> None:
+    """Make the previously live model live again, and say which predictions to write again."""
     from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
     from sparkwide.storage.location import Location
@@ -158,6 +156,51 @@ def rollback(
     pointer = Pointer.find(Location.of(live))
     assert pointer
     print(f"Model {model_id} is live again, in place of {pointer.rolled_back[-1].model_id}.")
+
+
+@app.command()
+def status(
+    live: LivePointer,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write the page. The default is LIVE/status.html."
+        ),
+    ] = None,
+) -> None:
+    """Show each day's rows, loss, calibration, drift and verdict. Exit with status 1 if the live model is stale."""
+    from sparkwide.cli import summary
+    from sparkwide.registry.status import Status
+    from sparkwide.registry.status_page import write_page
+    from sparkwide.storage.location import Location
+
+    found = Status.of(Location.of(live))
+    summary.show_status(found)
+    page = Location.of(output) if output else found.root / "status.html"
+    try:
+        write_page(found, page)
+        print(f"\nThe page with plots is {page}")
+    except OSError as error:
+        if output:
+            raise
+        print(f"\nThe page is not written: {error}. Name another file with --output.")
+    if found.alarm:
+        raise SparkwideError(found.alarm)
+
+
+@app.command()
+def count(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
+    """Count the rows of [input] that its `where` keeps, and write the number to WORKDIR/count.json."""
+    job = job_from(path, settings, variables)
+    from sparkwide.sources.counting import count_rows
+    from sparkwide.storage import ownership
+    from sparkwide.storage.workdir import Workdir
+
+    ownership.check(file := Workdir.of(job.workdir).count_json)
+    with on_spark(job) as spark:
+        rows = count_rows(spark, job.input, job.derive)
+    file.write_json({"format_version": 1, "input_rows": rows})
+    print(f"{rows:,} rows")
 
 
 app.command()(searching.tune)

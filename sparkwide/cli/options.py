@@ -21,6 +21,12 @@ Settings = Annotated[
 Variables = Annotated[
     list[str] | None, typer.Option("--var", metavar="name=text", help="Replace ${name} in the job file with this text.")
 ]
+LivePointer = Annotated[
+    str,
+    typer.Argument(
+        metavar="LIVE", help="The live pointer: the folder that a job names in promote.to.", show_default=False
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Redo the work even if nothing has changed.")]
 
 

@@ -25,11 +25,13 @@ from sparkwide.evaluation.judging import (
     shortages,
 )
 from sparkwide.host import readable_bytes
+from sparkwide.registry.status import Status
 from sparkwide.spark import sql
 from sparkwide.storage.location import Location
 from sparkwide.storage.workdir import Workdir
 
 _SHOWN_ROWS = 5
+_SHOWN_DAYS = 30
 
 
 def show_proposal(proposal: Proposal, job_file: str) -> None:
@@ -162,6 +164,32 @@ def show_places(job: Job) -> None:
     if job.score:
         lines["predictions"] = f"table {job.score.table}" if job.score.table else str(Location.of(job.score.path or ""))
     console.print("\n" + "\n".join(f"{name:<13}{place}" for name, place in lines.items()))
+
+
+def show_status(status: Status) -> None:
+    """Prints the last days as a table, and below it what went wrong on them."""
+    console.print(status.headline)
+    days = status.days[-_SHOWN_DAYS:]
+    columns = {
+        "date": [day.date for day in days],
+        "rows": [_cell(day.rows) for day in days],
+        status.loss_name: [_cell(day.loss) for day in days],
+        "calibration": [_cell(day.calibration) for day in days],
+        "drift": [_cell(day.drift) for day in days],
+        "verdict": [day.verdict for day in days],
+        "data": [day.state for day in days],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    table = _table(*columns)
+    for cells in zip(*columns.values(), strict=True):
+        table.add_row(*map(Text, cells))
+    console.print(table)
+    if len(days) < len(status.days):
+        console.print(f"The page has all {len(status.days):,} days.")
+    lines = [f"{day.date}: {note}" for day in days for note in day.notes]
+    lines += [f"{state.capitalize()}: {', '.join(dates)}" for state, dates in status.gaps.items()]
+    if lines:
+        console.print("\n" + "\n".join(lines))
 
 
 def _table(*headings: str) -> Table:

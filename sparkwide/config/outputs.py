@@ -41,7 +41,8 @@ class Score(Section):
     model: str | None = None
     """The bundle (a trained model's folder) or live pointer to score with.
 
-    The default is WORKDIR/model. If that model was refused or rolled back, the live model is used instead.
+    A pointer gives the model that was live on the job's `as_of`. The default is WORKDIR/model. If that model was
+    refused or rolled back, the job's own pointer is used instead.
     """
     partition: dict[str, Text] = Field(default_factory=dict)
     """The partition to write, such as `{ dt = "${date}" }`. Other partitions stay as they are."""
@@ -122,9 +123,9 @@ class Promote(Section):
     max_missing_change: Share = 0.2
     """How far any feature's fraction of missing values may be from what it was in the live model's run."""
     keep: Count | None = None
-    """How many promoted models to keep, with their workdirs. By default all are kept.
+    """For how many dates to keep the last promoted model, with its workdir. By default all are kept.
 
-    The live model, and the one that a rollback would restore, are always kept.
+    The live model, its parent, and the model that a rollback would restore are always kept.
     """
 
 

@@ -37,6 +37,8 @@ class Verdict(Manifest):
     """The comparison of the candidate with the live model: `relative_loss`, `auc_difference` and their `intervals`."""
     pointer: str | None = None
     """The location of the live pointer for which the candidate was judged."""
+    empty: bool = False
+    """Whether the day had no new rows. There is then no candidate, and its id is an empty text."""
 
 
 def find_verdict(workdir: Workdir, candidate: Bundle) -> Verdict | None:

@@ -4,15 +4,18 @@ from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
 from sparkwide.dataset.parent import find_parent
+from sparkwide.errors import EmptyDay
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.verdict import Verdict, find_verdict
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
-from sparkwide.registry import gate
+from sparkwide.registry import gate, retention
 from sparkwide.registry import live as registry
 from sparkwide.registry.comparison import compare_labels
+from sparkwide.registry.journal import Journal
 from sparkwide.registry.unseen import scored_by_both
 from sparkwide.storage.claims import claiming
+from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import Training
@@ -22,11 +25,15 @@ from sparkwide.training.plan import Training
 def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     """Runs the gate's checks, makes the model live if it passes, and returns the verdict.
 
-    With `force`, failed checks are recorded and overruled. A refusal is returned as a verdict, and raises no error.
+    With `force`, failed checks are recorded and overruled. A refusal or an empty day is returned as a verdict, and
+    raises no error.
     """
     settings, root = registry.settings_of(job)
     workdir, pointer = Workdir.of(job.workdir), Pointer.find(root)
-    candidate = _candidate(job, workdir)
+    try:
+        candidate = _candidate(job, workdir)
+    except EmptyDay as empty:
+        return pass_over(job, empty)
     entry = Promotion(
         model_id=candidate.model_id,
         as_of=job.as_of,
@@ -73,10 +80,35 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
         paired=paired,
         pointer=str(root),
     )
-    workdir.verdict_json.write_json(verdict.model_dump(mode="json"))
+    _record(verdict, candidate, workdir, root)
     if settings.keep:
-        registry.prune(root, settings.keep, spared=workdir.root)
+        retention.prune(root, settings.keep, spared=workdir.root)
     return verdict
+
+
+def pass_over(job: Job, empty: EmptyDay) -> Verdict:
+    """Records that the day has no new rows, and so no candidate, and returns that verdict."""
+    _, root = registry.settings_of(job)
+    pointer = Pointer.find(root)
+    verdict = Verdict(
+        promoted=False,
+        empty=True,
+        candidate="",
+        live=pointer.live.model_id if pointer else None,
+        as_of=job.as_of,
+        reasons=[str(empty)],
+        findings=[],
+        metrics={},
+        pointer=str(root),
+    )
+    _record(verdict, None, Workdir.of(job.workdir), root)
+    return verdict
+
+
+def _record(verdict: Verdict, candidate: Bundle | None, workdir: Workdir, root: Location) -> None:
+    # The workdir's file comes last, because a retry that finds it there does not judge the model again.
+    Journal(root).note_verdict(verdict, candidate, str(workdir.root))
+    workdir.verdict_json.write_json(verdict.model_dump(mode="json"))
 
 
 def _candidate(job: Job, workdir: Workdir) -> Bundle:

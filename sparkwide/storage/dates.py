@@ -57,3 +57,11 @@ def _moment(text: str) -> datetime:
         raise ValueError(text)
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def moment_of(text: str) -> datetime | None:
+    """Returns the moment that a logical date stands for, or None if it is some other text."""
+    try:
+        return _moment(_padded(text))
+    except ValueError:
+        return None

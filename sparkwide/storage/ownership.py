@@ -27,6 +27,7 @@ _SIGNS_IN_FILES = {
     "metrics.json": ('"rows"', '"baseline_'),
     "score.json": ('"format_version"', '"drift"'),
     "verdict.json": ('"format_version"', '"findings"'),
+    "count.json": ('"format_version"', '"input_rows"'),
     "report.html": ("· sparkwide</title>",),
 }
 

@@ -1,5 +1,6 @@
 """Defines the live pointer, which is a folder of promoted bundles with one small file that says which is live."""
 
+from datetime import datetime
 from typing import Any, ClassVar
 
 from sparkwide.storage import dates
@@ -23,12 +24,17 @@ class Pointer(Manifest):
     FILE: ClassVar[str] = "live.json"
     BUNDLES: ClassVar[str] = "bundles"
     REFUSED: ClassVar[str] = "refused"
+    JOURNAL: ClassVar[str] = "journal"
 
     promotions: tuple[Promotion, ...]
     """The promotions, oldest first. The last is live, and the one before it is what a rollback returns to."""
     rolled_back: tuple[Promotion, ...] = ()
     alias_pending: bool = False
     """Whether the last rollback has yet to move MLflow's alias. The next one then finishes it, and goes no further."""
+    moved_at: datetime | None = None
+    """When the last promotion or rollback happened. Earlier releases did not record it."""
+    pruned_since: str | None = None
+    """The date of the earliest promoted model that `promote.keep` has removed."""
 
     @classmethod
     def refusal_file(cls, root: Location, model_id: str) -> Location:
@@ -52,6 +58,14 @@ class Pointer(Manifest):
     @property
     def live(self) -> Promotion:
         return self.promotions[-1]
+
+    def live_on(self, as_of: str | None) -> Promotion | None:
+        """Returns the last promotion that is not dated after `as_of`, or None if there is none."""
+        known = [x for x in self.promotions if not (as_of and x.as_of and dates.is_before(as_of, x.as_of))]
+        return known[-1] if known else None
+
+    def was_rolled_back(self, model_id: str) -> bool:
+        return any(entry.model_id == model_id for entry in self.rolled_back)
 
     def newest(self, before: str | None) -> Promotion | None:
         earlier = [entry for entry in self.promotions if not (before and entry.as_of) or entry.is_before(before)]

@@ -66,6 +66,10 @@ class Workdir:
             (self.logs / log.name).write_bytes(log.read_bytes())
 
     @property
+    def count_json(self) -> Location:
+        return self.root / "count.json"
+
+    @property
     def train_json(self) -> Location:
         return self.root / "train.json"
 

@@ -12,4 +12,6 @@ plan["calls"][stage] = arguments
 Path("plan.json").write_text(json.dumps(plan))
 if "verdict" in step:
     Path(plan["workdir"], "verdict.json").write_text(json.dumps(step["verdict"]))
+if "rows" in step:
+    Path(plan["workdir"], "count.json").write_text(json.dumps({"input_rows": step["rows"]}))
 sys.exit(step.get("status", 0))

@@ -16,7 +16,7 @@ from tests.airflow.support import REPOSITORY, Airflow
 pytestmark = [pytest.mark.integration, pytest.mark.timeout(3000)]  # the first test waits for fifteen Spark applications
 
 DAYS = ("2013-10-14", "2013-10-15")
-TASKS = ("wait", "encode", "train", "evaluate", "promote", "score")
+TASKS = ("wait", "encode", "train", "evaluate", "promote", "score", "freshness")
 
 READ_TABLE = """
 import json, sys, tomllib
@@ -86,7 +86,7 @@ def test_a_day_learns_the_rows_that_the_day_before_held_out(days):
     assert second["rows"]["read"] == days.flights[1] + held_out
 
 
-def test_running_day_one_again_is_refused_once_and_changes_no_row_count(days):
+def test_running_day_one_again_is_refused_once_and_scored_by_its_own_model(days):
     run = days.again
 
     assert run.state == "success", run.log
@@ -96,5 +96,4 @@ def test_running_day_one_again_is_refused_once_and_changes_no_row_count(days):
     assert "train: up to date" in run.log
     (reason,) = days.read(DAYS[0], "verdict.json")["reasons"]
     assert "a backfill never displaces a newer model" in reason
-    live = days.models[1]
-    assert days.table["counts"] == [list(row) for row in zip(DAYS, [live, live], days.flights[1:], strict=True)]
+    assert days.table["counts"] == [list(row) for row in zip(DAYS, days.models, days.flights[1:], strict=True)]

@@ -23,6 +23,14 @@ MISTAKES = {
     "yesterday is a date that the DAG sets": (JOB, {"variables": {"yesterday": "x"}}),
     "date is always the run's own day": (JOB, {"offsets": {"date": -1}}),
 }
+WAITS = {
+    'input.path = "logs/dt=${date}"': "FilesSensor",
+    'input.path = ["logs/${yesterday}/*.csv", "logs/${date}/*.csv"]': "FilesSensor",
+    'input.path = "logs/*/${date}.csv"': "RowsSensor",
+    """input = { path = "logs", where = "dt = '${date}'" }""": "RowsSensor",
+    'input = { path = "logs/${date}", format = "delta" }': "RowsSensor",
+    'input.table = "clicks"': "RowsSensor",
+}
 
 # One script for all, since importing Airflow takes seconds.
 SURVEY = f"""
@@ -67,9 +75,12 @@ with_gpus = build(
     spark={{"spark.task.resource.gpu.amount": 1, "spark.dynamicAllocation.enabled": "true", "spark.executor.cores": 4}},
     stage_spark={{"encode": {{"spark.executor.cores": 8}}}},
 )
-found["spark"] = {{task.task_id: task.conf for task in with_gpus.tasks}}
+found["spark"] = {{task.task_id: task.conf for task in with_gpus.tasks if hasattr(task, "conf")}}
 found["cold"] = settings_of(build({JOB!r}, warm_start=False))
 found["own"] = settings_of(build({JOB!r} + 'train = {{ init_from = "other", learn_held_out = false }}'))
+jobs = [{JOB!r}.replace('input.table = "clicks"', source) for source in {list(WAITS)!r}]
+found["waits"] = [type(build(job).get_task("wait")).__name__ for job in jobs]
+found["unwaiting"] = build({JOB!r}, wait_for=False).task_ids
 found["errors"] = {{name: error_of(*mistake) for name, mistake in {MISTAKES!r}.items()}}
 os.environ["AIRFLOW_CONN_HADOOP"] = "hdfs://trainer@namenode:9000"
 found["hdfs"] = dict(stored_at("hdfs:///work", "hadoop").storage_options)
@@ -83,7 +94,7 @@ print(json.dumps(found))
 @pytest.fixture(scope="module")
 def found(empty_database, tmp_path_factory):
     airflow = Airflow(tmp_path_factory.mktemp("parsing"), dags=REPOSITORY / "jobs")
-    (example,) = blocks(REPOSITORY / "docs" / "daily.md", "python")
+    (example,) = blocks(REPOSITORY / "docs" / "airflow.md", "python")
     (airflow.folder / "manual.py").write_text(example)
     return airflow.evaluate(SURVEY, str(airflow.dags / "dag.py"))
 
@@ -108,7 +119,7 @@ def test_days_run_one_at_a_time_from_the_first_each_once_it_is_over(found):
 )
 def test_each_stage_gets_its_own_spark_settings(found, key, encode, train, others):
     values = {stage: settings.get(key) for stage, settings in found["spark"].items()}
-    assert values == {"encode": encode, "train": train, "evaluate": others, "promote": others}
+    assert values == {"wait": encode, "encode": encode, "train": train, "evaluate": others, "promote": others}
 
 
 def test_a_warm_start_can_be_turned_off_and_leaves_the_jobs_own_keys(found):
@@ -121,6 +132,11 @@ def test_a_mistake_shows_when_the_dag_is_parsed(found, message):
     assert message in found["errors"][message]
 
 
+def test_the_dag_waits_for_the_days_own_files_or_else_for_its_rows(found):
+    assert found["waits"] == list(WAITS.values())
+    assert "wait" not in found["unwaiting"]
+
+
 def test_hdfs_is_reached_as_its_connection_says(found):
     assert found["hdfs"] == {"host": "namenode", "port": 9000, "user": "trainer"}
 
@@ -130,4 +146,4 @@ def test_hadoops_name_for_s3_is_translated(found):
 
 
 def test_the_manuals_example_has_no_score_task_without_that_section(found):
-    assert found["manual"] == ["wait", "encode", "train", "evaluate", "promote"]
+    assert found["manual"] == ["wait", "encode", "train", "evaluate", "promote", "freshness"]

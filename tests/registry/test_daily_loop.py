@@ -35,10 +35,15 @@ def test_one_command_trains_gates_and_scores_with_the_live_model(spark, trained,
     monkeypatch.setattr(sys, "argv", ["sparkwide", "run", str(job_file), "--promote"])
     with pytest.raises(SystemExit) as ending:
         cli.main()
+    assert (ending.value.code, "no model from 2024-9-30 or before" in capsys.readouterr().err) == (2, True)
+    assert not (tmp_path / "2024-9-30/predictions").exists()
+    sys.argv += ["--set", f"score.model={backfill.workdir}/model"]
+    with pytest.raises(SystemExit) as ending:
+        cli.main()
     assert (ending.value.code, "backfill never displaces" in capsys.readouterr().err) == (3, True)
-    assert scorers(backfill) == {first_id}
+    assert scorers(backfill) == {backfill_id}
 
-    assert sparkwide.run(changed(backfill, score__model=live), spark=spark).verdict is None
+    assert sparkwide.run(changed(backfill, as_of="2024-10-02", score__model=live), spark=spark).verdict is None
     assert f"come from model {first_id}, but the metrics describe {backfill_id}" in caplog.text
 
     assert not sparkwide.promote(backfill, spark=spark).promoted

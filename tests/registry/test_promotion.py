@@ -1,7 +1,6 @@
 import json
 import shutil
 import socket
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import tomlkit
 
 import sparkwide
-from sparkwide import Job, cli
+from sparkwide import Job
 from sparkwide.config import Promote
 from sparkwide.dataset.encoded import LabelSummary
 from sparkwide.dataset.profile import Histogram
@@ -20,7 +19,7 @@ from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.stage import score
 from sparkwide.models.bundle import Bundle
-from sparkwide.registry import gate
+from sparkwide.registry import gate, retention
 from sparkwide.registry import live as registry
 from sparkwide.registry.comparison import compare
 from sparkwide.registry.stage import promote
@@ -30,19 +29,6 @@ from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
 from tests.running import changed, train_here
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """The exit status, and what was said."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["sparkwide", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return call
 
 
 def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path, command):
@@ -142,7 +128,7 @@ def test_a_rollback_that_mlflow_missed_fails_and_its_retry_goes_no_further(tmp_p
             status, said = command("rollback", root)
             assert (status, "sparkwide@live has not followed" in said) == (1, True)
             assert Pointer.find(root).live.model_id == "c"
-            registry.prune(root, keep=1, spared=Location.of(tmp_path))
+            retention.prune(root, keep=1, spared=Location.of(tmp_path))
 
 
 def test_a_day_unlike_the_live_models_is_refused(trained):
@@ -260,7 +246,7 @@ def test_pruning_spares_the_live_and_rollback_models(trained, tmp_path):
         for folder in (Pointer.bundle_folder(root, entry.model_id), Location.of(entry.workdir) / "model"):
             model.manifest.model_copy(update={"model_id": entry.model_id}).write(folder)
     Pointer(promotions=tuple(entries)).write(root)
-    registry.prune(root, keep=1, spared=Location.of(tmp_path / "0"))
+    retention.prune(root, keep=1, spared=Location.of(tmp_path / "0"))
     assert [folder.name for folder in (root / "bundles").children()] == ["m2", "m3"]
     assert [Path(entry.workdir, "model").exists() for entry in entries] == [True, False, True, True]
     assert registry.roll_back(root).live.model_id == "m2"

@@ -12,6 +12,7 @@ from sparkwide.evaluation.report.insights import Insights
 from sparkwide.models.bundle import Bundle
 from sparkwide.outputs import check_outputs
 from sparkwide.registry import live as registry
+from sparkwide.registry import retention
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claim
 from sparkwide.storage.location import Location
@@ -200,7 +201,7 @@ def test_retention_leaves_a_users_files_and_rows_that_another_workdir_shares(day
     with claim(job_of("other", encoded=str(old / "encoded")), "train"):
         pass
 
-    registry.prune(live, keep=1, spared=Location.of("b"))
+    retention.prune(live, keep=1, spared=Location.of("b"))
     assert sorted(child.name for child in old.iterdir() if child.is_dir()) == ["encoded", "evaluation"]
     assert [child.name for child in (days / "live/bundles").iterdir()] == [bundle_id]
     assert len(contents(days / "live/refused")) == 2

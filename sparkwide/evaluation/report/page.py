@@ -18,7 +18,7 @@ from sparkwide.host import readable_bytes
 
 
 def render(run: Run, insights: Insights) -> str:
-    template = _environment().get_template("report.html")
+    template = templates().get_template("report.html")
     return template.render(
         run=run,
         insights=insights,
@@ -37,7 +37,7 @@ def render(run: Run, insights: Insights) -> str:
 
 
 @cache
-def _environment() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("sparkwide.evaluation.report"),
         autoescape=True,

@@ -44,6 +44,8 @@ class PredictionsManifest(Manifest):
     """The number of scored values that each feature's vocabulary lacks."""
     drift: dict[str, float]
     """Each feature's population stability index, which compares the scored rows with the training rows."""
+    target: str = ""
+    """The folder, or the table and its partition, that holds the predictions."""
 
 
 Write = Callable[[Location], PredictionsManifest]

@@ -57,7 +57,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         identity = fingerprint(scored.version, bundle.model_id, source.keys, *([choices] if choices else []))
         if not force and scored.version and (current := sink.current()) and current.fingerprint == identity:
             log.info("score: up to date")
-            return current
+            return current.changed(target=str(sink))
         observation, written = Observation(), Observation()
         counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
         predictions = predictions_of(counted, bundle, settings, scored.keys)
@@ -79,6 +79,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
             return PredictionsManifest(
                 fingerprint=identity,
                 model_id=bundle.model_id,
+                target=str(sink),
                 **counts,
                 unknown={name: histogram.unknown for name, histogram in profile.items() if histogram.unknown},
                 drift={
