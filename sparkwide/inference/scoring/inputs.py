@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkwide.config import Job, Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.batch import PASSTHROUGH
+from sparkwide.dataset.encoded import Encoded, EncodedManifest
 from sparkwide.dataset.parquet import read_split
 from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
@@ -44,7 +45,7 @@ def of_test_split(
     spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies | None
 ) -> Scored:
     encoded, scorer = (
-        Training.of(job).encoded,
+        _as_encoded(job),
         Scorer.of(bundle, strict=not job.input.max_bad_rows, tallies=tallies, reasons=_reasons(job)),
     )
     wanted = job.held_out_keys
@@ -66,6 +67,12 @@ def of_test_split(
         scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
+
+
+def _as_encoded(job: Job) -> Encoded:
+    """Opens the job's encoded rows, even if the model that they continued has since been rolled back or pruned."""
+    manifest = EncodedManifest.find(Encoded.folder(job))
+    return Encoded.of(job, manifest.parent) if manifest else Training.of(job).encoded
 
 
 def of_source(
