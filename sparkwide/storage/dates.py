@@ -24,7 +24,10 @@ def is_before(first: str, second: str) -> bool:
 
 
 def in_order(texts: Iterable[str]) -> list[str]:
-    return sorted(texts, key=cmp_to_key(lambda first, second: is_before(second, first) - is_before(first, second)))
+    def order(first: str, second: str) -> int:
+        return is_before(second, first) - is_before(first, second)
+
+    return sorted(texts, key=cmp_to_key(order))
 
 
 def days_ending(last: str, count: int) -> list[str] | None:
