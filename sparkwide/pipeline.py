@@ -138,7 +138,7 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
     """Runs the train stage, and first tells the job's live pointer of the day."""
     if job.promote and job.as_of:
         with _journaling():
-            Journal(Location.of(job.promote.to)).note_start(job.as_of, str(Workdir.of(job.workdir).root))
+            _journal_at(Location.of(job.promote.to)).note_start(job.as_of, str(Workdir.of(job.workdir).root))
     return training.train(spark, job, force=force)
 
 
@@ -160,16 +160,21 @@ def _write_predictions(spark: SparkSession, job: Job, data: DataFrame | None, *,
     if root := named if named and Pointer.find(named) else pointer_of(job):
         is_repeatable = data is None or bool(job.score.input and not job.history)
         with _journaling():
-            rescoring.remember(root, job, predictions, is_repeatable=is_repeatable)
+            rescoring.remember(_journal_at(root), job, predictions, is_repeatable=is_repeatable)
     return predictions.model_id
+
+
+def _journal_at(root: Location) -> Journal:
+    registry.check_root(root)
+    return Journal(root)
 
 
 @contextmanager
 def _journaling() -> Iterator[None]:
     try:
         yield
-    except OSError as error:  # Only promotion needs the permission to write under the pointer.
-        log.warning("`status` and `rollback` will not know of this run, since the pointer is not writable: %s", error)
+    except (OSError, JobError) as error:  # Only promotion must be able to write under the pointer.
+        log.warning("`status` and `rollback` will not know of this run. %s", error)
 
 
 def promote(job: Job, spark: SparkSession | None = None, force: bool = False) -> Verdict:

@@ -20,13 +20,13 @@ from sparkwide.storage import dates
 from sparkwide.storage.leases import locked
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
-from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.pointer import Pointer, Promotion
 
 
 class Judgement(Record):
     """What the gate made of a day. The figures are of the first label, on the rows that the gate compared."""
 
-    outcome: Literal["promoted", "refused", "empty"]
+    outcome: Literal["promoted", "refused", "rolled back", "empty"]
     model_id: str = ""
     reasons: tuple[str, ...] = ()
     rows: int | None = None
@@ -119,6 +119,12 @@ class Journal:
             if date and candidate and not (known and dates.is_before(date, known.as_of)):
                 Calendar(as_of=date, days=candidate.manifest.data.days).write(self._folder)
 
+    def note_rollback(self, entry: Promotion) -> None:
+        """Records a rollback, which the pointer itself forgets once the model is pruned."""
+        with self._editing(entry.as_of) as record:
+            if (judgement := record.judgement) and judgement.model_id == entry.model_id:
+                record.changed(judgement=judgement.changed(outcome="rolled back")).write(self.folder_of(entry.as_of))
+
     def note_written(self, date: str | None, written: Written) -> None:
         with self._editing(date) as record:
             others = (earlier for earlier in record.written if earlier.target != written.target)
@@ -130,7 +136,7 @@ class Journal:
             return False
         if (judgement := record.judgement) is None:
             return any(entry.as_of == record.date for entry in pointer.promotions)
-        return judgement.outcome == "promoted" and not pointer.was_rolled_back(judgement.model_id)
+        return judgement.outcome == "promoted"
 
     @property
     def _folder(self) -> Location:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sparkwide.config import Job, Promote
 from sparkwide.errors import JobError, SparkwideError
 from sparkwide.models.bundle import Bundle, BundleManifest
+from sparkwide.registry.journal import Journal
 from sparkwide.storage import ownership
 from sparkwide.storage.leases import locked
 from sparkwide.storage.location import Location
@@ -15,11 +16,15 @@ from sparkwide.storage.publishing import publishing
 def settings_of(job: Job) -> tuple[Promote, Location]:
     if job.promote is None:
         raise JobError("The job has no [promote] section. Add one, with `to` for the live pointer.")
-    root = Location.of(job.promote.to)
+    check_root(root := Location.of(job.promote.to))
+    return job.promote, root
+
+
+def check_root(root: Location) -> None:
+    """Refuses a place for a live pointer that holds something else."""
     if root.exists() and (not root.is_folder() or (root / BundleManifest.FILE).exists()):
         raise JobError(f"promote.to is {root}, which is something else already. Choose a new folder.")
     Pointer.find(root)  # This refuses a live.json that another program wrote.
-    return job.promote, root
 
 
 def switch(root: Location, expected: Pointer | None, candidate: Bundle, entry: Promotion) -> None:
@@ -65,6 +70,7 @@ def roll_back(root: Location) -> Pointer:
             moved_at=datetime.now(UTC),
         )
         pointer.write(root)
+    Journal(root).note_rollback(pointer.rolled_back[-1])
     return pointer
 
 

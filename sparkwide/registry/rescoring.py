@@ -18,13 +18,13 @@ from sparkwide.storage.pointer import Pointer
 _SECRET = re.compile(r"(?i)secret|password|token|credential|[._]key\b|(access|account|api)key|://[^/@]*:[^/@]*@")
 
 
-def remember(root: Location, job: Job, predictions: PredictionsManifest, *, is_repeatable: bool) -> None:
-    """Records the predictions under the pointer at `root`, with a job file that scores the same rows again."""
+def remember(journal: Journal, job: Job, predictions: PredictionsManifest, *, is_repeatable: bool) -> None:
+    """Records the predictions in the journal, with a job file that scores the same rows again."""
     assert job.score
-    journal, settings = Journal(root), job.settings()
+    settings = job.settings()
     withheld = [key for key, value in job.spark.items() if _SECRET.search(f"{key} {value}")]
     settings["spark"] = {key: value for key, value in job.spark.items() if key not in withheld}
-    settings["score"] |= {"model": str(root)}
+    settings["score"] |= {"model": str(journal.root)}
     settings.pop("mlflow", None)
     name = f"{fingerprint(predictions.target)}.toml" if is_repeatable else None
     if name:

@@ -117,5 +117,5 @@ def _candidate(job: Job, workdir: Workdir) -> Bundle:
     Once it is live, a model with no date may be the `init_from` of the job that made it. That would make it look stale,
     and must not keep a retry from finishing.
     """
-    own, parent = Bundle.open(workdir.model), find_parent(job)
-    return own if parent and parent.manifest.model_id == own.model_id else Training.of(job).model()
+    own, parent = Bundle.find(workdir.model), find_parent(job)
+    return own if own and parent and parent.manifest.model_id == own.model_id else Training.of(job).model()

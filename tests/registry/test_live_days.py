@@ -132,6 +132,14 @@ def test_the_number_of_models_levels_off_whatever_becomes_of_the_days(days):
             registry.roll_back(days.root)
             counts.append(len(list(days.folder.rglob("network.onnx"))))
     assert len(set(counts[2:])) == 1, counts
+    verdicts = {day.date: day.verdict for day in Status.of(days.root).days}
+    assert [verdicts[date_of(day)] for day in range(2, 7)] == [
+        "not judged",
+        "promoted",
+        "refused",
+        "promoted",
+        "rolled back",
+    ]
     assert not (died / "encoded").exists()
     assert not (died / "checkpoints").exists()
 

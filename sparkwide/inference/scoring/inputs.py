@@ -127,6 +127,8 @@ def open_log(
         return None
     if frame is not None:
         return given(job.input, frame)
+    if not job.input.origin:
+        raise JobError("Under [history], the rows to score get their histories from [input]. Name the event log there.")
     try:
         return open_source(spark, job.input, (), encoder.derive, job.outcome_columns)
     except NoRows:
