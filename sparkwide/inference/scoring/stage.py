@@ -118,7 +118,10 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder, frame: DataFram
     """Finds a missing column in the rows to score, before there is a model to score them with."""
     settings = check_settings(job)
     if settings.input and not settings.model:
-        source = open_for_scoring(spark, job, encoder, _source(job, settings))
+        try:
+            source = open_for_scoring(spark, job, encoder, _source(job, settings))
+        except NoRows:  # The score stage reports this. Here it would pass for a day with no rows to learn.
+            return
         rows = rows_to_score(job, encoder, source, open_log(spark, job, encoder, source, frame))
         check_columns(encoder, rows.schema, "score.input")
 
