@@ -11,7 +11,7 @@ PLATFORMS := PATH="$(CURDIR)/.tools/bin:$$PATH" tests/platforms/sealed.sh $(BIN)
 # Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-integration setup-platforms demo test test-slow test-integration test-platforms lint bench quality league java
+.PHONY: setup setup-integration setup-platforms demo test test-slow test-integration test-platforms lint bench simulation quality league java
 
 setup: $(VENV)/precompiled
 
@@ -47,6 +47,9 @@ lint: setup
 
 bench: setup .venv-peers/ready .venv-trees/ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+simulation: setup
+	$(BIN)/python -m benchmarks.simulation $(ARGS)
 
 quality: setup
 	$(BIN)/python -m benchmarks.quality $(ARGS)

@@ -236,7 +236,8 @@ def _from_todays_parent(job: Job) -> Job:
     `init_from` may be the live pointer, which promotion is about to move to this run's own model.
     """
     parent = find_parent(job)
-    return job.model_copy(update={"train": job.train.model_copy(update={"init_from": parent and str(parent.root)})})
+    pinned = {"init_from": parent and str(parent.root), "learn_held_out": job.learns_held_out}
+    return job.model_copy(update={"train": job.train.model_copy(update=pinned)})
 
 
 def _scoring_live(job: Job) -> Job:

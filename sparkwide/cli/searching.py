@@ -71,7 +71,7 @@ def compare(
     from sparkwide.registry import runs
     from sparkwide.storage.workdir import Workdir
 
-    bundles = [Bundle.open(Workdir.of(workdir).model) for workdir in workdirs]
+    bundles = [Bundle.open(workdir.model).as_judged(workdir) for workdir in map(Workdir.of, workdirs)]
     summary.show_differences(workdirs, runs.differing_settings(bundles))
     job = bundles[0].manifest.data.recipe.job.model_copy(update={"workdir": workdirs[0]})
     with on_spark(job) as spark:

@@ -58,6 +58,10 @@ class Split(Section):
         value = getattr(self, split)
         return float(value) if isinstance(value, int | float) and 0 <= value < 1 else None
 
+    def holding_nothing_out(self) -> Self:
+        """Returns a split that trains on every row. Rows keep their order in time, if they have one."""
+        return self.model_copy(update={"valid": 0, "test": 0} | ({"by": "hash"} if self.by == "files" else {}))
+
     @model_validator(mode="after")
     def _parts_fit_the_method(self) -> Self:
         if (self.by == "time") != (self.column is not None):

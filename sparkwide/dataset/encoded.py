@@ -125,6 +125,8 @@ class EncodedManifest(Manifest, Summary):
     parts: dict[str, tuple[ParquetFile, ...]]
     keyed: tuple[str, ...] = ()
     """The columns that the files hold as keys."""
+    unfitted: Encoder | None = None
+    """The encoder as the job describes it, if `train.refit` will need it to go on to the held-out rows."""
     cut_bags: dict[str, int]
     """By feature, the number of rows whose bag was longer than `max_length`."""
     unknown_rates: dict[str, float]

@@ -7,7 +7,9 @@ from pyspark.sql import DataFrame, SparkSession
 from sparkwide.config import Job
 from sparkwide.dataset.assembling import assemble
 from sparkwide.dataset.copies import Identity
-from sparkwide.dataset.curriculum.planning import date_of, nothing_new, plan_curriculum
+from sparkwide.dataset.curriculum.entries import reach_of
+from sparkwide.dataset.curriculum.planning import date_of, held_out_curriculum, nothing_new, plan_curriculum
+from sparkwide.dataset.curriculum.reading import DayReader
 from sparkwide.dataset.curriculum.shelf import Shelf, store_of
 from sparkwide.dataset.days.record import learned_dates
 from sparkwide.dataset.encoded import EMPTY_DAY, HASHES, HELD_OUT, REJECTED, SPLITS, Encoded, EncodedManifest
@@ -15,6 +17,7 @@ from sparkwide.dataset.key_columns import KeyFormat
 from sparkwide.dataset.parent import Parent, find_parent
 from sparkwide.dataset.partition import COUNTS, PartitionManifest
 from sparkwide.dataset.plan import Plan
+from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, EmptyDay, NoRows
 from sparkwide.progress import log
@@ -45,7 +48,7 @@ def encode(
             plan = Plan(spark, job, frame)
             encoder = plan.encoder(parent)
             vet(encoder)
-            if not force and (current := _current(plan, parent, root)):
+            if not force and (current := _current(plan, encoder, parent, root)):
                 log.info("encode: up to date")
                 return current
             with publishing(root) as draft:
@@ -69,7 +72,8 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, shelf: Shelf, *, 
     if parent:  # Rows are hashed as the parent model hashed them, so that no row that it learned is held out.
         plan.identity = Identity(is_hashed_by_spark=parent.manifest.data.recipe.identity.is_hashed_by_spark)
     has_sequel = bool(job.as_of or train.init_from or train.learn_held_out or train.refit)
-    keys = KeyFormat.of(encoder, plan.encoder(None) if parent else encoder, is_recognizable=has_sequel)
+    unfitted = plan.encoder(None) if parent else encoder
+    keys = KeyFormat.of(encoder, unfitted, is_recognizable=has_sequel)
     with failures.translated():
         curriculum = plan_curriculum(plan, keys, parent, shelf, force=force)
         manifest = assemble(plan.spark, job, keys, curriculum, parent, shelf)
@@ -79,10 +83,25 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, shelf: Shelf, *, 
         read = {part.folder for parts in manifest.parts.values() for part in parts}
         for name in {PartitionManifest.FILE, COUNTS, *SPLITS} - read:
             (shelf.draft / name).delete()
-    return manifest
+    return manifest.changed(unfitted=unfitted) if train.refit and manifest.days[-1].holds_out else manifest
 
 
-def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | None:
+def encode_held_out(spark: SparkSession, job: Job, judged: Encoded) -> Encoded:
+    """Makes the rows that `judged` held out the training rows of `job`, which continues the model trained on it."""
+    parent, root, unfitted = find_parent(job), Encoded.folder(job), judged.manifest.unfitted
+    assert parent
+    assert unfitted
+    if (manifest := EncodedManifest.find(root)) is None or manifest.parent != parent.manifest.model_id:
+        keys = KeyFormat.of(continued(unfitted, parent.manifest.encoder), unfitted, is_recognizable=True)
+        with session.settings(spark, SETTINGS), failures.translated(), publishing(root) as draft:
+            manifest = assemble(
+                spark, job, keys, held_out_curriculum(judged.manifest), parent, Shelf(None, draft, root)
+            )
+            manifest.write(draft)
+    return Encoded(root, manifest)
+
+
+def _current(plan: Plan, encoder: Encoder, parent: Parent | None, root: Location) -> Encoded | None:
     if (manifest := EncodedManifest.find(root)) is None:
         return None
     encoded = Encoded(root, manifest)
@@ -90,6 +109,9 @@ def _current(plan: Plan, parent: Parent | None, root: Location) -> Encoded | Non
     changed += [
         f"the {name} rows" for name, now in plan.versions.items() if not now or now != manifest.sources.get(name)
     ]
+    if not changed and store_of(plan.job):
+        reader = DayReader(plan, KeyFormat(encoder, {}), Shelf(None, root, root))
+        changed = [f"the rows of {day.date}" for day in manifest.days[-reach_of(plan.job) : -1] if reader.has_news(day)]
     if changed:
         log.info("encode: %s changed since the last time", ", ".join(changed))
         return None

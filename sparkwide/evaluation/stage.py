@@ -41,7 +41,7 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
         log.info("evaluate: up to date")
     else:
         with publishing(workdir.evaluation) as draft:
-            metrics, curves = _evaluate(spark, job, training.encoded, bundle, draft)
+            metrics, curves = _evaluate(spark, job, training.encoded, bundle.as_judged(workdir), draft)
             evaluation = Evaluation(fingerprint=identity, model_id=bundle.model_id, metrics=metrics, curves=curves)
             evaluation.write(draft)
     workdir.metrics_json.write_json(evaluation.metrics)

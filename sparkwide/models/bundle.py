@@ -22,6 +22,7 @@ from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest, Record
 from sparkwide.storage.migrations.model import bundle_from_1, bundle_from_2
 from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.workdir import Workdir
 
 SAVED_MODEL, NETWORK, STATE, LAYERS = "saved_model", "network.onnx", "state", "layers.npz"
 
@@ -46,6 +47,8 @@ class BundleManifest(Manifest):
     encoded: str
     """The fingerprint of the encoded data that the model was trained on."""
     parent: str | None
+    judged: str | None = None
+    """The id that the model had when it was judged, if it went on to learn its held-out rows."""
     steps: int
     """The number of training steps, including those of the models that this one continues."""
     encoder: Encoder
@@ -93,6 +96,16 @@ class Bundle:
     @property
     def encoder(self) -> Encoder:
         return self.manifest.encoder
+
+    def as_judged(self, workdir: Workdir) -> "Bundle":
+        """Returns the model as it was before it learned the workdir's held-out rows. Most models never do."""
+        if not self.manifest.judged:
+            return self
+        if (judged := Bundle.find(workdir.judged)) and judged.model_id == self.manifest.judged:
+            return judged
+        raise JobError(
+            f"Model {self.model_id} has learned its held-out rows, and {workdir.judged} is gone. Train again."
+        )
 
     def array(self, table: TableSpec, part: str) -> StoredArray:
         return StoredArray([table_file(self.root, table, part)], table.dim)

@@ -11,7 +11,7 @@ from sparkwide.evaluation.judging import interval, loss_of, shortage
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.evaluation.verdict import Finding
 from sparkwide.models.bundle import Bundle
-from sparkwide.registry.live import _refusals as refusals
+from sparkwide.registry.retention import refusals_at
 from sparkwide.storage.dates import in_order, is_before
 from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer, Promotion
@@ -167,6 +167,6 @@ def _own_day(bundle: Bundle) -> Day:
 
 def _last_refused(settings: Promote) -> Iterator[Bundle]:
     """Yields the model that the gate refused last, if it is still in its workdir."""
-    for entry, _ in refusals(Location.of(settings.to))[-1:]:
+    for entry in refusals_at(Location.of(settings.to))[-1:]:
         if (bundle := Bundle.find(Workdir.of(entry.workdir).model)) and bundle.model_id == entry.model_id:
             yield bundle

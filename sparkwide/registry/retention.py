@@ -21,7 +21,7 @@ def prune(root: Location, keep: int, spared: Location) -> None:
     kept, old = _prune_pointer(root, keep)
     for entry in old:
         ownership.remove(Pointer.bundle_folder(root, entry.model_id))
-    refusals = _refusals(root)
+    refusals = refusals_at(root)
     kept_refusals = _of_last_days(refusals, keep)
     old_refusals = [entry for entry in refusals if entry not in kept_refusals]
     old += old_refusals
@@ -72,7 +72,7 @@ def _is_before_all(date: str, entries: Sequence[Promotion]) -> bool:
     return bool(entries) and all(entry.as_of and dates.is_before(date, entry.as_of) for entry in entries)
 
 
-def _refusals(root: Location) -> list[Promotion]:
+def refusals_at(root: Location) -> list[Promotion]:
     """Returns the recorded refusals, from oldest to newest."""
     found = []
     for file in sorted((root / Pointer.REFUSED).files(), key=lambda file: file.modified_ns):
@@ -96,7 +96,7 @@ def _prune_workdir(workdir: Workdir, root: Location, old: Collection[str], kept:
                     return
             if _has_own_rows(workdir):
                 ownership.remove(workdir.encoded)
-            for folder in (workdir.checkpoints, workdir.evaluation, workdir.model):
+            for folder in (workdir.checkpoints, workdir.evaluation, workdir.judged, workdir.model):
                 ownership.remove(folder)
     except SparkwideError as error:  # A failure to prune must not fail the stage, whose verdict stands.
         log.warning("An old run is not pruned. %s", error)

@@ -55,9 +55,10 @@ def promote(spark: SparkSession, job: Job, *, force: bool = False) -> Verdict:
     metrics: dict[str, Metrics] = {}
     paired: Metrics = {}
     if all(finding.passed for finding in findings):
-        rows = scored_by_both(spark, job, candidate, live)
+        rival = _rival(root, pointer, entry, candidate)
+        rows = scored_by_both(spark, job, candidate.as_judged(workdir), rival)
         metrics, paired = compare_labels(rows, candidate)
-        findings += gate.model_findings(settings, metrics, paired, has_live=live is not None)
+        findings += gate.model_findings(settings, metrics, paired, has_live=rival is not None)
         findings += gate.data_findings(settings, candidate, live) if live else []
     failed = [finding.detail for finding in findings if not finding.passed]
     promoted = force or not failed
@@ -103,6 +104,17 @@ def pass_over(job: Job, empty: EmptyDay) -> Verdict:
     )
     _record(verdict, None, Workdir.of(job.workdir), root)
     return verdict
+
+
+def _rival(root: Location, pointer: Pointer | None, entry: Promotion, candidate: Bundle) -> Bundle | None:
+    """Returns the model to compare with. That is the live one, unless it was refitted on these very held-out rows."""
+    live = Bundle.open(root) if pointer else None
+    if pointer and live and live.manifest.judged:
+        if entry.as_of and not pointer.live.is_before(entry.as_of):
+            return Bundle.find(root, before=entry.as_of)
+        if live.manifest.encoded == candidate.manifest.encoded:
+            return None
+    return live
 
 
 def _record(verdict: Verdict, candidate: Bundle | None, workdir: Workdir, root: Location) -> None:

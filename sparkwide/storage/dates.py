@@ -41,10 +41,8 @@ def days_ending(last: str, count: int) -> list[str] | None:
 
 def end_of(text: str) -> float | None:
     """Returns when the day that starts at this date or time ends, in seconds since 1970, or None if it is neither."""
-    try:
-        return (_moment(_padded(text)) + timedelta(1)).timestamp()
-    except ValueError:
-        return None
+    start = moment_of(text)
+    return (start + timedelta(1)).timestamp() if start else None
 
 
 def _padded(text: str) -> str:

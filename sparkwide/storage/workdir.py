@@ -32,6 +32,16 @@ class Workdir:
         return self.root / "model"
 
     @property
+    def judged(self) -> Location:
+        """The model as it was judged, if `train.refit` then let it learn its held-out rows."""
+        return self.root / "judged"
+
+    @property
+    def refit(self) -> "Workdir":
+        """The workdir in which the held-out rows are learned. Only its logs and its train.json stay."""
+        return Workdir(self.root / "refit")
+
+    @property
     def evaluation(self) -> Location:
         return self.root / "evaluation"
 

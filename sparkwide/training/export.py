@@ -55,7 +55,7 @@ def export(
             state = {name: checkpoint.array(table, name).read(rows) for name in needed}
             yield optimizer.serving_weights(state, step) if part == "weights" else state[part]
 
-    with ExitStack() as moving, publishing(training.workdir.model) as draft, tf.device("/CPU:0"):
+    with ExitStack() as moving, publishing(training.output) as draft, tf.device("/CPU:0"):
         model = DenseModel(job.model, data.encoder, layout, job.seed)
         layers = replica.for_a_bundle(arrays.read_named(checkpoint.layers), step)
         for name, parameter in model.parameters.items():

@@ -121,6 +121,15 @@ class Training:
     def workdir(self) -> Workdir:
         return Workdir.of(self.job.workdir)
 
+    @property
+    def refits(self) -> bool:
+        """Whether the model will go on to learn its held-out rows once this training has ended."""
+        return self.encoded.manifest.unfitted is not None
+
+    @property
+    def output(self) -> Location:
+        return self.workdir.judged if self.refits else self.workdir.model
+
     @cached_property
     def layout(self) -> Layout:
         return lay_out(self.job, self.encoded.encoder, self.parent.manifest if self.parent else None)

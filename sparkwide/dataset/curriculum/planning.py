@@ -13,14 +13,14 @@ from sparkwide.dataset.curriculum.reading import DayReader
 from sparkwide.dataset.curriculum.rewriting import selections
 from sparkwide.dataset.curriculum.shelf import Shelf
 from sparkwide.dataset.days.record import Day
-from sparkwide.dataset.encoded import DEFERRED, HELD_OUT, SPLITS, StoredFile
+from sparkwide.dataset.encoded import DEFERRED, HELD_OUT, SPLITS, EncodedManifest, StoredFile
 from sparkwide.dataset.key_columns import MOMENT, KeyFormat
 from sparkwide.dataset.late_labels import fit_delays
 from sparkwide.dataset.parent import Parent
 from sparkwide.dataset.partition import FOR_TRAINING, Partition
 from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.totals import Totals
-from sparkwide.errors import EmptyDay, NoRows
+from sparkwide.errors import EmptyDay, JobError, NoRows
 from sparkwide.progress import log
 from sparkwide.storage import dates
 from sparkwide.storage.fingerprints import fingerprint
@@ -109,6 +109,20 @@ def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: S
         days=tuple(_trimmed(job, days, overlaps.repeated, keys.is_recognizable)),
         delays=fit_delays(samples, until(today)) if job.label_time else None,
         holds_only_new_rows=is_daily,
+    )
+
+
+def held_out_curriculum(judged: EncodedManifest) -> Curriculum:
+    """Returns the curriculum of a refit, which learns the rows that a run held out and holds none out itself."""
+    *earlier, day = judged.days
+    if (partition := Partition.named_by(day.pending)) is None:
+        raise JobError("The held-out rows are no longer stored. Run `sparkwide encode --force`.")
+    return Curriculum(
+        today=partition,
+        portions={split: [] for split in HELD_OUT} | {"train": [Portion(partition, DEFERRED, day.labels_until or 0)]},
+        days=(*earlier, day.changed(holds_out=False, pending=None)),
+        delays=next((target.delays for target in judged.encoder.targets if target.delays), None),
+        holds_only_new_rows=True,
     )
 
 

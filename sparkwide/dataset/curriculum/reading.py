@@ -1,12 +1,14 @@
 """Finds or encodes the partition of each day that a run looks at. A day is encoded again only if it has changed."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sparkwide.config import Evaluate, Job
 from sparkwide.dataset.curriculum.rewriting import adapted
 from sparkwide.dataset.curriculum.shelf import Shelf
+from sparkwide.dataset.days.record import Day
 from sparkwide.dataset.encoded import Recipe
 from sparkwide.dataset.key_columns import KeyFormat
 from sparkwide.dataset.partition import Partition
@@ -46,7 +48,8 @@ class DayReader:
                     is_alike = _settings(partition.manifest.recipe.settings, _OF_TRAINING_ROWS) == wanted
                     if is_alike and not self.has_changed(date, partition):
                         return partition
-                return self._encoded(date, self._plan_of(_holding_nothing_out(job)))
+                job = job.model_copy(update={"split": job.split.holding_nothing_out()})
+                return self._encoded(date, self._plan_of(job))
         except (NoFiles, NoRows):
             if not stored:
                 raise
@@ -67,6 +70,15 @@ class DayReader:
     def has_same_labels(self, partition: Partition) -> bool:
         ours, theirs = row_settings(self.plan.job), partition.manifest.recipe.settings
         return _settings(ours, _OF_LABELS) == _settings(theirs, _OF_LABELS)
+
+    def has_news(self, day: Day) -> bool:
+        """Returns whether a day's source has changed, or its files have arrived, since this record of it was made."""
+        if partition := Partition.named_by(day.partition):
+            return self.has_changed(day.date, partition)
+        if day.state == "missing" and (job := self.plan.job.on(day.date)) and job.input.is_files:
+            with suppress(NoFiles, NoRows):
+                return bool(formats.list_files(job.input))
+        return False
 
     def has_changed(self, date: str, partition: Partition) -> bool:
         """Returns whether the day's source holds other rows than the partition. One that is gone has not changed.
@@ -114,11 +126,6 @@ class DayReader:
         settings = {key: value for key, value in settings.items() if not key.startswith(("features", "train."))}
         sources = [version or uuid.uuid4().hex for version in plan.versions.values()]
         return fingerprint(settings, self.keys.columns, sources, plan.identity.is_hashed_by_spark)
-
-
-def _holding_nothing_out(job: Job) -> Job:
-    changes = {"valid": 0, "test": 0} | ({"by": "hash"} if job.split.by == "files" else {})
-    return job.model_copy(update={"split": job.split.model_copy(update=changes)})
 
 
 def _settings(settings: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:

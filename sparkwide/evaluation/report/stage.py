@@ -17,7 +17,7 @@ def write_report(spark: SparkSession, job: Job) -> None:
         return
     insights = Insights.find(workdir.evaluation)
     if insights is None or insights.model_id != run.bundle.model_id:
-        insights = gather(spark, run.bundle, run.encoded)
+        insights = gather(spark, run.bundle.as_judged(workdir), run.encoded).changed(model_id=run.bundle.model_id)
         insights.write(workdir.evaluation)
     workdir.report.write_bytes(render(run, insights).encode())
     log.info("report: %s", workdir.report)

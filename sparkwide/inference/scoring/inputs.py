@@ -25,6 +25,7 @@ from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, given, open_source
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.fingerprints import fingerprint
+from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import Training
 from sparkwide.values.types import plain
 
@@ -44,14 +45,13 @@ class Scored:
 def of_test_split(
     spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None, tallies: Tallies | None
 ) -> Scored:
-    encoded, scorer = (
-        _as_encoded(job),
-        Scorer.of(bundle, strict=not job.input.max_bad_rows, tallies=tallies, reasons=_reasons(job)),
-    )
-    wanted = job.held_out_keys
+    encoded, wanted = _as_encoded(job), job.held_out_keys
+    if is_own := bundle.manifest.encoded == encoded.manifest.fingerprint:
+        bundle = bundle.as_judged(Workdir.of(job.workdir))
+    scorer = Scorer.of(bundle, strict=not job.input.max_bad_rows, tallies=tallies, reasons=_reasons(job))
     if not encoded.rows("test"):
         raise JobError("There is no test split to score. Set split.test, or give [score.input].")
-    if bundle.manifest.encoded == encoded.manifest.fingerprint:
+    if is_own:
         rows = read_split(spark, encoded, "test")
         carried = rows.schema.field(PASSTHROUGH).type if wanted else pa.struct([])
         keys = _keys(wanted, carried.names)

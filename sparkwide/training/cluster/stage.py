@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 from pyspark.sql import SparkSession
 
@@ -19,6 +20,7 @@ from sparkwide.storage.claims import claiming
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import barrier, preflight
 from sparkwide.training.cluster.process import Launch, standing_by
+from sparkwide.training.cluster.refitting import refit
 from sparkwide.training.cluster.supervisor import supervise
 from sparkwide.training.plan import Assignment, Training
 
@@ -26,7 +28,7 @@ from sparkwide.training.plan import Assignment, Training
 def needs_spark(job: Job) -> bool:
     """Returns whether training needs Spark. A single local worker, or one set up by TF_CONFIG, runs without a JVM."""
     on_cluster = session.submitted() or "spark.master" in job.spark
-    return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or on_cluster)
+    return "TF_CONFIG" not in os.environ and (job.train.workers > 1 or job.train.refit or on_cluster)
 
 
 def early_start(job: Job, spark: SparkSession | None) -> AbstractContextManager[None]:
@@ -48,6 +50,17 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
     if not force and (bundle := _finished(training)):
         log.info("train: up to date")
         return bundle
+    if training.refits and (spark is None or "TF_CONFIG" in os.environ):
+        raise JobError("train.refit encodes the held-out rows with Spark, so it cannot run under TF_CONFIG.")
+    bundle = _trained(spark, training, force=force)
+    if spark and training.refits:
+        bundle = refit(spark, training, bundle, partial(_trained, spark, force=False))
+    log.info("train: model %s is in %s", bundle.model_id, bundle.root)
+    return bundle
+
+
+def _trained(spark: SparkSession | None, training: Training, *, force: bool) -> Bundle:
+    job = training.job
     training.encoded.verify("train", "valid")
     if training.parent:
         training.parent.verify(whole=True)
@@ -81,9 +94,7 @@ def train(spark: SparkSession | None, job: Job, *, force: bool = False) -> Bundl
                 raise cause.error()
             log.warning("%s. Starting again from the last checkpoint.", cause.message.rstrip("."))
             assignment = assignment.model_copy(update={"fresh": False})
-    bundle = Bundle.open(training.workdir.model)
-    log.info("train: model %s is in %s", bundle.model_id, bundle.root)
-    return bundle
+    return Bundle.open(training.output)
 
 
 def _finished(training: Training) -> Bundle | None:
