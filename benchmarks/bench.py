@@ -140,7 +140,7 @@ def timed(work: Callable[[], Any]) -> Callable[[], Figures]:
 
 def _test_auc(training: Training) -> float:
     (rows,) = pq.read_table((training.encoded.root / "test").path).combine_chunks().to_batches()
-    block = Block.of(training.encoded.encoder, rows)
+    block = Block.of(training.encoded.encoder, training.encoded.id_map(rows))
     return auc(np.asarray(block.rows.labels["label"]), Predictor(training.model()).predict(block))
 
 

@@ -6,7 +6,7 @@ their number, and the held-out rows are the same whatever the size of the traini
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -46,6 +46,14 @@ def write_clicks(folder: Path, rows: int, seed: int) -> None:
         csv.write_csv(_clicks(size, seed, random), path, options)
 
     _write_parts(folder, rows, seed, write)
+
+
+def write_days(folder: Path, dates: Sequence[str], rows: int, seed: int) -> None:
+    """Criteo-shaped Parquet: `rows` rows in a folder for each date."""
+    for number, date in enumerate(dates):
+        if not (file := folder / date / "part.parquet").exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            parquet.write_table(_clicks(rows, seed, np.random.default_rng([seed, number])), file)
 
 
 def write_histories(folder: Path, rows: int, seed: int) -> None:

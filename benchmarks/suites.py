@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks import against_release, data, ours
+from benchmarks import against_release, daily, data, ours
 from benchmarks.bench import SEED, TWO_CORES, Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
@@ -253,6 +253,8 @@ SUITES = {
         workers,
         stream,
         encoding,
+        daily.window,
+        daily.fitted_features,
         columns,
         bags,
         against_release.release_running,

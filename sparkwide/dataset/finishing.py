@@ -29,7 +29,7 @@ _FOLDER = "finished"
 
 def needs_own_copy(encoder: Encoder) -> bool:
     has_late_labels = any(target.time for target in encoder.targets)
-    return bool(encoder.batching.COLUMNS) or has_late_labels or any(f.has_sums for f in encoder.features)
+    return bool(encoder.batching.COLUMNS) or has_late_labels or encoder.reads_labels
 
 
 def write_own_copy(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkwide import transforms
 from sparkwide.config import Job, Source, Split
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.clock import Clock
@@ -25,16 +26,16 @@ from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import find_column, resolve
-from sparkwide.errors import JobError, NoRows
-from sparkwide.sources.derive import Kind, mentioned, named, needed_by, words
-from sparkwide.sources.history import with_histories
-from sparkwide.sources.rows import FrameRows, Rows, columns_for, visible
+from sparkwide.errors import NoRows
+from sparkwide.sources.derive import named, needed_by, words
+from sparkwide.sources.rows import Rows, columns_for, visible
 from sparkwide.sources.source import OpenSource, given, open_source
 from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.location import Location
 from sparkwide.tasks import TASKS
+from sparkwide.transforms import Transform
 
 _LABEL_COLUMNS = ("column", "weight", "group", "time")
 
@@ -96,14 +97,13 @@ class Plan:
                 self.sources[split] = self._open(source).having(self.main.columns)
 
     @cached_property
-    def types(self) -> dict[str, Kind]:
-        expressions = [*self.job.derive.values(), *(source.settings.where for source in self.sources.values())]
-        return {column: self.main.kind_of(column) for column in mentioned(expressions, self.main.columns)}
+    def transforms(self) -> list[Transform]:
+        return transforms.of_job(self.job, list(self.sources.values()))
 
     @cached_property
     def rows(self) -> Rows:
-        """The rows of `[input]`, with their derived columns and histories."""
-        return self._rows_of(self.main)
+        """The rows of `[input]`, after the transforms."""
+        return transforms.for_training(self.transforms, self.main).rows
 
     @cached_property
     def starts(self) -> dict[str, float]:
@@ -158,11 +158,12 @@ class Plan:
 
     @cached_property
     def rough_count(self) -> int:
-        return sum(source.rough_count(self._derived(source)) for source in self.sources.values())
+        own = [transform for transform in self.transforms if not transform.READS_LOG]
+        return sum(x.rough_count(transforms.for_training(own, x).rows) for x in self.sources.values())
 
     def sampler(self, encoder: Encoder) -> Sampler | None:
         """Returns a sampler that looks for copies of rows, or None if a time or a history tells the rows apart."""
-        if self.job.split.column or self.job.history:
+        if self.job.split.column or any(transform.READS_LOG for transform in self.transforms):
             return None
         features = self.sources_of(encoder.input_columns)
         left_out = {*self.sources_of(self.job.outcome_columns)} - {*features}
@@ -195,16 +196,15 @@ class Plan:
         ]
         job = self.job
         targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
-        if job.history:  # A history that is passed to the model later must be cut to the same length as in training.
-            described = [job.history.item, *job.history.attributes]
-            features = [f.as_history(described, job.history.max_length) for f in features]
+        for transform in self.transforms:
+            features = list(map(transform.adjusted, features))
+        in_sql = [column for transform in self.transforms for column in transform.types]
         encoder = Encoder(
             features=features,
             targets=targets,
             lists_labels=bool(job.labels),
-            derive=job.derive,
-            types=self.types,
-            spellings=spellings_of(job, features, self.types, self.main, schema),
+            transforms=self.transforms,
+            spellings=spellings_of(job, features, in_sql, self.main, schema),
         ).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
@@ -235,22 +235,12 @@ class Plan:
         named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
         return open_source(self.spark, source, list(filter(None, named)), job.derive)
 
-    def _derived(self, source: OpenSource) -> Rows:
-        if taken := [name for name in self.job.derive if name.lower() in map(str.lower, source.columns)]:
-            raise JobError(f"derive.{taken[0]}: the data already has a column of that name. Choose another.")
-        used = mentioned([*self.job.derive.values(), source.settings.where], source.columns)
-        return source.with_sql(self.job.derive, {x: self.types.get(x) or source.kind_of(x) for x in used})
-
-    def _rows_of(self, source: OpenSource) -> Rows:
-        job, rows = self.job, self._derived(source)
-        if not job.history:
-            return rows
-        numeric_time = source.is_numeric(rows, job.history.time)
-        return FrameRows(with_histories(rows.frame, job.history, numeric_time, job.label.column, job.seed))
-
     def _part(self, encoder: Encoder, name: str, source: OpenSource, is_recognizable: bool = False) -> Part:
         """Returns a source's `Part`. A column that is missing or has the wrong type is refused before any task runs."""
-        job, rows = self.job, self.rows if source is self.main else self._rows_of(source)
+        job, rows = (
+            self.job,
+            self.rows if source is self.main else transforms.for_training(self.transforms, source).rows,
+        )
         columns, content = visible(rows.schema.names), content_columns(job, source)
         needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in _LABEL_COLUMNS]
         for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):
@@ -271,7 +261,7 @@ class Plan:
             clock = self.clocks.get(job.split.column or "")
             splitter = Splitter.of(job, source, rows, self.starts, self.identity, clock)
             rows = splitter.ready(rows, content, encoder, preparer.outcomes)
-            has_periods = is_recognizable or any(f.has_sums for f in encoder.features)
+            has_periods = is_recognizable or encoder.reads_labels
             preparer = replace(preparer, destination=splitter, splitter=splitter if has_periods else None)
         elif is_recognizable:  # These rows will be learned one day, and then need a period.
             preparer = replace(preparer, splitter=Splitter(Split(), job.seed, {}, None))

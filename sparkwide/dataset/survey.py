@@ -46,7 +46,7 @@ class Survey:
     @classmethod
     def of(cls, preparer: Preparer, prepared: Prepared, sampler: Sampler | None) -> "Survey":
         encoder, columns, survey = preparer.encoder, prepared.columns, cls(rows=len(prepared.columns))
-        for name in (*encoder.scoring_columns, *encoder.types):
+        for name in (*encoder.scoring_columns, *encoder.sql_columns):
             if name.lower() in encoder.spellings and name in columns:
                 survey.gaps[name.lower()] = columns[name].values.null_count
         for column in _texts(encoder, columns):

@@ -43,7 +43,7 @@ def write_partition(
     """Writes a partition into `root`, which will be published as `final`, and returns its manifest."""
     job, encoder = plan.job, keys.encoder
     # Only for a plain table is it cheap to look at the first rows.
-    is_plain_table = job.input.table and not (job.derive or job.history)
+    is_plain_table = job.input.table and not any(step.makes for step in plan.transforms)
     with (
         failures.translated(),
         bad_rows.explained(plan.checked(encoder)),
@@ -101,7 +101,7 @@ def _write_rows(plan: Plan, writer: "_Writer") -> tuple[Report, pa.Table]:
 
 def _needs_identity(job: Job, encoder: Encoder) -> bool:
     """Returns whether a row's hash decides anything, namely its split or its fold for target statistics."""
-    draws = any(map(job.split.fraction, HELD_OUT)) or any(f.has_sums for f in encoder.features)
+    draws = any(map(job.split.fraction, HELD_OUT)) or encoder.reads_labels
     return draws and not (job.split.key or job.label_group)
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
+from pydantic import Field, SerializeAsAny
 
 from sparkwide.encodings.numeric import Dense
 from sparkwide.encodings.registry import AnyFeature
 from sparkwide.encodings.spec import Arrays, FeatureSpec
 from sparkwide.encodings.stacking import FEW_ROWS, Stack, stacks_of
+from sparkwide.encodings.step import Step
 from sparkwide.encodings.vocabulary import Vocabularies, folder_of
 from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
@@ -33,9 +34,8 @@ class Encoder(Record):
     """Whether the job has `[[labels]]`, whose predictions are named after them."""
     list_size: int = 1
     """The fitted `Batching.size`."""
-    derive: dict[str, str] = Field(default_factory=dict)
-    types: dict[str, Literal["text", "integer", "number"]] = Field(default_factory=dict)
-    """The type of each column that SQL expressions used in training, so that they see the same type when scoring."""
+    transforms: tuple[SerializeAsAny[Step], ...] = ()
+    """The steps that made the columns which the features read, in order."""
     spellings: dict[str, Spelling] = Field(default_factory=dict)
     """How the training data wrote each column that the model reads, keyed by the column's name in lower case."""
     run: int = 0
@@ -91,7 +91,7 @@ class Encoder(Record):
     def open_vocabularies(self, root: Location) -> Vocabularies:
         return Vocabularies(
             {f.name: folder_of(root, f.stored) for f in self.owners if f.has_vocabulary and f.buckets},
-            {f.name: folder_of(root, f.stored) for f in self.owners if f.has_sums},
+            {f.name: folder_of(root, f.stored) for f in self.owners if f.READS_LABELS},
         )
 
     def with_features(self, changed: Iterable[FeatureSpec] = ()) -> Self:
@@ -143,6 +143,21 @@ class Encoder(Record):
         """The columns that metrics need besides the predictions, each mapped to the stored column that holds it."""
         exposures = {f"exposure{t.suffix}": self.by_name[t.exposure].stored for t in self.targets if t.exposure}
         return {name: name for name in self.outcome_columns} | exposures
+
+    @cached_property
+    def derive(self) -> dict[str, str]:
+        """The SQL of each column that a transform makes from the row alone."""
+        return {name: sql for step in self.transforms for name, sql in step.makes.items() if sql}
+
+    @cached_property
+    def sql_columns(self) -> list[str]:
+        """The source's columns that the transforms' SQL reads."""
+        return [column for step in self.transforms for column in step.types]
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether a feature is made from other rows' labels, so that each row needs a fold and may count only once."""
+        return any(feature.READS_LABELS for feature in self.features)
 
     @cached_property
     def by_name(self) -> dict[str, FeatureSpec]:

@@ -97,11 +97,12 @@ class FeatureSpec(Record):
     TAKES_VECTORS: ClassVar[bool] = False
     FEEDS_NETWORK: ClassVar[bool] = True
     READS_NUMBERS: ClassVar[bool] = False
+    READS_LABELS: ClassVar[bool] = False
+    """Whether the feature's value is made from the labels of other rows, which it keeps beside the vocabularies."""
     IN_CROSSES: ClassVar[bool] = False
     """Whether a cross may name this feature as a member, and so use its tokens."""
     is_hashed: ClassVar[bool] = False
     has_vocabulary: ClassVar[bool] = False
-    has_sums: ClassVar[bool] = False
     unknown_id: ClassVar[int | None] = None
 
     encoding: str
@@ -162,12 +163,6 @@ class FeatureSpec(Record):
         """
         is_heavy = len(sample) > 0 and np.quantile(np.abs(sample), 0.999) > HEAVY_WEIGHT
         return self.changed(log_values=bool(is_heavy), largest_value=HEAVY_WEIGHT)
-
-    def as_history(self, described: Collection[str], max_length: int) -> Self:
-        """Returns a copy that keeps only the newest events, if it reads the history of a `described` column."""
-        if self.is_bag and self.columns[0].lower() in {f"{column}_history".lower() for column in described}:
-            return self.changed(max_length=min(self.max_length or max_length, max_length))
-        return self
 
     def with_declared_ids(self, size: int, *, may_start_at_1: bool) -> Self:
         """Returns the feature with the number of ids that the source files declare for its column, if that applies."""

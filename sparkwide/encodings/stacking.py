@@ -65,6 +65,6 @@ def stacks_of(
 
 
 def _encoding_of(feature: FeatureSpec) -> str:
-    if feature.has_vocabulary or feature.has_sums:
+    if feature.has_vocabulary or feature.READS_LABELS:
         return feature.name
     return feature.model_dump_json(exclude={"name", "stored", "columns", "scalings"})  # The network does the scaling.

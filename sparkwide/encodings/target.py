@@ -42,7 +42,7 @@ class TargetStatistics(Categorical, Dense):
     Micci-Barreca, "A Preprocessing Scheme for High-Cardinality Categorical Attributes", 2001.
     """
 
-    FITTED, has_sums = ("priors", "until", "width", "scalings"), True
+    FITTED, READS_LABELS = ("priors", "until", "width", "scalings"), True
 
     smoothing: float = 3.0
     half_life: float | None = None

@@ -13,7 +13,7 @@ from sparkwide.dataset.split import Splitter, content_columns
 from sparkwide.errors import JobError
 from sparkwide.evaluation.metrics import judged_split
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
-from sparkwide.inference.scoring.transform import with_derived, with_outputs
+from sparkwide.inference.scoring.transform import with_outputs, with_transforms
 from sparkwide.models.bundle import Bundle
 from sparkwide.sources.rows import HIDDEN, FrameRows, columns_for
 from sparkwide.sources.source import SETTINGS
@@ -51,7 +51,7 @@ def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
     job = recipe.job
     if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
         return rows  # The live model was trained on other files.
-    derived = FrameRows(with_derived(live.encoder, rows, [*job.split.key, job.split.column]))
+    derived = FrameRows(with_transforms(live.encoder, rows, [*job.split.key, job.split.column]))
     splitter = Splitter.of(job, plan.main, derived, recipe.starts, recipe.identity)
     content, outcomes = content_columns(job, plan.main), Outcomes.of(plan.job, live.encoder)
 

@@ -83,10 +83,10 @@ class OpenSource:
 
     def kind_of(self, column: str) -> Kind:
         """Returns whether the job's SQL sees a column as text, integers or numbers."""
-        given = {find_column(name, self.columns, "input.types"): kind for name, kind in self.settings.types.items()}
+        given = {name.lower(): kind for name, kind in self.settings.types.items()}
         sample = self.files.sample if self.files else None
         first = sample[column] if sample is not None and column in sample.column_names else None
-        return given.get(column) or kind_of(self.rows.schema.field(column).type, first)
+        return given.get(column.lower()) or kind_of(self.rows.schema.field(column).type, first)
 
     def is_numeric(self, rows: Rows, time_column: str | None) -> bool:
         """Returns whether the time column holds numbers. `rows` are this source's rows, with their derived columns."""
@@ -112,6 +112,10 @@ class OpenSource:
             rows = FrameRows(rows.frame_of(named(used, self.columns)))
         return FrameRows(derived(rows.frame, derive, types, where, self._reliable_columns))
 
+    def holding(self, frame: DataFrame) -> "OpenSource":
+        """Returns the source with other rows, which have the columns FILE and PROBLEM."""
+        return replace(self, rows=FrameRows(frame))
+
     def having(self, columns: Iterable[str]) -> "OpenSource":
         """Returns the source with any absent `columns` added as nulls, if its format omits missing values.
 
@@ -123,7 +127,7 @@ class OpenSource:
         """Returns the source with any absent `columns` added as nulls."""
         if not (absent := [column for column in columns if column.lower() not in map(str.lower, self.columns)]):
             return self
-        return replace(self, rows=FrameRows(sql.select(self.rows.frame, dict.fromkeys(absent, "NULL"), keep=True)))
+        return self.holding(sql.select(self.rows.frame, dict.fromkeys(absent, "NULL"), keep=True))
 
     def rough_count(self, filtered: Rows) -> int:
         """Estimates the number of rows. Text files are judged by their size, since counting would read them twice."""

@@ -21,7 +21,7 @@ from sparkwide.tasks.binary import Binary
 def numbered(folder, group_rows):
     """Encoded rows whose one id is their own number."""
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": "x", "encoding": "ids"}])
-    encoder = Encoder(features=resolve(job, ["x"], []), targets=(Binary(),), derive={}, types={})
+    encoder = Encoder(features=resolve(job, ["x"], []), targets=(Binary(),))
     total = sum(group_rows)
     ones = np.ones(total, np.float32)
     table = pa.table({"label": ones, "weight": ones, "f0_x": np.arange(total, dtype=np.int32)})
@@ -80,7 +80,7 @@ def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resum
     features = [{"columns": ["id", "bag"], "encoding": "ids"}, {"columns": "number", "encoding": "numeric"}]
     job = Job.of(workdir="unused", label={"column": "y"}, features=features)
     specs = resolve(job, ["id", "bag", "number"], ["bag"])
-    encoder = Encoder(features=specs, targets=(Binary(),), derive={}, types={})
+    encoder = Encoder(features=specs, targets=(Binary(),))
     numbers = np.arange(1003, dtype=np.int32)
     bags = pa.array([[x] * (x % 3) for x in numbers], pa.list_(pa.int32()))
     rows = pa.record_batch(

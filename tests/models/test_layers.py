@@ -80,7 +80,7 @@ def test_attention_follows_its_formula_and_ignores_padding(activation, function,
 def model_of(**model):
     features = [{"columns": ["a", "b", "c"], "encoding": "ids", "buckets": 4}]
     job = Job.of(workdir="unused", label={"column": "y"}, features=features, model={"embedding_dim": 2} | model)
-    encoder = Encoder(features=resolve(job, list("abc"), []), targets=(Binary(),), derive={}, types={})
+    encoder = Encoder(features=resolve(job, list("abc"), []), targets=(Binary(),))
     return DenseModel(job.model, encoder, lay_out(job, encoder), seed=0)
 
 
@@ -151,7 +151,7 @@ def test_96_inputs_give_3_units(depth, units):
         {"columns": name, "encoding": "split_hash", "distinct": n} for name, n in (("a", 7), ("b", 24), ("c", 7))
     ]
     job = Job.of(workdir="unused", label={"column": "y"}, features=features, model={"type": "wide", "depth": depth})
-    encoder = Encoder(features=resolve(job, list("abc"), []), targets=(Regression(),), derive={}, types={})
+    encoder = Encoder(features=resolve(job, list("abc"), []), targets=(Regression(),))
     layout = lay_out(job, encoder)
     assert (layout.spaces[0].rows, layout.wide_units) == (96, units)
 
@@ -159,7 +159,7 @@ def test_96_inputs_give_3_units(depth, units):
 def test_numbers_are_scaled_as_numpy_scales_them_and_missing_ones_are_flagged():
     job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": ["a", "b"], "encoding": "numeric"}])
     scalings = {"a": Scaling(log=True, limit=100), "b": Scaling(mean=1, deviation=2, flags_missing=True)}
-    encoder = Encoder(features=resolve(job, ["a", "b"], []), targets=(Binary(),), derive={}, types={})
+    encoder = Encoder(features=resolve(job, ["a", "b"], []), targets=(Binary(),))
     encoder = encoder.with_features(f.changed(scalings=[scalings[f.name]]) for f in encoder.features)
     a = np.geomspace(1e-12, 1e30, 400, dtype=np.float32) * np.resize(np.float32([1, -1]), 400)
     batch = Batch(None, tf.constant(np.column_stack([a, np.resize(np.float32([5, np.nan, 99, 1]), 400)])), {}, {})

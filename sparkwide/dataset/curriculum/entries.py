@@ -105,7 +105,7 @@ def _recover(reader: DayReader, parent: Parent, entry: Entry) -> None:
     wants_rows = job.learns_held_out and entry.day.holds_out
     if entry.learned and (not wants_rows or (entry.pending and reader.has_same_labels(entry.pending))):
         return
-    if not (wants_rows or reader.shelf.store or any(f.has_sums for f in reader.keys.encoder.features)):
+    if not (wants_rows or reader.shelf.store or reader.keys.encoder.reads_labels):
         return
     before = (data.rows.read - data.carried_over, data.rows.valid, data.rows.test)
     try:

@@ -81,7 +81,7 @@ def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: S
             entry.pending = reader.adapted(entry.day.date, entry.pending)
 
     overlaps = find_overlaps(entries) if len(entries) > 1 else Overlaps(0, {}, frozenset())
-    may_repeat = not (is_daily or any(feature.has_sums for feature in keys.encoder.features))
+    may_repeat = not (is_daily or keys.encoder.reads_labels)
     taken = _taken(reader, entries, overlaps, may_repeat)
     own = taken.pop(len(entries) - 1)
     earlier = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkwide import transforms
 from sparkwide.config import Job, Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.batch import PASSTHROUGH
@@ -16,12 +17,11 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError, NoRows
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
-from sparkwide.inference.scoring.transform import check_columns, derivation, with_outputs
+from sparkwide.inference.scoring.transform import check_columns, with_outputs
 from sparkwide.models.bundle import Bundle
-from sparkwide.sources.derive import mentioned, named
+from sparkwide.sources.derive import named
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.history import Events, with_histories_from
-from sparkwide.sources.rows import FrameRows, Rows, columns_of, visible
+from sparkwide.sources.rows import Rows, columns_of, visible
 from sparkwide.sources.source import OpenSource, given, open_source
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.fingerprints import fingerprint
@@ -80,7 +80,7 @@ def of_source(
 ) -> Scored:
     source = open_for_scoring(spark, job, bundle.encoder, settings)
     log = open_log(spark, job, bundle.encoder, source, frame)
-    rows = rows_to_score(job, bundle.encoder, source, log)
+    rows = rows_to_score(bundle.encoder, source, log)
     versions = [source.version, *([log.version] if log else [])]
     scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies, reasons=_reasons(job))
     keys, read = (
@@ -90,14 +90,14 @@ def of_source(
 
     def check(source: OpenSource) -> DataFrame:
         lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
-        whole = rows_to_score(job, bundle.encoder, source, log, whole=True)
+        whole = rows_to_score(bundle.encoder, source, log, whole=True)
         return with_columns(whole.frame, lenient.of_raw, problems)
 
     return Scored(
         _mapped(rows, scorer, read, keys),
         keys,
         fingerprint(settings, *versions) if all(versions) else None,
-        lambda: _content(_filtered(job, bundle.encoder, source, whole=True), source.columns),
+        lambda: _content(rows_to_score(bundle.encoder, source, None, whole=True), source.columns),
         (Checked(source, check),),
     )
 
@@ -106,8 +106,8 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     numbers = [column for f in encoder.features if f.READS_NUMBERS for column in f.columns]
     outcomes = job.outcome_columns
     source = open_source(spark, settings, numbers, encoder.derive, outcomes)
-    made = {*encoder.derive, *outcomes, *(f"{x}_history" for x in _described(job))}
-    needed = [column for column in (*encoder.scoring_columns, *encoder.types) if column not in made]
+    made = {*outcomes, *(name for step in encoder.transforms for name in step.makes)}
+    needed = [column for column in (*encoder.scoring_columns, *encoder.sql_columns) if column not in made]
     if not named(needed, source.columns) or (filled := source.having(needed)) is source:
         return source
     rows, has_unread_keys = source.rows.frame.count(), len(filled.columns) > len({*needed, *settings.keys})
@@ -119,11 +119,9 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
 def open_log(
     spark: SparkSession, job: Job, encoder: Encoder, source: OpenSource, frame: DataFrame | None
 ) -> OpenSource | None:
-    """Opens the events that give the rows of `source` their histories, which are those of `[input]` or of `frame`.
-
-    It returns None if the rows need no histories or bring their own, or if the log has no files.
-    """
-    if not job.history or named([f"{job.history.item}_history"], [*source.columns, *encoder.derive]):
+    """Opens the rows of `[input]` or of `frame`, if a transform needs them to complete the rows of `source`."""
+    have = [*source.columns, *encoder.derive]
+    if not any(step.READS_LOG and not step.is_supplied(have) for step in transforms.of_model(encoder)):
         return None
     if frame is not None:
         return given(job.input, frame)
@@ -132,45 +130,17 @@ def open_log(
     try:
         return open_source(spark, job.input, (), encoder.derive, job.outcome_columns)
     except NoRows:
-        return None
+        return source.holding(source.rows.frame.limit(0))
 
 
-def rows_to_score(
-    job: Job, encoder: Encoder, source: OpenSource, log: OpenSource | None, *, whole: bool = False
-) -> Rows:
-    """Returns the source's rows with their derived columns, and with their histories from `log`.
-
-    Unless `whole` is set, they may lack the columns that scoring does not read.
-    """
-    rows, history = _filtered(job, encoder, source, whole=whole), job.history
-    if not history or named([f"{history.item}_history"], rows.schema.names):
-        return rows
-    is_timed = bool(named([history.time], rows.schema.names))
-    candidates = Events(rows.frame, is_timed and source.is_numeric(rows, history.time))
-    if log:
-        logged = _filtered(job, encoder, log, whole=False)
-        events = Events(logged.frame, log.is_numeric(logged, history.time))
-    else:
-        events = Events(rows.frame.limit(0), candidates.numeric_time)
-    return FrameRows(with_histories_from(events, candidates, history))
-
-
-def _filtered(job: Job, encoder: Encoder, source: OpenSource, *, whole: bool) -> Rows:
-    """Returns the source's rows that meet its `where`, with the derived columns that scoring needs."""
-    where, history = source.settings.where, job.history
-    also = [*source.settings.keys, *mentioned([where], encoder.derive), *_described(job)]
-    also += [history.user, history.time] if history else []
-    derive, types = derivation(encoder, source.columns, also)
-    filtered = {x: encoder.types.get(x) or source.kind_of(x) for x in mentioned([where], source.columns)}
-    return source.with_sql(derive, filtered | types, None if whole else [*encoder.scoring_columns, *also])
+def rows_to_score(encoder: Encoder, source: OpenSource, log: OpenSource | None, *, whole: bool = False) -> Rows:
+    """Returns the source's rows after the model's transforms. Unless `whole` is set, unread columns may be gone."""
+    wanted = [*encoder.scoring_columns, *source.settings.keys]
+    return transforms.for_scoring(transforms.of_model(encoder), source, wanted, log, keeps_all=whole).rows
 
 
 def _reasons(job: Job) -> int:
     return job.score.reasons if job.score else 0
-
-
-def _described(job: Job) -> list[str]:
-    return [job.history.item, *job.history.attributes] if job.history else []
 
 
 def _keys(keys: Sequence[str], columns: list[str]) -> list[str]:

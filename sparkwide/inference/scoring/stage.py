@@ -119,7 +119,7 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder, frame: DataFram
     settings = check_settings(job)
     if settings.input and not settings.model:
         source = open_for_scoring(spark, job, encoder, _source(job, settings))
-        rows = rows_to_score(job, encoder, source, open_log(spark, job, encoder, source, frame))
+        rows = rows_to_score(encoder, source, open_log(spark, job, encoder, source, frame))
         check_columns(encoder, rows.schema, "score.input")
 
 
@@ -167,7 +167,7 @@ def _can_drift(encoder: Encoder, name: str) -> bool:
     or holds statistics of other rows.
     """
     feature = encoder.by_name[name]
-    return not (feature.has_sums or encoder.fixed.keys() & feature.columns)
+    return not (feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
 
 
 def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:

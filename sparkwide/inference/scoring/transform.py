@@ -1,23 +1,26 @@
 """Applies a model to a Spark DataFrame. Derived columns are computed in SQL, and everything else in the tasks."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparkwide import transforms
+from sparkwide.config import Source
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
 from sparkwide.inference.scoring.outputs import PREDICTION, Scorer, named_targets, prediction_of
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
-from sparkwide.sources.derive import Kind, derived, mentioned, named, windowed
+from sparkwide.sources.derive import named, windowed
 from sparkwide.sources.rows import FrameRows, columns_for, visible
-from sparkwide.sources.source import SETTINGS
+from sparkwide.sources.source import SETTINGS, OpenSource
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import schema_of, with_columns
+from sparkwide.transforms import Derive
 
 
 def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> DataFrame:
@@ -25,7 +28,8 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
     added = named_targets(bundle.encoder, column)
     if taken := [name for name in added if name.lower() in map(str.lower, frame.columns)]:
         raise JobError(f"The rows already have a column {taken[0]!r}. Rename it, or give the prediction another name.")
-    derive, _ = derivation(bundle.encoder, frame.columns)
+    steps = (step for step in transforms.of_model(bundle.encoder) if isinstance(step, Derive))
+    derive = next((step.needed(frame.columns, bundle.encoder.scoring_columns) for step in steps), {})
     for name in (name for name, expression in derive.items() if windowed(expression)):
         log.warning(
             "derive.%s is a window, and now sees only the rows that are transformed. "
@@ -53,7 +57,7 @@ def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
         spelling, column = encoder.spelling_of(field.name), sql.name(field.name)
         if spelling.is_wall_clock and isinstance(field.dataType, T.TimestampType):
             restored[field.name] = f"CAST({column} AS TIMESTAMP_NTZ)"
-        elif spelling.missing and named([field.name], encoder.types) and isinstance(field.dataType, T.AtomicType):
+        elif spelling.missing and named([field.name], encoder.sql_columns) and isinstance(field.dataType, T.AtomicType):
             kind = field.dataType.simpleString()
             marks = ", ".join(f"try_cast({sql.literal(mark)} AS {kind})" for mark in spelling.missing)
             restored[field.name] = f"if({column} IN ({marks}), NULL, {column})"
@@ -62,36 +66,17 @@ def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
 
 def with_outputs(bundle: Bundle, rows: DataFrame, scorer: Scorer | None = None) -> DataFrame:
     """Adds the model's derived columns and OUTPUTS to rows that have a PROBLEM column."""
-    scorer, rows = scorer or Scorer.of(bundle), with_derived(bundle.encoder, rows)
+    scorer, rows = scorer or Scorer.of(bundle), with_transforms(bundle.encoder, rows)
     check_columns(bundle.encoder, schema_of(rows), "The rows to score")
     return with_columns(rows, scorer.of_raw, scorer.schema)
 
 
-def with_derived(encoder: Encoder, rows: DataFrame, also: Iterable[str | None] = ()) -> DataFrame:
-    return derived(rows, *derivation(encoder, visible(rows.columns), also))
-
-
-def derivation(
-    encoder: Encoder, columns: Collection[str], also: Iterable[str | None] = ()
-) -> tuple[dict[str, str], dict[str, Kind]]:
-    """Returns the SQL of the derived columns that are needed, and the types of the columns that this SQL reads.
-
-    Only those that the features or `also` use are needed, so a derived label is left out. A derived column that the
-    rows already have is kept if it cannot be computed from these rows alone.
-    """
-    have = {column.lower() for column in columns}
-    wanted = {name.lower() for name in (*encoder.scoring_columns, *also) if name}
-    needed: dict[str, str] = {}
-    for name, expression in reversed(encoder.derive.items()):
-        absent = [column for column in mentioned([expression], encoder.types) if column.lower() not in have]
-        if name.lower() not in wanted or (name.lower() in have and (absent or windowed(expression))):
-            continue
-        if absent:
-            raise JobError(f"The rows to score have no column {absent[0]!r}, which derive.{name} needs. Supply either.")
-        needed = {name: expression} | needed
-        wanted |= {column.lower() for column in mentioned([expression], encoder.derive)}
-    used = mentioned(needed.values(), encoder.types)
-    return needed, {find_column(column, columns, "The model's [derive]"): encoder.types[column] for column in used}
+def with_transforms(encoder: Encoder, rows: DataFrame, also: Iterable[str | None] = ()) -> DataFrame:
+    """Adds the columns that the model's transforms make, as far as its features or `also` need them."""
+    wanted = [*encoder.scoring_columns, *filter(None, also)]
+    return transforms.for_scoring(
+        transforms.of_model(encoder), OpenSource(Source(), FrameRows(rows)), wanted
+    ).rows.frame
 
 
 def check_columns(encoder: Encoder, schema: pa.Schema, whose: str) -> list[str]:

@@ -39,7 +39,16 @@ def data_from_2(manifest: Document) -> Document:
     if encoder.get("version") == 1:  # A warm start under version 2 kept its parent's rules.
         spellings = {column: spelling | {"is_literal": True} for column, spelling in spellings.items()}
         data["recipe"]["identity"] = {"is_hashed_by_spark": True}
-    return manifest | {"encoder": encoder | {"spellings": spellings}}
+    return manifest | {"encoder": encoder | {"spellings": spellings, "transforms": _transforms(encoder, data)}}
+
+
+def _transforms(encoder: Document, data: Document) -> list[Document]:
+    """Returns the transforms of version 2, which kept its SQL in the encoder and its history only in the recipe."""
+    steps = [{"kind": "derive", "makes": encoder["derive"], "types": encoder["types"]}]
+    if history := data["recipe"]["settings"].get("history"):
+        makes = {f"{column}_history": None for column in (history["item"], *history.get("attributes", ()))}
+        steps.append({"kind": "history", "makes": makes, "settings": history})
+    return steps
 
 
 def _feature_from_1(feature: Document) -> Document:

@@ -1,24 +1,80 @@
 """Turns an event log into rows with histories. A history holds only strictly earlier events, so nothing leaks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.config import History
+from sparkwide.config import History, Job
 from sparkwide.encodings.resolve import find_column
+from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
 from sparkwide.sources.derive import named
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import columns_of
+from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
+from sparkwide.transforms.transform import Request, Transform
 
 _MOMENT, _USER, _EVENTS, _TURN = "_sparkwide_moment", "_sparkwide_user", "_sparkwide_events", "_sparkwide_turn"
 _MOST_ARRIVALS = 100_000
+
+
+class Histories(Transform):
+    """Gives each event the same user's strictly earlier events, as a list for the item and for each attribute.
+
+    Example:
+        [history]
+        user = "user"
+        item = "item"
+        time = "time"
+
+    A row to score gets its user's events from the job's input, and is no event itself.
+    """
+
+    READS_LOG = True
+
+    kind: str = "history"
+    settings: History
+    label: str = ""
+    """The column that marks real events, if `settings` asks for negatives."""
+    seed: int = 0
+
+    @classmethod
+    def of(cls, job: Job, sources: Sequence[OpenSource]) -> Self | None:
+        if not (history := job.history):
+            return None
+        makes = {f"{column}_history": None for column in (history.item, *history.attributes)}
+        return cls(makes=makes, settings=history, label=job.label.column, seed=job.seed)
+
+    @property
+    def reads(self) -> list[str]:
+        return [self.settings.user, self.settings.item, self.settings.time, *self.settings.attributes]
+
+    def for_training(self, source: OpenSource) -> OpenSource:
+        numeric_time = source.is_numeric(source.rows, self.settings.time)
+        return source.holding(with_histories(source.rows.frame, self.settings, numeric_time, self.label, self.seed))
+
+    def for_scoring(self, source: OpenSource, request: Request) -> OpenSource:
+        if request.log is None:
+            return source
+        return source.holding(with_histories_from(self._events(request.log), self._events(source), self.settings))
+
+    def adjusted(self, feature: FeatureSpec) -> FeatureSpec:
+        """A history that is passed to the model later must be cut to the same length as in training."""
+        longest = self.settings.max_length
+        if feature.is_bag and named(feature.columns[:1], self.makes):
+            return feature.changed(max_length=min(feature.max_length or longest, longest))
+        return feature
+
+    def _events(self, source: OpenSource) -> "Events":
+        time = self.settings.time
+        return Events(source.rows.frame, bool(named([time], source.columns)) and source.is_numeric(source.rows, time))
 
 
 @dataclass(frozen=True)
