@@ -43,7 +43,7 @@ def trained(spark: SparkSession, way: str, date: str, **keys: Any) -> sparkwide.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("views", type=Path, help="KuaiRand-Pure's views, as Parquet with a column `date`")
-    parser.add_argument("--window", type=int, default=14, help="the days of the first model, and of each window")
+    parser.add_argument("--window", type=int, default=7, help="the days of the first model, and of each window")
     options = parser.parse_args()
     shutil.rmtree(FOLDER, ignore_errors=True)
     days = {str(date): rows for date, rows in pd.read_parquet(options.views).groupby("date")}
