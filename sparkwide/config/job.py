@@ -55,7 +55,7 @@ class Job(Section):
     spark: dict[str, Text] = Field(default_factory=dict)
     """Spark settings, such as `"spark.driver.memory" = "8g"`, for a session that sparkwide starts."""
 
-    _by_date: DatedRows | None = PrivateAttr(None)
+    _by_date: DatedRows = PrivateAttr(DatedRows())
 
     @model_validator(mode="wrap")
     @classmethod
@@ -84,11 +84,12 @@ class Job(Section):
     @model_validator(mode="after")
     def _histories_hold_no_held_out_event(self, info: ValidationInfo) -> Self:
         split = self.split
-        if info.context == _STORED or not self.history or split.by != "hash" or not (split.valid or split.test):
+        draws = split.by != "time" and (split.fraction("valid") or split.fraction("test"))
+        if info.context == _STORED or not (self.history and draws):
             return self
         if [column.lower() for column in split.key or [self.label_group or ""]] != [self.history.user.lower()]:
             raise ValueError(
-                'split.by = "hash" would put held-out events into the histories of training rows. Leave split.by out '
+                f'split.by = "{split.by}" would put held-out events into the histories of training rows. Leave it out '
                 f'to split by time, or set split.key = "{self.history.user}" to hold out whole users'
             )
         return self
@@ -123,7 +124,7 @@ class Job(Section):
             sections = rows.on(date)
             return sections | {"input": Source.model_validate(sections["input"]), "as_of": date}
 
-        if not (self._by_date and self.as_of):
+        if not (self._by_date.sections and self.as_of):
             return None
         is_unchanged = all(getattr(self, key) == value for key, value in filled(self._by_date, self.as_of).items())
         return self.model_copy(update=filled(self._by_date, date)) if is_unchanged else None

@@ -16,7 +16,7 @@ class Split(Section):
     """How rows are assigned to splits.
 
     `hash` draws them by a hash of `key` or of the row, `time` holds out the newest by `column`, and `files` reads the
-    held-out splits from separate sources.
+    held-out splits from separate sources. Under `[history]`, the default is by its time.
     """
     key: Many[str] = ()
     """Rows with the same values in these columns stay in the same split.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sparkwide.errors import JobError
@@ -31,17 +31,20 @@ def fill(value: Any, variables: Mapping[str, str], path: tuple[str, ...] = ()) -
 
 @dataclass(frozen=True)
 class DatedRows:
-    """The sections of a job file that choose a day's rows, before their variables are filled."""
+    """The sections of a job file that choose a day's rows, before their variables are filled.
 
-    sections: dict[str, Any]
-    variables: Mapping[str, str]
+    They play no part in comparing jobs, which are equal if their settings are.
+    """
+
+    sections: dict[str, Any] = field(default_factory=dict, compare=False)
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, document: Mapping[str, Any], variables: Mapping[str, str]) -> "DatedRows | None":
-        """Returns None unless the input uses `${date}`, and no other date, whose value on another day is unknown."""
+    def of(cls, document: Mapping[str, Any], variables: Mapping[str, str]) -> "DatedRows":
+        """Keeps nothing unless the input uses `${date}` and no other date, whose value on another day is unknown."""
         used = {name: variables.get(name, "") for name in _VARIABLE.findall(str(document.get("input"))) if name}
         if used.pop("date", None) is None or any(map(_DAY.match, used.values())):
-            return None
+            return cls()
         return cls({key: document[key] for key in ("input", "derive") if key in document}, variables)
 
     def on(self, date: str) -> dict[str, Any]:

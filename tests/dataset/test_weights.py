@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 
 from sparkwide import DataError, Job
@@ -86,7 +85,7 @@ def test_training_rows_of_weight_zero_are_as_good_as_absent(spark, tmp_path, tas
     )
     assert beside.manifest.rows.dropped == (~counts).sum()
     assert beside.encoder.model_dump() == without.encoder.model_dump()
-    assert pq.read_table(beside.root.as_path() / "train") == pq.read_table(without.root.as_path() / "train")
+    assert running.stored(beside, "train") == running.stored(without, "train")
 
 
 def test_a_label_is_scaled_by_its_weights(spark, tmp_path):

@@ -11,8 +11,17 @@ import sparkwide
 from sparkwide.dataset.stage import encode
 from sparkwide.errors import Interrupted
 from sparkwide.training.cluster.stage import train
+from sparkwide.training.plan import Training
 from tests import generated
-from tests.running import changed, on_copy, portable_predictions, report_of, saved_models_predictions, train_here
+from tests.running import (
+    changed,
+    on_copy,
+    portable_predictions,
+    report_of,
+    saved_models_predictions,
+    stored,
+    train_here,
+)
 
 pytestmark = pytest.mark.integration
 
@@ -81,7 +90,7 @@ def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(
     train(spark, changed(first, train__workers=2, train__shard_tables=True))
     assert report_of(alone)["resumed_from_step"] > 0 == report_of(first)["resumed_from_step"]
     assert [epoch["rows"] for epoch in report_of(first)["epochs"]] == [
-        len(pq.read_table(f"{first.workdir}/encoded/train"))
+        len(stored(Training.of(first).encoded, "train"))
     ] * 2
     both = [saved_models_predictions(Path(job.workdir, "model"), FRESH_ROWS) for job in (first, alone)]
     if task == "ranking":  # its loss has no slope along a shift of all scores, so Adam there follows the rounding

@@ -11,7 +11,7 @@ import tomlkit
 import sparkwide
 from sparkwide import Job
 from sparkwide.config import Promote
-from sparkwide.dataset.encoded import LabelSummary
+from sparkwide.dataset.days.vitals import LabelRate
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
@@ -230,8 +230,9 @@ def test_a_few_positives_more_or_less_are_no_change_in_the_label_rate(trained):
     model = Bundle.open(Location.of(trained.job.workdir) / "model")
 
     def with_positives(count):
-        label = LabelSummary(mean=count / model.manifest.data.rows.train, weight_mean=1)
-        data = model.manifest.data.model_copy(update={"labels": {"label": label}})
+        (day,), rows = model.manifest.data.days, model.manifest.data.rows.train
+        rate = LabelRate(mean=count / rows, error=(count * (1 - count / rows)) ** 0.5 / rows, scale=count / rows)
+        data = model.manifest.data.changed(days=[day.changed(vitals=day.vitals.changed(labels={"click": rate}))])
         return Bundle(model.root, model.manifest.model_copy(update={"data": data}))
 
     def passes(*counts):

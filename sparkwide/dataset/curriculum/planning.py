@@ -81,7 +81,7 @@ def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: S
             entry.pending = reader.adapted(entry.day.date, entry.pending)
 
     overlaps = find_overlaps(entries) if len(entries) > 1 else Overlaps(0, {}, frozenset())
-    may_repeat = not (is_daily or any(feature.has_sums for feature in keys.encoder.features))
+    may_repeat = not (is_daily or keys.encoder.reads_labels)
     taken = _taken(reader, entries, overlaps, may_repeat)
     own = taken.pop(len(entries) - 1)
     earlier = [
@@ -91,7 +91,12 @@ def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: S
     ]
     portions = {split: [*earlier * (split == "train"), Portion(own, split, until(own))] for split in SPLITS}
     if own is not today and not (own.rows(*SPLITS) and any(x.totals.rows for x in portions["train"])):
-        raise NoRows("Every row of the input has been learned before.")
+        if is_daily:
+            raise NoRows("Every row of the input has been learned before.")
+        raise JobError(
+            "The model of train.init_from has learned every training row, so each would see its own label in the "
+            "target statistics. Read newer rows, or start cold."
+        )
 
     samples = [
         (partition.totals(split).positives, until(partition))
@@ -134,7 +139,7 @@ def date_of(job: Job, parent: Parent | None) -> str:
 
 def nothing_new(job: Job, parent: Parent | None, cause: str) -> EmptyDay | NoRows:
     """Returns the error for an input with nothing to learn, which is no failure for a daily run."""
-    if date_of(job, parent) and (parent or job.train.window):
+    if date_of(job, parent) and (job.train.init_from or job.train.window):
         return EmptyDay(f"There is nothing to learn on {job.as_of}, so no model is trained. {cause}")
     return NoRows(cause)
 

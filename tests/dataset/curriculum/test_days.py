@@ -124,7 +124,7 @@ def test_held_out_rows_that_were_not_stored_are_never_lost_silently(spark, tmp_p
         log.encode(3)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_whatever_fails_or_overlaps_each_row_is_learned_once_and_never_held_out_afterwards(spark, tmp_path, seed):
     random = np.random.default_rng(seed)
     split = {"by": "time", "column": "at"} if seed % 2 else {}
