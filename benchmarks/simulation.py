@@ -142,7 +142,9 @@ class World:
             f"--var=date={date_of(day)}",
         ]
         checkpoints = self.folder / "work" / date_of(day) / "checkpoints"
-        with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+        ) as process:
             while not any(checkpoints.glob("step-*")):
                 if process.poll() is not None:
                     raise RuntimeError("The run ended before it could be killed.")
