@@ -36,7 +36,7 @@ test-platforms: setup-platforms
 	$(BIN)/uv build --quiet --wheel --clear --out-dir .tools/platforms/wheel
 	$(PLATFORMS) tests/platforms --ignore=$(TABLES) $(ARGS)
 	PYTHONPATH=$(CURDIR)/.venv-spark41 SPARK_HOME=$(CURDIR)/.venv-spark41/pyspark $(PLATFORMS) $(TABLES) $(ARGS)
-	PYTHONPATH=$(CURDIR)/.venv-spark35 SPARK_HOME=$(CURDIR)/.venv-spark35/pyspark $(PLATFORMS) $(TABLES) -k delta $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv-spark35 SPARK_HOME=$(CURDIR)/.venv-spark35/pyspark $(PLATFORMS) $(TABLES) -k "delta or honoured" $(ARGS)
 	AIRFLOW_VENV=.venv-airflow30 $(BIN)/pytest -m integration tests/airflow --ignore=tests/airflow/test_flights.py $(ARGS)
 
 lint: setup

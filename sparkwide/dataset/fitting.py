@@ -80,5 +80,7 @@ class StoredEvidence:
         All features share one long table, so that a thousand of them make no larger a query than one.
         """
         folders = [x for x in dict.fromkeys(counts_of(file.location).parent for file in self.files) if x.exists()]
+        if not folders:
+            return self.spark.createDataFrame([], spark_schema(COUNTED))
         counts = self.spark.read.schema(spark_schema(COUNTED)).parquet(*(x.for_spark_reader for x in folders))
         return counts.where(F.col("feature").isin([f.stored for f in self.keys.needing(need)]))

@@ -34,6 +34,7 @@
       <id>spark35</id>
       <dependencies>
         <dependency><groupId>io.delta</groupId><artifactId>delta-spark_2.12</artifactId><version>3.3.3</version></dependency>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-spark-runtime-3.5_2.12</artifactId><version>1.10.2</version></dependency>
       </dependencies>
     </profile>
   </profiles>

@@ -218,5 +218,7 @@ def _trimmed(job: Job, days: list[Day], repeated: frozenset[int], are_stored: bo
         age = len(days) - 1 - place
         if age >= reach_of(job) or place in repeated or not are_stored:
             day = day.changed(partition=None, pending=None)
-        if day.date or not age:
+        if day.date:
             yield day if age < _DAYS_WITH_VITALS else day.changed(vitals=None)
+        elif not age:  # Relations to the label are compared only between dates.
+            yield day.changed(vitals=day.vitals and day.vitals.changed(bins={}))

@@ -80,6 +80,26 @@ def test_a_window_encodes_each_day_once_and_outlives_its_source(spark, tmp_path,
     assert (rows.f1_site.map(sites) == rows.site.astype(str)).all()
 
 
+@pytest.mark.parametrize("kind", ["path", "table"])
+def test_a_day_of_a_source_that_holds_all_days_is_encoded_again_only_if_its_own_rows_change(
+    spark, tmp_path, caplog, kind
+):
+    log, file = Log(spark, tmp_path, train={"window": 3}), tmp_path / "all.parquet"
+    log.sections["input"] = {kind: str(file) if kind == "path" else "all_days", "where": "dt = '${date}'"}
+
+    def days_read(today, **rows):
+        days = (rows.get(f"day_{day}", rows_of(day)).assign(dt=date_of(day)) for day in range(1, today + 1))
+        pd.concat(days).to_parquet(file, index=False)
+        spark.read.parquet(str(file)).createOrReplaceTempView("all_days")
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "sparkwide"):
+            assert log.encode(today).manifest.rows.read == min(today, 3) * ROWS
+        return [day for day in range(1, today) if f"reading {date_of(day)}" in caplog.text]
+
+    assert days_read(2) == [1]
+    assert days_read(3, day_1=rows_of(1).assign(y=rows_of(1).y ^ (np.arange(ROWS) == 0))) == [1]
+
+
 def test_rows_that_come_again_with_a_changed_column_are_neither_learned_again_nor_held_out(spark, tmp_path):
     log = Log(spark, tmp_path, sample={"negatives": 0.5})
     log.write(1, rows_of(1).assign(exported=1))
