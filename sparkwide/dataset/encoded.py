@@ -97,7 +97,7 @@ class Summary(Record):
 
     rows: RowCounts
     carried_over: int = 0
-    """How many of the training rows came from earlier days."""
+    """How many of the rows read came from earlier days."""
     labels: dict[str, LabelSummary]
     """Each label's figures, by `Target.stored`."""
     negatives_kept: float

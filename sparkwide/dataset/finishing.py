@@ -50,7 +50,7 @@ class _Finisher:
     statistics: Statistics
     root: Location
 
-    def __call__(self, task: tuple[int, tuple[Location, str, float]]) -> Iterator[pa.RecordBatch]:
+    def __call__(self, task: tuple[int, tuple[Location, str, float | None]]) -> Iterator[pa.RecordBatch]:
         number, (file, split, until) = task
         encoder = self.id_map.encoder
         batches = (self._finished(rows, split, until) for rows in encoder.batching.in_whole_groups(read_file(file)))
@@ -61,7 +61,7 @@ class _Finisher:
         written = write_file(target, filter(len, batches), never_null=columns, batching=encoder.batching)
         yield Report({split: Totals(files=[written] if written else [])}).sent(number)
 
-    def _finished(self, rows: pa.RecordBatch, split: str, until: float) -> pa.RecordBatch:
+    def _finished(self, rows: pa.RecordBatch, split: str, until: float | None) -> pa.RecordBatch:
         encoder = self.id_map.encoder
         own = self.statistics.of_training_rows(encoder, rows) if split == "train" else {}
         mapped = self.id_map(rows.drop_columns(list(own)))

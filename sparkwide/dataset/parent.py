@@ -44,7 +44,7 @@ def find_parent(job: Job) -> Parent | None:
     folder = Pointer.follow(root, before=job.as_of)
     if folder and (manifest := BundleData.find(folder)):
         return Parent(folder, manifest, _dates_up_to(Pointer.find(root), manifest.model_id))
-    if job.train.cold_start:
+    if job.train.cold_start or Pointer.awaits_first_model(root):  # Then the path is not mistyped.
         return None
     when = f" from before {job.as_of}" if job.as_of and root.exists() else ""
     raise JobError(

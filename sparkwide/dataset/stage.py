@@ -58,7 +58,7 @@ def encode(
     except NoRows as error:
         if isinstance(outcome := nothing_new(job, parent, str(error)), EmptyDay):
             with publishing(root) as draft:
-                (draft / EMPTY_DAY).write_json({"message": str(outcome)})
+                (draft / EMPTY_DAY).write_json({"format_version": 1, "message": str(outcome)})
         raise outcome from None
     encoded = Encoded(root, manifest)
     shelf.prune(job, manifest.days, {file.parent.parent for split in SPLITS for file in encoded.files(split)})

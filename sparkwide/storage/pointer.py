@@ -45,6 +45,12 @@ class Pointer(Manifest):
         return root / cls.BUNDLES / model_id
 
     @classmethod
+    def awaits_first_model(cls, root: Location) -> bool:
+        """Returns whether runs have reported to this pointer, and none of their models has yet gone live."""
+        is_known = any((root / name).exists() for name in (cls.REFUSED, cls.JOURNAL))
+        return is_known and not any((root / name).exists() for name in (cls.FILE, cls.BUNDLES))
+
+    @classmethod
     def follow(cls, root: Location, before: str | None = None) -> Location | None:
         """Returns the folder of the live bundle or, with `before`, of the last one promoted that is dated before then.
 

@@ -1,6 +1,6 @@
 """Lists the days that a run looks at, each with what the parent has learned of it and what is new."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparkwide.config import Job
@@ -12,6 +12,7 @@ from sparkwide.dataset.partition import Partition
 from sparkwide.errors import DataError, JobError, NoFiles, NoRows
 from sparkwide.progress import log
 from sparkwide.storage import dates
+from sparkwide.storage.fingerprints import fingerprint
 
 _REACH = 28
 _LONGEST_PAUSE = 366
@@ -27,6 +28,13 @@ class Entry:
     """The partition whose deferred rows were held out then, and are still to be learned."""
     new: Partition | None = None
     """All of the day's rows as they are now, if this run may have something to learn from them."""
+    labels_until: float | None = None
+    """The time up to which this run takes the day's late labels as known."""
+
+    @property
+    def fingerprint(self) -> str:
+        partitions = (self.learned, self.pending, self.new)
+        return fingerprint(self.day.labels_until, [x and x.manifest.fingerprint for x in partitions])
 
     @property
     def vitals(self) -> Vitals | None:
@@ -50,36 +58,38 @@ def record_of(parent: Parent | None) -> list[Day]:
     return days
 
 
-def earlier_entries(reader: DayReader, parent: Parent | None, today: str) -> list[Entry]:
-    """Returns an entry for each day before today, in order."""
+def entries_up_to(reader: DayReader, parent: Parent | None, today: str, own: Partition) -> list[Entry]:
+    """Returns an entry for each day, in order. The last is today, whose rows are `own`."""
     record = {day.date: day for day in record_of(parent)}
     entries = {date: Entry(day) for date, day in record.items()}
     for entry in (entry for entry in entries.values() if entry.day.state == "learned"):
-        entry.learned = Partition.named_by(entry.day.partition)
-        entry.pending = (
-            entry.learned if entry.day.pending == entry.day.partition else Partition.named_by(entry.day.pending)
-        )
+        entry.learned, entry.pending = map(Partition.named_by, (entry.day.partition, entry.day.pending))
     if parent:
         _recover(reader, parent, [*entries.values()][-1])
-    for date in _dates(reader, [date for date in record if date], today, record) if reader.shelf.store else ():
+    for date in _dates(reader, record, today) if reader.shelf.store else ():
         entries[date] = _visited(reader, entries.get(date) or Entry(Day(date=date, state="missing")))
     found = [entries[date] for date in dates.in_order(entries)]
     while found and not found[0].new and found[0].day.state in ("missing", "empty"):  # The log had not begun yet.
         del found[0]
-    return found
+    follows_unknown = "" in record and record[""].follows_unknown  # A day with no date leaves the record now.
+    return [*found, Entry(Day(date=today, state="learned", follows_unknown=follows_unknown), new=own)]
 
 
-def _dates(reader: DayReader, known: Sequence[str], today: str, record: dict[str, Day]) -> list[str]:
+def _dates(reader: DayReader, record: Mapping[str, Day], today: str) -> list[str]:
     """Returns the dates to look at: those of the window, or else the recent ones and all since the parent's."""
-    job = reader.plan.job
+    job, known = reader.plan.job, [date for date in record if date]
     calendar = (job.on(today) and dates.days_ending(today, max(reach_of(job), _LONGEST_PAUSE))) or []
     found = [x for x in dates.in_order({*calendar, *reader.shelf.dates(), *known}) if dates.is_before(x, today)]
     recent = found[max(len(found) - reach_of(job) + 1, 0) :]
     if job.train.window and not any(day.follows_unknown for day in record.values()):
         return recent
+    if not record:  # The first runs may have failed or been refused, and have then left their days in the store.
+        stored = dates.in_order(reader.shelf.dates())
+        return [date for date in recent if stored and not dates.is_before(date, stored[0])]
     if not known:
         return []
     since = [] if job.train.window else [date for date in found if dates.is_before(known[-1], date)]
+    # Nothing is known of the days before a record's first, so a model may have learned them.
     first = next((x for x in reversed(known) if record[x].follows_unknown), known[0])
     return [date for date in dates.in_order({*recent, *since}) if not dates.is_before(date, first)]
 

@@ -41,6 +41,8 @@ class Overlaps:
 
 def find_overlaps(entries: Sequence[Entry]) -> Overlaps:
     """Returns the overlaps by the kind of hash that recognizes the most rows. The last entry is today."""
+    if len(entries) == 1:
+        return Overlaps(0, {}, frozenset())
     by_kind = [list(_links(entries, kind)) for kind in range(len(ROW_HASHES))]
     kind = int(np.argmax([sum(rows for *_, rows in links) for links in by_kind]))
     families = {place: place for place, entry in enumerate(entries) if entry.new and entry.learned}

@@ -1,15 +1,16 @@
-"""Puts together a run's curriculum, and the record of days that its model will carry."""
+"""Puts together a run's curriculum from the days that it looks at."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sparkwide.config import Job, Promote
-from sparkwide.dataset.curriculum.bad_days import bad_days
-from sparkwide.dataset.curriculum.entries import Entry, earlier_entries, reach_of, record_of
+from sparkwide.dataset.curriculum.bad_days import set_bad_days_aside
+from sparkwide.dataset.curriculum.entries import Entry, entries_up_to, reach_of, record_of
 from sparkwide.dataset.curriculum.overlaps import Overlaps, choose_rows, find_overlaps
 from sparkwide.dataset.curriculum.reading import DayReader
+from sparkwide.dataset.curriculum.recording import after_run, trimmed
 from sparkwide.dataset.curriculum.rewriting import selections
 from sparkwide.dataset.curriculum.shelf import Shelf
 from sparkwide.dataset.days.record import Day
@@ -26,7 +27,8 @@ from sparkwide.storage import dates
 from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.tasks.delays import Delays
 
-_DAYS_WITH_VITALS = 3
+_ALL_LEARNED = "Every row of the input has been learned before."
+_OWN_LABELS = " Each would see its own label in the target statistics. Read newer rows, or start cold."
 
 
 class Portion(NamedTuple):
@@ -34,7 +36,7 @@ class Portion(NamedTuple):
 
     partition: Partition
     split: str
-    labels_until: float
+    labels_until: float | None
     """The time up to which the run takes the rows' late labels as known."""
 
     @property
@@ -62,57 +64,28 @@ class Curriculum:
 
 def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: Shelf, *, force: bool) -> Curriculum:
     """Encodes whatever the run needs and the shelf lacks, and returns the run's curriculum."""
-    job, date = plan.job, date_of(plan.job, parent)
-    reader, is_daily = DayReader(plan, keys, shelf), bool(date and (parent or job.train.window))
+    job, date, reader = plan.job, date_of(plan.job, parent), DayReader(plan, keys, shelf)
     today = reader.today(date, force=force)
-    entries = earlier_entries(reader, parent, date)
-    follows_unknown = any(entry.day.follows_unknown for entry in entries if not entry.day.date)
-    entries.append(Entry(Day(date=date, state="learned", follows_unknown=follows_unknown), new=today))
-    horizon = _horizon(plan, today) if shelf.store else math.inf
+    entries = entries_up_to(reader, parent, date, today)
+    set_bad_days_aside(job.promote or Promote(to=""), entries, shelf)
+    if job.label_time:
+        _let_labels_age(reader, entries, _horizon(plan, today) if shelf.store else math.inf)
 
-    def until(partition: Partition) -> float:
-        return min(partition.manifest.labels_until or 0, horizon)
+    # A warm start with no date may be meant to train on the same rows again.
+    is_daily = bool(date and (parent or job.train.window))
+    overlaps = find_overlaps(entries)
+    taken = _taken(reader, entries, overlaps, may_repeat=not (is_daily or keys.encoder.reads_labels))
+    own, portions = taken[len(entries) - 1], _portions(entries, taken)
+    if own is not today and not (own.rows(*SPLITS) and any(portion.totals.rows for portion in portions["train"])):
+        raise NoRows(_ALL_LEARNED) if is_daily else JobError(_ALL_LEARNED + _OWN_LABELS)
 
-    _set_aside(job, shelf, entries)
-    for entry in entries:
-        if job.label_time and entry.learned and not entry.new and until(entry.learned) > (entry.day.labels_until or 0):
-            entry.new = reader.adapted(entry.day.date, entry.learned)  # Its young rows have had more time since.
-        if job.learns_held_out and entry.pending and not entry.new:
-            entry.pending = reader.adapted(entry.day.date, entry.pending)
-
-    overlaps = find_overlaps(entries) if len(entries) > 1 else Overlaps(0, {}, frozenset())
-    may_repeat = not (is_daily or keys.encoder.reads_labels)
-    taken = _taken(reader, entries, overlaps, may_repeat)
-    own = taken.pop(len(entries) - 1)
-    earlier = [
-        Portion(partition, split, until(partition))
-        for place, partition in taken.items()
-        for split in (FOR_TRAINING if entries[place].new else (DEFERRED,) * job.learns_held_out)
-    ]
-    portions = {split: [*earlier * (split == "train"), Portion(own, split, until(own))] for split in SPLITS}
-    if own is not today and not (own.rows(*SPLITS) and any(x.totals.rows for x in portions["train"])):
-        if is_daily:
-            raise NoRows("Every row of the input has been learned before.")
-        raise JobError(
-            "The model of train.init_from has learned every training row, so each would see its own label in the "
-            "target statistics. Read newer rows, or start cold."
-        )
-
-    samples = [
-        (partition.totals(split).positives, until(partition))
-        for place, entry in enumerate(entries)
-        if (partition := entry.new or entry.learned) and place not in overlaps.repeated
-        for split in (("train",) if partition is today else FOR_TRAINING)
-    ]
-    days = [_after_run(job, shelf, entry, until(entry.new) if entry.new else None) for entry in entries]
-    days[-1] = days[-1].changed(
-        holds_out=own.rows(DEFERRED, *HELD_OUT) > 0, pending=shelf.name_of(own) if keys.is_recognizable else None
-    )
+    days = [after_run(entry, shelf, learns_held_out=job.learns_held_out) for entry in entries]
+    days[-1] = days[-1].changed(holds_out=own.rows(DEFERRED, *HELD_OUT) > 0, pending=shelf.name_of(own))
     return Curriculum(
         today=today,
         portions=portions,
-        days=tuple(_trimmed(job, days, overlaps.repeated, keys.is_recognizable)),
-        delays=fit_delays(samples, until(today)) if job.label_time else None,
+        days=trimmed(days, reach_of(job) if keys.is_recognizable else 0, overlaps.repeated),
+        delays=_delays(entries, overlaps.repeated) if job.label_time else None,
         holds_only_new_rows=is_daily,
     )
 
@@ -124,7 +97,7 @@ def held_out_curriculum(judged: EncodedManifest) -> Curriculum:
         raise JobError("The held-out rows are no longer stored. Run `sparkwide encode --force`.")
     return Curriculum(
         today=partition,
-        portions={split: [] for split in HELD_OUT} | {"train": [Portion(partition, DEFERRED, day.labels_until or 0)]},
+        portions={split: [] for split in HELD_OUT} | {"train": [Portion(partition, DEFERRED, day.labels_until)]},
         days=(*earlier, day.changed(holds_out=False, pending=None)),
         delays=next((target.delays for target in judged.encoder.targets if target.delays), None),
         holds_only_new_rows=True,
@@ -152,73 +125,58 @@ def _horizon(plan: Plan, today: Partition) -> float:
     return max(end * second, newest) if end and second else math.inf
 
 
-def _set_aside(job: Job, shelf: Shelf, entries: Sequence[Entry]) -> None:
-    reasons = bad_days(job.promote or Promote(to=""), entries)
+def _let_labels_age(reader: DayReader, entries: Sequence[Entry], horizon: float) -> None:
+    """Notes up to when each day's late labels are known, and takes a learned day again if that time has moved on."""
     for entry in entries:
-        if entry.new and (reason := reasons.get(entry.day.date)):
-            if entry.day.state != "set aside":
-                what = "The changes" if entry.learned else "The rows"
-                log.warning(
-                    "%s of %s are set aside, since %s, unlike on the days around it.", what, entry.day.date, reason
-                )
-            if not entry.learned:
-                rows, stored = entry.new.manifest.rows.read, shelf.name_of(entry.new)
-                entry.day = Day(date=entry.day.date, state="set aside", rows=rows, reason=reason, partition=stored)
-            entry.new = None
+        if partition := entry.new or entry.learned:
+            entry.labels_until = min(partition.manifest.labels_until or 0, horizon)
+            if not entry.new and entry.labels_until > (entry.day.labels_until or 0):
+                entry.new = reader.adapted(entry.day.date, partition)
 
 
-def _taken(reader: DayReader, entries: Sequence[Entry], overlaps: Overlaps, may_repeat: bool) -> dict[int, Partition]:
-    """Returns the partition to take rows from for each entry that has any, by the entry's index."""
-    job = reader.plan.job
-    taken = {
-        place: x for place, entry in enumerate(entries) if (x := entry.new or (job.learns_held_out and entry.pending))
-    }
+def _taken(
+    reader: DayReader, entries: Sequence[Entry], overlaps: Overlaps, *, may_repeat: bool
+) -> dict[int, Partition]:
+    """Returns, by the entry's index, the partition that holds just the rows which the run takes from each day."""
+    job, taken = reader.plan.job, {}
+    for place, entry in enumerate(entries):
+        if entry.pending and job.learns_held_out and not entry.new:
+            taken[place] = entry.pending = reader.adapted(entry.day.date, entry.pending)
+        elif entry.new:
+            taken[place] = entry.new
     if not overlaps.families:
         return taken
+
+    log.info("encode: some rows have been read before. Each is learned once, and is then never held out.")
     choice = choose_rows(
         reader.plan.spark, entries, overlaps, list(taken), labels_come_late=bool(job.label_time), may_repeat=may_repeat
     )
     partitions = [(entries[place].day.date, taken[place]) for place in choice.entries]
-    decided_by = [
-        [entry.day.labels_until, *(x and x.manifest.fingerprint for x in (entry.learned, entry.pending, entry.new))]
-        for entry in entries
-    ]
-    selected = selections(
-        reader.keys, reader.shelf, partitions, choice.files, choice.rows, fingerprint(decided_by, may_repeat)
-    )
-    before, after = (sum(x.rows(*FOR_TRAINING) for x in side) for side in ([x for _, x in partitions], selected))
-    if before > after:
-        log.info("encode: the inputs of several runs share rows. Each row is learned once, and is then never held out.")
+    reason = fingerprint([entry.fingerprint for entry in entries], may_repeat)
+    selected = selections(reader.keys, reader.shelf, partitions, choice.files, choice.rows, reason)
     return taken | dict(zip(choice.entries, selected, strict=True))
 
 
-def _after_run(job: Job, shelf: Shelf, entry: Entry, labels_until: float | None) -> Day:
-    day = entry.day
-    if entry.new:
-        manifest, until = entry.new.manifest, labels_until if job.label_time else None
-        return Day(
-            date=day.date,
-            state="learned",
-            rows=manifest.rows.read,
-            partition=shelf.name_of(entry.new),
-            labels_until=until,
-            vitals=day.vitals or manifest.vitals,
-            follows_unknown=day.follows_unknown,
-        )
-    if entry.learned:
-        day = day.changed(
-            partition=shelf.name_of(entry.learned), pending=entry.pending and shelf.name_of(entry.pending)
-        )
-    return day.changed(holds_out=False, pending=None) if job.learns_held_out else day
+def _portions(entries: Sequence[Entry], taken: Mapping[int, Partition]) -> dict[str, list[Portion]]:
+    """Returns the run's splits. Earlier days give only training rows, and today's rows keep their splits."""
+    portions: dict[str, list[Portion]] = {split: [] for split in SPLITS}
+    for place, partition in taken.items():
+        entry = entries[place]
+        if entry is entries[-1]:
+            for split in SPLITS:
+                portions[split].append(Portion(partition, split, entry.labels_until))
+        else:
+            splits = FOR_TRAINING if entry.new else (DEFERRED,)
+            portions["train"] += [Portion(partition, split, entry.labels_until) for split in splits]
+    return portions
 
 
-def _trimmed(job: Job, days: list[Day], repeated: frozenset[int], are_stored: bool) -> Iterator[Day]:
-    """Yields the days without what no later run will need, so that the record and the store stay small."""
-    for place, day in enumerate(days):
-        age = len(days) - 1 - place
-        if age >= reach_of(job) or place in repeated or not are_stored:
-            day = day.changed(partition=None, pending=None)
-        if day.date:
-            yield day if age < _DAYS_WITH_VITALS else day.changed(vitals=None)
-        elif not age:  # Relations to the label are compared only between dates.
-            yield day.changed(vitals=day.vitals and day.vitals.changed(bins={}))
+def _delays(entries: Sequence[Entry], repeated: Collection[int]) -> Delays:
+    """Fits the delays of late labels to the positives of every stored day, except those that are held out today."""
+    samples = [
+        (partition.totals(split).positives, entry.labels_until or 0)
+        for place, entry in enumerate(entries)
+        if (partition := entry.new or entry.learned) and place not in repeated
+        for split in (("train",) if entry is entries[-1] else FOR_TRAINING)
+    ]
+    return fit_delays(samples, entries[-1].labels_until or 0)

@@ -18,7 +18,6 @@ from sparkwide.dataset.writing import write_partition
 from sparkwide.errors import NoFiles, NoRows
 from sparkwide.progress import log
 from sparkwide.sources import formats, versions
-from sparkwide.sources.derive import mentioned
 from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
 
@@ -99,14 +98,11 @@ class DayReader:
             return False
 
     def _plan_of(self, job: Job, recipe: Recipe | None = None) -> Plan:
+        """Opens another day's input. A column that only features read may be absent, since features are added."""
         job = job.model_copy(update={"evaluate": Evaluate(), "score": None})
-        derived = [
-            *job.derive,
-            *(name for name in self.keys.encoder.input_columns if name not in self.plan.main.columns),
-        ]
-        optional = {*self.keys.encoder.input_columns, *mentioned(job.derive.values(), self.plan.main.columns)}
-        required = {*derived, *self.plan.sources_of([*job.outcome_columns, *filter(None, [job.time_column])])}
-        plan = Plan(self.plan.spark, job, None, recipe, sorted(optional - required))
+        required = self.plan.sources_of([*job.outcome_columns, *filter(None, [job.time_column])])
+        optional = [x for x in self.plan.sources_of(self.keys.encoder.input_columns) if x not in required]
+        plan = Plan(self.plan.spark, job, None, recipe, optional)
         if not recipe:
             plan.identity = plan.identity.changed(is_hashed_by_spark=self.plan.identity.is_hashed_by_spark)
         return plan

@@ -10,7 +10,7 @@ import pytest
 from sparkwide.dataset.plan import Plan
 from sparkwide.errors import EmptyDay, JobError
 from sparkwide.registry import live as registry
-from sparkwide.storage.pointer import Pointer
+from sparkwide.storage.pointer import Pointer, Promotion
 from sparkwide.training.plan import Training
 from tests.days import FEATURES, ROWS, Log, date_of, ids_in, ids_of, rows_of, states_of
 from tests.running import report_of, stored
@@ -48,6 +48,16 @@ def test_a_warm_start_learns_missed_days_and_held_out_rows_and_sets_bad_days_asi
     eighth = log.encode(8)
     changed = [*grown.id[:20], *grown.id[ROWS:]]
     assert ids_in(eighth, "train", *HELD_OUT) == sorted(ids_in(seventh, *HELD_OUT) + ids_of(3, 5, 8) + changed)
+
+
+def test_after_a_refused_first_day_the_next_starts_cold_and_learns_both(spark, tmp_path):
+    log = Log(spark, tmp_path)
+    log.write(1), log.write(2)
+    log.encode(1)
+    with pytest.raises(JobError, match="there is no model"):
+        log.encode(2, train__cold_start=False)
+    registry.record_refusal(log.live, Promotion(model_id="first", as_of=date_of(1), workdir=log.job(1).workdir))
+    assert ids_in(log.encode(2, train__cold_start=False), "train", *HELD_OUT) == ids_of(1, 2)
 
 
 def test_a_lasting_change_is_learned_from_its_first_day(spark, tmp_path):
