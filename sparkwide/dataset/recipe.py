@@ -13,7 +13,9 @@ from sparkwide.config.job import stored_job
 from sparkwide.errors import JobError
 from sparkwide.storage.location import Location
 
-_SECTIONS = ("seed", "input", "derive", "history", "label", "labels", "split", "sample", "features")
+_OF_THE_RUN = {"workdir", "encoded", "as_of", "spark", "mlflow"}
+_OF_LATER_STAGES = {"model", "optimizer", "train", "evaluate", "score", "promote", "tune"}
+_SECTIONS = Job.model_fields.keys() - _OF_THE_RUN - _OF_LATER_STAGES
 
 
 def row_settings(job: Job) -> dict[str, Any]:

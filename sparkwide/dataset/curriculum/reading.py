@@ -22,7 +22,8 @@ from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.location import Location
 
 _OF_LABELS = ("label", "input.time", "sample.negatives", "sample.source_negatives")
-_OF_TRAINING_ROWS = (*_OF_LABELS, "input.", "derive.", "history.", "sample.train", "split.column")
+_OF_THE_ENCODER = ("features", "train.")
+_OF_THE_SPLIT = ("seed", "split.", "sample.valid", "sample.test", "evaluate.", "input.keys")
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class DayReader:
         stored = [partition for partition in self.shelf.of_day(date) if self.has_same_labels(partition)]
         try:
             if job := self.plan.job.on(date):
-                wanted = _settings(row_settings(job), _OF_TRAINING_ROWS)
+                wanted = _of_training_rows(row_settings(job))
                 for partition in (x for x in stored if x.manifest.columns == self.keys.columns):
-                    is_alike = _settings(partition.manifest.recipe.settings, _OF_TRAINING_ROWS) == wanted
+                    is_alike = _of_training_rows(partition.manifest.recipe.settings) == wanted
                     if is_alike and not self.has_changed(date, partition):
                         return partition
                 job = job.model_copy(update={"split": job.split.holding_nothing_out()})
@@ -68,7 +69,7 @@ class DayReader:
 
     def has_same_labels(self, partition: Partition) -> bool:
         ours, theirs = row_settings(self.plan.job), partition.manifest.recipe.settings
-        return _settings(ours, _OF_LABELS) == _settings(theirs, _OF_LABELS)
+        return _of_labels(ours) == _of_labels(theirs)
 
     def has_news(self, day: Day) -> bool:
         """Returns whether a day's source has changed, or its files have arrived, since this record of it was made."""
@@ -119,10 +120,16 @@ class DayReader:
 
     def _fingerprint(self, plan: Plan) -> str:
         settings = effective(row_settings(plan.job))
-        settings = {key: value for key, value in settings.items() if not key.startswith(("features", "train."))}
+        settings = {key: value for key, value in settings.items() if not key.startswith(_OF_THE_ENCODER)}
         sources = [version or uuid.uuid4().hex for version in plan.versions.values()]
         return fingerprint(settings, self.keys.columns, sources, plan.identity.is_hashed_by_spark)
 
 
-def _settings(settings: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
-    return {key: x for key, x in effective(settings).items() if key.startswith(prefixes) and key != "input.keys"}
+def _of_labels(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in effective(settings).items() if key.startswith(_OF_LABELS)}
+
+
+def _of_training_rows(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings that shape a day's rows once all of them are learned, so that its split plays no part."""
+    others, found = (*_OF_THE_ENCODER, *_OF_THE_SPLIT), effective(settings)
+    return {key: value for key, value in found.items() if key == "split.column" or not key.startswith(others)}
