@@ -55,9 +55,7 @@ class Sampler:
         size = min(max(_SAMPLE_VALUES // len(self.columns), _LEAST_ROWS), _MOST_ROWS)
         return min(size / max(self.rough_count, 1), 1.0)
 
-    def __call__(
-        self, columns: Columns, labels: np.ndarray, held_out: np.ndarray, wanted: np.ndarray
-    ) -> list[list[int]]:
+    def __call__(self, columns: Columns, labels: np.ndarray, held_out: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Returns each distinct sampled row as its count, whether it is held out, and its label and column hashes."""
         features = columns.digest(self.features)
         taken = np.flatnonzero(wanted & (mixing.uniform(features) < self.share))
@@ -68,7 +66,7 @@ class Sampler:
         rows, counts = rows[firsts[order]], counts[order]
         is_kept = np.arange(len(rows)) - rows[:, 0].searchsorted(rows[:, 0]) < _ROWS_ALIKE
         rows[:, _COUNT] = counts
-        return rows[is_kept].tolist()
+        return rows[is_kept]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class IdMap:
             return rows
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
         wanted = columns.keys() & self.keyed
-        ids = {f.stored: f.encode(columns, self.vocabularies) for f in self.encoder.features if f.stored in wanted}
+        ids = {f.stored: f.of_keys(columns, self.vocabularies) for f in self.encoder.features if f.stored in wanted}
         ids |= {t.stored: t.encode(columns[t.stored]) for t in self.encoder.targets if t.stored in wanted}
         return pa.record_batch(columns | ids)
 

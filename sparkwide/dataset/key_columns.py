@@ -58,7 +58,8 @@ class KeyFormat:
 
         def meaning(feature: FeatureSpec) -> str:
             is_literal = [self.encoder.spelling_of(column).is_literal for column in feature.columns]
-            return fingerprint(meaning_of(feature, self.encoder), feature.when_scoring, is_literal)
+            hides_values = feature.has_vocabulary and self.encoder.is_private(self.encoder.by_name[feature.owner])
+            return fingerprint(meaning_of(feature, self.encoder), feature.when_scoring, is_literal, hides_values)
 
         return {f.stored: meaning(f) for f in self.encoder.features}
 

@@ -85,9 +85,13 @@ def write_keys(file: Location, keys: KeyFormat, batches: Iterable[pa.RecordBatch
     outcomes = [name for t in encoder.targets for name in (t.stored, t.stored_weight)] + [*encoder.batching.COLUMNS]
     has_late_labels = any(target.time for target in encoder.targets)
     optional = [PASSTHROUGH, PERIOD, *ROW_HASHES, LABEL_HASH, SINCE, *[MOMENT, ARRIVAL] * has_late_labels]
+    fillers = {f.stored: f.MISSING_KEY for f in encoder.features if f.name in keys.needs and f.fills_keys}
 
     def stored(rows: pa.RecordBatch) -> pa.RecordBatch:
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        for name, key in fillers.items():
+            if ORDER not in columns and columns[name].type == pa.int64():  # These rows have been stored before.
+                columns[name] = pc.if_else(pc.equal(columns[name], key), None, columns[name])
         for feature in keys.needing("vocabulary", "exact distinct"):
             columns[feature.stored], counted = _keyed(keys, feature, columns[feature.stored], known)
             counts.extend([counted] * (split in FOR_TRAINING))
@@ -98,9 +102,10 @@ def write_keys(file: Location, keys: KeyFormat, batches: Iterable[pa.RecordBatch
         own = Totals.of(keys, pa.record_batch(columns))
         own.digest = int(columns[ORDER if ORDER in columns else ROW_HASHES[0]].to_numpy().view(np.uint64).sum())
         totals.add(own)
+        columns |= {name: columns[name].fill_null(key) for name, key in fillers.items()}
         return pa.record_batch({x: columns[x] for x in (*outcomes, *encoder.stored_columns, *optional) if x in columns})
 
-    never_null = {*outcomes, *encoder.stored_columns, *ROW_HASHES, LABEL_HASH} - {*keys.keyed}
+    never_null = {*outcomes, *encoder.stored_columns, *ROW_HASHES, LABEL_HASH} - {*keys.keyed} | {*fillers}
     totals.files += filter(None, [write_file(file, map(stored, batches), never_null)])
     if any(map(len, counts)):
         with counts_of(file).create() as sink:

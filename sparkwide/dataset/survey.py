@@ -35,8 +35,8 @@ class Survey:
     """The columns that spell one word in several ways, which a feature treats as different categories."""
     conventions: dict[str, set[str]] = field(default_factory=dict)
     """By label and source, the values that mean "no", as `Target.conventions` found them."""
-    sample: list[list[int]] = field(default_factory=list)
-    """The rows in which to look for copies."""
+    sample: list[str] = field(default_factory=list)
+    """The rows in which to look for copies, as the bytes of each batch's array in hexadecimal."""
     compared: int = 0
     repeated: int = 0
     """How many of the `compared` rows equal an earlier row of their batch."""
@@ -64,7 +64,8 @@ class Survey:
                 for x in (HELD_OUT, (DROPPED, REJECTED, MISTIMED))
             )
             counts = ~left_out & np.any([outcome.is_known for outcome in prepared.outcomes], axis=0)
-            survey.sample = sampler(columns, preparer.outcomes.digest(columns, prepared.outcomes), held_out, counts)
+            taken = sampler(columns, preparer.outcomes.digest(columns, prepared.outcomes), held_out, counts)
+            survey.sample = [taken.tobytes().hex()]
             first = prepared.content[:_FIRST_ROWS]
             survey.compared, survey.repeated = len(first), len(first) - len(np.unique(first))
         return survey
@@ -83,7 +84,8 @@ class Survey:
         return self
 
     def sampled_by(self, sampler: Sampler) -> Sample:
-        return Sample(sampler, np.array(self.sample, np.uint64).reshape(-1, 3 + len(sampler.columns)), self.rows)
+        rows = np.frombuffer(bytes.fromhex("".join(self.sample)), np.uint64)
+        return Sample(sampler, rows.reshape(-1, 3 + len(sampler.columns)), self.rows)
 
     def taught_to(self, encoder: Encoder) -> Encoder:
         """Returns the encoder with the spellings that these rows have shown."""
@@ -104,7 +106,10 @@ def digest_of(columns: Columns, names: Sequence[str]) -> int:
 def _has_variants(encoder: Encoder, column: Column) -> bool:
     if len(distinct := column.distinct()) > _MOST_WORDS:
         return False
-    words = distinct.filter(pc.match_substring_regex(distinct, r"^[\pL\pM\pP\pZ\s]+$"))
+    # The pattern of words is slow to compile, so a column of codes is ruled out first.
+    if len(words := distinct.filter(pc.invert(pc.match_substring_regex(distinct, "[0-9]")))) < 2:
+        return False
+    words = words.filter(pc.match_substring_regex(words, r"^[\pL\pM\pP\pZ\s]+$"))
     if len(words) < 2 or not ((found := variants_among(column.spelling.texts(words, column.name))) and found.are_words):
         return False
     name = column.name.lower()

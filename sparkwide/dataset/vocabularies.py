@@ -37,7 +37,7 @@ def fit_vocabularies(counts: DataFrame, encoder: Encoder, root: Location, parent
         return sizes
 
     limits = _limits(counts.sparkSession, fitted, encoder.run)
-    counts = counts.groupBy("feature", "key").agg(F.sum("count").alias("count"), F.max("value").alias("value"))
+    counts = counts.groupBy("feature", "key", "value").agg(F.sum("count").alias("count"))
     if parent and (continuing := [f for f in fitted if f.buckets]):
         entries = _continued(counts, _known(counts.sparkSession, continuing, encoder, parent), limits, encoder.run)
     else:

@@ -32,7 +32,7 @@ class Hash(Categorical):
     Weinberger et al., "Feature Hashing for Large Scale Multitask Learning", 2009.
     """
 
-    TAKES_BAGS, is_hashed = True, True
+    MISSING_KEY, TAKES_BAGS, is_hashed = 0, True, True
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         hashes, buckets = super().ids(tokens, vocabularies).view(np.uint64), np.uint64(self.buckets)

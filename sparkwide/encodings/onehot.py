@@ -29,7 +29,7 @@ class OneHot(Categorical):
     It holds at most `max_size` values, and a warm start evicts those that were seen longest ago to make room.
     """
 
-    TAKES_BAGS, has_vocabulary, unknown_id = True, True, UNKNOWN_ID
+    MISSING_KEY, TAKES_BAGS, has_vocabulary, unknown_id = 0, True, True, UNKNOWN_ID
 
     min_count: int = 1
     max_size: int | None = None

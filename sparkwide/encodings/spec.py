@@ -93,6 +93,8 @@ class FeatureSpec(Record):
     """The fields that give ids their meaning. A feature that shares the ids copies them, and so does a warm start."""
     TOKEN: ClassVar[Token] = "id"
     """The kind of token that the client of a portable model passes for this feature."""
+    MISSING_KEY: ClassVar[int | None] = None
+    """The key that encoded files hold for a missing value. Without one they hold nulls, which are slower to read."""
     TAKES_BAGS: ClassVar[bool] = False
     TAKES_VECTORS: ClassVar[bool] = False
     FEEDS_NETWORK: ClassVar[bool] = True
@@ -265,6 +267,18 @@ class FeatureSpec(Record):
 
         own = tokens[self.stored]
         return lists.map_items(own, lambda items: ids(items, PADDING)) if self.is_bag else ids(own, self.missing_id)
+
+    def of_keys(self, keys: Arrays, vocabularies: Vocabularies) -> pa.Array:
+        """Does what `encode` does, for tokens as encoded files hold them."""
+        if not self.fills_keys:
+            return self.encode(keys, vocabularies)
+        ids = self.ids(own := keys[self.stored], vocabularies).astype(np.int32, copy=False)
+        np.putmask(ids, own.to_numpy() == self.MISSING_KEY, self.missing_id)
+        return pa.array(ids)
+
+    @property
+    def fills_keys(self) -> bool:
+        return self.MISSING_KEY is not None and not self.is_bag
 
     def portable(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
         """Adds ONNX nodes that do what `encode` does, and returns the name of their result.

@@ -20,7 +20,8 @@ FOLDER = "vocabularies"
 SCHEMA = pa.schema(
     {"key": pa.int64(), "id": pa.int32(), "value": pa.string(), "first_run": pa.int32(), "last_run": pa.int32()}
 )
-_MANY_KEYS = 256  # For fewer keys than this, a binary search is faster than building or probing an index.
+_MANY_KEYS = 256  # For fewer keys than this, a binary search is faster than a hash table.
+_CHEAP_BITS = 16  # A small table gets more slots for each key, so that few of them are contested.
 SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
@@ -80,44 +81,42 @@ class Vocabularies:
 
 
 class KeyIndex:
-    """Finds keys in a sorted array. Keys are hashes, so their first bits say almost exactly where they lie."""
+    """Finds keys in a sorted array, by a hash table with one key in each slot.
+
+    Keys are hashes already, so their first bits choose the slot. Only a key whose slot is contested needs a search.
+    """
 
     def __init__(self, known: np.ndarray) -> None:
         self._known = known
+        self._bits = max(len(known).bit_length() + 1, min(len(known).bit_length() + 4, _CHEAP_BITS))
 
     def places(self, keys: np.ndarray) -> np.ndarray:
         """Returns each key's index in the array, or the array's length for a key that is not in it."""
-        known = self._known
-        if not len(known):
-            return np.zeros(len(keys), np.intp)
-        places = known.searchsorted(keys) if len(keys) < _MANY_KEYS else self._probed(keys)
-        return np.where(known.take(places, mode="clip") == keys, places, len(known))
-
-    def _probed(self, keys: np.ndarray) -> np.ndarray:
-        places, last = self._starts.take(self._slots(keys)), len(self._known) - 1
-        behind = np.flatnonzero(self._known.take(places, mode="clip") < keys)
-        while len(behind := behind[places[behind] < last]):
-            places[behind] = further = places[behind] + 1
-            behind = behind[self._known.take(further) < keys[behind]]
+        if len(keys) < _MANY_KEYS or not len(self._known):
+            return places_among(self._known, keys)
+        holders, held, is_contested = self._table
+        places = held.take(slots := self._slots(keys))
+        others = np.flatnonzero(holders.take(slots) != keys)
+        places[others] = len(self._known)
+        contested = others[is_contested.take(slots.take(others))]
+        places[contested] = places_among(self._known, keys.take(contested))
         return places
 
     @cached_property
-    def _bits(self) -> int:
-        """Small arrays get many slots for each key, so that few look-ups need a second step."""
-        return max(len(self._known).bit_length() + 1, min(len(self._known).bit_length() + 4, 16))
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        counts = np.bincount(self._slots(self._known), minlength=1 << self._bits)
-        return (counts.cumsum() - counts).astype(np.int32)
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each slot: its key, that key's index, and whether other keys fall into it too."""
+        slots, held = self._slots(self._known), np.full(1 << self._bits, len(self._known), np.int32)
+        held[slots] = np.arange(len(slots))
+        return self._known.take(held, mode="clip"), held, np.bincount(slots, minlength=len(held)) > 1
 
     def _slots(self, keys: np.ndarray) -> np.ndarray:
-        return (keys >> (64 - self._bits)) + (1 << (self._bits - 1))
+        return (keys.view(np.uint64) >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 def places_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Returns each key's index in the sorted array `known`, or `len(known)` for a key that is not in it."""
-    return KeyIndex(known).places(keys)
+    places = np.searchsorted(known, keys)
+    return np.where(known.take(places, mode="clip") == keys, places, len(known)) if len(known) else places
 
 
 def read_sums(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:

@@ -36,7 +36,7 @@ def identity_of(rows, features):
     sampler, found, repeated = Sampler([x for x in rows if x != "y"], features, len(rows)), [], []
     for batch in pa.Table.from_pandas(rows.sample(frac=1, random_state=0), preserve_index=False).to_batches(30_000):
         columns, every = columns_of(batch), np.ones(len(batch), bool)
-        found += sampler(columns, columns["y"].digest(), ~every, every)
+        found += sampler(columns, columns["y"].digest(), ~every, every).tolist()
         repeated.append(1 - len(np.unique(columns.digest(sampler.columns)[:2048])) / min(len(batch), 2048))
     return Sample(sampler, np.array(found, np.uint64).reshape(-1, 3 + len(sampler.columns)), len(rows)).identity(
         np.mean(repeated)
