@@ -58,8 +58,10 @@ class Clock:
             return self
         first, last = np.quantile(sample, [0.05, 0.95], method="nearest")
         second = self.second(last)
-        if not (margin := max(_SPANS * (last - first), _YEAR * (second or 0))):
+        if not second and first == last:
             return self
+        # Numbers of an unknown unit may be dates such as 20261231, which leap at the end of a year.
+        margin = max(_SPANS * (last - first), _YEAR * second if second else abs(last) / 10)
         latest = last + margin
         if second and (end := dates.end_of(as_of or "")) and abs(end - last / second) < _YEAR:
             latest = max(end * second, last + (last - first)) + _DAY * second
