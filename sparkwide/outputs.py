@@ -110,7 +110,7 @@ def _score_folder(settings: Score) -> Folder | None:
 
 def _inputs(job: Job, stages: Sequence[str]) -> Iterator[Location]:
     scored = job.score.input if job.score and "score" in stages else None
-    for source in filter(None, [job.input, *map(job.source_of, HELD_OUT), scored]):
+    for source in filter(None, [job.input, *job.join, *map(job.source_of, HELD_OUT), scored]):
         yield from map(Location.of, source.path or ())
 
 

@@ -158,7 +158,7 @@ def _write_predictions(spark: SparkSession, job: Job, data: DataFrame | None, *,
     predictions = scoring.score(spark, job, data, force=force)
     named = Location.of(job.score.model) if job.score.model else None
     if root := named if named and Pointer.find(named) else pointer_of(job):
-        is_repeatable = data is None or bool(job.score.input and not job.history)
+        is_repeatable = data is None or bool(job.score.input and not (job.history or job.aggregate))
         with _journaling():
             rescoring.remember(_journal_at(root), job, predictions, is_repeatable=is_repeatable)
     return predictions.model_id
@@ -274,7 +274,8 @@ def spark_for(job: Job, given: SparkSession | None = None, stages: Sequence[str]
 
 
 def _start(job: Job) -> SparkSession:
-    sources = list(filter(None, [job.input, *map(job.source_of, HELD_OUT), job.score.input if job.score else None]))
+    scored = job.score.input if job.score else None
+    sources = list(filter(None, [job.input, *job.join, *map(job.source_of, HELD_OUT), scored]))
     reads_tables = any(source.origin and not source.is_files for source in sources)
     size = 0
     for source in (source for source in sources if source.is_files):

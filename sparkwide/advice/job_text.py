@@ -44,6 +44,7 @@ def job_text(proposal: Proposal, workdir: str) -> str:
             *_keys(**proposal.split),
         ],
         *_feature_blocks(proposal),
+        *_log_blocks(proposal),
         *(["[[features]]", _comment(comment), *_keys(**keys)] for comment, keys in proposal.recipe.blocks),
         [_comment("These columns are not used as features:"), *left_out] if left_out else [],
         *(
@@ -82,6 +83,24 @@ def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
             else ""
         )
         yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]] + held_back), *columns, *_keys(**encoding)]
+
+
+def _log_blocks(proposal: Proposal) -> Iterator[list[str]]:
+    for place, (keys, gain) in enumerate(proposal.log.aggregates):
+        lines = [_comment(f"Counts and sums over earlier rows. They lowered a trial's validation error by {gain:.1%}.")]
+        lines += [_comment("The sums take a label as known at once. If it comes later, set label.time.")] * (not place)
+        yield ["[[aggregate]]", *lines, *_keys(**keys)]
+    if proposal.log.history:
+        keys, gain = proposal.log.history
+        yield [
+            "[history]",
+            _comment(f"Each user's earlier items. They lowered that error by {gain:.1%}."),
+            *_keys(**keys),
+        ]
+        item, encodings = keys["item"], proposal.recipe.encodings[keys["item"]]
+        own = {key: encodings[-1][key] for key in ("encoding", "normalize") if key in encodings[-1]}
+        owner = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
+        yield ["[[features]]", *_keys(columns=[f"{item}_history"], **own, share=owner, pooling="mean")]
 
 
 def _keys(**settings: Any) -> list[str]:

@@ -1,7 +1,7 @@
 """Works out from a sample everything that a job file should say."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from sparkwide.advice import dialect
 from sparkwide.advice.amounts import amounts_of
+from sparkwide.advice.clocks import Clock, clocks_of
 from sparkwide.advice.evidence import Evidence
 from sparkwide.advice.label import Outcome, classes_of, find_label, is_position, judge_label
+from sparkwide.advice.logs import LogAdvice, advise, recurring_ids
 from sparkwide.advice.recipe import Recipe, recipe_for
 from sparkwide.advice.sample import Column, Sample, shown
 from sparkwide.advice.stray_lines import refuse_stray_lines
@@ -25,6 +27,7 @@ from sparkwide.values.column import Columns
 
 _PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
 _MOST_KEYS = 50
+_DAY = 86_400
 _HELD_OUT = {"valid": 0.1, "test": 0.1}
 
 
@@ -37,6 +40,7 @@ class Proposal:
     split: dict[str, Any]
     uses: dict[str, Use]
     recipe: Recipe
+    log: LogAdvice
     warnings: list[str]
     bad_rows: int
     """The estimated number of bad rows in the whole data. A row with two faults counts twice."""
@@ -57,8 +61,14 @@ class Proposal:
 
 
 def propose(
-    sample: Sample, source: Source, label: str, task: Task | None = None, positive: Sequence[str] = ()
+    sample: Sample,
+    source: Source,
+    label: str,
+    task: Task | None = None,
+    positive: Sequence[str] = (),
+    draw_users: Callable[[str], Sample] | None = None,
 ) -> Proposal:
+    """`draw_users` draws all the rows of some values of a column. Without it, no aggregate or history is proposed."""
     nameless = sample.dialect.get("header") is False and not source.columns
     found, warnings = find_label(sample, label, nameless=nameless), []
     drawn = sample
@@ -103,9 +113,31 @@ def propose(
         settings.setdefault("keys", keys)
     training = _training_rows(sample, found, split, uses)
     recipe = recipe_for([column for column in columns if column.name in uses], uses, outcome, training)
+    log = LogAdvice()
+    if draw_users and "column" in split and not (nameless or faults) and (ids := recurring_ids(columns, uses)):
+        events = sample if len(drawn.table) == drawn.rows else draw_users(ids[0])
+        log = _log_advice(events, found, outcome, uses, ids, split["column"])
+        if log.aggregates:
+            settings.setdefault("time", split["column"])
     return Proposal(
-        drawn.rows, len(drawn.table), settings, outcome, split, uses, recipe, warnings, sum(faults.values())
+        drawn.rows, len(drawn.table), settings, outcome, split, uses, recipe, log, warnings, sum(faults.values())
     )
+
+
+def _log_advice(
+    events: Sample, label: str, outcome: Outcome, uses: dict[str, Use], ids: list[str], time: str
+) -> LogAdvice:
+    task, clocks = outcome.settings.get("task", "binary"), clocks_of(events.column(time))
+    if task not in ("binary", "regression") or not clocks or clocks[0].settings.get("unit") == "spreadsheet":
+        return LogAdvice()
+    column = events.column(label)
+    try:
+        labels = judge_label(column, column, task, [*map(str, outcome.settings.get("positive", ()))], None).values
+    except DataError:  # These few users may not show the label's classes, or its amounts may need their symbols.
+        return LogAdvice()
+    found = advise([events.column(name) for name in uses], uses, ids, clocks[0].seconds, labels)
+    aggregates = [(keys | {"sum": [label]}, gain) for keys, gain in found.aggregates]
+    return LogAdvice(aggregates, found.history and (found.history[0] | {"time": time}, found.history[1]))
 
 
 def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
@@ -144,12 +176,21 @@ def _keys(uses: dict[str, Use]) -> list[str]:
 
 def _with_split(columns: list[Column], uses: dict[str, Use]) -> tuple[dict[str, Any], dict[str, Use]]:
     """Returns the keys of `[split]`, and the columns' uses as adjusted for that split."""
-    for name, use in uses.items():
-        if use.clock and use.clock.can_split:
-            layout = {key: value for key, value in use.clock.settings.items() if key == "time_format"}
-            split = {"by": "time", "column": name, **layout, **_HELD_OUT}
-            return split, uses | outdated(columns, uses, use.clock, _HELD_OUT)
+    clocks = {name: use.clock for name, use in uses.items() if use.clock}
+    if first := next((clock for clock in clocks.values() if clock.can_split), None):
+        # A log may have both a date and an exact time, and only the time orders the rows of one day.
+        alike = [name for name, clock in clocks.items() if clock.can_split and _agree(clock, first)]
+        name = max(alike, key=lambda name: len(np.unique(clocks[name].seconds)))
+        layout = {key: value for key, value in clocks[name].settings.items() if key == "time_format"}
+        split = {"by": "time", "column": name, **layout, **_HELD_OUT}
+        return split, uses | outdated(columns, uses, clocks[name], _HELD_OUT)
     return {"by": "hash", **_HELD_OUT}, uses
+
+
+def _agree(clock: Clock, other: Clock) -> bool:
+    """Returns whether `other` holds the dates of a clock's times, perhaps in another time zone, or is that clock."""
+    is_daily = not np.any(other.seconds % _DAY)
+    return clock is other or bool(is_daily and np.ptp(clock.seconds - other.seconds) < 1.5 * _DAY)
 
 
 def _missing_marks(uses: dict[str, Use], label: Column) -> list[str]:

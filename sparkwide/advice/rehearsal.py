@@ -36,7 +36,7 @@ def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
         parent = find_parent(job)
-        plan = Plan(spark, job)
+        plan = Plan(spark, job, scratch=scratch / "_timelines")
         encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
         manifest = build(plan, encoder, parent, Shelf(None, scratch, scratch))

@@ -17,9 +17,11 @@ from sparkwide.values.column import MLLIB_FIELDS
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
 _LONGEST_TEXT = 2000
+_LOG_FACTOR = 4
 
 
-def draw(spark: SparkSession, source: Source) -> Sample:
+def draw(spark: SparkSession, source: Source, user: str | None = None) -> Sample:
+    """With `user`, the sample is larger, and holds all the rows of some of that column's values."""
     with session.settings(spark, SETTINGS):
         opened = open_source(spark, source, numbers=(), derive={})
         columns, frame = opened.columns, _selected(opened)
@@ -30,7 +32,12 @@ def draw(spark: SparkSession, source: Source) -> Sample:
             advice = reason or ("Check `where` and the path" if source.where else "Check the path")
             raise DataError(f"{source.origin} has no rows to judge by. {advice}.")
         wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
-        rows = frame.where(f"{PROBLEM} IS NULL").sample(fraction=min(wanted / (read - bad), 1.0), seed=0)
+        rows, share = frame.where(f"{PROBLEM} IS NULL"), min(wanted / (read - bad), 1.0)
+        if user:
+            is_drawn = f"pmod(xxhash64({sql.name(user)}), 1000000) < {1e6 * share * _LOG_FACTOR}"
+            rows = rows.where(is_drawn).limit(2 * wanted * _LOG_FACTOR)
+        else:
+            rows = rows.sample(fraction=share, seed=0)
         types = {field.name: field.dataType for field in frame.schema}
         table = sql.collect_arrow(sql.select(rows, {name: _bounded(sql.name(name), types[name]) for name in columns}))
     if files := opened.files:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -62,7 +63,8 @@ def init(
 
     with _offering_set(), on_spark(outline) as spark:
         try:
-            proposal = propose(draw(spark, outline.input), outline.input, label, task, positive or ())
+            drawing = partial(draw, spark, outline.input)
+            proposal = propose(drawing(), outline.input, label, task, positive or (), drawing)
         except StrayLine as row:
             raise located(spark, outline.input, row) from None
     content = job_text(proposal, workdir).encode()

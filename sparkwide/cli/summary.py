@@ -41,6 +41,8 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
         ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
         ("split", f"by time, on {shown(split['column'])}" if "column" in split else "at random, by a hash"),
         ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
+        *(("aggregate", f"by {', '.join(map(shown, keys['by']))}") for keys, _ in proposal.log.aggregates),
+        *([("history", f"of {shown(proposal.log.history[0]['item'])}")] if proposal.log.history else []),
         *([("keys", proposal.keys_note)] if proposal.keys_note else []),
         *(("left out", f"{shown(name)}, {reason}") for name, reason in left_out.items()),
     ]

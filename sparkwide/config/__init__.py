@@ -3,14 +3,15 @@
 from sparkwide.config.features import Feature
 from sparkwide.config.job import Job
 from sparkwide.config.label import Label
+from sparkwide.config.lookups import Aggregate, History, Join
 from sparkwide.config.optimizer import Optimizer, Optimizers
 from sparkwide.config.outputs import Evaluate, Mlflow, Promote, Score
 from sparkwide.config.rows import Sample, Split
-from sparkwide.config.source import History, Source
+from sparkwide.config.source import Source
 from sparkwide.config.training import Model, Train
 from sparkwide.config.tuning import Tune
 
 __all__ = [
-    "Evaluate", "Feature", "History", "Job", "Label", "Mlflow", "Model", "Optimizer", "Optimizers", "Promote",
-    "Sample", "Score", "Source", "Split", "Train", "Tune",
+    "Aggregate", "Evaluate", "Feature", "History", "Job", "Join", "Label", "Mlflow", "Model", "Optimizer",
+    "Optimizers", "Promote", "Sample", "Score", "Source", "Split", "Train", "Tune",
 ]  # fmt: skip

@@ -1,17 +1,18 @@
 """Defines `Job`, which holds all sections of a job file and checks that they agree."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationError, ValidationInfo, model_validator
 
 from sparkwide.config.features import Feature
 from sparkwide.config.label import Label
+from sparkwide.config.lookups import Aggregate, History, Join
 from sparkwide.config.optimizer import Optimizers
 from sparkwide.config.outputs import Evaluate, Mlflow, Promote, Score
 from sparkwide.config.rows import Sample, Split
-from sparkwide.config.section import Section, Text
-from sparkwide.config.source import History, Source
+from sparkwide.config.section import Many, Section, Text, listed
+from sparkwide.config.source import Source
 from sparkwide.config.training import Model, Train
 from sparkwide.config.tuning import Tune
 from sparkwide.config.variables import DatedRows
@@ -22,6 +23,9 @@ _STORED = "stored"
 
 class Job(Section):
     """A job holds all the settings of one run."""
+
+    DAYS_BACK: ClassVar[int] = 28
+    """How many days a daily run looks back, where nothing in the job says how far."""
 
     workdir: Annotated[str, Field(min_length=1)]
     """The folder, as a path or URI, into which the run writes its output."""
@@ -36,7 +40,12 @@ class Job(Section):
     """
     input: Source = Field(default_factory=Source)
     derive: dict[str, str] = Field(default_factory=dict)
-    """New columns, each given as a name and a Spark SQL expression. Each may use the ones before it."""
+    """New columns, each given as a name and a Spark SQL expression. Each may use the ones before it.
+
+    It may also use the columns of joins, aggregates and histories, and they may use it.
+    """
+    join: Many[Join] = ()
+    aggregate: Many[Aggregate] = ()
     history: History | None = None
     label: Label
     labels: tuple[Label, ...] = ()
@@ -70,16 +79,18 @@ class Job(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _histories_are_split_by_time(cls, given: Any, info: ValidationInfo) -> Any:
-        """Makes a split by time the default under `[history]`, unless the split keeps each user's rows together."""
+    def _logs_are_split_by_time(cls, given: Any, info: ValidationInfo) -> Any:
+        """Makes a split by time the default where rows see earlier rows, unless it keeps each user's rows together."""
         if info.context == _STORED or not isinstance(given, dict):
             return given
         history, split = _keys_of(given.get("history")), _keys_of(given.get("split", {}))
-        if history is None or split is None or "time" not in history or {"by", "column"} & split.keys():
+        if split is None or {"by", "column"} & split.keys():
             return given
-        if split.get("key") in (user := history.get("user"), [user], (user,)):
-            return given
-        return given | {"split": split | {"by": "time", "column": history["time"]}}
+        if history:
+            time = None if split.get("key") in (user := history.get("user"), [user], (user,)) else history.get("time")
+        else:
+            time = (_keys_of(given.get("input")) or {}).get("time") if given.get("aggregate") else None
+        return given | {"split": split | {"by": "time", "column": time}} if time else given
 
     @model_validator(mode="after")
     def _histories_hold_no_held_out_event(self, info: ValidationInfo) -> Self:
@@ -115,6 +126,7 @@ class Job(Section):
         if self.train.window and not self.as_of:
             raise ValueError("train.window counts back from the run's date. Pass --var date=..., or set as_of")
         _check_late_labels(self)
+        _check_lookups(self)
         return self._with_score_path()
 
     def on(self, date: str) -> "Job | None":
@@ -122,12 +134,18 @@ class Job(Section):
 
         def filled(rows: DatedRows, date: str) -> dict[str, Any]:
             sections = rows.on(date)
-            return sections | {"input": Source.model_validate(sections["input"]), "as_of": date}
+            joins = tuple(map(Join.model_validate, listed(sections.get("join", ()))))
+            return sections | {"input": Source.model_validate(sections["input"]), "join": joins, "as_of": date}
 
         if not (self._by_date.sections and self.as_of):
             return None
         is_unchanged = all(getattr(self, key) == value for key, value in filled(self._by_date, self.as_of).items())
         return self.model_copy(update=filled(self._by_date, date)) if is_unchanged else None
+
+    @property
+    def days_relearned(self) -> int:
+        """How many days, up to its own, a daily run looks at for rows that it has yet to learn."""
+        return self.train.window or (self.DAYS_BACK if self.train.init_from else 1)
 
     @property
     def learns_held_out(self) -> bool:
@@ -138,6 +156,15 @@ class Job(Section):
     def time_column(self) -> str | None:
         """The column that says when each row happened."""
         return self.input.time or self.split.column
+
+    @property
+    def lookup_time(self) -> str | None:
+        """The column whose time a row's aggregates and versions of side rows come from before."""
+        return self.time_column or (self.history.time if self.history else None)
+
+    @property
+    def aggregate_columns(self) -> list[str]:
+        return [column for aggregate in self.aggregate for column in aggregate.columns]
 
     @property
     def label_time(self) -> str | None:
@@ -250,6 +277,19 @@ def _check_late_labels(job: Job) -> None:
         raise ValueError(f"sample.{keys[0]} cannot be combined with label.time, since a negative may yet turn positive")
     if any(block.encoding == "target" for block in job.features):
         raise ValueError('encoding = "target" cannot be combined with label.time, since recent labels are incomplete')
+
+
+def _check_lookups(job: Job) -> None:
+    timed = ["aggregate"] * bool(job.aggregate) + [f"join[{index}].time" for index, x in enumerate(job.join) if x.time]
+    if timed and not job.lookup_time:
+        raise ValueError(f"{timed[0]} needs input.time: the column that says when each row happened")
+    names = [name.lower() for name in (*job.aggregate_columns, *job.derive)]
+    if twice := [name for name in job.aggregate_columns if names.count(name.lower()) > 1]:
+        raise ValueError(f"the column {twice[0]!r} would be made twice. Give each `by` one [[aggregate]] block")
+    outcomes = {column.lower() for label in job.every_label for column in (label.column, label.time) if column}
+    keys = [column for block in job.aggregate for column in block.by] + [x for block in job.join for x in block.on]
+    if taken := [column for column in keys if column.lower() in outcomes]:
+        raise ValueError(f"{taken[0]!r} is an outcome, so a join or an aggregate by it would give the label away")
 
 
 def _explain(error: Any) -> str:

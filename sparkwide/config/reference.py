@@ -10,7 +10,8 @@ from typing import Any
 from sparkwide.config.job import Job
 
 _HEADINGS = {
-    "Job": "Top level", "Source": "[input]", "History": "[history]", "Label": "[label], [[labels]]", "Split": "[split]",
+    "Job": "Top level", "Source": "[input]", "Join": "[[join]]", "Aggregate": "[[aggregate]]",
+    "History": "[history]", "Label": "[label], [[labels]]", "Split": "[split]",
     "Sample": "[sample]", "Feature": "[[features]]", "Model": "[model]", "Optimizers": "[optimizer]",
     "Optimizer": "[optimizer.wide], [optimizer.embeddings], [optimizer.layers]", "Train": "[train]",
     "Evaluate": "[evaluate]", "Score": "[score]", "Promote": "[promote]", "Tune": "[tune]", "Range": "A range",
@@ -72,7 +73,8 @@ def reference_page() -> str:
             "| --- | --- | --- | --- |",
         ]
         for key, field in section["properties"].items():
-            if "description" in field:
+            is_inherited = name == "Join" and field == sections["Source"]["properties"].get(key)
+            if "description" in field and not is_inherited:
                 default = field.get("default")
                 shown = (
                     "required"

@@ -10,7 +10,7 @@ from sparkwide.errors import suggestion
 T = TypeVar("T")
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -21,7 +21,7 @@ def _as_text(value: Any) -> Any:
     return value if isinstance(value, list | dict | None) else str(value)
 
 
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sparkwide.config.section import Count, Many, Section, Text, Whole
+from sparkwide.config.section import Many, Section, Text, Whole
 
 Format = Literal["csv", "parquet", "orc", "json", "libsvm", "tfrecord", "paddle", "hugectr", "delta", "iceberg"]
 Character = Annotated[str, Field(max_length=1)]
@@ -110,25 +110,3 @@ class Source(Section):
         if not with_filter:
             unsaid.discard("where")
         return self.model_copy(update={key: getattr(model, key) for key in unsaid & model.model_fields_set})
-
-
-class History(Section):
-    """This section turns an event log into rows that each carry the same user's strictly earlier events."""
-
-    user: str
-    """The column that identifies the user to whom an event belongs."""
-    item: str
-    """The column of items. The user's earlier items are added as the column `<item>_history`, oldest first."""
-    time: str
-    """The column of times or numbers by which events are ordered."""
-    attributes: Many[str] = ()
-    """Columns that describe the item, such as its category. Each gets a `<column>_history` too."""
-    max_length: Count = 50
-    """How many earlier events a history holds at most. The newest are kept."""
-    min_length: Whole = 0
-    """An event makes a row only if at least this many earlier events are in its history."""
-    negatives: Whole = 0
-    """How many negative rows to add for each event, each with a random other item.
-
-    The label column is then created, with 1 for real events and 0 for the added rows.
-    """

@@ -45,7 +45,7 @@ class DatedRows:
         used = {name: variables.get(name, "") for name in _VARIABLE.findall(str(document.get("input"))) if name}
         if used.pop("date", None) is None or any(map(_DAY.match, used.values())):
             return cls()
-        return cls({key: document[key] for key in ("input", "derive") if key in document}, variables)
+        return cls({key: document[key] for key in ("input", "derive", "join") if key in document}, variables)
 
     def on(self, date: str) -> dict[str, Any]:
         return dict(fill(self.sections, {**self.variables, "date": date}))

@@ -12,6 +12,7 @@ from sparkwide.dataset.batch import Block
 from sparkwide.dataset.curriculum.planning import Curriculum, Portion
 from sparkwide.dataset.curriculum.shelf import Shelf
 from sparkwide.dataset.encoded import (
+    FOR_THE_BUNDLE,
     HELD_OUT,
     SAMPLE_ROWS,
     SPLITS,
@@ -31,7 +32,6 @@ from sparkwide.dataset.refusals import refuse_what_cannot_train
 from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.survey import Survey
 from sparkwide.dataset.totals import Totals
-from sparkwide.encodings import vocabulary
 from sparkwide.encodings.continuing import predecessors
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import NoRows
@@ -83,7 +83,8 @@ def assemble(
         encoder=encoder,
         parts=parts,
         keyed=keyed,
-        checksums=checksums(root / vocabulary.FOLDER, root),
+        checksums={name: x for folder in FOR_THE_BUNDLE for name, x in checksums(root / folder, root).items()},
+        unmatched=today.survey.unmatched_shares,
         rows=rows,
         carried_over=carried_over,
         days=curriculum.days,

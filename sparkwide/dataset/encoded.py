@@ -21,9 +21,11 @@ from sparkwide.dataset.days.record import Day
 from sparkwide.dataset.id_map import IdMap
 from sparkwide.dataset.profile import Profile
 from sparkwide.dataset.recipe import changed_keys
+from sparkwide.encodings import vocabulary
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import DataError, EmptyDay, JobError
+from sparkwide.online import timeline
 from sparkwide.storage.checksums import damage
 from sparkwide.storage.claims import encoded_of
 from sparkwide.storage.location import Location
@@ -37,6 +39,8 @@ DROPPED, REJECTED, DEFERRED, MISTIMED = "dropped", "rejected", "deferred", "mist
 DESTINATIONS = (*SPLITS, DROPPED, REJECTED, DEFERRED, MISTIMED)
 """Where a row can go once it is read. A held-out row is also deferred: stored as a training row for a later run."""
 SAMPLE_ROWS = 100_000
+FOR_THE_BUNDLE = (vocabulary.FOLDER, timeline.FOLDER)
+"""The folders of encoded data that a bundle takes over as they are."""
 HASHES, EMPTY_DAY = "_hashes", "empty.json"
 
 
@@ -102,6 +106,8 @@ class Summary(Record):
     """Each label's figures, by `Target.stored`."""
     negatives_kept: float
     profile: Profile
+    unmatched: dict[str, float] = Field(default_factory=dict)
+    """By join, the share of the run's own rows for which it found no match."""
     recipe: Recipe
     days: tuple[Day, ...] = ()
     """The days up to the run's own, in order, including those of the model's ancestors."""
@@ -132,7 +138,7 @@ class EncodedManifest(Manifest, Summary):
     unknown_rates: dict[str, float]
     """By onehot feature, the share of held-out values that its vocabulary lacks."""
     checksums: dict[str, str] = Field(default_factory=dict)
-    """The checksums of the vocabularies' files. The splits rely on Parquet's page checksums."""
+    """The checksums of the files for the bundle. The splits rely on Parquet's page checksums."""
     test_digest: str | None = None
 
 

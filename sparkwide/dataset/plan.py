@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide import transforms
-from sparkwide.config import Job, Source, Split
+from sparkwide.config import Job, Split
 from sparkwide.dataset.bad_rows import Checked
-from sparkwide.dataset.clock import Clock
+from sparkwide.dataset.context import context_of
 from sparkwide.dataset.copies import Identity, Sampler
 from sparkwide.dataset.encoded import DEFERRED, DESTINATIONS, HELD_OUT, Recipe
 from sparkwide.dataset.funnel import Funnel
@@ -24,20 +24,23 @@ from sparkwide.dataset.split import Splitter, content_columns, period_starts, sa
 from sparkwide.dataset.survey import digest_of
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import find_column, resolve
 from sparkwide.errors import NoRows
-from sparkwide.sources.derive import named, needed_by, words
+from sparkwide.online.lookup import Timing
+from sparkwide.sources.clock import Clock
+from sparkwide.sources.derive import named
 from sparkwide.sources.rows import Rows, columns_for, visible
-from sparkwide.sources.source import OpenSource, given, open_source
+from sparkwide.sources.source import OpenSource, given
 from sparkwide.sources.versions import Version
 from sparkwide.spark import sql
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.location import Location
 from sparkwide.tasks import TASKS
-from sparkwide.transforms import Transform
+from sparkwide.transforms import Context, Transform
+from sparkwide.transforms.served import save_timelines, translated_for
 
 _LABEL_COLUMNS = ("column", "weight", "group", "time")
+_SERVED_FROM = 0.75  # A bundle can take rows from this quantile of the input's times on.
 
 
 @dataclass(frozen=True)
@@ -78,15 +81,24 @@ class Plan:
         frame: DataFrame | None = None,
         recipe: Recipe | None = None,
         optional: Iterable[str] = (),
+        *,
+        run: "Plan | None" = None,
+        scratch: Location | None = None,
     ) -> None:
         """Opens the job's sources. To find the rows of an earlier run again, pass that run's `recipe`.
 
         The `optional` columns count as missing values if the input lacks them, as an older day lacks a new feature.
+        For an earlier day, `run` is the plan of the run's own day. With `scratch`, nothing is written anywhere else.
         """
         self.spark, self.job, self._recipe = spark, job, recipe
         self.identity = recipe.identity if recipe else Identity()
         """Which rows count as the same row. The encode stage replaces this if the rows turn out to need another."""
-        self.main = self._open(job.input) if frame is None else given(job.input, frame)
+        context = replace(
+            context_of(spark, job),
+            of_the_run=run.context if run else None,
+            scratch=run.context.scratch if run else scratch,
+        )
+        self.main = context.open(job.input) if frame is None else given(job.input, frame)
         if not self.main.columns:
             raise NoRows(f"{job.input.origin or 'The DataFrame'} is empty, and so has no columns. Check what wrote it.")
         self.main = self.main.filled(optional)
@@ -94,16 +106,34 @@ class Plan:
         """The open sources by name: "input", and each held-out split that has a separate source."""
         for split in HELD_OUT:
             if source := job.source_of(split):
-                self.sources[split] = self._open(source).having(self.main.columns)
+                self.sources[split] = context.open(source).having(self.main.columns)
+        self.context: Context = context.with_logs([self.main])
+        """The context of the rows of `[input]`, which see no event of a held-out split's own source."""
+        self.whole_context = context.with_logs([*self.sources.values()]) if len(self.sources) > 1 else self.context
 
-    @cached_property
+    @property
     def transforms(self) -> list[Transform]:
-        return transforms.of_job(self.job, list(self.sources.values()))
+        return self._transformed[0]
 
-    @cached_property
+    @property
     def rows(self) -> Rows:
         """The rows of `[input]`, after the transforms."""
-        return transforms.for_training(self.transforms, self.main).rows
+        return self._transformed[1].rows
+
+    @cached_property
+    def _transformed(self) -> tuple[list[Transform], OpenSource]:
+        return transforms.of_job(self.context, self.main)
+
+    def served(self, encoder: Encoder, root: Location) -> list[Transform]:
+        """Saves in `root` what `predict` needs of the transforms, and returns them as a bundle stores them."""
+
+        def horizon_of(timing: Timing) -> float:
+            clock = Clock(timing.column, timing.is_numeric, timing.time_format)
+            moments = sample_of_moments(clock, self.rows, content_columns(self.job, self.main))
+            return float(np.quantile(moments, _SERVED_FROM, method="lower"))
+
+        save_timelines(encoder.scoring_columns, self.transforms, self.whole_context, cache(horizon_of), root)
+        return translated_for(encoder.scoring_columns, self.transforms, self.main, self.context)
 
     @cached_property
     def starts(self) -> dict[str, float]:
@@ -122,7 +152,7 @@ class Plan:
     @cached_property
     def _bare_clocks(self) -> dict[str, Clock]:
         columns = filter(None, (self.job.input.time, self.job.split.column))
-        return {column: Clock.of(self.job, self.main, self.rows, column) for column in columns}
+        return {column: Clock.of(self.job, self._transformed[1], self.rows, column) for column in columns}
 
     @cached_property
     def _moments(self) -> dict[str, np.ndarray]:
@@ -154,12 +184,14 @@ class Plan:
 
     @property
     def versions(self) -> dict[str, Version]:
-        return {name: source.version for name, source in self.sources.items()}
+        """The versions of the sources, and of the side tables and earlier days that the transforms read."""
+        own = {name: source.version for name, source in self.sources.items()}
+        return own | self.context.versions if self.transforms else own
 
     @cached_property
     def rough_count(self) -> int:
-        own = [transform for transform in self.transforms if not transform.READS_LOG]
-        return sum(x.rough_count(transforms.for_training(own, x).rows) for x in self.sources.values())
+        filtered = partial(transforms.for_training, self.transforms[:1], context=self.context)
+        return sum(source.rough_count(filtered(source).rows) for source in self.sources.values())
 
     def sampler(self, encoder: Encoder) -> Sampler | None:
         """Returns a sampler that looks for copies of rows, or None if a time or a history tells the rows apart."""
@@ -177,7 +209,7 @@ class Plan:
 
     def sources_of(self, columns: Sequence[str]) -> list[str]:
         """Returns the source's columns that these are, or are derived from."""
-        return named([*columns, *words(needed_by(columns, self.job.derive).values())], self.main.columns)
+        return named(transforms.inputs_of(self.transforms, columns), self.main.columns)
 
     def encoder(self, parent: Parent | None) -> Encoder:
         """Returns the job's encoder, not yet fitted.
@@ -198,13 +230,13 @@ class Plan:
         targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
         for transform in self.transforms:
             features = list(map(transform.adjusted, features))
-        in_sql = [column for transform in self.transforms for column in transform.types]
+        read = [column for transform in self.transforms for column in (*transform.types, *transform.trains_on)]
         encoder = Encoder(
             features=features,
             targets=targets,
             lists_labels=bool(job.labels),
             transforms=self.transforms,
-            spellings=spellings_of(job, features, in_sql, self.main, schema),
+            spellings=spellings_of(job, features, read, self._transformed[1]),
         ).with_features()
         return continued(encoder, parent.manifest.encoder) if parent else encoder
 
@@ -228,19 +260,13 @@ class Plan:
         left = self.spark.read.parquet((Location(self._recipe.selected) / split).for_spark_reader)
         return rows.join(sql.select(left, {CONTENT: ROW_HASHES[0]}), CONTENT, "left_semi")
 
-    def _open(self, source: Source) -> OpenSource:
-        job = self.job
-        named = [column for label in job.every_label for column in (label.weight, label.exposure)]
-        named += [label.column for label in job.every_label if TASKS[label.objective].READS_NUMBERS]
-        named += [pattern for f in job.features if ENCODINGS[f.encoding].READS_NUMBERS for pattern in f.columns]
-        return open_source(self.spark, source, list(filter(None, named)), job.derive)
-
     def _part(self, encoder: Encoder, name: str, source: OpenSource, is_recognizable: bool = False) -> Part:
         """Returns a source's `Part`. A column that is missing or has the wrong type is refused before any task runs."""
-        job, rows = (
-            self.job,
-            self.rows if source is self.main else transforms.for_training(self.transforms, source).rows,
-        )
+        job, rows = self.job, self.rows
+        if source is not self.main:
+            rows = transforms.for_training(
+                self.transforms, source, self.context if name == "input" else self.whole_context
+            ).rows
         columns, content = visible(rows.schema.names), content_columns(job, source)
         needed = [(f"label.{key}", getattr(x, key)) for x in job.every_label for key in _LABEL_COLUMNS]
         for key, column in (*needed, *((f"The {name} rows", column) for column in encoder.input_columns)):

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Job
 from sparkwide.dataset import late_labels
-from sparkwide.dataset.clock import Clock
 from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, MISTIMED, REJECTED
 from sparkwide.dataset.funnel import Funnel
 from sparkwide.dataset.key_columns import ARRIVAL, LABEL_HASH, MOMENT, PERIOD, ROW_HASHES
@@ -18,6 +17,7 @@ from sparkwide.dataset.outcomes import Outcome, Outcomes
 from sparkwide.dataset.split import Splitter, own_hashes
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.spec import Arrays
+from sparkwide.sources.clock import Clock
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import HIDDEN, columns_for, visible
 from sparkwide.values import mixing

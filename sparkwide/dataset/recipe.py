@@ -29,7 +29,7 @@ def row_settings(job: Job) -> dict[str, Any]:
     settings["evaluate"] = job.evaluate.model_dump(mode="json", include={"slices", "group"})
     settings["train"] = {"learn_held_out": job.learns_held_out} | job.train.model_dump(include={"window", "refit"})
     settings |= {"as_of": job.as_of} if job.train.window else {}
-    sources = [settings.get("input", {})]
+    sources = [settings.get("input", {}), *settings.get("join", ())]
     for name in ("valid", "test"):
         if job.source_of(name):
             own = settings["split"][name]

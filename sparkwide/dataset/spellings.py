@@ -2,36 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
-import pyarrow as pa
-
 from sparkwide.config import Job
 from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.sources.derive import named
 from sparkwide.sources.source import OpenSource
 from sparkwide.values.spelling import Spelling
 
 
 def spellings_of(
-    job: Job, features: Sequence[FeatureSpec], in_sql: Iterable[str], source: OpenSource, schema: pa.Schema
+    job: Job, features: Sequence[FeatureSpec], transformed: Iterable[str], source: OpenSource
 ) -> dict[str, Spelling]:
     """Returns the spelling of each column that the job reads, keyed by the column's name in lower case.
 
-    `schema` has the source's columns and the derived ones.
+    `transformed` are the columns that the transforms read, and `source` is the job's input after the transforms.
     """
-    read = {x.lower() for x in (*job.outcome_columns, *in_sql, *(x for f in features for x in f.columns))}
-    csv = source.files if source.files and source.files.format == "csv" else None
-    delimiter = csv.dialect.get("delimiter", "") if csv else ""
-    private, own_columns, spellings = _private_columns(features), set(source.columns), {}
-    for field in (field for field in schema if field.name.lower() in read):
-        name = field.name.lower()
-        spellings[name] = Spelling.of_type(field.type).changed(is_private=name in private)
-        if field.name in own_columns:
-            spellings[name] = spellings[name].changed(
-                missing=job.input.missing,
-                is_csv=bool(csv),
-                is_trimmed=len(delimiter) > 1 and " " in delimiter,
-                decimal=csv.decimal_marks.get(name) if csv else None,
-            )
-    return spellings
+    read = named([*job.outcome_columns, *transformed, *(x for f in features for x in f.columns)], source.columns)
+    private = _private_columns(features)
+    return {x.lower(): source.spelling_of(x).changed(is_private=x.lower() in private) for x in read}
 
 
 def _private_columns(features: Sequence[FeatureSpec]) -> set[str]:

@@ -9,13 +9,13 @@ import xxhash
 from pyspark.sql import types as T
 
 from sparkwide.config import Job, Split
-from sparkwide.dataset.clock import Clock
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, SPLITS
 from sparkwide.dataset.outcomes import Outcomes
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
+from sparkwide.sources.clock import Clock
 from sparkwide.sources.rows import FrameRows, Rows, columns_for, columns_of, visible
 from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql

@@ -20,12 +20,14 @@ from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, EmptyDay, NoRows
+from sparkwide.online import timeline
 from sparkwide.progress import log
 from sparkwide.sources.source import SETTINGS
 from sparkwide.spark import failures, session
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
+from sparkwide.transforms import places
 
 
 @claiming("encode")
@@ -44,7 +46,7 @@ def encode(
     """
     root, parent = Encoded.folder(job), find_parent(job)
     try:
-        with session.settings(spark, SETTINGS):
+        with session.settings(spark, SETTINGS), failures.translated():
             plan = Plan(spark, job, frame)
             encoder = plan.encoder(parent)
             vet(encoder)
@@ -62,6 +64,7 @@ def encode(
         raise outcome from None
     encoded = Encoded(root, manifest)
     shelf.prune(job, manifest.days, {file.parent.parent for split in SPLITS for file in encoded.files(split)})
+    places.prune(plan.context, plan.whole_context)
     _report(job, manifest, parent)
     return encoded
 
@@ -72,7 +75,9 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, shelf: Shelf, *, 
     if parent:  # Rows are hashed as the parent model hashed them, so that no row that it learned is held out.
         plan.identity = Identity(is_hashed_by_spark=parent.manifest.data.recipe.identity.is_hashed_by_spark)
     has_sequel = bool(job.as_of or train.init_from or train.learn_held_out or train.refit)
-    unfitted = plan.encoder(None) if parent else encoder
+    with failures.translated():
+        encoder = encoder.changed(transforms=plan.served(encoder, shelf.draft))
+    unfitted = plan.encoder(None).changed(transforms=encoder.transforms) if parent else encoder
     keys = KeyFormat.of(encoder, unfitted, is_recognizable=has_sequel)
     with failures.translated():
         curriculum = plan_curriculum(plan, keys, parent, shelf, force=force)
@@ -94,6 +99,7 @@ def encode_held_out(spark: SparkSession, job: Job, judged: Encoded) -> Encoded:
     if (manifest := EncodedManifest.find(root)) is None or manifest.parent != parent.manifest.model_id:
         keys = KeyFormat.of(continued(unfitted, parent.manifest.encoder), unfitted, is_recognizable=True)
         with session.settings(spark, SETTINGS), failures.translated(), publishing(root) as draft:
+            (judged.root / timeline.FOLDER).copy_to(draft / timeline.FOLDER)
             manifest = assemble(
                 spark, job, keys, held_out_curriculum(judged.manifest), parent, Shelf(None, draft, root)
             )
@@ -129,6 +135,8 @@ def _report(job: Job, manifest: EncodedManifest, parent: Parent | None) -> None:
     before = learned_dates(parent.manifest.data.days) if parent else []
     if len(new := [date for date in learned_dates(manifest.days) if date not in before]) > 1 and (before or not parent):
         log.info("encode: this run learns %d days, from %s to %s.", len(new), new[0], new[-1])
+    for name, share in manifest.unmatched.items():
+        log.info("encode: %s finds no match for %s of the rows.", name, f"{share:.2%}")
     for name, count in manifest.cut_bags.items():
         log.info("encode: %s bags of %r were cut to their newest items (max_length).", f"{count:,}", name)
     for split in HELD_OUT:

@@ -16,6 +16,7 @@ from sparkwide.dataset.encoded import DESTINATIONS, DROPPED, HELD_OUT, MISTIMED,
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.online.join import UNMATCHED
 from sparkwide.values.column import Column, Columns
 from sparkwide.values.spelling import forms_of
 from sparkwide.values.variants import variants_among
@@ -29,6 +30,8 @@ class Survey:
     rows: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
     """By column, the number of rows that have no value."""
+    unmatched: Counter[str] = field(default_factory=Counter)
+    """By join, the number of rows for which it found no match."""
     forms: dict[str, set[str]] = field(default_factory=dict)
     """By text column, the forms of writing that `forms_of` found in it."""
     variants: set[str] = field(default_factory=set)
@@ -46,9 +49,11 @@ class Survey:
     @classmethod
     def of(cls, preparer: Preparer, prepared: Prepared, sampler: Sampler | None) -> "Survey":
         encoder, columns, survey = preparer.encoder, prepared.columns, cls(rows=len(prepared.columns))
-        for name in (*encoder.scoring_columns, *encoder.sql_columns):
+        for name in (*encoder.scoring_columns, *encoder.sql_columns, *encoder.lookup_columns):
             if name.lower() in encoder.spellings and name in columns:
                 survey.gaps[name.lower()] = columns[name].values.null_count
+        for name in (name for name in columns.arrays if name.startswith(UNMATCHED)):
+            survey.unmatched[name.removeprefix(UNMATCHED)] = columns.arrays[name].true_count
         for column in _texts(encoder, columns):
             survey.add(cls(forms={column.name.lower(): forms_of(column.distinct())}))
             if _has_variants(encoder, column):
@@ -73,6 +78,7 @@ class Survey:
     def add(self, other: "Survey") -> "Survey":
         self.rows += other.rows
         self.gaps.update(other.gaps)
+        self.unmatched.update(other.unmatched)
         for ours, theirs in ((self.forms, other.forms), (self.conventions, other.conventions)):
             for name, found in theirs.items():
                 ours.setdefault(name, set()).update(found)
@@ -82,6 +88,10 @@ class Survey:
         self.repeated += other.repeated
         self.digest = (self.digest + other.digest) % 2**64
         return self
+
+    @property
+    def unmatched_shares(self) -> dict[str, float]:
+        return {name: count / self.rows for name, count in sorted(self.unmatched.items())}
 
     def sampled_by(self, sampler: Sampler) -> Sample:
         rows = np.frombuffer(bytes.fromhex("".join(self.sample)), np.uint64)
@@ -119,8 +129,10 @@ def _has_variants(encoder: Encoder, column: Column) -> bool:
 
 
 def _texts(encoder: Encoder, columns: Columns) -> Iterator[Column]:
-    """Yields the columns of text that features read as categories or times. For a bag, it yields some of the items."""
-    found: dict[tuple[str, bool], Column] = {}
+    """Yields the columns of text that are read as categories, keys or times. For a bag, it yields some of the items."""
+    found = {
+        (name, False): columns[name] for name in encoder.lookup_columns if encoder.spelling_of(name).kind == "text"
+    }
     for feature in (f for f in encoder.features if not (f.READS_NUMBERS or f.TAKES_VECTORS)):
         for name in (x for x in feature.columns if encoder.spelling_of(x).kind == "text"):
             column = columns[name]

@@ -57,6 +57,7 @@ def write_partition(
         with (root / SAMPLE).create() as file:
             pq.write_table(sample, file)
     vitals = _vitals(job, encoder, rows.read, totals.get("train", Totals()))
+    vitals = vitals.changed(missing_rates=vitals.missing_rates | report.survey.unmatched_shares)
     spans = Totals.sum(totals.values()).spans
     manifest = PartitionManifest(
         fingerprint=fingerprint,

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, SerializeAsAny
+from pydantic import Field
 
 from sparkwide.encodings.numeric import Dense
 from sparkwide.encodings.registry import AnyFeature
 from sparkwide.encodings.spec import Arrays, FeatureSpec
 from sparkwide.encodings.stacking import FEW_ROWS, Stack, stacks_of
-from sparkwide.encodings.step import Step
+from sparkwide.encodings.step import StoredStep
 from sparkwide.encodings.vocabulary import Vocabularies, folder_of
 from sparkwide.errors import JobError, suggestion
 from sparkwide.storage.location import Location
@@ -34,7 +34,7 @@ class Encoder(Record):
     """Whether the job has `[[labels]]`, whose predictions are named after them."""
     list_size: int = 1
     """The fitted `Batching.size`."""
-    transforms: tuple[SerializeAsAny[Step], ...] = ()
+    transforms: tuple[StoredStep, ...] = ()
     """The steps that made the columns which the features read, in order."""
     spellings: dict[str, Spelling] = Field(default_factory=dict)
     """How the training data wrote each column that the model reads, keyed by the column's name in lower case."""
@@ -151,8 +151,14 @@ class Encoder(Record):
 
     @cached_property
     def sql_columns(self) -> list[str]:
-        """The source's columns that the transforms' SQL reads."""
+        """The columns that the transforms' SQL reads, other than those that it makes."""
         return [column for step in self.transforms for column in step.types]
+
+    @cached_property
+    def lookup_columns(self) -> list[str]:
+        """The keys and times by which the transforms look rows up."""
+        read = (x for step in self.transforms for name, own in step.reads.items() if not step.makes[name] for x in own)
+        return list(dict.fromkeys(read))
 
     @property
     def reads_labels(self) -> bool:

@@ -10,7 +10,7 @@ from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.graph import Graph
 from sparkwide.encodings.spec import Evidence, Meaning, Need
 from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, Vocabularies
-from sparkwide.values.column import Column
+from sparkwide.values.column import Column, is_hashed
 from sparkwide.values.text import hashes
 
 DEFAULT_MAX_SIZE = 10_000_000
@@ -37,7 +37,7 @@ class OneHot(Categorical):
     forget_after: int | None = None
 
     def token(self, column: Column) -> pa.Array:
-        return column.texts(normalize=self.normalize)
+        return column.keys() if is_hashed(column.values.type) else column.texts(normalize=self.normalize)
 
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         if tokens.type == pa.int64():  # Encoded files hold the texts' keys.

@@ -42,8 +42,11 @@ def blocks_of(job: Job, encoder: Encoder) -> dict[str, Feature]:
 
 def _features(job: Job, columns: Collection[str], arrays: Collection[str]) -> Iterator[tuple[FeatureSpec, Feature]]:
     features: dict[str, FeatureSpec] = {}
+    patterns = [pattern for block in job.features for pattern in block.columns if pattern != "*"]
+    unnamed = tuple(x for x in job.aggregate_columns if not any(matches(x, pattern) for pattern in patterns))
+    blocks = [*job.features, Feature(columns=unnamed, encoding="numeric")] if unnamed else job.features
     # Crosses come last, because they may name other features.
-    for index, block in sorted(enumerate(job.features), key=lambda block: bool(block[1].cross)):
+    for index, block in sorted(enumerate(blocks), key=lambda block: bool(block[1].cross)):
         key = f"features[{index}]"
         for feature in _expand(job, block, key, columns, arrays, features):
             name = feature.name
@@ -102,9 +105,11 @@ def _expand(
 def _columns_of(job: Job, patterns: Iterable[str], columns: Collection[str], key: str) -> Iterator[str]:
     not_features = {column.lower() for column in (*job.outcome_columns, *(x.exposure or "" for x in job.every_label))}
     for pattern in patterns:
+        # Aggregates stay numbers, whatever encoding a block gives to all the columns.
+        spared = not_features | set(map(str.lower, job.aggregate_columns if pattern == "*" else ()))
         if not set(pattern) & set("*?[") or pattern.lower() in map(str.lower, columns):
             yield find_column(pattern, columns, f"{key}.columns")
-        elif found := [c for c in columns if matches(c, pattern) and c.lower() not in not_features]:
+        elif found := [c for c in columns if matches(c, pattern) and c.lower() not in spared]:
             yield from found
         else:
             raise JobError(f"{key}.columns: no column matches {pattern!r}. {suggestion(pattern, columns)}")

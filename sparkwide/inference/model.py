@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.dataset.batch import Block
 from sparkwide.dataset.sparse import matrix_order, to_csr
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.inference.embeddings import embeddings_of
 from sparkwide.inference.explaining import explain
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
-from sparkwide.inference.rows import raw_columns
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.runtime import signature_inputs
 from sparkwide.storage.location import Location
@@ -43,8 +41,9 @@ class Model:
     """A trained model that makes predictions from raw rows. Get one from `sparkwide.load`.
 
     Wherever a method takes `rows`, pass a pandas DataFrame, an Arrow table, a list of dicts, or one row as a dict. Give
-    the raw values, since the model encodes them as it did in training. The rows must also hold the columns that
-    `[derive]` and `[history]` make, if the model reads any. A row that the model cannot score raises `DataError`.
+    the raw values, since the model encodes them as it did in training. The model makes the columns of `[derive]`,
+    `[[join]]`, `[[aggregate]]` and `[history]` itself, unless you supply them. A row that the model cannot score raises
+    `DataError`.
 
     Wherever a method takes `label`, pass one of the names in `labels`. The default is the first.
 
@@ -124,7 +123,7 @@ class Model:
         defaults to the first label.
         """
         encoder = self._bundle.encoder
-        baseline, shares = explain(self._predictor, self._block(rows), encoder.target_named(label))
+        baseline, shares = explain(self._predictor, self._predictor.block_of(rows), encoder.target_named(label))
         _refuse_overflow(shares)
         names = [f"{name}:column" if name == "baseline" else name for name in encoder.scoring_columns]
         return pa.table([baseline, *shares.T], ["baseline", *names])
@@ -141,8 +140,8 @@ class Model:
     def transform(self, frame: "DataFrame", column: str = "prediction") -> "DataFrame":
         """Returns the Spark DataFrame `frame` with the predictions added in a new column named `column`.
 
-        `frame` holds raw values and may be a stream. The columns of `[derive]` are computed for you, but you must
-        supply those of `[history]`. A model that was trained with `[[labels]]` puts its first label's prediction in
+        `frame` holds raw values and may be a stream. Joins, aggregates and histories come from the bundle, as they
+        do for `predict`. A model that was trained with `[[labels]]` puts its first label's prediction in
         `column`, and also adds `<column>_<label>` for each label. Raises `JobError` if `frame` already has a column
         with one of these names.
         """
@@ -156,14 +155,16 @@ class Model:
         `features` names the features to include, in order, and defaults to all of them. Numbers are not scaled, and a
         missing number becomes 0. This method needs the extra `scipy`.
         """
-        return to_csr(self._bundle.encoder, self._block(rows), list(map(self._feature, features or self.features)))
+        return to_csr(
+            self._bundle.encoder, self._predictor.block_of(rows), list(map(self._feature, features or self.features))
+        )
 
     def serving_inputs(self, rows: Any) -> dict[str, np.ndarray]:
         """Encodes `rows` for the model's TensorFlow SavedModel, and returns a dict of NumPy arrays by input name.
 
         Pass the dict as keyword arguments to the SavedModel's `serving_default` signature.
         """
-        block = self._block(rows)
+        block = self._predictor.block_of(rows)
         return signature_inputs(
             block.take(range(len(block)), block.widths(range(len(block)), self._predictor.least_widths))
         )
@@ -175,15 +176,8 @@ class Model:
 
     def _outputs(self, rows: Any, label: str | None) -> np.ndarray:
         own = self._bundle.encoder.outputs_of(self._bundle.encoder.target_named(label))
-        _refuse_overflow(outputs := self._predictor.predict(self._block(rows)))
+        _refuse_overflow(outputs := self._predictor.predict(self._predictor.block_of(rows)))
         return outputs[:, own]
-
-    def _block(self, rows: Any) -> Block:
-        columns = raw_columns(self._bundle.encoder, rows)
-        stored = self._predictor.encode(columns)
-        if problems := columns.checks.problems:
-            raise DataError(f"Row {min(problems) + 1} {problems[min(problems)]}.")
-        return Block.of(self._bundle.encoder, stored)
 
 
 def _refuse_overflow(outputs: np.ndarray) -> None:

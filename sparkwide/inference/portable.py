@@ -10,13 +10,14 @@ import numpy as np
 import onnx
 import pyarrow as pa
 from onnx import helper, numpy_helper
+from pydantic import Field
 
 from sparkwide.dataset.batch import Block
 from sparkwide.encodings.graph import FLOAT, Graph
 from sparkwide.errors import JobError
 from sparkwide.inference.portable_inputs import RULES, Input, examples_for, inputs_of
+from sparkwide.inference.portable_state import STATE_RULES, State, export_state
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
-from sparkwide.inference.rows import raw_columns
 from sparkwide.models.backend import tf
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle
 from sparkwide.models.runtime import load_saved_model, onnx_runner, to_onnx
@@ -39,6 +40,8 @@ class Description(Manifest):
     """The instructions by which a client makes each kind of input."""
     derive: dict[str, str]
     """The Spark SQL expression of each column that a client must compute first."""
+    state: list[State] = Field(default_factory=list)
+    """The files from which a client makes the columns of joins, aggregates and histories, in the order to do so."""
     inputs: list[Input]
     outputs: list[str]
     """The label or class that each position of the output `prediction` stands for."""
@@ -70,9 +73,11 @@ def export_model(bundle: Bundle, folder: Location, largest_file: int = _LARGEST_
         whole = helper.make_graph(nodes, bundle.model_id, shapes, outputs, constants)
         model = helper.make_model(whole, opset_imports=network.opset_import, ir_version=network.ir_version)
         (draft / MODEL).write_bytes(model.SerializeToString())
+        state = list(export_state(predictor.completer, draft))
         Description(
             model_id=bundle.model_id,
-            rules=RULES,
+            rules=RULES | (STATE_RULES if state else {}),
+            state=state,
             derive=encoder.derive,
             inputs=inputs,
             outputs=[f"{t.column}={x}" if t.classes else t.column for t in encoder.targets for x in t.classes or [""]],
@@ -129,7 +134,8 @@ def _examples(predictor: Predictor, inputs: list[Input]) -> Iterator[dict[str, A
     """Yields example rows, each with the inputs that a client should make from it and the expected prediction."""
     encoder = predictor.encoder
     for row in examples_for(encoder, predictor.vocabularies):
-        stored = predictor.encode(columns := raw_columns(encoder, [row]))
+        ((_, columns),) = predictor.completed(row, encoder.scoring_columns)
+        stored = predictor.encode(columns)
         (prediction,) = predictor.predict(Block.of(encoder, stored)).tolist()
         passed = {x.name: pa.array(x.of(encoder, columns).ravel(), from_pandas=True).to_pylist() for x in inputs}
         yield {"row": row, "inputs": passed, "prediction": prediction}

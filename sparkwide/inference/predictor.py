@@ -1,6 +1,8 @@
 """Runs a bundle's network on encoded rows, with ONNX Runtime or, if the bundle has no ONNX network, TensorFlow."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +10,12 @@ import pyarrow as pa
 from sparkwide.dataset.batch import Batch, Block
 from sparkwide.encodings.spec import counted
 from sparkwide.encodings.vocabulary import Vocabularies
-from sparkwide.errors import SparkwideError
+from sparkwide.errors import DataError, SparkwideError
 from sparkwide.inference.cache import on_this_host
+from sparkwide.inference.rows import alike_parts, raw_columns
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle, table_file
 from sparkwide.models.runtime import Arrays, Runner, load_saved_model, onnx_runner, signature_inputs, tensorflow_runner
+from sparkwide.online.completion import Completer
 from sparkwide.storage.location import Location
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lengths_of
@@ -33,6 +37,30 @@ class Predictor:
     @cached_property
     def vocabularies(self) -> Vocabularies:
         return self.encoder.open_vocabularies(self._root())
+
+    @cached_property
+    def completer(self) -> Completer:
+        completer = Completer(self.encoder, self._root())
+        for timeline in completer.timelines.values():  # Once it is mapped, a file outlives a new model in its folder.
+            list(timeline.shards())
+        return completer
+
+    def completed(self, rows: Any, wanted: Sequence[str]) -> Iterator[tuple[list[int] | None, Columns]]:
+        """Yields a caller's rows with the `wanted` columns, in the parts that `alike_parts` makes of them."""
+        for indices, own, supplied in alike_parts(rows, self.completer.optional):
+            work = self.completer.work(tuple(wanted), supplied)
+            yield indices, self.completer.complete(raw_columns(self.encoder, own, work.read), work)
+
+    def block_of(self, rows: Any) -> Block:
+        """Completes and encodes a caller's rows, and raises `DataError` for the first that the model cannot take."""
+        parts, order, problems = [], list[int](), dict[int, str]()
+        for indices, columns in self.completed(rows, self.encoder.scoring_columns):
+            parts.append(self.encode(columns))
+            problems |= {indices[row] if indices else row: text for row, text in columns.checks.problems.items()}
+            order += indices or ()
+        if problems:
+            raise DataError(f"Row {min(problems) + 1} {problems[min(problems)]}.")
+        return Block.of(self.encoder, pa.concat_batches(parts).take(np.argsort(order)) if order else parts[0])
 
     def encode(self, columns: Columns) -> pa.RecordBatch:
         """Returns the encoded rows. A row that the model cannot take is flagged in `columns.checks`."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain
@@ -24,25 +24,48 @@ _BAG = list | tuple | np.ndarray | set | frozenset
 _TYPES = {str: pa.string(), int: pa.int64()}  # Arrow is slower to infer a type than to convert a few values.
 
 
-def raw_columns(encoder: Encoder, rows: Any) -> Columns:
-    """Returns the columns of `rows` that the model reads.
+def as_rows(rows: Any) -> Any:
+    """Returns one row, which is a dict or a pandas Series, as a list of one dict. Other rows stay as they are."""
+    return [dict(rows.items())] if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1) else rows
+
+
+def alike_parts(rows: Any, optional: Collection[str]) -> Iterator[tuple[list[int] | None, Any, frozenset[str]]]:
+    """Yields parts of the rows that agree in which `optional` columns they supply, since each dict has its own keys.
+
+    Each part comes with its rows' indices, or None if it is the whole, and with its columns' names in lower case.
+    """
+    rows = as_rows(rows)
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        yield None, rows, _lower(rows.schema.names)
+    elif hasattr(rows, "iloc"):
+        yield None, rows, _lower([*rows.columns, *rows.index.names])
+    elif _are_records(rows) and len(rows) > 1 and optional:
+        by_keys, parts = defaultdict(list), defaultdict[frozenset[str], list[int]](list)
+        for index, row in enumerate(rows):
+            by_keys[tuple(row)].append(index)
+        for keys, indices in by_keys.items():
+            parts[_lower(keys).intersection(optional)] += indices
+        for indices in map(sorted, parts.values()):
+            own = [rows[index] for index in indices]
+            yield indices if len(parts) > 1 else None, own, _lower({*chain.from_iterable(own)})
+    else:
+        yield None, rows, _lower({*chain.from_iterable(rows)} if _are_records(rows) else ())
+
+
+def raw_columns(encoder: Encoder, rows: Any, wanted: Sequence[str] | None = None) -> Columns:
+    """Returns the `wanted` columns of `rows`, which are by default those that the features read.
 
     `rows` is a pandas DataFrame, an Arrow table or batch, a list of dicts, or one row as a dict or a Series.
     """
-    if isinstance(rows, Mapping) or (hasattr(rows, "iloc") and rows.ndim == 1):
-        rows = [dict(rows.items())]
+    rows, wanted = as_rows(rows), encoder.scoring_columns if wanted is None else wanted
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        arrays = {
-            x: _of_arrow(rows[_spelled(encoder, x, rows.schema.names)], x, encoder) for x in encoder.scoring_columns
-        }
+        arrays = {x: _of_arrow(rows[_spelled(encoder, x, rows.schema.names)], x, encoder) for x in wanted}
     elif hasattr(rows, "iloc"):
         rows = rows.reset_index([x for x in rows.index.names if x is not None and x not in rows.columns])
         names = {str(name): name for name in rows.columns}
-        arrays = {
-            x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, encoder) for x in encoder.scoring_columns
-        }
-    elif isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows):
-        arrays = _of_records(encoder, rows)
+        arrays = {x: _of_series(rows[names[_spelled(encoder, x, list(names))]], x, encoder) for x in wanted}
+    elif _are_records(rows):
+        arrays = _of_records(encoder, rows, wanted)
     else:
         raise DataError(
             f"Rows must be a pandas DataFrame, an Arrow table or a list of dicts, not {type(rows).__name__}."
@@ -50,7 +73,15 @@ def raw_columns(encoder: Encoder, rows: Any) -> Columns:
     return encoder.read(arrays, Checks(len(rows)))
 
 
-def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str, pa.Array]:
+def _are_records(rows: Any) -> bool:
+    return isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)
+
+
+def _lower(names: Iterable[Any]) -> frozenset[str]:
+    return frozenset(str(name).lower() for name in names)
+
+
+def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]], columns: Sequence[str]) -> dict[str, pa.Array]:
     """Converts a list of dicts into an Arrow array for each column that the model reads.
 
     An absent key is a missing value, as in JSON, unless the training data makes it far likelier that it was renamed.
@@ -59,13 +90,13 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]]) -> dict[str
     spellings = defaultdict(list)
     for key in keys:
         spellings[str(key).lower()].append(key)
-    known = {wanted: spellings[wanted.lower()] for wanted in encoder.scoring_columns}
+    known = {wanted: spellings[wanted.lower()] for wanted in columns}
     has_unread_keys = sum(map(len, known.values())) < len(keys)
     for wanted in (wanted for wanted in known if rows and not known[wanted]):
         if wanted in encoder.derive or not any(known.values()):
             _spelled(encoder, wanted, list(map(str, keys)))
         encoder.spelling_of(wanted).refuse_if_absent(wanted, len(rows), has_unread_keys=has_unread_keys)
-        warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=5)
+        warnings.warn(f"No row has the key {wanted!r}, so it counts as missing.", stacklevel=6)
 
     def values(wanted: str, own: list[Any]) -> list[Any]:
         if len(own) == 1:
@@ -82,7 +113,7 @@ def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
         if wanted in encoder.derive:
             raise DataError(
                 f"The rows lack the derived column {wanted!r} = {encoder.derive[wanted]}. "
-                "That is Spark SQL, so supply the column yourself, or use transform()."
+                "It cannot be computed without Spark, so supply the column yourself, or use transform()."
             ) from None
         raise DataError(str(error)) from None
 

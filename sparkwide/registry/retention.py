@@ -6,6 +6,7 @@ from contextlib import suppress
 from sparkwide.errors import SparkwideError
 from sparkwide.evaluation.verdict import Verdict
 from sparkwide.models.bundle import BundleManifest
+from sparkwide.online.timeline import TimelineManifest
 from sparkwide.progress import log
 from sparkwide.registry.journal import Journal
 from sparkwide.storage import dates, ownership
@@ -96,6 +97,8 @@ def _prune_workdir(workdir: Workdir, root: Location, old: Collection[str], kept:
                     return
             if _has_own_rows(workdir):
                 ownership.remove(workdir.encoded)
+            for folder in workdir.timelines.children():
+                ownership.remove(folder, TimelineManifest.FILE)
             for folder in (workdir.checkpoints, workdir.evaluation, workdir.judged, workdir.model):
                 ownership.remove(folder)
     except SparkwideError as error:  # A failure to prune must not fail the stage, whose verdict stands.

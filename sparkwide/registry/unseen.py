@@ -38,7 +38,7 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:
                 own = {OUTPUTS + target.suffix: name + target.suffix for target in bundle.encoder.targets}
-                rows = with_outputs(bundle, rows, Scorer.of(bundle, strict=False))
+                rows = with_outputs(bundle, rows, Scorer.of(bundle, strict=False), plan)
                 rows = rows.withColumnsRenamed({output: HIDDEN + column for output, column in own.items()})
                 columns += own.values()
             if name == "candidate" and live and split not in plan.sources:
@@ -51,7 +51,7 @@ def _not_trained_on(rows: DataFrame, live: Bundle, plan: Plan) -> DataFrame:
     job = recipe.job
     if job.split.by == "files" and any(key.startswith("input.") for key in changed_keys(plan.job, recipe.settings)):
         return rows  # The live model was trained on other files.
-    derived = FrameRows(with_transforms(live.encoder, rows, [*job.split.key, job.split.column]))
+    derived = FrameRows(with_transforms(live, rows, plan, [*job.split.key, job.split.column]))
     splitter = Splitter.of(job, plan.main, derived, recipe.starts, recipe.identity)
     content, outcomes = content_columns(job, plan.main), Outcomes.of(plan.job, live.encoder)
 

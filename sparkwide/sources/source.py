@@ -17,6 +17,7 @@ from sparkwide.sources.derive import Kind, derived, kind_of, mentioned, named, n
 from sparkwide.sources.rows import FrameRows, Rows, visible
 from sparkwide.spark import sql
 from sparkwide.storage.location import File, Location
+from sparkwide.values.spelling import Spelling
 
 SETTINGS = formats.SETTINGS | {
     # The JVM never compiles a method of over 8,000 bytes, which whole-stage code generation would make for a wide row.
@@ -63,6 +64,8 @@ class OpenSource:
     derive: Mapping[str, str] = field(default_factory=dict)
     is_given: bool = False
     reopen: Callable[[Source], "OpenSource"] | None = None
+    made: frozenset[str] = frozenset()
+    """The columns that transforms have added."""
 
     @property
     def columns(self) -> list[str]:
@@ -87,6 +90,20 @@ class OpenSource:
         sample = self.files.sample if self.files else None
         first = sample[column] if sample is not None and column in sample.column_names else None
         return given.get(column.lower()) or kind_of(self.rows.schema.field(column).type, first)
+
+    def spelling_of(self, column: str) -> Spelling:
+        """Returns what is known of how a column is written before any row is read."""
+        spelling = Spelling.of_type(self.rows.schema.field(column).type)
+        if column in self.made:
+            return spelling
+        csv = self.files if self.files and self.files.format == "csv" else None
+        delimiter = csv.dialect.get("delimiter", "") if csv else ""
+        return spelling.changed(
+            missing=self.settings.missing,
+            is_csv=bool(csv),
+            is_trimmed=len(delimiter) > 1 and " " in delimiter,
+            decimal=csv.decimal_marks.get(column.lower()) if csv else None,
+        )
 
     def is_numeric(self, rows: Rows, time_column: str | None) -> bool:
         """Returns whether the time column holds numbers. `rows` are this source's rows, with their derived columns."""

@@ -5,10 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from sparkwide.storage.dates import end_of
 from sparkwide.storage.location import Location
 from sparkwide.storage.ownership import MANIFEST
 
 _MOUNTS = ("/Volumes/", "/dbfs/")
+
+
+def store_of_days(workdir: str, date: str | None) -> Location | None:
+    """Returns the folder that a daily job's runs share, which is its workdir with "days" in place of the date."""
+    if not (date and end_of(date)):
+        return None
+    before, found, after = str(Location.of(workdir)).rpartition(date)
+    return Location(f"{before}days{after}" if found else f"{after}/days")
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,11 @@ class Workdir:
     @property
     def encoded(self) -> Location:
         return self.root / "encoded"
+
+    @property
+    def timelines(self) -> Location:
+        """The timelines of joins, aggregates and histories. Any stage makes one again if it is gone."""
+        return self.root / "timelines"
 
     @property
     def checkpoints(self) -> Location:

@@ -13,8 +13,7 @@ import tensorflow as tf
 from google.protobuf import json_format
 
 from sparkwide.dataset.batch import Block
-from sparkwide.dataset.encoded import Summary, damaged
-from sparkwide.encodings import vocabulary
+from sparkwide.dataset.encoded import FOR_THE_BUNDLE, Summary, damaged
 from sparkwide.errors import DataError
 from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
@@ -74,10 +73,12 @@ def export(
         with listener.waiting():
             _add_onnx(training, with_tables, draft, listener)
         arrays.write_named(bundle.layers_file(draft), layers)
-        (training.encoded.root / vocabulary.FOLDER).copy_to(draft / vocabulary.FOLDER)
+        with listener.waiting():
+            for folder in FOR_THE_BUNDLE:
+                (training.encoded.root / folder).copy_to(draft / folder)
         found = checksums(draft, heartbeat=heartbeat)
         for name, wanted in data.checksums.items():
-            if name.startswith(f"{vocabulary.FOLDER}/") and found.get(name) != wanted:
+            if name.startswith(FOR_THE_BUNDLE) and found.get(name) != wanted:
                 raise damaged(training.encoded.root / name, "has changed" if name in found else "is missing")
         manifest = BundleManifest(
             model_id=training.fingerprint[:6] + uuid.uuid4().hex[:6],

@@ -1,47 +1,64 @@
-"""Lists the transforms, and runs a job's or a model's list of them on a source's rows."""
+"""Lists the transforms, and puts a job's in the order in which they can run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 
-from sparkwide.config import Job
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.errors import JobError
+from sparkwide.sources.derive import mentioned, named, needed_by
 from sparkwide.sources.source import OpenSource
+from sparkwide.transforms.aggregate import AggregateTransform
+from sparkwide.transforms.context import Context
 from sparkwide.transforms.derive import Derive
-from sparkwide.transforms.history import Histories
-from sparkwide.transforms.transform import Request, Transform
+from sparkwide.transforms.history import HistoryTransform
+from sparkwide.transforms.join import JoinTransform
+from sparkwide.transforms.negatives import Negatives
+from sparkwide.transforms.transform import Request, Transform, for_scoring, for_training, inputs_of, without_where
+
+__all__ = ["TRANSFORMS", "Context", "Derive", "Transform", "for_scoring", "for_training", "inputs_of"]
 
 TRANSFORMS: dict[str, type[Transform]] = {
     "derive": Derive,
-    "history": Histories,
+    "negatives": Negatives,
+    "join": JoinTransform,
+    "aggregate": AggregateTransform,
+    "history": HistoryTransform,
 }
 """The transforms by the names that manifests use, in the order in which they run."""
 
 
-def of_job(job: Job, sources: Sequence[OpenSource]) -> list[Transform]:
-    return [transform for kind in TRANSFORMS.values() if (transform := kind.of(job, sources))]
+def of_job(context: Context, source: OpenSource) -> tuple[list[Transform], OpenSource]:
+    """Returns the job's transforms, and `source`, which is its input, after them."""
+    fitted: list[Transform] = []
+    for step in _in_order(context, [step for kind in TRANSFORMS.values() for step in kind.of(context)], source):
+        step = step.fitted(source, context)
+        source = without_where(step.for_training(source, Request(context, tuple(fitted))))
+        fitted.append(step)
+    return fitted, source
 
 
 def of_model(encoder: Encoder) -> list[Transform]:
     return [TRANSFORMS[step.kind].model_validate(step.model_dump()) for step in encoder.transforms]
 
 
-def for_training(transforms: Sequence[Transform], source: OpenSource) -> OpenSource:
-    for transform in transforms:
-        source = transform.for_training(source)
-    return source
+def _in_order(context: Context, steps: Sequence[Transform], source: OpenSource) -> Iterator[Transform]:
+    """Yields the steps with `[derive]` in parts, since an expression must follow the steps that it reads."""
+    waiting, others = dict(context.job.derive), [step for step in steps if not isinstance(step, Derive)]
 
+    def ready(coming: Sequence[Transform]) -> dict[str, str]:
+        unmade = [name for step in coming for name in step.makes if not named([name], source.columns)]
+        return {x: waiting[x] for x in waiting if not mentioned(needed_by([x], waiting).values(), unmade)}
 
-def for_scoring(
-    transforms: Sequence[Transform],
-    source: OpenSource,
-    wanted: Collection[str],
-    log: OpenSource | None = None,
-    *,
-    keeps_all: bool = True,
-) -> OpenSource:
-    """Returns rows to score with the `wanted` columns. `log` is the job's input, for the steps that read it."""
-    for place, transform in enumerate(transforms):
-        later = [*wanted, *(column for step in transforms[place + 1 :] for column in step.reads)]
-        reads_log = log and transform.READS_LOG and not transform.is_supplied(source.columns)
-        own = for_scoring(transforms[:place], log, transform.reads, keeps_all=False) if log and reads_log else None
-        source = transform.for_scoring(source, Request(later, keeps_all, own))
-    return source
+    def taken(expressions: dict[str, str]) -> Derive:
+        return Derive(makes={name: waiting.pop(name) for name in expressions})
+
+    first = taken(ready(others))
+    late = mentioned([source.settings.where], [*waiting, *(name for step in others for name in step.makes)])
+    if late and not named(late, source.columns):
+        raise JobError(f"input.where cannot use {late[0]!r}, which is made only for the rows that it keeps.")
+    yield first
+    for place, step in enumerate(others):
+        if named(step.trains_on, waiting):
+            yield taken(ready(others[place:]))
+        yield step
+    if waiting:
+        yield taken(dict(waiting))

@@ -1,18 +1,19 @@
 """Defines the transform that runs the job's SQL: the expressions in `[derive]`, and each source's `where`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
-from sparkwide.config import Job
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
+from sparkwide.online.derive import Expressions
 from sparkwide.sources.derive import Kind, mentioned, named, windowed
 from sparkwide.sources.source import OpenSource
+from sparkwide.transforms.context import Context
 from sparkwide.transforms.transform import Request, Transform
 
 
-class Derive(Transform):
+class Derive(Expressions, Transform):
     """Adds a column for each expression, and keeps the rows that meet the source's condition.
 
     Example:
@@ -22,24 +23,38 @@ class Derive(Transform):
     The two run as one step because a condition may use a derived column, and both see text as the same numbers.
     """
 
-    kind: str = "derive"
-
     @classmethod
-    def of(cls, job: Job, sources: Sequence[OpenSource]) -> Self:
-        expressions, main = [*job.derive.values(), *(source.settings.where for source in sources)], sources[0]
-        for column in main.settings.types:
-            find_column(column, main.columns, "input.types")
-        return cls(makes=job.derive, types={x: main.kind_of(x) for x in mentioned(expressions, main.columns)})
+    def of(cls, context: Context) -> Sequence[Self]:
+        return [cls(makes=context.job.derive)]
+
+    def fitted(self, source: OpenSource, context: Context) -> Self:
+        for column in source.settings.types:
+            find_column(column, source.columns, "input.types")
+        conditions = [x.where for x in (source.settings, *map(context.job.source_of, ("valid", "test"))) if x]
+        types = {x: source.kind_of(x) for x in mentioned([*self.makes.values(), *conditions], source.columns)}
+        known = [*types, *self.makes]
+        reads = {name: [x for x in mentioned([sql], known) if x != name] for name, sql in self.makes.items()}
+        return self.changed(types=types, reads=reads)
 
     @property
     def expressions(self) -> dict[str, str]:
         return {name: expression for name, expression in self.makes.items() if expression}
 
-    def for_training(self, source: OpenSource) -> OpenSource:
+    def inputs_of(self, columns: Collection[str]) -> list[str]:
+        needed = list(columns)
+        for name, expression in reversed(self.expressions.items()):
+            needed += mentioned([expression], [*self.types, *self.makes]) * bool(named(needed, [name]))
+        return needed[len(columns) :]
+
+    def on_the_log(self, context: Context) -> Self:
+        """An expression may hold `${date}`, so the job's text for it replaces the model's."""
+        return self.changed(makes={name: context.job.derive.get(name, sql) for name, sql in self.makes.items()})
+
+    def for_training(self, source: OpenSource, request: Request) -> OpenSource:
         if taken := named(source.columns, self.makes):
             raise JobError(f"derive.{taken[0]}: the data already has a column of that name. Choose another.")
         used = mentioned([*self.makes.values(), source.settings.where], source.columns)
-        return replace(source, rows=source.with_sql(self.expressions, self._types_in(source, used)))
+        return _with_sql(source, self.expressions, self._types_in(source, used))
 
     def for_scoring(self, source: OpenSource, request: Request) -> OpenSource:
         where = source.settings.where
@@ -48,7 +63,7 @@ class Derive(Transform):
         used = mentioned(needed.values(), self.types)
         types = {find_column(column, source.columns, "The model's [derive]"): self.types[column] for column in used}
         types = self._types_in(source, mentioned([where], source.columns)) | types
-        return replace(source, rows=source.with_sql(needed, types, None if request.keeps_all else wanted))
+        return _with_sql(source, needed, types, None if request.keeps_all else wanted)
 
     def needed(self, columns: Collection[str], wanted: Collection[str]) -> dict[str, str]:
         """Returns the expressions that rows with these `columns` need for the `wanted` ones.
@@ -71,3 +86,9 @@ class Derive(Transform):
 
     def _types_in(self, source: OpenSource, columns: Collection[str]) -> dict[str, Kind]:
         return {column: self.types.get(column) or source.kind_of(column) for column in columns}
+
+
+def _with_sql(
+    source: OpenSource, derive: Mapping[str, str], types: Mapping[str, Kind], only: Collection[str] | None = None
+) -> OpenSource:
+    return replace(source, rows=source.with_sql(derive, types, only), made=source.made | set(derive))

@@ -18,6 +18,18 @@ from sparkwide.values.types import is_number, plain
 MLLIB_FIELDS = ["type", "size", "indices", "values"]
 _LONGEST_VECTOR = 10_000
 _PLAIN = Spelling()
+HASHED = pa.struct({"_sparkwide_hash": pa.int64()})
+"""The type of a value of which only the hash is left. It can still serve as a category or a key."""
+
+
+def as_hashed(keys: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays([keys], fields=list(HASHED), mask=keys.is_null())
+
+
+def is_hashed(kind: pa.DataType) -> bool:
+    """Returns whether values of this type, or the items of such lists, are HASHED."""
+    kind = kind.value_type if pa.types.is_list(kind) else kind
+    return bool(pa.types.is_struct(kind) and kind.names == HASHED.names)
 
 
 def is_mllib_vector(kind: pa.DataType) -> bool:
@@ -59,6 +71,8 @@ class Column:
 
     def texts(self, *, normalize: bool = False) -> pa.Array:
         """Returns each value's canonical text. With `normalize`, letter case, spaces and Unicode forms are unified."""
+        if is_hashed(self.values.type):
+            return self.keys().cast(pa.string())
         return (self._normalized if normalize else self._texts).take(self._distinct.indices)
 
     def distinct(self) -> pa.Array:
@@ -66,6 +80,8 @@ class Column:
 
     def keys(self, *, normalize: bool = False) -> pa.Array:
         """Returns the hash of each of the `texts`."""
+        if pa.types.is_struct(self.values.type) and is_hashed(self.values.type):
+            return self.values.flatten()[0]
         texts = self._normalized if normalize else self._texts
         return (self._hashes if texts is self._written else text.hashes(texts)).take(self._distinct.indices)
 
@@ -115,7 +131,8 @@ class Column:
     def moments(self, *, numeric: bool, time_format: str | None = None) -> pa.Array:
         """Returns doubles that order rows in time, which are the column's numbers or its seconds since 1970 in UTC."""
         found = self.numbers() if numeric and not time_format else times.seconds_since_1970(self.times(time_format))
-        self.flag(found.is_null(), "which must say when the row happened")
+        if found.null_count:
+            self.flag(found.is_null(), "which must say when the row happened")
         return found
 
     def bags(self, separator: str | None = None) -> pa.Array:
@@ -243,13 +260,14 @@ class Columns:
     def __setitem__(self, name: str, values: pa.Array) -> None:
         spelling = self.spellings.get(name.lower(), _PLAIN)
         # A column with nothing in it has whatever type its library chose, such as pandas' float for a lone NaN.
-        values = pa.nulls(len(values)) if 0 < values.null_count == len(values) else plain(values)
+        is_empty = 0 < values.null_count == len(values) and not is_hashed(values.type)
+        values = pa.nulls(len(values)) if is_empty else plain(values)
         values = spelling.without_missing_marks(values)
         self._read[name] = Column(name, values, self.checks, spelling)
 
-    def copy(self) -> "Columns":
+    def copy(self, arrays: Mapping[str, pa.Array] | None = None) -> "Columns":
         """Returns a copy that shares the checks and the columns read so far. Setting a column changes only the copy."""
-        return replace(self, _read=dict(self._read))
+        return replace(self, arrays=self.arrays if arrays is None else arrays, _read=dict(self._read))
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays or name.lower() in map(str.lower, self.arrays)

@@ -18,6 +18,7 @@ WALL_CLOCK = pa.timestamp("us")
 MICROSECONDS = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _SECOND, _DAY = 1_000_000, 86_400_000_000
 _LAST_MICROSECOND = 2.5e17  # This falls in the year 9892.
+_RECENT = (3e8, 4e9)  # These are seconds since 1970, and span the years 1979 to 2096.
 _FIRST_SHORT_YEAR = 1950  # A two-digit year stands for 1950 to 2049, as in RFC 5280.
 SPREADSHEET_1970 = 25_569  # Spreadsheets count days from 30 December 1899.
 _ISO = (
@@ -86,6 +87,11 @@ def in_zone(instants: pa.Array, zone: str) -> pa.Array:
     changing = shifts != offsets(midnights + _DAY)
     shifts[changing] = offsets(moments[changing] // _SECOND * _SECOND)
     return pc.add(micros, shifts).cast(WALL_CLOCK)
+
+
+def length_of_a_second(count: float) -> float | None:
+    """Returns how many of a number's units make a second, if it can be a recent time counted from 1970."""
+    return next((unit for unit in (1, 1e3, 1e6, 1e9) if _RECENT[0] <= count / unit < _RECENT[1]), None)
 
 
 def seconds_since_1970(times: pa.Array) -> pa.Array:

@@ -169,7 +169,7 @@ def test_a_pointer_that_stands_still_for_three_days_fails_the_run_after_scoring(
     run = run_day(airflow, "2026-03-10", dag_id="table", live="2026-03-07", **steps)
     assert (run.state, run.tasks["score"], run.tasks["freshness"]) == ("failed", "success", "failed"), run.log
     assert run.tries["freshness"] == 1
-    assert "it is as of 2026-03-07, and the runs have reached 2026-03-10" in run.log
+    assert "it is as of 2026-03-07, and the runs have reached 2026-03-10" in " ".join(run.log.split())
 
 
 def test_a_table_that_is_still_growing_is_not_read(airflow):

@@ -162,7 +162,8 @@ def test_a_history_holds_strictly_earlier_events(spark, tmp_path):
     events = sorted({tuple(map(int, random.integers(0, (4, 20, 12)))) for _ in range(120)})
     frame = spark.createDataFrame([(*event, event[2] % 3) for event in events], "user int, time int, x int, kind int")
     history = {"user": "user", "item": "x", "time": "time", "attributes": ["kind"], "max_length": 5, "negatives": 2}
-    rows = Plan(spark, job_over(tmp_path, history=history), frame).rows.frame.collect()
+    features = [{"columns": ["x", "x_history", "kind_history"], "encoding": "onehot"}]
+    rows = Plan(spark, job_over(tmp_path, history=history, features=features), frame).rows.frame.collect()
     assert sorted((row.user, row.time, row.x) for row in rows if row.y) == events
     arrival = {item: min(time for _, time, x in events if x == item) for *_, item in events}
     with_a_choice = [time for _, time, _ in events if sum(first <= time for first in arrival.values()) > 1]

@@ -14,7 +14,6 @@ from sparkwide.progress import log
 from sparkwide.storage import dates
 from sparkwide.storage.fingerprints import fingerprint
 
-_REACH = 28
 _LONGEST_PAUSE = 366
 
 
@@ -44,7 +43,7 @@ class Entry:
 
 def reach_of(job: Job) -> int:
     """Returns how many days a run looks back for rows that came late or have changed."""
-    return job.train.window or _REACH
+    return job.train.window or job.DAYS_BACK
 
 
 def record_of(parent: Parent | None) -> list[Day]:

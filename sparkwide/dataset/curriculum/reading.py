@@ -103,7 +103,7 @@ class DayReader:
         job = job.model_copy(update={"evaluate": Evaluate(), "score": None})
         required = self.plan.sources_of([*job.outcome_columns, *filter(None, [job.time_column])])
         optional = [x for x in self.plan.sources_of(self.keys.encoder.input_columns) if x not in required]
-        plan = Plan(self.plan.spark, job, None, recipe, optional)
+        plan = Plan(self.plan.spark, job, None, recipe, optional, run=self.plan)
         if not recipe:
             plan.identity = plan.identity.changed(is_hashed_by_spark=self.plan.identity.is_hashed_by_spark)
         return plan

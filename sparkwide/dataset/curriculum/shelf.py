@@ -14,19 +14,14 @@ from sparkwide.storage import dates, ownership
 from sparkwide.storage.location import Location
 from sparkwide.storage.pointer import Pointer
 from sparkwide.storage.publishing import publishing
+from sparkwide.storage.workdir import store_of_days
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 
 
 def store_of(job: Job) -> Location | None:
-    """Returns the job's store of days, which is its workdir with "days" in place of the date.
-
-    Only a job that has a date, and warm starts or a window, has one.
-    """
-    if not (job.as_of and dates.end_of(job.as_of) and (job.train.init_from or job.train.window)):
-        return None
-    before, date, after = str(Location.of(job.workdir)).rpartition(job.as_of)
-    return Location(f"{before}days{after}" if date else f"{after}/days")
+    """Returns the job's store of days. Only a job that has a date, and warm starts or a window, stores its days."""
+    return store_of_days(job.workdir, job.as_of) if job.train.init_from or job.train.window else None
 
 
 @dataclass(frozen=True)

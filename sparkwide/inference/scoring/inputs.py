@@ -1,7 +1,7 @@
 """Reads the rows to score, from `[score.input]` or the test split, and adds the model's outputs to them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -10,30 +10,33 @@ from sparkwide import transforms
 from sparkwide.config import Job, Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.batch import PASSTHROUGH
+from sparkwide.dataset.context import context_of
 from sparkwide.dataset.encoded import Encoded, EncodedManifest
 from sparkwide.dataset.parquet import read_split
 from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
-from sparkwide.errors import JobError, NoRows
+from sparkwide.errors import JobError
 from sparkwide.inference.scoring.outputs import Scorer, Tallies
 from sparkwide.inference.scoring.transform import check_columns, with_outputs
 from sparkwide.models.bundle import Bundle
+from sparkwide.online.join import UNMATCHED
 from sparkwide.sources.derive import named
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.rows import Rows, columns_of, visible
-from sparkwide.sources.source import OpenSource, given, open_source
+from sparkwide.sources.source import OpenSource, open_source
 from sparkwide.spark.arrow import with_columns
 from sparkwide.storage.fingerprints import fingerprint
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import Training
+from sparkwide.transforms.context import Context, Remembered
 from sparkwide.values.types import plain
 
 
 @dataclass(frozen=True)
 class Scored:
     rows: DataFrame
-    """The scored rows, with the columns in `keys`, OUTPUTS and PROBLEM."""
+    """The scored rows, with the columns in `keys`, OUTPUTS, PROBLEM, and UNMATCHED for each join."""
     keys: Sequence[str]
     version: str | None
     """A fingerprint of the input that does not depend on the model, or None if the input has no version."""
@@ -63,8 +66,9 @@ def of_test_split(
         read = [*encoded.encoder.stored_columns, *[PASSTHROUGH] * bool(keys)]
         scored = rows.map(score, read, pa.schema([*map(carried.field, keys), *scorer.schema]))
     else:  # The model was trained with another encoder, so it needs the raw rows.
-        raw = Plan(spark, job, frame, encoded.manifest.recipe).replay(encoded.encoder, "test")
-        scored, keys = with_outputs(bundle, raw, scorer), _keys(wanted, visible(raw.columns))
+        plan = Plan(spark, job, frame, encoded.manifest.recipe)
+        raw = plan.replay(encoded.encoder, "test")
+        scored, keys = with_outputs(bundle, raw, scorer, plan), _keys(wanted, visible(raw.columns))
     manifest = encoded.manifest
     return Scored(scored, keys, manifest.fingerprint, lambda: manifest.test_digest or manifest.fingerprint)
 
@@ -79,9 +83,10 @@ def of_source(
     spark: SparkSession, job: Job, bundle: Bundle, settings: Source, frame: DataFrame | None, tallies: Tallies | None
 ) -> Scored:
     source = open_for_scoring(spark, job, bundle.encoder, settings)
-    log = open_log(spark, job, bundle.encoder, source, frame)
-    rows = rows_to_score(bundle.encoder, source, log)
-    versions = [source.version, *([log.version] if log else [])]
+    context = context_for(spark, job, bundle, frame)
+    rows = rows_to_score(bundle.encoder, source, context)
+    versions = [source.version, *(timeline.manifest.fingerprint for timeline in context.timelines.values())]
+    unmatched = [name for name in rows.schema.names if name.startswith(UNMATCHED)]
     scorer = Scorer.of(bundle, strict=not settings.max_bad_rows, tallies=tallies, reasons=_reasons(job))
     keys, read = (
         _keys(settings.keys, visible(rows.schema.names)),
@@ -90,14 +95,16 @@ def of_source(
 
     def check(source: OpenSource) -> DataFrame:
         lenient, problems = Scorer.of(bundle, strict=False), pa.schema({PROBLEM: pa.string()})
-        whole = rows_to_score(bundle.encoder, source, log, whole=True)
+        whole = rows_to_score(bundle.encoder, source, context, whole=True)
         return with_columns(whole.frame, lenient.of_raw, problems)
 
     return Scored(
-        _mapped(rows, scorer, read, keys),
+        _mapped(rows, scorer, read, [*keys, *unmatched]),
         keys,
         fingerprint(settings, *versions) if all(versions) else None,
-        lambda: _content(rows_to_score(bundle.encoder, source, None, whole=True), source.columns),
+        lambda: _content(
+            transforms.for_scoring(transforms.of_model(bundle.encoder)[:1], source, context, ()).rows, source.columns
+        ),
         (Checked(source, check),),
     )
 
@@ -116,27 +123,15 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     return filled
 
 
-def open_log(
-    spark: SparkSession, job: Job, encoder: Encoder, source: OpenSource, frame: DataFrame | None
-) -> OpenSource | None:
-    """Opens the rows of `[input]` or of `frame`, if a transform needs them to complete the rows of `source`."""
-    have = [*source.columns, *encoder.derive]
-    if not any(step.READS_LOG and not step.is_supplied(have) for step in transforms.of_model(encoder)):
-        return None
-    if frame is not None:
-        return given(job.input, frame)
-    if not job.input.origin:
-        raise JobError("Under [history], the rows to score get their histories from [input]. Name the event log there.")
-    try:
-        return open_source(spark, job.input, (), encoder.derive, job.outcome_columns)
-    except NoRows:
-        return source.holding(source.rows.frame.limit(0))
+def context_for(spark: SparkSession, job: Job, bundle: Bundle, frame: DataFrame | None) -> Context:
+    """Returns the context in which a model scores: with the job's log and side tables, or else with its own."""
+    return replace(context_of(spark, job, frame), model=Remembered(bundle.encoder, bundle.root))
 
 
-def rows_to_score(encoder: Encoder, source: OpenSource, log: OpenSource | None, *, whole: bool = False) -> Rows:
+def rows_to_score(encoder: Encoder, source: OpenSource, context: Context, *, whole: bool = False) -> Rows:
     """Returns the source's rows after the model's transforms. Unless `whole` is set, unread columns may be gone."""
     wanted = [*encoder.scoring_columns, *source.settings.keys]
-    return transforms.for_scoring(transforms.of_model(encoder), source, wanted, log, keeps_all=whole).rows
+    return transforms.for_scoring(transforms.of_model(encoder), source, context, wanted, keeps_all=whole).rows
 
 
 def _reasons(job: Job) -> int:

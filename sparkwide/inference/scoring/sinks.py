@@ -10,6 +10,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from py4j.protocol import Py4JJavaError
+from pydantic import Field
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructType
@@ -44,6 +45,8 @@ class PredictionsManifest(Manifest):
     """The number of scored values that each feature's vocabulary lacks."""
     drift: dict[str, float]
     """Each feature's population stability index, which compares the scored rows with the training rows."""
+    unmatched: dict[str, int] = Field(default_factory=dict)
+    """The number of scored rows for which each join found no match."""
     target: str = ""
     """The folder, or the table and its partition, that holds the predictions."""
 

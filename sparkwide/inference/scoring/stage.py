@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from sparkwide.config import Job, Score, Source
 from sparkwide.dataset import bad_rows
+from sparkwide.dataset.context import context_of
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, JobError, NoRows
@@ -17,12 +18,12 @@ from sparkwide.inference.scoring.inputs import (
     of_source,
     of_test_split,
     open_for_scoring,
-    open_log,
     rows_to_score,
 )
 from sparkwide.inference.scoring.outputs import Sum
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
+from sparkwide.online.join import UNMATCHED
 from sparkwide.progress import log
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.formats.parquet import footers
@@ -36,6 +37,7 @@ from sparkwide.storage.publishing import publishing
 from sparkwide.storage.workdir import Workdir
 
 _BATCH = "batch"
+_UNMATCHED_DRIFT = 0.05
 
 
 @claiming("score")
@@ -59,7 +61,12 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
             log.info("score: up to date")
             return current.changed(target=str(sink))
         observation, written = Observation(), Observation()
-        counted = scored.rows.observe(observation, F.expr("count(1) AS rows"), F.expr(f"count({PROBLEM}) AS rejected"))
+        joins = {
+            x.removeprefix(UNMATCHED): f"count_if({sql.name(x)})"
+            for x in scored.rows.columns
+            if x.startswith(UNMATCHED)
+        }
+        counted = scored.rows.observe(observation, *sql.aliased(rows="count(1)", rejected=f"count({PROBLEM})", **joins))
         predictions = predictions_of(counted, bundle, settings, scored.keys)
         sink.check(predictions.schema)
 
@@ -80,7 +87,9 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
                 fingerprint=identity,
                 model_id=bundle.model_id,
                 target=str(sink),
-                **counts,
+                rows=counts["rows"],
+                rejected=counts["rejected"],
+                unmatched={name: counts[name] for name in joins},
                 unknown={name: histogram.unknown for name, histogram in profile.items() if histogram.unknown},
                 drift={
                     name: histogram.drift(trained[name])
@@ -96,6 +105,10 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         log.warning("Drift and unknown values are not counted under Spark Connect, which has no accumulators.")
     if drifted := [f"{name} ({drift:.2f})" for name, drift in manifest.drift.items() if drift > settings.max_drift]:
         log.warning("These features have drifted from training: %s.", ", ".join(drifted))
+    for name, count in manifest.unmatched.items():
+        if _has_drifted(count, manifest.rows, before := bundle.manifest.data.unmatched.get(name, 0.0)):
+            shares = f"{count / manifest.rows:.1%}", f"{before:.1%}"
+            log.warning("%s finds no match for %s of the scored rows, against %s in training.", name, *shares)
     return manifest
 
 
@@ -122,7 +135,7 @@ def check_input(spark: SparkSession, job: Job, encoder: Encoder, frame: DataFram
             source = open_for_scoring(spark, job, encoder, _source(job, settings))
         except NoRows:  # The score stage reports this. Here it would pass for a day with no rows to learn.
             return
-        rows = rows_to_score(encoder, source, open_log(spark, job, encoder, source, frame))
+        rows = rows_to_score(encoder, source, context_of(spark, job, frame))
         check_columns(encoder, rows.schema, "score.input")
 
 
@@ -161,6 +174,11 @@ def _check_arrived(folder: Location, rows: int, sink: Table | Folder) -> None:
     files = [file for file in folder.files() if re.fullmatch(r"part-[^/]*\.parquet", file.location.relative_to(folder))]
     if (found := sum(footer.rows for footer in footers(files))) < rows:
         raise JobError(f"Spark wrote {rows:,} rows for {sink}, and the driver finds {found:,}. Use shared storage.")
+
+
+def _has_drifted(count: int, rows: int, before: float) -> bool:
+    """Returns whether a share of the rows lies further from that of training than chance and `_UNMATCHED_DRIFT`."""
+    return abs(count / rows - before) > max(_UNMATCHED_DRIFT, 3 * (before * (1 - before) / rows) ** 0.5)
 
 
 def _can_drift(encoder: Encoder, name: str) -> bool:

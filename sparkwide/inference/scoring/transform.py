@@ -1,6 +1,7 @@
 """Applies a model to a Spark DataFrame. Derived columns are computed in SQL, and everything else in the tasks."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -9,6 +10,7 @@ from pyspark.sql import types as T
 
 from sparkwide import transforms
 from sparkwide.config import Source
+from sparkwide.dataset.plan import Plan
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
@@ -20,7 +22,7 @@ from sparkwide.sources.rows import FrameRows, columns_for, visible
 from sparkwide.sources.source import SETTINGS, OpenSource
 from sparkwide.spark import session, sql
 from sparkwide.spark.arrow import schema_of, with_columns
-from sparkwide.transforms import Derive
+from sparkwide.transforms.context import Context, Remembered
 
 
 def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> DataFrame:
@@ -28,9 +30,10 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
     added = named_targets(bundle.encoder, column)
     if taken := [name for name in added if name.lower() in map(str.lower, frame.columns)]:
         raise JobError(f"The rows already have a column {taken[0]!r}. Rename it, or give the prediction another name.")
-    steps = (step for step in transforms.of_model(bundle.encoder) if isinstance(step, Derive))
-    derive = next((step.needed(frame.columns, bundle.encoder.scoring_columns) for step in steps), {})
-    for name in (name for name, expression in derive.items() if windowed(expression)):
+    encoder, steps = bundle.encoder, transforms.of_model(bundle.encoder)
+    needed = transforms.inputs_of(steps, encoder.scoring_columns, frame.columns)
+    made = [name for step in steps for name in named(needed, step.makes)]
+    for name in (x for x in made if windowed(encoder.derive.get(x, "")) and not named([x], frame.columns)):
         log.warning(
             "derive.%s is a window, and now sees only the rows that are transformed. "
             "Pass all that it should see, or supply the column yourself.", name,
@@ -38,7 +41,7 @@ def transform(bundle: Bundle, frame: DataFrame, column: str = PREDICTION) -> Dat
     # These settings apply only while the SQL is parsed. The query later runs under the user's settings.
     with session.settings(frame.sparkSession, SETTINGS):
         restored = _as_in_training(bundle.encoder, frame)
-        changing = dict.fromkeys([*named(derive, frame.columns), *restored])
+        changing = dict.fromkeys([*named(made, frame.columns), *restored])
         replaced = {name: f"_sparkwide_own_{place}" for place, name in enumerate(changing)}
         rows = sql.select(frame, restored | {hidden: sql.name(name) for name, hidden in replaced.items()}, keep=True)
         own = [F.expr(sql.name(replaced.get(name, name))).alias(name) for name in frame.columns]
@@ -64,19 +67,31 @@ def _as_in_training(encoder: Encoder, frame: DataFrame) -> dict[str, str]:
     return restored
 
 
-def with_outputs(bundle: Bundle, rows: DataFrame, scorer: Scorer | None = None) -> DataFrame:
-    """Adds the model's derived columns and OUTPUTS to rows that have a PROBLEM column."""
-    scorer, rows = scorer or Scorer.of(bundle), with_transforms(bundle.encoder, rows)
+def with_outputs(bundle: Bundle, rows: DataFrame, scorer: Scorer | None = None, plan: Plan | None = None) -> DataFrame:
+    """Adds the columns of the model's transforms, and OUTPUTS, to rows that have a PROBLEM column."""
+    scorer, rows = scorer or Scorer.of(bundle), with_transforms(bundle, rows, plan)
     check_columns(bundle.encoder, schema_of(rows), "The rows to score")
     return with_columns(rows, scorer.of_raw, scorer.schema)
 
 
-def with_transforms(encoder: Encoder, rows: DataFrame, also: Iterable[str | None] = ()) -> DataFrame:
-    """Adds the columns that the model's transforms make, as far as its features or `also` need them."""
+def with_transforms(bundle: Bundle, rows: DataFrame, plan: Plan | None, also: Iterable[str | None] = ()) -> DataFrame:
+    """Adds the columns that the model's transforms make, as far as its features or `also` need them.
+
+    Rows that come from a `plan` are looked up in its log and side tables, and others in the bundle.
+    """
+    encoder, steps = bundle.encoder, transforms.of_model(bundle.encoder)
+    context = replace(
+        plan.whole_context if plan else Context(rows.sparkSession), model=Remembered(encoder, bundle.root)
+    )
+    if plan:  # The plan's look-ups may differ from the model's, although their columns have the same names.
+        rows = rows.drop(
+            *named(
+                [x for step in steps for x in step.makes if not step.makes[x]],
+                set(rows.columns) - set(plan.main.columns),
+            )
+        )
     wanted = [*encoder.scoring_columns, *filter(None, also)]
-    return transforms.for_scoring(
-        transforms.of_model(encoder), OpenSource(Source(), FrameRows(rows)), wanted
-    ).rows.frame
+    return transforms.for_scoring(steps, OpenSource(Source(), FrameRows(rows)), context, wanted).rows.frame
 
 
 def check_columns(encoder: Encoder, schema: pa.Schema, whose: str) -> list[str]:

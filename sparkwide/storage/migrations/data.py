@@ -47,7 +47,8 @@ def _transforms(encoder: Document, data: Document) -> list[Document]:
     steps = [{"kind": "derive", "makes": encoder["derive"], "types": encoder["types"]}]
     if history := data["recipe"]["settings"].get("history"):
         makes = {f"{column}_history": None for column in (history["item"], *history.get("attributes", ()))}
-        steps.append({"kind": "history", "makes": makes, "settings": history})
+        reads = dict.fromkeys(makes, (history["user"], history["time"]))
+        steps.append({"kind": "history", "makes": makes, "reads": reads, "key": [history["user"]], "settings": history})
     return steps
 
 

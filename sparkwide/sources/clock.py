@@ -14,7 +14,6 @@ from sparkwide.values import times
 from sparkwide.values.column import Columns
 
 _DAY, _YEAR = 86_400, 365 * 86_400
-_RECENT = (3e8, 4e9)  # These are seconds since 1970, and span the years 1979 to 2096.
 _SPANS = 10  # A time is absurd if it lies this many times as far from the other rows as those lie apart.
 
 
@@ -69,6 +68,4 @@ class Clock:
 
     def second(self, moment: float) -> float | None:
         """Returns the length of a second in the unit of `moment`, or None if that is a number of an unknown unit."""
-        if not self.is_numeric:
-            return 1.0
-        return next((unit for unit in (1, 1e3, 1e6, 1e9) if _RECENT[0] <= moment / unit < _RECENT[1]), None)
+        return times.length_of_a_second(moment) if self.is_numeric else 1.0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparkwide.dataset.clock import Clock
+from sparkwide.sources.clock import Clock
 
 DAY, MARCH = 86_400, 1_772_323_200  # The first of March 2026, in seconds since 1970.
 

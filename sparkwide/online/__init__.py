@@ -1,0 +1,1 @@
+"""Runs transforms on a batch in memory. Spark's tasks and `predict` share this code, so they cannot disagree."""
