@@ -29,38 +29,42 @@ _SPLITS = {
 
 def job_text(proposal: Proposal, workdir: str) -> str:
     origin = f"Written by `sparkwide init` from {proposal.sampled:,} of {proposal.rows:,} rows. Edit it freely."
-    left_out = [_comment(f"  {shown(name)}, {reason}") for name, reason in proposal.left_out.items()]
+    left_out = [comment(f"  {shown(name)}, {reason}") for name, reason in proposal.left_out.items()]
     sections = [
-        [_comment(origin), *(_comment(f"Warning: {line}.") for line in proposal.warnings), *_keys(workdir=workdir)],
+        [
+            comment(origin),
+            *(comment(f"Warning: {line}.") for line in proposal.warnings),
+            *keys_as_lines(workdir=workdir),
+        ],
         [
             "[input]",
-            *_keys(**_origin_first(proposal.input)),
-            *([_comment(f"{proposal.keys_note}.")] if proposal.keys_note else []),
+            *keys_as_lines(**origin_first(proposal.input)),
+            *([comment(f"{proposal.keys_note}.")] if proposal.keys_note else []),
         ],
-        ["[label]", _comment(proposal.label.reason), *_keys(**proposal.label.settings)],
+        ["[label]", comment(proposal.label.reason), *keys_as_lines(**proposal.label.settings)],
         [
             "[split]",
-            _comment(_SPLITS["key" if "key" in proposal.split else proposal.split["by"]]),
-            *_keys(**proposal.split),
+            comment(_SPLITS["key" if "key" in proposal.split else proposal.split["by"]]),
+            *keys_as_lines(**proposal.split),
         ],
         *_feature_blocks(proposal),
         *_log_blocks(proposal),
-        *(["[[features]]", _comment(comment), *_keys(**keys)] for comment, keys in proposal.recipe.blocks),
-        [_comment("These columns are not used as features:"), *left_out] if left_out else [],
+        *(["[[features]]", comment(why), *keys_as_lines(**keys)] for why, keys in proposal.recipe.blocks),
+        [comment("These columns are not used as features:"), *left_out] if left_out else [],
         *(
-            [f"[{section}]", *(f"{key} = {_value(value)}  {_comment(why)}" for key, (value, why) in keys.items())]
+            [f"[{section}]", *(f"{key} = {_value(value)}  {comment(why)}" for key, (value, why) in keys.items())]
             for section, keys in proposal.recipe.sections.items()
             if keys
         ),
         [
             "[score]",
-            _comment('Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'),
+            comment('Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'),
         ],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def _origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
+def origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
     origin = {"path": settings["path"][0]} if "path" in settings else {"table": settings["table"]}
     return origin | {key: value for key, value in settings.items() if key not in origin}
 
@@ -73,37 +77,42 @@ def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
             blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
     for encoding, names in blocks.values():
         if encoding["encoding"] == "bucketize" or len(names) > _MOST_DESCRIBED:
-            columns = _keys(columns=names)
+            columns = keys_as_lines(columns=names)
         else:
-            described = (f"  {_value(name)},  {_comment(proposal.uses[name].reason)}" for name in names)
+            described = (f"  {_value(name)},  {comment(proposal.uses[name].reason)}" for name in names)
             columns = ["columns = [", *described, "]"]
         held_back = (
             " They also have target statistics, so their embeddings are set to learn slowly."
             if "optimizer" in encoding
             else ""
         )
-        yield ["[[features]]", _comment(_PURPOSES[encoding["encoding"]] + held_back), *columns, *_keys(**encoding)]
+        yield [
+            "[[features]]",
+            comment(_PURPOSES[encoding["encoding"]] + held_back),
+            *columns,
+            *keys_as_lines(**encoding),
+        ]
 
 
 def _log_blocks(proposal: Proposal) -> Iterator[list[str]]:
     for place, (keys, gain) in enumerate(proposal.log.aggregates):
-        lines = [_comment(f"Counts and sums over earlier rows. They lowered a trial's validation error by {gain:.1%}.")]
-        lines += [_comment("The sums take a label as known at once. If it comes later, set label.time.")] * (not place)
-        yield ["[[aggregate]]", *lines, *_keys(**keys)]
+        lines = [comment(f"Counts and sums over earlier rows. They lowered a trial's validation error by {gain:.1%}.")]
+        lines += [comment("The sums take a label as known at once. If it comes later, set label.time.")] * (not place)
+        yield ["[[aggregate]]", *lines, *keys_as_lines(**keys)]
     if proposal.log.history:
         keys, gain = proposal.log.history
         yield [
             "[history]",
-            _comment(f"Each user's earlier items. They lowered that error by {gain:.1%}."),
-            *_keys(**keys),
+            comment(f"Each user's earlier items. They lowered that error by {gain:.1%}."),
+            *keys_as_lines(**keys),
         ]
         item, encodings = keys["item"], proposal.recipe.encodings[keys["item"]]
         own = {key: encodings[-1][key] for key in ("encoding", "normalize") if key in encodings[-1]}
         owner = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
-        yield ["[[features]]", *_keys(columns=[f"{item}_history"], **own, share=owner, pooling="mean")]
+        yield ["[[features]]", *keys_as_lines(columns=[f"{item}_history"], **own, share=owner, pooling="mean")]
 
 
-def _keys(**settings: Any) -> list[str]:
+def keys_as_lines(**settings: Any) -> list[str]:
     return [f"{key} = {_value(value)}" for key, value in settings.items()]
 
 
@@ -126,5 +135,5 @@ def _array(items: list[str]) -> str:
     return f"[{''.join(lines)}]" if len(lines) <= 1 else "[\n" + "".join(f"  {line},\n" for line in lines) + "]"
 
 
-def _comment(text: str) -> str:
+def comment(text: str) -> str:
     return "# " + "".join(character if character.isprintable() else " " for character in text)

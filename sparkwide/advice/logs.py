@@ -55,7 +55,7 @@ def recurring_ids(columns: Sequence[Column], uses: Mapping[str, Use]) -> list[st
 def advise(
     columns: Sequence[Column], uses: Mapping[str, Use], ids: Sequence[str], seconds: np.ndarray, labels: np.ndarray
 ) -> LogAdvice:
-    """Returns what helps. `columns` hold all the rows of some users, and `seconds` and `labels` belong to those rows."""
+    """Returns what helps. `columns`, `seconds` and `labels` are of all the rows of some users."""
     train_end, valid_end = np.nanquantile(seconds, [0.8, 0.9])
     rows = np.flatnonzero((seconds < valid_end) & ~np.isnan(labels))
     if len(rows) < _FEWEST_ROWS:
@@ -73,7 +73,7 @@ def advise(
     windows, user = _windows(seconds[rows]), ids[0]
     keys = [*([name] for name in ids), *([user, name] for name in arrays if name != user and trial.varies(name, user))]
     candidates = {tuple(by): list(trial.aggregates(by, windows)) for by in keys}
-    chosen = []
+    chosen: list[tuple[dict[str, Any], float]] = []
     while candidates and len(chosen) < _MOST_AGGREGATES:
         gain, by = max(zip(trial.gains(inputs, list(candidates.values())), candidates, strict=True))
         if not gain:
@@ -118,7 +118,7 @@ class _Trial:
         return len(pairs.aggregate([])) > 1.1 * len(self.arrays[user].unique())
 
     def gains(self, inputs: Sequence[np.ndarray], candidates: Sequence[Sequence[np.ndarray]]) -> list[float]:
-        """Returns the share of the validation error that each candidate's inputs take away, or 0 if that may be chance."""
+        """Returns the share of the validation error that each candidate takes away, or 0 if that may be chance."""
         before, gains = self._errors(inputs), []
         for own in candidates:
             saved = before - self._errors([*inputs, *own])
@@ -141,7 +141,7 @@ class _Trial:
         yield from (np.log1p(since), since == 0)
 
     def history(self, user: str, item: str) -> Iterator[np.ndarray]:
-        """Yields what a network could take from a history: whether it holds the item, and how its last item pairs with it."""
+        """Yields whether a history holds the row's item, and how its last item pairs with that."""
         settings = config.History(user=user, item=item, time=_TIME, max_length=_HISTORY)
         (earlier,) = self._looked_up(
             History(settings=settings, key=[user], timing=_TIMING), [f"{item}_history"], self._columns

@@ -8,8 +8,8 @@ from sparkwide.advice.sample import LONGEST_BAG, VECTOR_MARK, Sample
 from sparkwide.advice.stray_lines import StrayLine
 from sparkwide.config import Source
 from sparkwide.dataset.bad_rows import Checked
+from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import DataError
-from sparkwide.sources.derive import mentioned
 from sparkwide.sources.formats import PROBLEM
 from sparkwide.sources.source import SETTINGS, OpenSource, open_source
 from sparkwide.spark import session, sql
@@ -34,7 +34,8 @@ def draw(spark: SparkSession, source: Source, user: str | None = None) -> Sample
         wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
         rows, share = frame.where(f"{PROBLEM} IS NULL"), min(wanted / (read - bad), 1.0)
         if user:
-            is_drawn = f"pmod(xxhash64({sql.name(user)}), 1000000) < {1e6 * share * _LOG_FACTOR}"
+            user = sql.name(find_column(user, columns, "--user"))
+            is_drawn = f"pmod(xxhash64({user}), 1000000) < {1e6 * share * _LOG_FACTOR}"
             rows = rows.where(is_drawn).limit(2 * wanted * _LOG_FACTOR)
         else:
             rows = rows.sample(fraction=share, seed=0)
@@ -63,8 +64,7 @@ def located(spark: SparkSession, source: Source, row: StrayLine) -> DataError:
 
 
 def _selected(opened: OpenSource) -> DataFrame:
-    used = mentioned([opened.settings.where], opened.columns)
-    return opened.with_sql({}, {name: opened.kind_of(name) for name in used}).frame
+    return opened.filtered().frame
 
 
 def _bounded(value: str, kind: T.DataType) -> str:

@@ -81,6 +81,22 @@ def judge_columns(sample: Sample, columns: list[Column], evidence: Evidence) -> 
     return uses | {name: _leak(f"the label is {formula}") for name, formula in evidence.sums(singles).items()}
 
 
+def attribute_use(sample: Sample, column: Column) -> Use:
+    """Returns the use of a column that describes items, which has no label to be judged by."""
+    if _is_index(sample, column):
+        return _index(column)
+    use = _use_of(column, None)
+    if use.clock or use.strays:
+        return Use("times" if use.clock else "numbers with other text among them")
+    return replace(
+        use, encodings=(BUCKETIZE,) if BUCKETIZE in use.encodings else tuple(map(_every_value, use.encodings))
+    )
+
+
+def _every_value(encoding: Encoding) -> Encoding:
+    return {key: value for key, value in encoding.items() if key not in ("min_count", "pooling")}
+
+
 def as_amounts(use: Use, amounts: Amounts) -> Use:
     """Adapts a column's use to read its amounts. `use` was chosen from their plain numbers, if they have any."""
     if amounts.numbers is None:
@@ -123,7 +139,7 @@ def _leak(how: str) -> Use:
     return Use(f"gives the label away: {how}", warning=f"gives the label away, and is left out: {how}")
 
 
-def _use_of(column: Column, evidence: Evidence) -> Use:
+def _use_of(column: Column, evidence: Evidence | None) -> Use:
     if column.is_nested:
         return _array(column.name, column.values, {})
     if column.is_constant:
@@ -180,10 +196,10 @@ def _category(column: Column) -> Encoding:
     return COMMON_ONEHOT if len(column.counts) <= _MANY_VALUES else HASH
 
 
-def _number(column: Column, numbers: np.ndarray, evidence: Evidence) -> Use:
+def _number(column: Column, numbers: np.ndarray, evidence: Evidence | None) -> Use:
     if column.is_whole and len(column.counts) <= FEW_VALUES:
         return Use(f"{len(column.counts)} whole numbers, such as {column.examples()}", (ONEHOT,))
-    exact = (_category(column),) if column.is_whole and evidence.values_matter(numbers) else ()
+    exact = (_category(column),) if column.is_whole and evidence and evidence.values_matter(numbers) else ()
     reason = "whole numbers" if HASH in exact else f"from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
     return Use(
         reason + "; its exact values matter too" * bool(exact), (NUMERIC, BUCKETIZE, *exact), strays=column.strays
@@ -208,8 +224,8 @@ def _time(column: Column, clocks: list[Clock]) -> Use:
     return Use(clock.period, (encoding,), clock=clock, strays=strays)
 
 
-def _free_text(column: Column, evidence: Evidence) -> Use:
-    if not evidence.words_matter(column):
+def _free_text(column: Column, evidence: Evidence | None) -> Use:
+    if evidence and not evidence.words_matter(column):
         return Use("free text in which no word helps to predict the label")
     words = HASH | {"separator": " ", "max_length": LONGEST_BAG, "pooling": "mean"}
     return Use("free text, as a bag of words", (words,))

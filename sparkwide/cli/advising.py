@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from sparkwide.cli.options import JobFile, Settings, Variables, job_from, on_spark, settings_from
 from sparkwide.errors import DataError, JobError
+
+if TYPE_CHECKING:
+    from sparkwide.config import Job
 
 _TABLE = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}")
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|gz|parquet|orc|jsonl?|ndjson|libsvm|libfm|svm|tfrecords?)$", re.IGNORECASE)
@@ -21,8 +24,9 @@ def init(
         str, typer.Argument(metavar="DATA", help="The file, folder, glob, URI or table to read.", show_default=False)
     ],
     label: Annotated[
-        str, typer.Option(metavar="COLUMN", help="The column to predict, by name or by position (3, first or last).")
-    ],
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column to predict, by name or by position (3, first or last)."),
+    ] = None,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="JOB.toml", help="The job file to write.")
     ] = "job.toml",
@@ -30,12 +34,18 @@ def init(
         str | None, typer.Option(metavar="a,b,c", help="The column names, for a file with no header.")
     ] = None,
     task: Annotated[
-        Literal["binary", "regression", "multiclass", "ranking"] | None,
+        Literal["binary", "regression", "multiclass", "ranking", "retrieval"] | None,
         typer.Option(help="The kind of prediction. By default it is inferred from the label's values."),
     ] = None,
     positive: Annotated[
         list[str] | None,
         typer.Option(metavar="VALUE", help="A label value that means yes. Repeat the option for several."),
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, who each event is of.")] = None,
+    item: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, what each event is of.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, when each event was.")] = None,
+    items: Annotated[
+        str | None, typer.Option(metavar="DATA", help="For retrieval, a file or table with a row for each item.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -53,6 +63,19 @@ def init(
         raise JobError(f"{output} exists. Choose another name with -o, or overwrite a job file with --force.")
     workdir = f"work/{PurePosixPath(target.name).stem}"
     source = _source(data, columns, settings)
+    if task == "retrieval":
+        if label or positive or not (user and item and time):
+            raise JobError("--task retrieval takes --user, --item and --time, and no --label.")
+        outline = Job.of(
+            workdir=workdir,
+            input=source,
+            history={"user": user, "item": item, "time": time},
+            label={"task": task},
+            join=[_source(items, None, None) | {"on": item}] if items else [],
+        )
+        return _init_retrieval(outline, output)
+    if not label or user or item or time or items:
+        raise JobError("Name the column to predict with --label. --user, --item, --time and --items are for retrieval.")
     outline = Job.of(workdir=workdir, input=source, label={"column": label}, features=[{"columns": "*"}])
 
     from sparkwide.advice.job_text import job_text
@@ -70,7 +93,25 @@ def init(
     content = job_text(proposal, workdir).encode()
     parse_job(content, output)
     target.write_bytes(content)
-    summary.show_proposal(proposal, output)
+    return summary.show_proposal(proposal, output)
+
+
+def _init_retrieval(outline: "Job", output: str) -> None:
+    from sparkwide.advice.retrieval import propose_retrieval
+    from sparkwide.advice.sampling import draw
+    from sparkwide.cli import summary
+    from sparkwide.config.loading import parse_job
+    from sparkwide.storage.location import Location
+
+    assert outline.history
+    with _offering_set(), on_spark(outline) as spark:
+        items = next(((draw(spark, side), side) for side in outline.join), None)
+        proposal = propose_retrieval(
+            draw(spark, outline.input, outline.history.user), outline.input, outline.history, items
+        )
+    parse_job(content := proposal.text(outline.workdir).encode(), output)
+    Location.of(output).write_bytes(content)
+    summary.show_retrieval_proposal(proposal, output)
 
 
 def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:

@@ -10,12 +10,14 @@ from rich.text import Text
 
 from sparkwide.advice.proposal import Proposal
 from sparkwide.advice.rehearsal import Rehearsal
+from sparkwide.advice.retrieval import RetrievalProposal
 from sparkwide.advice.sample import shown
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.encodings.resolve import blocks_of
 from sparkwide.evaluation.judging import (
+    among_sampled,
     beats_baseline,
     interval,
     is_below_baseline,
@@ -56,6 +58,17 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
     console.print(f"\nWrote {job_file}. Next:\n  {shlex.join(command)}")
 
 
+def show_retrieval_proposal(proposal: RetrievalProposal, job_file: str) -> None:
+    lines = [
+        ("events", f"{proposal.rows:,}"),
+        ("items", f"described by {', '.join(map(shown, proposal.attributes)) or 'their ids alone'}"),
+        *(("left out", f"{shown(name)}: {reason}") for name, reason in proposal.left_out.items()),
+    ]
+    for heading, line in lines:
+        console.print(f"{heading:<10}{line}")
+    console.print(f"\nWrote {job_file}. Next:\n  {shlex.join(['sparkwide', 'run', job_file])}")
+
+
 def show_rehearsal(rehearsal: Rehearsal) -> None:
     table = Table(Column("feature", overflow="fold"), "encoding", Column("ids", justify="right"), "use", "", box=None)
     blocks = blocks_of(rehearsal.job, rehearsal.encoder)
@@ -86,11 +99,11 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
     constant = {"auc": 0.5, "pr_auc": last.get("mean_label")}
     constant |= {name: last[f"baseline_{name}"] for name in last if f"baseline_{name}" in last}
     headings = [heading for name in metrics for heading in (name, "95% interval" * ("intervals" in last))]
-    table = _table(label, *headings, f"constant on {split}")
+    figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")
+    table = _table(label, *headings, f"constant on {split}" * bool(constant.keys() & figures_shown))
     for column in table.columns[:-1]:
         column.no_wrap = True
     table.columns[-1].overflow = "fold"
-    figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")
     for name in ("rows", *figures_shown):
         cells: list[str | Text] = []
         for figures in metrics.values():
@@ -98,7 +111,7 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
             cells += [_cell(figures[name], "none"), Text(f"[{', '.join(map(_cell, ends))}]" if ends else "", "dim")]
         table.add_row(name, *cells, _cell(constant.get(name)))
     console.print(table)
-    for sentence in shortages(metrics):
+    for sentence in (*shortages(metrics), *among_sampled(metrics.values())):
         console.print(sentence, style="yellow")
     if not shortage(last) and "intervals" in last and is_below_baseline(last) and not beats_baseline(last):
         console.print(f"On {split}, the gain over the constant may be chance.", style="yellow")

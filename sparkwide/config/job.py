@@ -5,13 +5,14 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationError, ValidationInfo, model_validator
 
+from sparkwide.config import retrieval
 from sparkwide.config.features import Feature
 from sparkwide.config.label import Label
 from sparkwide.config.lookups import Aggregate, History, Join
 from sparkwide.config.optimizer import Optimizers
 from sparkwide.config.outputs import Evaluate, Mlflow, Promote, Score
 from sparkwide.config.rows import Sample, Split
-from sparkwide.config.section import Many, Section, Text, listed
+from sparkwide.config.section import Many, Section, Text, keys_of, listed
 from sparkwide.config.source import Source
 from sparkwide.config.training import Model, Train
 from sparkwide.config.tuning import Tune
@@ -83,14 +84,20 @@ class Job(Section):
         """Makes a split by time the default where rows see earlier rows, unless it keeps each user's rows together."""
         if info.context == _STORED or not isinstance(given, dict):
             return given
-        history, split = _keys_of(given.get("history")), _keys_of(given.get("split", {}))
+        history, split = keys_of(given.get("history")), keys_of(given.get("split", {}))
         if split is None or {"by", "column"} & split.keys():
             return given
         if history:
             time = None if split.get("key") in (user := history.get("user"), [user], (user,)) else history.get("time")
         else:
-            time = (_keys_of(given.get("input")) or {}).get("time") if given.get("aggregate") else None
+            time = (keys_of(given.get("input")) or {}).get("time") if given.get("aggregate") else None
         return given | {"split": split | {"by": "time", "column": time}} if time else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _retrieval_has_its_own_defaults(cls, given: Any) -> Any:
+        is_retrieval = isinstance(given, dict) and (keys_of(given.get("label")) or {}).get("task") == "retrieval"
+        return retrieval.with_defaults(given) if is_retrieval else given
 
     @model_validator(mode="after")
     def _histories_hold_no_held_out_event(self, info: ValidationInfo) -> Self:
@@ -127,6 +134,14 @@ class Job(Section):
             raise ValueError("train.window counts back from the run's date. Pass --var date=..., or set as_of")
         _check_late_labels(self)
         _check_lookups(self)
+        if any(label.task == "retrieval" for label in self.labels):
+            raise ValueError('task = "retrieval" cannot be one of several [[labels]]')
+        if self.recommends != (self.model.type == "two_tower"):
+            raise ValueError('task = "retrieval" and model.type = "two_tower" go together')
+        if self.recommends and self.history:
+            retrieval.check(self, self.history, self.split, self.features)
+        elif self.score and self.score.where:
+            raise ValueError("score.where chooses among the items of retrieval. For rows, use score.input.where")
         return self._with_score_path()
 
     def on(self, date: str) -> "Job | None":
@@ -196,6 +211,10 @@ class Job(Section):
         return *self.input.keys, *(self.score.per if self.score and not self.score.input else ())
 
     @property
+    def recommends(self) -> bool:
+        return self.label.task == "retrieval"
+
+    @property
     def ranking(self) -> bool:
         return any(label.task == "ranking" for label in self.every_label)
 
@@ -246,13 +265,6 @@ class Job(Section):
 def stored_job(settings: Mapping[str, Any]) -> Job:
     """Returns the job of an earlier run from its stored settings. Its rows are split as they were then."""
     return Job._parsed(settings, _STORED)
-
-
-def _keys_of(section: Any) -> dict[str, Any] | None:
-    """Returns the keys that a section was given, or None if it is not a section."""
-    if isinstance(section, Section):
-        return section.model_dump(exclude_unset=True)
-    return section if isinstance(section, dict) else None
 
 
 def _check_labels(labels: Sequence[Label], evaluate: Evaluate) -> None:

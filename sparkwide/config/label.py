@@ -1,12 +1,14 @@
 """Defines the section that says what to predict."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sparkwide.config.section import Many, Positive, Section, Text
 
-Task = Literal["binary", "regression", "multiclass", "ranking"]
+Task = Literal["binary", "regression", "multiclass", "ranking", "retrieval"]
+
+_NEXT_ITEM = "the next item"  # Retrieval makes a label of this name, which is 1 for every event.
 
 _LOSS_KEYS = {
     "squared": (),
@@ -21,12 +23,15 @@ class Label(Section):
     """This section says what to predict. For several labels, write a `[[labels]]` block for each instead."""
 
     column: str
-    """The input or derived column that holds the label. With `[[labels]]`, it may be missing in some rows."""
+    """The input or derived column that holds the label. With `[[labels]]`, it may be missing in some rows.
+
+    Retrieval takes none.
+    """
     task: Task = "binary"
     """What the model predicts.
 
     `binary` gives a probability, `regression` a number, `multiclass` a class, and `ranking` the order of the rows in
-    each `group`.
+    each `group`. `retrieval` gives each user's best items, from the events of `[history]`.
     """
     positive: Many[Text] = ()
     """For a binary task, the label values that mean yes. Labels of 0/1, -1/+1 or true/false do not need this."""
@@ -81,6 +86,15 @@ class Label(Section):
     """
     loss_weight: Positive = 1.0
     """With `[[labels]]`, the weight of this label's loss in the total loss."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _every_event_is_a_positive(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("task") == "retrieval"):
+            return given
+        if given.get("column", _NEXT_ITEM) != _NEXT_ITEM:
+            raise ValueError("retrieval takes no column, since every event is a positive. Choose them with input.where")
+        return given | {"column": _NEXT_ITEM}
 
     @model_validator(mode="after")
     def _keys_fit_the_task(self) -> Self:

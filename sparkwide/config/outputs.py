@@ -34,7 +34,8 @@ class Score(Section):
     path: str | None = None
     """A folder that receives the predictions as Parquet. Without a `table`, the default is WORKDIR/predictions."""
     input: Source | None = None
-    """The rows to score, given with the keys of `[input]`. The default is the test split.
+    """The rows to score, given with the keys of `[input]`. The default is the test split, or for retrieval
+    every user of `[input]`.
 
     Keys that you leave out are taken from `[input]`, except for `where`.
     """
@@ -56,7 +57,12 @@ class Score(Section):
     top: Count | None = None
     """Keep only this many rows, those with the highest predictions, and number them in the column `rank`.
 
-    With several labels, the first label's prediction decides.
+    With several labels, the first label's prediction decides. For retrieval, it is the length of each user's list.
+    """
+    where: str | None = None
+    """For retrieval, a Spark SQL condition that an item must meet to be recommended, such as `in_stock`.
+
+    It reads the item's column and the tables that are joined on it, as they are when scoring.
     """
     per: Many[str] = ()
     """Keep the `top` rows within each value of these columns, which are also written beside the predictions."""

@@ -57,6 +57,8 @@ def json_schema() -> dict[str, Any]:
     }
     del schema["$defs"]["Optimizers"]["required"]  # The defaults are filled in before validation.
     schema["required"].remove("label")  # A job may give `labels` instead.
+    schema["required"].remove("features")  # Retrieval needs neither features nor a label's column.
+    del schema["$defs"]["Label"]["required"]
     return schema
 
 

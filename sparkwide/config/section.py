@@ -56,3 +56,10 @@ class Section(BaseModel):
     def differing(self, *keys: str) -> list[str]:
         """Returns those of `keys` whose values differ from their defaults."""
         return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
+
+
+def keys_of(section: Any) -> dict[str, Any] | None:
+    """Returns the keys that a section was given, or None if it is not a section."""
+    if isinstance(section, Section):
+        return section.model_dump(exclude_unset=True)
+    return section if isinstance(section, dict) else None

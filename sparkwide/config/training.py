@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from sparkwide.config.section import BelowOne, Count, Many, NonNegative, Positive, Section, Share, Whole
 
 Activation = Literal["relu", "dice", "gelu", "silu", "tanh", "sigmoid", "linear"]
+Architecture = Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "two_tower", "custom"]
 
 _DEEP = ("embedding_dim", "hidden", "activation", "dropout", "batch_norm", "norm_group", "output")
 _DICE = ("dice_alpha", "dice_learned")
@@ -19,6 +20,7 @@ _OWN_KEYS = {
     "din": (*_DEEP, *_DICE, "attention_hidden", "attention_activation"),
     "finalnet": (*_DEEP, *_DICE, "second_hidden"),
     "mmoe": (*_DEEP, *_DICE, "experts", "task_experts", "tower_hidden"),
+    "two_tower": ("embedding_dim", "dropout", "temperature", "sampled_items"),
     "custom": ("embedding_dim", "network", "arguments"),
 }
 
@@ -26,11 +28,11 @@ _OWN_KEYS = {
 class Model(Section):
     """This section chooses the network and its sizes."""
 
-    type: Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "custom"] = "wide_deep"
+    type: Architecture = "wide_deep"
     """The network's architecture.
 
     `deepfm` with no hidden layers is a plain factorization machine, `dcn` is DCNv2, and `custom` is your own Keras
-    network.
+    network. `two_tower` is the network of retrieval.
     """
     embedding_dim: Count = 16
     """The width of each embedding, unless its feature sets another."""
@@ -101,6 +103,10 @@ class Model(Section):
     """For `mmoe`, the number of further experts that each label has to itself, as in the PLE architecture."""
     tower_hidden: Many[Count] = (32,)
     """For `mmoe`, the number of units in each layer between a label's mixture of experts and its output."""
+    temperature: Positive = 0.07
+    """For `two_tower`, the number by which the cosine of a user's vector and an item's is divided."""
+    sampled_items: Annotated[int, Field(gt=0, le=65_536)] = 1024
+    """For `two_tower`, how many items are drawn at each step, as the rivals of all the batch's events."""
     dice_alpha: float = 0.2
     """For the `dice` activation, the slope for inputs below the mean."""
     dice_learned: bool = True
@@ -123,6 +129,8 @@ class Model(Section):
             raise ValueError(f'{foreign[0]} does not apply to type = "{self.type}"')
         if self.ensemble and self.towers < 2:
             raise ValueError("ensemble needs towers of 2 or more")
+        if isinstance(self.dropout, tuple) and self.type == "two_tower":
+            raise ValueError("two_tower takes one rate of dropout")
         if isinstance(self.dropout, tuple) and len(self.dropout) != len(self.hidden):
             raise ValueError(f"dropout has {len(self.dropout)} rates for {len(self.hidden)} hidden layers")
         return self

@@ -39,6 +39,10 @@ class Batch(NamedTuple):
     """Each row's position in its group, as int32 [rows], if there are groups. A row that only pads a list has -1."""
     row_ids: dict[str, Any] = {}  # noqa: RUF012
     """The row that each item belongs to, for the bags that are packed. A packed bag's ids and values are [items]."""
+    sampled: Any = None
+    """In retrieval, the features start with rows of sampled items. This is the log of each one's expected count."""
+    sampled_items: Any = None
+    """The id of the item in every row, sampled or not, by which an event's own item is told among the sampled ones."""
 
     def dense(self, encoder: Encoder, feature: FeatureSpec) -> Any:
         """Returns the values of a number or vector feature as [rows, width]."""

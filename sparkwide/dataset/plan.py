@@ -130,7 +130,8 @@ class Plan:
         def horizon_of(timing: Timing) -> float:
             clock = Clock(timing.column, timing.is_numeric, timing.time_format)
             moments = sample_of_moments(clock, self.rows, content_columns(self.job, self.main))
-            return float(np.quantile(moments, _SERVED_FROM, method="lower"))
+            held_out = self.starts.values() if timing.column == self.job.split.column else ()
+            return min([float(np.quantile(moments, _SERVED_FROM, method="lower")), *held_out])
 
         save_timelines(encoder.scoring_columns, self.transforms, self.whole_context, cache(horizon_of), root)
         return translated_for(encoder.scoring_columns, self.transforms, self.main, self.context)
@@ -158,6 +159,12 @@ class Plan:
     def _moments(self) -> dict[str, np.ndarray]:
         content = content_columns(self.job, self.main)
         return {name: sample_of_moments(clock, self.rows, content) for name, clock in self._bare_clocks.items()}
+
+    def span(self, column: str) -> float:
+        """Returns how far apart the first and the last plausible time of a column lie."""
+        name = find_column(column, self.clocks, "The time column")
+        moments = self._moments[name]
+        return float(np.ptp(moments[~self.clocks[name].is_absurd(moments)])) if len(moments) else 0.0
 
     def recipe(self) -> Recipe:
         plausible = {name: clock.plausible for name, clock in self.clocks.items() if clock.plausible}
@@ -229,7 +236,7 @@ class Plan:
         job = self.job
         targets = [TASKS[label.objective].of(label, place) for place, label in enumerate(job.every_label)]
         for transform in self.transforms:
-            features = list(map(transform.adjusted, features))
+            features = [transform.adjusted(feature, self.transforms) for feature in features]
         read = [column for transform in self.transforms for column in (*transform.types, *transform.trains_on)]
         encoder = Encoder(
             features=features,
@@ -250,14 +257,17 @@ class Plan:
 
         return [Checked(source, partial(check, name)) for name, source in self.sources.items()]
 
-    def replay(self, encoder: Encoder, split: str) -> DataFrame:
-        """Returns the raw rows that `encoder` put into a held-out split, with their `Preparer.findings`."""
+    def replay(self, encoder: Encoder, split: str, selected: Location | None = None) -> DataFrame:
+        """Returns the raw rows that `encoder` put into a held-out split, with their `Preparer.findings`.
+
+        `selected` stands in for `Recipe.selected` while the rows are being encoded.
+        """
         name = split if split in self.sources else "input"
         rows = self._part(encoder, name, self.sources[name]).with_fitted_funnel().with_findings()
         rows = rows.where(f"{DESTINATION} = '{split}'")
-        if not (self._recipe and self._recipe.selected):
+        if not (selected := Location(self._recipe.selected) if self._recipe and self._recipe.selected else selected):
             return rows
-        left = self.spark.read.parquet((Location(self._recipe.selected) / split).for_spark_reader)
+        left = self.spark.read.parquet((selected / split).for_spark_reader)
         return rows.join(sql.select(left, {CONTENT: ROW_HASHES[0]}), CONTENT, "left_semi")
 
     def _part(self, encoder: Encoder, name: str, source: OpenSource, is_recognizable: bool = False) -> Part:

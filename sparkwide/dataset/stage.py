@@ -5,7 +5,9 @@ from collections.abc import Callable
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkwide.config import Job
+from sparkwide.dataset import catalogue
 from sparkwide.dataset.assembling import assemble
+from sparkwide.dataset.cataloguing import write_catalogue
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.curriculum.entries import reach_of
 from sparkwide.dataset.curriculum.planning import date_of, held_out_curriculum, nothing_new, plan_curriculum
@@ -17,6 +19,7 @@ from sparkwide.dataset.key_columns import KeyFormat
 from sparkwide.dataset.parent import Parent, find_parent
 from sparkwide.dataset.partition import COUNTS, PartitionManifest
 from sparkwide.dataset.plan import Plan
+from sparkwide.dataset.queries import write_queries
 from sparkwide.encodings.continuing import continued
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, EmptyDay, NoRows
@@ -80,8 +83,12 @@ def build(plan: Plan, encoder: Encoder, parent: Parent | None, shelf: Shelf, *, 
     unfitted = plan.encoder(None).changed(transforms=encoder.transforms) if parent else encoder
     keys = KeyFormat.of(encoder, unfitted, is_recognizable=has_sequel)
     with failures.translated():
+        items = write_catalogue(plan, encoder, shelf.draft) if encoder.target.RECOMMENDS else None
         curriculum = plan_curriculum(plan, keys, parent, shelf, force=force)
         manifest = assemble(plan.spark, job, keys, curriculum, parent, shelf)
+        if items:
+            own = curriculum.portions["train"][-1].partition
+            write_queries(plan, Encoded(shelf.draft, manifest), items, None if own.manifest.is_whole else own.root)
     for name in (HASHES, REJECTED) if shelf.store else ():
         (curriculum.today.root / name).copy_to(shelf.draft / name)
     if not has_sequel:  # No later run will merge these rows with others.
@@ -99,7 +106,8 @@ def encode_held_out(spark: SparkSession, job: Job, judged: Encoded) -> Encoded:
     if (manifest := EncodedManifest.find(root)) is None or manifest.parent != parent.manifest.model_id:
         keys = KeyFormat.of(continued(unfitted, parent.manifest.encoder), unfitted, is_recognizable=True)
         with session.settings(spark, SETTINGS), failures.translated(), publishing(root) as draft:
-            (judged.root / timeline.FOLDER).copy_to(draft / timeline.FOLDER)
+            for folder in (timeline.FOLDER, catalogue.FOLDER):
+                (judged.root / folder).copy_to(draft / folder)
             manifest = assemble(
                 spark, job, keys, held_out_curriculum(judged.manifest), parent, Shelf(None, draft, root)
             )

@@ -175,6 +175,14 @@ class Encoder(Record):
         return tuple(f for f in self.features if not f.share)
 
     @cached_property
+    def item_feature(self) -> FeatureSpec:
+        """In retrieval, the feature that holds the item's id, which its history shares."""
+        shared = {feature.share for feature in self.lists}
+        if not (ids := [f for f in self.scalars if f.of_item]):
+            raise JobError("Retrieval needs a feature that gives each item one id, such as onehot or hash.")
+        return max(ids, key=lambda feature: (feature.name in shared, feature.buckets))
+
+    @cached_property
     def scalars(self) -> tuple[FeatureSpec, ...]:
         return tuple(f for f in self.features if f.kind == "id")
 

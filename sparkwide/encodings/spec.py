@@ -117,6 +117,8 @@ class FeatureSpec(Record):
     """The keys that the job set, by which a warm start tells what has changed."""
     share: str | None = None
     when_scoring: str | None = None
+    of_item: bool = False
+    """In retrieval, whether the feature describes the item, and not the user or the context."""
     buckets: int = 0
     """The number of ids for values, not counting any that are reserved for missing or unknown values."""
     is_bag: bool = False

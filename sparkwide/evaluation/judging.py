@@ -12,7 +12,7 @@ from sparkwide.evaluation.metrics import Metrics
 from sparkwide.training.plan import TrainingReport
 
 LEAST_GAIN = 0.001  # A loss must be lower than another by this fraction to count as better.
-_DETAILS = ("baseline_", "mean_", "relative_", "normalized_")
+_DETAILS = ("baseline_", "mean_", "relative_", "normalized_", "inverse_")
 
 
 def interval(figures: Metrics, name: str) -> list[float] | None:
@@ -71,9 +71,19 @@ def shortages(metrics: Mapping[str, Metrics]) -> Iterator[str]:
             yield f"The {split} split has {few}: too few to judge the model, which takes {ENOUGH}.{no_auc}"
 
 
+def among_sampled(metrics: Iterable[Metrics]) -> Iterator[str]:
+    """Yields a sentence that says so if the figures compare each event with a few sampled items."""
+    for count in {figures["sampled_negatives"] for figures in metrics if "sampled_negatives" in figures}:
+        yield (
+            f"These figures are among {count} sampled negative(s) for each event, so they are far better than "
+            'against the whole catalogue. task = "retrieval" measures that.'
+        )
+
+
 def cautions(job: Job, metrics: Mapping[str, Metrics], training: TrainingReport | None) -> Iterator[str]:
     """Yields a warning for each reason why the metrics, or the choice of the model, may mislead."""
     yield from shortages(metrics)
+    yield from among_sampled(metrics.values())
     if job.train.monitor == "auc":
         start, valid = 'train.monitor = "auc"', metrics.get("valid")
         if valid is None:

@@ -11,6 +11,7 @@ from sparkwide.errors import JobError
 from sparkwide.evaluation.confusion import MOST_CLASSES, cells_of, class_confusion, folded
 from sparkwide.evaluation.curves import Curves, score_histograms
 from sparkwide.evaluation.judging import cautions, each_label, is_below_baseline, loss_of, shortage
+from sparkwide.evaluation.lists import coverage, judge_held_out
 from sparkwide.evaluation.metrics import Metrics, counted, measure, of_no_rows, with_labels
 from sparkwide.evaluation.predictions import of_label, predict_held_out
 from sparkwide.models.bundle import Bundle
@@ -68,13 +69,20 @@ def _evaluate(
 ) -> tuple[dict[str, Metrics], dict[str, Curves]]:
     if not (splits := [split for split in HELD_OUT if encoded.rows(split)]):
         raise JobError("There are no valid or test rows to evaluate. Set split.valid or split.test.")
-    every, encoder = predict_held_out(spark, job, encoded, bundle, draft / "predictions"), bundle.encoder
+    encoder, judge = bundle.encoder, judge_held_out if bundle.encoder.target.RECOMMENDS else predict_held_out
+    every = judge(spark, job, encoded, bundle, draft / "predictions")
     settings, curves = job.evaluate, {}
     metrics: dict[str, dict[str, Metrics]] = {split: {} for split in splits}
     for target in encoder.targets:
         rows = counted(of_label(every, encoder, target, ["prediction"]))
         constant = encoded.manifest.label_mean_of(target)
-        found = measure(rows, target, constant, settings.slices, settings.max_slice_values, settings.k)
+        found = measure(
+            rows, target.cut_at(settings.k), constant, settings.slices, settings.max_slice_values, settings.k
+        )
+        for split, share in coverage(rows, bundle).items() if target.RECOMMENDS else ():
+            found[split][f"coverage@{settings.k}"] = share
+        if job.history and job.history.negatives:
+            found = {split: own | {"sampled_negatives": job.history.negatives} for split, own in found.items()}
         for split, matrix in class_confusion(rows, target).items() if target.classes else ():
             found[split] |= folded(matrix, target.classes, MOST_CLASSES)
             with (draft / f"confusion{target.suffix}-{split}.csv").create() as file:

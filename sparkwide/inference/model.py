@@ -14,6 +14,7 @@ from sparkwide.errors import DataError, JobError, suggestion
 from sparkwide.inference.embeddings import embeddings_of
 from sparkwide.inference.explaining import explain
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
+from sparkwide.inference.recommending import recommend, similar_items
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.runtime import signature_inputs
 from sparkwide.storage.location import Location
@@ -97,7 +98,7 @@ class Model:
         """Returns a NumPy array with one prediction of `label` for each of `rows`.
 
         A prediction is the probability of a positive for a binary label, the likeliest class for a multiclass label, a
-        score for ranking, and otherwise the predicted value. `label` defaults to the first label.
+        score for ranking and retrieval, and otherwise the predicted value. `label` defaults to the first label.
         """
         outputs, classes = self._outputs(rows, label), self.classes_of(label)
         return classes[outputs.argmax(axis=1)] if len(classes) else outputs[:, 0]
@@ -111,6 +112,22 @@ class Model:
         if not len(self.classes_of(label)):
             raise JobError("Only a multiclass model has classes. Use predict().")
         return self._outputs(rows, label)
+
+    def recommend(self, rows: Any, k: int = 10, among: Sequence[Any] | None = None) -> pa.Table:
+        """Returns the `k` best items for each of `rows`, as an Arrow table with the best of each row first.
+
+        A row names a user, or gives `<item>_history` with the newest item last, and has any context that the model
+        reads. The table has the columns `row` (its index in `rows`), the item's column, `rank` and `prediction`. With
+        `among`, only those items are recommended. Raises `JobError` unless the model's task is retrieval.
+        """
+        return recommend(self._predictor, rows, k, among)
+
+    def similar_items(self, items: Sequence[Any], k: int = 10) -> pa.Table:
+        """Returns the `k` items whose vectors are nearest to each of `items`, in a table like that of `recommend`.
+
+        Its `prediction` is their cosine. Raises `DataError` for an item that is not in the model's catalogue.
+        """
+        return similar_items(self._predictor, items, k)
 
     def explain(self, rows: Any, label: str | None = None) -> pa.Table:
         """Returns an Arrow table that says how much each input column contributes to the prediction for each of `rows`.

@@ -16,7 +16,7 @@ from sparkwide.dataset.batch import Block
 from sparkwide.encodings.graph import FLOAT, Graph
 from sparkwide.errors import JobError
 from sparkwide.inference.portable_inputs import RULES, Input, examples_for, inputs_of
-from sparkwide.inference.portable_state import STATE_RULES, State, export_state
+from sparkwide.inference.portable_state import CATALOGUE_RULES, STATE_RULES, State, export_catalogue, export_state
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
 from sparkwide.models.backend import tf
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle
@@ -42,6 +42,8 @@ class Description(Manifest):
     """The Spark SQL expression of each column that a client must compute first."""
     state: list[State] = Field(default_factory=list)
     """The files from which a client makes the columns of joins, aggregates and histories, in the order to do so."""
+    catalogue: dict[str, Any] | None = None
+    """For retrieval, the file of the items' vectors, and the weights that its rules refer to."""
     inputs: list[Input]
     outputs: list[str]
     """The label or class that each position of the output `prediction` stands for."""
@@ -55,7 +57,8 @@ def export_model(bundle: Bundle, folder: Location, largest_file: int = _LARGEST_
     predictor, encoder = Predictor(bundle), bundle.encoder
     inputs, network, graph = inputs_of(encoder), _network(predictor.bundle), Graph()
     _encode(graph, predictor, inputs, {x.name for x in network.graph.input})
-    outputs, first_after = list(network.graph.output), len(graph.nodes)
+    wanted = ("user",) if encoder.target.RECOMMENDS else ("prediction", "logits")
+    outputs, first_after = [x for x in network.graph.output if x.name in wanted], len(graph.nodes)
     for name in (x.name for x in outputs):
         found = f"network/{name}"
         overflows = graph("Or", graph("IsNaN", found), graph("IsInf", found))
@@ -74,9 +77,11 @@ def export_model(bundle: Bundle, folder: Location, largest_file: int = _LARGEST_
         model = helper.make_model(whole, opset_imports=network.opset_import, ir_version=network.ir_version)
         (draft / MODEL).write_bytes(model.SerializeToString())
         state = list(export_state(predictor.completer, draft))
+        catalogue = export_catalogue(predictor.recommender, draft) if encoder.target.RECOMMENDS else None
         Description(
             model_id=bundle.model_id,
-            rules=RULES | (STATE_RULES if state else {}),
+            rules=RULES | (STATE_RULES if state else {}) | (CATALOGUE_RULES if catalogue else {}),
+            catalogue=catalogue,
             state=state,
             derive=encoder.derive,
             inputs=inputs,
@@ -102,11 +107,18 @@ def _encode(graph: Graph, predictor: Predictor, inputs: list[Input], wanted: set
     """Adds the graph nodes that turn the client's inputs into the network's inputs."""
     encoder, tokens = predictor.encoder, {name: x.name for x in inputs if x.kind != "weights" for name in x.features}
     weights = {name: x.name for x in inputs if x.kind == "weights" for name in x.features}
-    stored = {f.name: f.portable(graph, tokens[f.name], predictor.vocabularies) for f in encoder.features}
+    rows = graph("Shape", inputs[0].name, end=1)
+    stored = {
+        f.name: f.portable(graph, tokens[f.name], predictor.vocabularies) for f in encoder.features if not f.of_item
+    }
+    for feature in (
+        f for f in encoder.features if f.of_item
+    ):  # Only the user's tower is exported, so any value will do.
+        zeros = np.zeros((1, 1 if feature.has_ids else feature.width), np.int32 if feature.has_ids else np.float32)
+        stored[feature.name] = weights[feature.name] = graph("Expand", zeros, graph("Concat", rows, [1], axis=0))
     fed = {f.stored: stored[f.name] for f in (*encoder.lists, *encoder.vectors)}
     fed |= {f.stored_values: graph("Cast", weights[f.name], to=FLOAT) for f in encoder.lists if f.stored_values}
     fed |= {f"table_{name}": graph.constant(table) for name, table in predictor.tables.items()}
-    rows = graph("Shape", inputs[0].name, end=1)
     for name, features, kind in (("ids", encoder.scalars, np.int32), ("numbers", encoder.numbers, np.float32)):
         columns = [graph("Reshape", stored[f.name], [-1, 1]) for f in features]
         none = graph("Expand", np.zeros((1, 0), kind), graph("Concat", rows, [0], axis=0))
@@ -136,6 +148,9 @@ def _examples(predictor: Predictor, inputs: list[Input]) -> Iterator[dict[str, A
     for row in examples_for(encoder, predictor.vocabularies):
         ((_, columns),) = predictor.completed(row, encoder.scoring_columns)
         stored = predictor.encode(columns)
-        (prediction,) = predictor.predict(Block.of(encoder, stored)).tolist()
+        block = Block.of(encoder, stored)
+        (prediction,) = (
+            predictor.vectors("user", block) if encoder.target.RECOMMENDS else predictor.predict(block)
+        ).tolist()
         passed = {x.name: pa.array(x.of(encoder, columns).ravel(), from_pandas=True).to_pylist() for x in inputs}
         yield {"row": row, "inputs": passed, "prediction": prediction}

@@ -80,7 +80,7 @@ class Input(Record):
 def inputs_of(encoder: Encoder) -> list[Input]:
     """Returns the model's inputs. Features that read a column in the same way share one, named after the first."""
     found: dict[str, Input] = {}
-    for feature in encoder.features:
+    for feature in (feature for feature in encoder.features if not feature.of_item):
         for own in _inputs(encoder, feature):
             first = found.setdefault(key := own.model_dump_json(exclude={"name"}), own)
             found[key] = first.changed(features=(*first.features, feature.name))

@@ -1,4 +1,4 @@
-"""Exports a bundle's timelines as Parquet, with the rules by which a client looks a request up in them."""
+"""Exports a bundle's timelines and catalogue as Parquet, with the rules by which a client uses them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sparkwide.dataset.catalogue import END
 from sparkwide.online.completion import Completer
+from sparkwide.online.history import OWN_EVENTS
 from sparkwide.online.lookup import MULTIPLIER, Lookup
 from sparkwide.online.timeline import keys_at, moments_at, places_in
+from sparkwide.retrieval.recommender import Recommender
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Record
 from sparkwide.values import lists
@@ -31,6 +34,14 @@ STATE_RULES = {
     "request with one further column whose hash is n. Add up all of those that the request sees.",
     "hashed": "These columns hold hashes, so pass them as they are. In a cross, the text of such a column is its "
     "hash as a signed decimal number, also where the request gives the value.",
+}
+
+CATALOGUE_RULES = {
+    "catalogue": "The model's output `user` is the user's vector u. An item's score is `blend.model` times the product "
+    "of u with its `vector`, plus its `bias`. If `blend.repeats` is false, leave out the items among the last "
+    "`own_events` of the user's history. If it is true, add to such an item's score the product of `blend.own` with "
+    "[1, ln(1 + c7), ln(c60 + 1e-9), ln(1 + c)]. Here c counts the user's events with that item. In c7 and c60, an "
+    "event counts half after 7 and 60 times `day`.",
 }
 
 
@@ -69,6 +80,23 @@ def export_state(completer: Completer, folder: Location) -> Iterator[State]:
             hashed=list(lookup.hashed),
             keys=lookup.exported_settings,
         )
+
+
+def export_catalogue(recommender: Recommender, folder: Location) -> dict[str, Any]:
+    manifest, vectors = recommender.manifest, recommender.vectors
+    columns = {
+        manifest.item: recommender.values,
+        "vector": pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), vectors.shape[1]),
+        "bias": recommender.biases(manifest.blend, END),
+    }
+    with (folder / "items.parquet").create() as file:
+        pq.write_table(pa.table(columns), file)
+    return {
+        "file": "items.parquet",
+        "blend": manifest.blend.model_dump(),
+        "day": manifest.day,
+        "own_events": OWN_EVENTS,
+    }
 
 
 def _rows(lookup: Lookup, entries: pa.RecordBatch) -> pa.RecordBatch:

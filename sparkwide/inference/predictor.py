@@ -1,7 +1,7 @@
 """Runs a bundle's network on encoded rows, with ONNX Runtime or, if the bundle has no ONNX network, TensorFlow."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,17 @@ from sparkwide.errors import DataError, SparkwideError
 from sparkwide.inference.cache import on_this_host
 from sparkwide.inference.rows import alike_parts, raw_columns
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle, table_file
-from sparkwide.models.runtime import Arrays, Runner, load_saved_model, onnx_runner, signature_inputs, tensorflow_runner
+from sparkwide.models.runtime import (
+    Arrays,
+    Runner,
+    load_saved_model,
+    onnx_runner,
+    signature_inputs,
+    tensorflow_runner,
+    vectors_of,
+)
 from sparkwide.online.completion import Completer
+from sparkwide.retrieval.recommender import Asked, Recommender
 from sparkwide.storage.location import Location
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lengths_of
@@ -89,6 +98,20 @@ class Predictor:
             predictions[rows] = found
         predictions[~np.isfinite(predictions).all(axis=1)] = np.nan
         return predictions
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        return Recommender.open(self._root())
+
+    def asked(self, queries: pa.RecordBatch) -> Asked:
+        """Runs the user's tower on the queries that an `Asker` has made."""
+        block = Block.of(self.encoder, queries)
+        return self.recommender.asked(
+            self.vectors("user", block) if len(block) else self.recommender.vectors[:0], queries
+        )
+
+    def vectors(self, tower: str, block: Block) -> np.ndarray:
+        return vectors_of(tower, block, self.least_widths, partial(self.run, tables=self.tables))
 
     def run(self, batch: Batch, tables: Arrays) -> Arrays:
         return self._network({f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch))

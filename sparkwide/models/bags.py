@@ -27,6 +27,11 @@ class Padded(NamedTuple):
         """Returns the softmax of the scores within each row, with zero at padding."""
         return tf.nn.softmax(tf.where(self.mask, scores, _NEVER)) * tf.cast(self.mask, scores.dtype)
 
+    def from_the_end(self) -> tf.Tensor:
+        """Returns how many items of its bag follow each item. Padding gets 0."""
+        order = tf.range(tf.shape(self.mask)[1])
+        return tf.maximum(tf.reduce_max(tf.cast(self.mask, tf.int32) * order, axis=1, keepdims=True) - order, 0)
+
     def padded(self, items: tf.Tensor, length: int | tf.Tensor) -> tf.Tensor:
         """Pads the items to [rows, length, ...]. `length` must be at least that of the longest bag."""
         known = length if isinstance(length, int) else None
@@ -60,6 +65,11 @@ class Packed(NamedTuple):
         largest = tf.math.unsorted_segment_max(tf.stop_gradient(scores), self.row_ids, self.rows)
         odds = tf.exp(scores - self.spread(largest)) * tf.cast(self.mask, scores.dtype)
         return odds / self.spread(self.sum(odds) + 1e-12)  # A row with any item has a sum of 1 or more.
+
+    def from_the_end(self) -> tf.Tensor:
+        order = tf.range(self.mask.shape[0])
+        lasts = tf.math.unsorted_segment_max(tf.where(self.mask, order, 0), self.row_ids, self.rows)
+        return tf.maximum(tf.gather(lasts, self.row_ids) - order, 0)
 
     def padded(self, items: tf.Tensor, length: int) -> tf.Tensor:
         """Returns the items as [rows, length, ...]. Padding is added to a row's first item, so it must be zero."""

@@ -3,6 +3,7 @@
 manifest.json    the encoder, the tables' layout, the model's settings, and a summary of its data
 vocabularies/    the features' vocabularies, as Parquet
 timelines/       the newest side rows and events, for joins, aggregates and histories
+catalogue/       for retrieval, the items with their vectors
 saved_model/     the network; its assets are the tables' weights, as plain .npy
 network.onnx     the same network, which takes the tables as inputs; absent if it cannot be converted
 state/           the optimizers' state, and the layers' weights

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,6 +76,11 @@ class Inputs:
     def fields(self) -> tf.Tensor:
         """The embeddings as one tensor of [rows, fields, width]. They must all have the same width."""
         return tf.concat(list(self._pooled.values()), axis=1)
+
+    def numbers_of(self, names: Collection[str]) -> list[tf.Tensor]:
+        """Returns some features' scaled numbers, and the flags that mark missing ones."""
+        scalings = self.layout.scalings(self.encoder)
+        return self._scaled({column: scalings[column] for column in scalings if column.feature in names}, self.dtype)
 
     def embedding(self, name: str) -> tf.Tensor:
         """Returns one feature's embedding as [rows, width]. A bag is pooled."""

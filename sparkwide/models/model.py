@@ -74,8 +74,14 @@ class DenseModel:
         return outputs if training and self.settings.ensemble else [tf.add_n(outputs) / towers]
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
-        indices = [space.indices(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
-        return self.from_rows(tables, indices, batch)[0]
+        return self.from_rows(tables, self._indices(batch), batch)[0]
+
+    def vectors(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
+        inputs = Inputs(self.encoder, self.layout, batch, tables, self._indices(batch), self._scope.dtype)
+        return self.network.vectors(self._scope / "tower0", inputs)
+
+    def _indices(self, batch: Batch) -> list[list[tf.Tensor]]:
+        return [space.indices(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
 
     def by_label(self, outputs: tf.Tensor, batch: Batch) -> list[tf.Tensor]:
         """Returns each label's columns of the outputs, adjusted for its exposure and for earlier labels in a funnel."""

@@ -76,7 +76,7 @@ def lay_out(job: Job, encoder: Encoder, parent: BundleManifest | None = None) ->
     embedded = [encoder.by_name[name] for names in embeddings for name in names]
     bags, histories = [f for f in embedded if f.is_list], network.histories(embedded)
     attended = {name for names in histories for name in names}
-    pooling = {f.name: blocks[f.name].pooling or ("mean" if f.name in attended else "sum") for f in bags}
+    pooling = {f.name: blocks[f.name].pooling or ("mean" if f.name in attended else network.POOLING) for f in bags}
     concatenated = [f for f in bags if pooling[f.name] == "concat"]
     layout = Layout(
         spaces=tuple(spaces),

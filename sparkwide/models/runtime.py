@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparkwide import forking, host
-from sparkwide.dataset.batch import Batch
+from sparkwide.dataset.batch import Batch, Block
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.models.backend import tf
 from sparkwide.models.layout import Layout, TableSpec
@@ -26,6 +26,16 @@ _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 def signature_inputs(batch: Batch) -> dict[str, Any]:
     values = {f"{name}_values": array for name, array in batch.values.items()}
     return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values | batch.vectors
+
+
+def vectors_of(name: str, block: Block, least_widths: Mapping[str, int], run: Callable[[Batch], Arrays]) -> np.ndarray:
+    """Returns one of a network's further outputs for all the rows of a block."""
+    found = np.empty((len(block), 0), np.float32)
+    for rows, batch in block.batches(least_widths, slots=1 << 16):
+        vectors = run(batch)[name]
+        found = found if found.size else np.empty((len(block), vectors.shape[1]), np.float32)
+        found[rows] = vectors
+    return found
 
 
 def sparse_tables(

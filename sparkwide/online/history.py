@@ -12,6 +12,9 @@ from sparkwide.online.timeline import PLACE, Timeline, as_arrow, places_of
 from sparkwide.values.column import Columns
 from sparkwide.values.lists import lists_of
 
+OWN_EVENTS = 1000
+"""Retrieval counts this many of a user's newest events as the user's own."""
+
 
 class History(Lookup):
     """Adds the same user's strictly earlier events, oldest first, as a list for the item and for each attribute.

@@ -20,6 +20,8 @@ from sparkwide.values.column import Columns, as_hashed, is_hashed
 from sparkwide.values.spelling import Spelling
 
 MULTIPLIER = 0x9E3779B97F4A7C15
+AS_OF = "_sparkwide_as_of"
+"""The column that, if rows have it, gives the time at which they are looked up in place of their own."""
 PASSING = "_sparkwide_passing_"
 """The prefix of an entry's columns that only serve to sort or check it, and are not stored."""
 
@@ -125,6 +127,8 @@ class Lookup(Step):
 
     def asked(self, timeline: Timeline, columns: Columns) -> Asked:
         manifest, timing = timeline.manifest, self.timing
+        if timing and AS_OF in columns.arrays:
+            return Asked(*keys_of(columns, self.key), columns.arrays[AS_OF].to_numpy())
         if not (timing and timing.column in columns):
             return Asked(*keys_of(columns, self.key), np.full(len(columns), self.after(timeline)))
         moments = timing.moments(columns)

@@ -11,6 +11,7 @@ from sparkwide.dataset.plan import Plan
 from sparkwide.dataset.recipe import changed_keys
 from sparkwide.dataset.split import Splitter, content_columns
 from sparkwide.errors import JobError
+from sparkwide.evaluation.lists import judge_side_by_side
 from sparkwide.evaluation.metrics import judged_split
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
 from sparkwide.inference.scoring.transform import with_outputs, with_transforms
@@ -35,6 +36,10 @@ def scored_by_both(spark: SparkSession, job: Job, candidate: Bundle, live: Bundl
     with session.settings(spark, SETTINGS):
         plan = Plan(spark, job, None, data.recipe)
         rows, columns = plan.replay(candidate.encoder, split), list(candidate.encoder.judged_columns)
+        if candidate.encoder.target.RECOMMENDS:
+            models = {"candidate": candidate} | ({"live": live} if live else {})
+            rows = _not_trained_on(rows, live, plan) if live else rows
+            return judge_side_by_side(rows, plan, data.recipe.starts[split], models).localCheckpoint()
         for name, bundle in (("candidate", candidate), ("live", live)):
             if bundle:
                 own = {OUTPUTS + target.suffix: name + target.suffix for target in bundle.encoder.targets}

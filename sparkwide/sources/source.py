@@ -129,6 +129,10 @@ class OpenSource:
             rows = FrameRows(rows.frame_of(named(used, self.columns)))
         return FrameRows(derived(rows.frame, derive, types, where, self._reliable_columns))
 
+    def filtered(self) -> Rows:
+        """Returns the rows that meet `where`, which may read only the source's own columns."""
+        return self.with_sql({}, {name: self.kind_of(name) for name in mentioned([self.settings.where], self.columns)})
+
     def holding(self, frame: DataFrame) -> "OpenSource":
         """Returns the source with other rows, which have the columns FILE and PROBLEM."""
         return replace(self, rows=FrameRows(frame))

@@ -11,6 +11,7 @@ from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.quantile import Quantile
 from sparkwide.tasks.ranking import Ranking
 from sparkwide.tasks.regression import Regression
+from sparkwide.tasks.retrieval import Retrieval
 from sparkwide.tasks.target import LabelTotals, Target
 from sparkwide.tasks.tweedie import Poisson, Tweedie
 
@@ -21,6 +22,7 @@ TASKS: dict[str, type[Target]] = {
     "regression": Regression,
     "multiclass": Multiclass,
     "ranking": Ranking,
+    "retrieval": Retrieval,
     "poisson": Poisson,
     "tweedie": Tweedie,
     "huber": Huber,

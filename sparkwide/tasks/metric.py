@@ -23,7 +23,9 @@ class Metric:
     """Whether it is a mean over pairs of rows, and `term` is a row's mean over its partners, as with AUC."""
 
     def relative_to(self, other: "Metric") -> "Metric":
-        """Returns this mean divided by another mean over the same rows."""
+        """Returns this metric divided by another over the same rows, with which it shares `over` or else `term`."""
+        if self.over != other.over:
+            return replace(self, title=f"relative {self.title}", term=other.over)
         return replace(self, title=f"relative {self.title}", over=other.term)
 
     def minus(self, other: "Metric") -> "Metric":

@@ -88,6 +88,8 @@ class Target(Record):
     - P_placement, the share of the other class that is ranked correctly against this row, where a tie counts half;
     - P_precision, this row's part in average precision.
     """
+    RECOMMENDS: ClassVar[bool] = False
+    """Whether the model chooses items from a catalogue, and so is judged and scored by a list for each user."""
     READS_NUMBERS: ClassVar[bool] = False
     """Whether the label's column is parsed as numbers."""
     COUNTS_CLASSES: ClassVar[bool] = False
@@ -184,6 +186,10 @@ class Target(Record):
         If the task batches rows in groups, `groups` gives the number of each row's group, from 0 to the number of rows.
         """
 
+    def validated(self, losses: "tf.Tensor") -> "tf.Tensor":
+        """Converts each row's loss into the figure whose mean over the validation rows chooses the model."""
+        return losses
+
     def logits(self, outputs: "tf.Tensor") -> "tf.Tensor":
         """Converts the network's [rows, outputs] to the scale of `OUTPUT`, in the same shape."""
         return outputs * self.deviation + self.prior
@@ -224,6 +230,10 @@ class Target(Record):
 
         `constant` is what `mean` returned. A task that predicts the mean uses it as its baseline's prediction.
         """
+
+    def cut_at(self, k: int) -> Self:
+        """Returns the target for metrics of the first k items of each list, if its own `metrics` have such a cut."""
+        return self
 
     def of_groups(self, predictions: Sequence[str]) -> dict[str, str]:
         """Returns Spark SQL that aggregates a group's rows into one, by column, if `metrics` apply to whole groups."""

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from google.protobuf import json_format
 
@@ -19,8 +20,16 @@ from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
 from sparkwide.models.model import DenseModel
-from sparkwide.models.runtime import onnx_runner, signature_inputs, sparse_tables, tensorflow_runner, to_onnx
+from sparkwide.models.runtime import (
+    onnx_runner,
+    signature_inputs,
+    sparse_tables,
+    tensorflow_runner,
+    to_onnx,
+    vectors_of,
+)
 from sparkwide.progress import Listener
+from sparkwide.retrieval.indexing import write_recommender
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import checksums, damage
 from sparkwide.storage.location import Location
@@ -72,6 +81,8 @@ def export(
                 )
         with listener.waiting():
             _add_onnx(training, with_tables, draft, listener)
+            if data.encoder.target.RECOMMENDS:
+                _add_catalogue(training, draft, listener)
         arrays.write_named(bundle.layers_file(draft), layers)
         with listener.waiting():
             for folder in FOR_THE_BUNDLE:
@@ -140,6 +151,30 @@ def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Li
         (root / bundle.NETWORK).write_bytes(network)
 
 
+def _add_catalogue(training: Training, root: Location, listener: Listener) -> None:
+    encoder, layout, network = (
+        training.encoded.encoder,
+        training.layout,
+        onnx_runner((root / bundle.NETWORK).read_bytes()),
+    )
+    least = {encoder.by_name[name].stored: count for name, count in layout.fields.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        local, tables = root if root.is_local else Location.of(scratch), {}
+        for table in layout.tables:
+            if not (file := bundle.table_file(local, table, "weights")).exists():
+                bundle.table_file(root, table, "weights").copy_to(file)
+            tables[f"table_{table.name}"] = np.load(file.path, mmap_mode="c")
+
+        def tower(name: str, rows: pa.RecordBatch) -> np.ndarray:
+            return vectors_of(name, Block.of(encoder, rows), least, lambda x: network(tables | signature_inputs(x)))
+
+        recommender = write_recommender(
+            training.encoded, tower, training.parent.root if training.parent else None, root
+        )
+    if effort := recommender.manifest.effort:
+        listener.say(f"The index finds {effort.recall:.1%} of a user's exact top 100.")
+
+
 def _save_model(model: DenseModel, root: Location) -> Any:
     """Writes the SavedModel, and returns its function `with_tables`.
 
@@ -157,7 +192,7 @@ def _save_model(model: DenseModel, root: Location) -> Any:
         return {
             "prediction": tf.concat([target.predict(outputs) for target, outputs in labels], axis=1),
             "logits": tf.concat([target.logits(outputs) for target, outputs in labels], axis=1),
-        }
+        } | model.vectors(tables, batch)
 
     @tf.function(input_signature=[*table_specs.values(), *batch_specs], autograph=False)
     def with_tables(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -120,7 +120,8 @@ class Feeder:
                 row_ids = np.tile(np.arange(rows, dtype=np.int32), steps).repeat(lengths)
                 values = {name: np.split(batches.values.pop(name), ends[name])} if name in batches.values else {}
                 items[name] = Items(np.split(batches.bags[name], ends[name]), np.split(row_ids, ends[name]), values, {})
-        lookups = [find(batches, chunk.row_counts[:count], ends) for find in self.deduplicators]
+        sampled = 0 if batches.sampled is None else batches.sampled.shape[1]
+        lookups = [find(batches, sampled + chunk.row_counts[:count], ends) for find in self.deduplicators]
         for name in items:
             del batches.bags[name]
             items[name].inverses.update(

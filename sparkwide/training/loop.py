@@ -10,6 +10,7 @@ import numpy as np
 
 from sparkwide.dataset.stream.batches import Chunk, Stream
 from sparkwide.dataset.stream.order import BatchShard
+from sparkwide.dataset.stream.sampled import SampledStream
 from sparkwide.errors import Interrupted
 from sparkwide.progress import Listener
 from sparkwide.training import saving, streaming_auc
@@ -102,7 +103,10 @@ class Loop:
         shard = BatchShard.of(
             batch_size, self._group.rank, self._group.size, multiple, self._training.encoded.encoder.list_size
         )
-        return Stream(self._training.encoded, split, shard, self._settings.streams, self._settings.readers)
+        encoded, settings = self._training.encoded, (self._settings.streams, self._settings.readers)
+        if encoded.encoder.target.RECOMMENDS:
+            return SampledStream(encoded, split, shard, *settings, self._training.job.model.sampled_items)
+        return Stream(encoded, split, shard, *settings)
 
     def _starting_state(self) -> TrainState:
         if checkpoint := self._training.checkpoints.latest():

@@ -211,7 +211,7 @@ class Step:
             groups = None if firsts is None else tf.where(weights > 0, firsts, size)
             scale = settings.loss_weight / self._data.weight_mean_of(target)
             loss = target.loss(target.observed(own, batch.labels), batch.labels[target.stored], groups)
-            losses.append(loss * weights * scale)
+            losses.append((loss if self._learns else target.validated(loss)) * weights * scale)
         return tf.add_n(losses)
 
     def _joined(self, feed: Feed, items: dict[str, Items]) -> tuple[Batch, list[Tensors]]:

@@ -12,6 +12,7 @@ from sparkwide.transforms.derive import Derive
 from sparkwide.transforms.history import HistoryTransform
 from sparkwide.transforms.join import JoinTransform
 from sparkwide.transforms.negatives import Negatives
+from sparkwide.transforms.retrieval import Taken
 from sparkwide.transforms.transform import Request, Transform, for_scoring, for_training, inputs_of, without_where
 
 __all__ = ["TRANSFORMS", "Context", "Derive", "Transform", "for_scoring", "for_training", "inputs_of"]
@@ -22,6 +23,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "join": JoinTransform,
     "aggregate": AggregateTransform,
     "history": HistoryTransform,
+    "taken": Taken,
 }
 """The transforms by the names that manifests use, in the order in which they run."""
 

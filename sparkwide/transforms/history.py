@@ -8,7 +8,7 @@ import pyarrow as pa
 from sparkwide.encodings.resolve import find_column
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.errors import JobError
-from sparkwide.online.history import History
+from sparkwide.online.history import OWN_EVENTS, History
 from sparkwide.online.timeline import Timeline
 from sparkwide.sources.derive import named
 from sparkwide.sources.formats import PROBLEM
@@ -17,7 +17,7 @@ from sparkwide.spark import sql
 from sparkwide.transforms.context import Context
 from sparkwide.transforms.events import EventLookup
 from sparkwide.transforms.lookup import timing_of
-from sparkwide.transforms.transform import Request, for_scoring
+from sparkwide.transforms.transform import Request, Transform, for_scoring
 from sparkwide.transforms.usage import Usage
 from sparkwide.values.column import Columns
 
@@ -34,13 +34,16 @@ class HistoryTransform(History, EventLookup):
             raise JobError(f"history.attributes: {late[0]!r} is known only later. Sum it in an [[aggregate]] instead.")
         makes = [f"{column}_history" for column in (settings.item, *settings.attributes)]
         reads = dict.fromkeys(makes, (settings.user, settings.time))
-        return [cls(settings=settings, key=[settings.user], makes=dict.fromkeys(makes), reads=reads)]
+        remembers = OWN_EVENTS * job.recommends
+        return [
+            cls(settings=settings, key=[settings.user], makes=dict.fromkeys(makes), reads=reads, remembers=remembers)
+        ]
 
     def fitted(self, source: OpenSource, context: Context) -> Self:
         usage, schema = Usage(context.job), source.rows.schema
         types = {x: schema.field(find_column(x, source.columns, "history")).type for x in self.described.values()}
         hashed = {name: usage.hashing(name, types[column], like=column) for name, column in self.described.items()}
-        timing = timing_of(source, context, self.settings.time)
+        timing = timing_of(source, context, self.settings.time, needs_unit=context.job.recommends)
         return self.changed(timing=timing, hashed={name: hashing for name, hashing in hashed.items() if hashing})
 
     @property
@@ -73,9 +76,19 @@ class HistoryTransform(History, EventLookup):
         log = for_scoring(request.earlier, context.logs[0], context, self.event_columns)
         return self.changed(timing=timing_of(log, context, self.settings.time)).for_scoring(source, request)
 
-    def adjusted(self, feature: FeatureSpec) -> FeatureSpec:
+    def adjusted(self, feature: FeatureSpec, steps: Sequence[Transform]) -> FeatureSpec:
         """A history that is passed to the model later must be cut to the same length as in training."""
         longest = self.settings.max_length
         if feature.is_bag and named(feature.columns[:1], self.makes):
             return feature.changed(max_length=min(feature.max_length or longest, longest))
         return feature
+
+
+def history_among(steps: Sequence[Transform]) -> HistoryTransform:
+    return next(step for step in steps if isinstance(step, HistoryTransform))
+
+
+def events_of(steps: Sequence[Transform], context: Context) -> Timeline:
+    """Returns the timeline of the history among these steps."""
+    history = history_among(steps)
+    return history.timeline_for(Request(context, steps[: steps.index(history)]))

@@ -14,7 +14,7 @@ from sparkwide.errors import DataError, JobError
 from sparkwide.online.join import Join
 from sparkwide.online.timeline import Timeline, TimelineManifest
 from sparkwide.progress import log
-from sparkwide.sources.derive import mentioned, named
+from sparkwide.sources.derive import named
 from sparkwide.sources.formats import fault_of
 from sparkwide.sources.rows import columns_of
 from sparkwide.sources.source import OpenSource
@@ -119,7 +119,7 @@ class JoinTransform(Join, LookupTransform):
         return [*self.key, *self.makes, *([self.side_timing.column] if self.side_timing else [])]
 
     def _entries(self, side: OpenSource, context: Context) -> tuple[DataFrame, int]:
-        rows = side.with_sql({}, {x: side.kind_of(x) for x in mentioned([side.settings.where], side.columns)})
+        rows = side.filtered()
         read, origin = named(self._side_columns, side.columns), side.settings.origin
         spellings = context.spellings(side, named(self.key, read))
         spellings = {x.lower(): side.spelling_of(x).changed(decimal=None) for x in read} | dict(spellings)

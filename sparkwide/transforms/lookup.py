@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
-from sparkwide.online.lookup import Lookup, Timing
+from sparkwide.online.lookup import AS_OF, Lookup, Timing
 from sparkwide.online.timeline import OPEN_SHARDS, PLACE, Timeline, as_arrow, places_of
 from sparkwide.sources.clock import Clock
 from sparkwide.sources.derive import named
@@ -35,6 +35,19 @@ class LookupTransform(Lookup, Transform):
     @abstractmethod
     def timeline(self, request: Request) -> Timeline | None:
         """Returns the timeline of the job's log or side table, or None if the job has none."""
+
+    def timeline_for(self, request: Request) -> Timeline:
+        """Returns the job's timeline, or else that of the model's bundle."""
+        context = request.context
+        timeline = self.timeline(request) if context.given_job else None
+        if timeline is None and context.model:
+            timeline = context.model.timeline_of(self)
+        if timeline is None:
+            raise JobError(
+                f"The rows lack the column {next(iter(self.makes))!r}, and the model holds nothing to make it from. "
+                "Supply it, or score with a job that names the event log in [input]."
+            )
+        return timeline
 
     def for_training(self, source: OpenSource, request: Request) -> OpenSource:
         if taken := named(source.columns, self.makes):
@@ -63,20 +76,12 @@ class LookupTransform(Lookup, Transform):
         return self.look_up(timeline, columns, names)
 
     def _applied(self, source: OpenSource, request: Request, names: Sequence[str], *, is_training: bool) -> OpenSource:
-        context = request.context
-        timeline = self.timeline(request) if context.given_job else None
-        if timeline is None and context.model:
-            timeline = context.model.timeline_of(self)
-        if timeline is None:
-            raise JobError(
-                f"The rows lack the column {names[0]!r}, and the model holds nothing to make it from. "
-                "Supply it, or score with a job that names the event log in [input]."
-            )
+        context, timeline = request.context, self.timeline_for(request)
         reads = [find_column(column, source.columns, self.title) for column in self.key]
         reads += named([self.timing.column] if self.timing else [], source.columns)
         reads += named(self.checked_columns if is_training else (), source.columns)
         spellings, rows = context.spellings(source, reads), source.rows
-        reads = list(dict.fromkeys(reads))
+        reads = list(dict.fromkeys([*reads, *named([AS_OF], rows.schema.names)]))
         if len(timeline.manifest.shards) > OPEN_SHARDS and not rows.frame.isStreaming:
             rows = FrameRows(self._in_order(rows, timeline, Extension(dict, reads, spellings)))  # type: ignore[arg-type]
         extension = Extension(lambda columns: self.added(timeline, columns, names, is_training), reads, spellings)

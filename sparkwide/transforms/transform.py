@@ -80,8 +80,8 @@ class Transform(Step):
         """Returns the `wanted` columns that this step makes and the source does not have."""
         return [name for name in named(wanted, self.makes) if not named([name], source.columns)]
 
-    def adjusted(self, feature: FeatureSpec) -> FeatureSpec:
-        """Returns a feature with any limit that this step sets on the column that the feature reads."""
+    def adjusted(self, feature: FeatureSpec, steps: Sequence["Transform"]) -> FeatureSpec:
+        """Returns a feature with what this step knows of the columns that it reads. `steps` are all the job's."""
         return feature
 
     def on_the_log(self, context: Context) -> Self:

@@ -53,12 +53,23 @@ class Usage:
     def _as_written(self) -> set[str]:
         job = self.job
         scored = job.score.input.keys if job.score and job.score.input else ()
-        return words(job.derive.values()) | _lower(
-            *(job.outcome_columns, job.held_out_keys, scored, job.evaluate.slices, job.split.key),
-            [job.group, job.input.time, job.split.column, job.lookup_time, job.history.time if job.history else None],
-            [label.exposure for label in job.every_label],
-            [block.values for block in job.features],
-            *(aggregate.sum for aggregate in job.aggregate),
+        listed = {*self._described, *(f"{column}_history" for column in self._described)} if job.recommends else set()
+        return (
+            listed
+            | words(job.derive.values())
+            | _lower(
+                *(job.outcome_columns, job.held_out_keys, scored, job.evaluate.slices, job.split.key),
+                [
+                    job.group,
+                    job.input.time,
+                    job.split.column,
+                    job.lookup_time,
+                    job.history.time if job.history else None,
+                ],
+                [label.exposure for label in job.every_label],
+                [block.values for block in job.features],
+                *(aggregate.sum for aggregate in job.aggregate),
+            )
         )
 
     @cached_property

@@ -91,13 +91,17 @@ def plan_curriculum(plan: Plan, keys: KeyFormat, parent: Parent | None, shelf: S
 
 
 def held_out_curriculum(judged: EncodedManifest) -> Curriculum:
-    """Returns the curriculum of a refit, which learns the rows that a run held out and holds none out itself."""
+    """Returns the curriculum of a refit, which learns the rows that a run held out and holds none out itself.
+
+    A recommender takes them together with the run's training rows. On the newest events alone it would forget much.
+    """
     *earlier, day = judged.days
     if (partition := Partition.named_by(day.pending)) is None:
         raise JobError("The held-out rows are no longer stored. Run `sparkwide encode --force`.")
+    splits = FOR_TRAINING if judged.encoder.target.RECOMMENDS else (DEFERRED,)
     return Curriculum(
         today=partition,
-        portions={split: [] for split in HELD_OUT} | {"train": [Portion(partition, DEFERRED, day.labels_until)]},
+        portions={x: [] for x in HELD_OUT} | {"train": [Portion(partition, x, day.labels_until) for x in splits]},
         days=(*earlier, day.changed(holds_out=False, pending=None)),
         delays=next((target.delays for target in judged.encoder.targets if target.delays), None),
         holds_only_new_rows=True,

@@ -48,7 +48,7 @@ def _against_baseline(run: Run) -> tuple[Tone, str, str]:
     figures = run.metrics
     name, loss, baseline = loss_of(figures)
     split = "test" if run.split == "test" else "validation"
-    rows = f"{count(figures['rows'])} {split} rows"
+    rows = f"{count(figures['rows'])} {split} {'users' if run.target.RECOMMENDS else 'rows'}"
     if loss is None:
         return "unsure", "Too few to judge", f"The {split} rows weigh nothing, so the model cannot be judged"
     if few := shortage(figures):

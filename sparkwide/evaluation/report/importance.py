@@ -21,7 +21,8 @@ _BUDGET = 20_000_000  # All passes together should send about this many values t
 
 def sampled_rows(encoded: Encoded) -> int:
     """Returns how many held-out rows are used. Each feature costs one pass over all the features of each row."""
-    encoder = encoded.encoder
+    if (encoder := encoded.encoder).target.RECOMMENDS:  # Its loss is of whole lists, which single rows do not give.
+        return 0
     affordable = min(max(_BUDGET // (len(encoder.features) * encoder.slots), _LEAST_ROWS), _MOST_ROWS)
     return min(affordable, encoded.rows(judged_split(encoded.manifest.rows)))
 

@@ -82,4 +82,7 @@ class Run:
     def titles(self) -> dict[str, str]:
         """The title of each metric by its name, in the order in which the metrics are shown."""
         of_groups = ranking_metrics(self.job.evaluate.k) | {"group_auc": GROUP_AUC}
-        return {name: metric.title for name, metric in (self.target.metrics("prediction", None) | of_groups).items()}
+        own, k = self.target.cut_at(self.job.evaluate.k).metrics("prediction", None), self.job.evaluate.k
+        return {name: metric.title for name, metric in (own | of_groups | own).items()} | {
+            f"coverage@{k}": f"coverage@{k}"
+        }

@@ -20,11 +20,19 @@ from sparkwide.spark import sql
 from sparkwide.tasks import TASKS
 
 RANK, MODEL_ID = "rank", "model_id"
+SEARCH_RECALL = "_sparkwide_search_recall"
+"""For retrieval through an index, the share of the exact best items that it found for a sample of the users."""
 
 
 def added_columns(job: Job, settings: Score) -> list[str]:
     """Returns the names of the columns that scoring adds to the keys, as far as the job alone can tell."""
-    names = [MODEL_ID, *[RANK] * bool(settings.top), *["reasons"] * bool(settings.reasons)]
+    listed = [job.history.user, job.history.item] if job.history and job.recommends else []
+    names = [
+        *(x for x in listed if x not in (settings.input or job.input).keys),
+        MODEL_ID,
+        *[RANK] * bool(settings.top),
+        *["reasons"] * bool(settings.reasons),
+    ]
     for ending, label in [("", job.label), *((f"_{label.column}", label) for label in job.labels)]:
         names += [PREDICTION + ending, *[PROBABILITIES + ending] * TASKS[label.objective].COUNTS_CLASSES]
     return names
@@ -37,8 +45,11 @@ def predictions_of(rows: DataFrame, bundle: Bundle, settings: Score, keys: Seque
     columns |= {
         name: F.col(OUTPUTS + t.suffix) for name, t in named_targets(encoder, PROBABILITIES).items() if t.classes
     }
-    if settings.top:
+    if settings.top or encoder.target.RECOMMENDS:
         rows = rows.where(F.col(OUTPUTS).isNotNull())
+    if encoder.target.RECOMMENDS:
+        columns = {RANK: F.col(RANK)} | columns
+    elif settings.top:
         columns[RANK] = _rank(rows, settings.per, keys)
     if settings.reasons:
         columns["reasons"] = F.col(REASONS)

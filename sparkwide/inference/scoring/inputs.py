@@ -10,6 +10,7 @@ from sparkwide import transforms
 from sparkwide.config import Job, Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.dataset.batch import PASSTHROUGH
+from sparkwide.dataset.catalogue import side_columns
 from sparkwide.dataset.context import context_of
 from sparkwide.dataset.encoded import Encoded, EncodedManifest
 from sparkwide.dataset.parquet import read_split
@@ -102,7 +103,7 @@ def of_source(
         _mapped(rows, scorer, read, [*keys, *unmatched]),
         keys,
         fingerprint(settings, *versions) if all(versions) else None,
-        lambda: _content(
+        lambda: digest_of(
             transforms.for_scoring(transforms.of_model(bundle.encoder)[:1], source, context, ()).rows, source.columns
         ),
         (Checked(source, check),),
@@ -115,6 +116,7 @@ def open_for_scoring(spark: SparkSession, job: Job, encoder: Encoder, settings: 
     source = open_source(spark, settings, numbers, encoder.derive, outcomes)
     made = {*outcomes, *(name for step in encoder.transforms for name in step.makes)}
     needed = [column for column in (*encoder.scoring_columns, *encoder.sql_columns) if column not in made]
+    needed = [x for x in needed if x not in side_columns(encoder, of_item=True)]
     if not named(needed, source.columns) or (filled := source.having(needed)) is source:
         return source
     rows, has_unread_keys = source.rows.frame.count(), len(filled.columns) > len({*needed, *settings.keys})
@@ -154,7 +156,7 @@ def _mapped(rows: Rows, scorer: Scorer, read: list[str], keys: list[str]) -> Dat
     )
 
 
-def _content(rows: Rows, columns: list[str]) -> str:
+def digest_of(rows: Rows, columns: list[str]) -> str:
     def digests(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         total = sum(int(columns_of(batch).digest(columns).sum()) for batch in batches)
         yield pa.record_batch({"digest": [str(total)]})

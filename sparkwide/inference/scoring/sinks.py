@@ -47,6 +47,8 @@ class PredictionsManifest(Manifest):
     """Each feature's population stability index, which compares the scored rows with the training rows."""
     unmatched: dict[str, int] = Field(default_factory=dict)
     """The number of scored rows for which each join found no match."""
+    search_recall: float | None = None
+    """For retrieval through an index, the share of the exact best items that it found for a sample of the users."""
     target: str = ""
     """The folder, or the table and its partition, that holds the predictions."""
 

@@ -12,7 +12,7 @@ from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import DataError, JobError, NoRows
 from sparkwide.inference.scoring.choosing import scoring_model
-from sparkwide.inference.scoring.columns import added_columns, predictions_of
+from sparkwide.inference.scoring.columns import SEARCH_RECALL, added_columns, predictions_of
 from sparkwide.inference.scoring.inputs import (
     Scored,
     of_source,
@@ -21,6 +21,7 @@ from sparkwide.inference.scoring.inputs import (
     rows_to_score,
 )
 from sparkwide.inference.scoring.outputs import Sum
+from sparkwide.inference.scoring.recommendations import of_users
 from sparkwide.inference.scoring.sinks import Folder, PredictionsManifest, Table
 from sparkwide.inference.scoring.transform import check_columns
 from sparkwide.online.join import UNMATCHED
@@ -49,11 +50,12 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         raise JobError("score.top needs a prediction that can be ordered, and a class is none.")
     tallies = None if session.is_remote(spark) else spark.sparkContext.accumulator(empty_tally(bundle.encoder), Sum())
     with session.settings(spark, SETTINGS), failures.translated():
-        scored = (
-            of_source(spark, job, bundle, source, frame, tallies)
-            if settings.input
-            else of_test_split(spark, job, bundle, frame, tallies)
-        )
+        if bundle.encoder.target.RECOMMENDS:
+            scored = of_users(spark, job, bundle, source, frame, tallies)
+        elif settings.input:
+            scored = of_source(spark, job, bundle, source, frame, tallies)
+        else:
+            scored = of_test_split(spark, job, bundle, frame, tallies)
         sink = _sink(spark, job, scored)
         choices = settings.model_dump(include={"top", "per", "reasons"}, exclude_defaults=True)
         identity = fingerprint(scored.version, bundle.model_id, source.keys, *([choices] if choices else []))
@@ -66,7 +68,9 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
             for x in scored.rows.columns
             if x.startswith(UNMATCHED)
         }
-        counted = scored.rows.observe(observation, *sql.aliased(rows="count(1)", rejected=f"count({PROBLEM})", **joins))
+        searched = {"search_recall": f"avg({SEARCH_RECALL})"} if SEARCH_RECALL in scored.rows.columns else {}
+        figures = sql.aliased(rows="count(1)", rejected=f"count({PROBLEM})", **joins, **searched)
+        counted = scored.rows.observe(observation, *figures)
         predictions = predictions_of(counted, bundle, settings, scored.keys)
         sink.check(predictions.schema)
 
@@ -89,6 +93,7 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
                 target=str(sink),
                 rows=counts["rows"],
                 rejected=counts["rejected"],
+                search_recall=counts.get("search_recall"),
                 unmatched={name: counts[name] for name in joins},
                 unknown={name: histogram.unknown for name, histogram in profile.items() if histogram.unknown},
                 drift={
@@ -101,6 +106,8 @@ def score(spark: SparkSession, job: Job, frame: DataFrame | None = None, *, forc
         manifest = sink.publish(predictions.schema, write)
     workdir.score_json.write_json(manifest.model_dump(mode="json"))
     log.info("score: %s rows by model %s to %s", f"{manifest.rows:,}", bundle.model_id, sink)
+    if manifest.search_recall is not None:
+        log.info("score: the index found %s of the exact best items.", f"{manifest.search_recall:.1%}")
     if tallies is None:
         log.warning("Drift and unknown values are not counted under Spark Connect, which has no accumulators.")
     if drifted := [f"{name} ({drift:.2f})" for name, drift in manifest.drift.items() if drift > settings.max_drift]:
@@ -130,7 +137,7 @@ def check_settings(job: Job) -> Score:
 def check_input(spark: SparkSession, job: Job, encoder: Encoder, frame: DataFrame | None = None) -> None:
     """Finds a missing column in the rows to score, before there is a model to score them with."""
     settings = check_settings(job)
-    if settings.input and not settings.model:
+    if settings.input and not (settings.model or encoder.target.RECOMMENDS):
         try:
             source = open_for_scoring(spark, job, encoder, _source(job, settings))
         except NoRows:  # The score stage reports this. Here it would pass for a day with no rows to learn.
@@ -185,10 +192,11 @@ def _can_drift(encoder: Encoder, name: str) -> bool:
     """Returns whether drift is meaningful for this feature.
 
     It is not if the feature differs from training by design, because it reads a column that is known only in training
-    or holds statistics of other rows.
+    or holds statistics of other rows. Nor is it for the items and histories of retrieval, which scores users.
     """
     feature = encoder.by_name[name]
-    return not (feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
+    is_of_a_list = encoder.target.RECOMMENDS and (feature.of_item or feature.is_bag)
+    return not (is_of_a_list or feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
 
 
 def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:

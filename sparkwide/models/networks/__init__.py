@@ -9,6 +9,7 @@ from sparkwide.models.networks.finalnet import FinalNet
 from sparkwide.models.networks.mlp import Mlp
 from sparkwide.models.networks.mmoe import Mmoe
 from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.two_tower import TwoTower
 from sparkwide.models.networks.wide import Wide
 from sparkwide.models.networks.wide_deep import WideDeep
 
@@ -21,6 +22,7 @@ NETWORKS: dict[str, type[Network]] = {
     "din": Din,
     "finalnet": FinalNet,
     "mmoe": Mmoe,
+    "two_tower": TwoTower,
     "custom": Custom,
 }
 

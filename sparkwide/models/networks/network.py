@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
+from sparkwide.config.features import Pooling
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.models.backend import tf
 from sparkwide.models.inputs import Inputs
@@ -40,6 +41,8 @@ class Network:
 
     The layers do so for the tensors that `Inputs` gives, and for those that `columns.concatenated` makes of them.
     """
+    POOLING: ClassVar[Pooling] = "sum"
+    """How a bag's embeddings are combined, unless its feature says."""
 
     @property
     def adds_embeddings(self) -> bool:
@@ -62,6 +65,10 @@ class Network:
         """Returns one tower's [rows, outputs] in float32."""
         wide = self.wide(scope, inputs)
         return tf.add_n([tf.cast(self.deep(scope, inputs), tf.float32), *wide])
+
+    def vectors(self, scope: Scope, inputs: Inputs) -> dict[str, tf.Tensor]:
+        """Returns any further outputs that a bundle's network gives, by name, each as [rows, width]."""
+        return {}
 
     def deep(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
         """Returns the deep part's [rows, outputs]."""

@@ -1,7 +1,8 @@
 """Lets a model that has been judged go on to learn its held-out rows, as `train.refit` asks.
 
-That is a warm start of one epoch, so new values get ids and target statistics take in the newest labels. The metrics,
-the gate and the test split's predictions use the model as it was before.
+That is a warm start, so new values get ids and target statistics take in the newest labels. It lasts one epoch, or for
+a recommender as many as the judged model had. The metrics, the gate and the test split's predictions use the model as
+it was before.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
+from sparkwide.dataset.encoded import HELD_OUT
 from sparkwide.dataset.stage import encode_held_out
 from sparkwide.errors import DataError
 from sparkwide.models.bundle import Bundle
@@ -27,7 +29,7 @@ def refit(spark: SparkSession, judged: Training, model: Bundle, train: Callable[
         log.warning("The model is not refitted, since its held-out rows cannot be learned by themselves. %s", error)
         source, manifest = model, before
     else:
-        log.info("train: going on to learn the %s held-out rows", f"{encoded.rows('train'):,}")
+        log.info("train: going on to learn the %s held-out rows", f"{sum(map(judged.encoded.rows, HELD_OUT)):,}")
         source = train(Training.of(job))
         # The model stands for the whole run, so it keeps the run's identity and figures.
         manifest = source.manifest.changed(
@@ -46,7 +48,9 @@ def refit(spark: SparkSession, judged: Training, model: Bundle, train: Callable[
 
 def _continuing(judged: Training) -> Job:
     job, workdir = judged.job, judged.workdir
-    train = {"init_from": str(workdir.judged), "epochs": 1, "steps": None, "batch_size": judged.batch_size}
+    kept_epochs = -(-workdir.train_json.read_json()["kept_step"] // judged.steps_per_epoch)
+    epochs = kept_epochs if judged.encoded.encoder.target.RECOMMENDS else 1
+    train = {"init_from": str(workdir.judged), "epochs": epochs, "steps": None, "batch_size": judged.batch_size}
     return job.model_copy(
         update={
             "workdir": str(workdir.refit.root),

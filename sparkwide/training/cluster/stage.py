@@ -77,6 +77,8 @@ def _trained(spark: SparkSession | None, training: Training, *, force: bool) -> 
         f"{training.batch_size:,}",
         host.readable_bytes(training.layout.training_bytes(settings)),
     )
+    if training.encoded.encoder.target.RECOMMENDS or (job.history and job.history.negatives):
+        log.info("train: the figures of training and validation are among sampled negatives.")
 
     # With TF_CONFIG, whatever started the workers must also restart them together.
     restarts = 0 if assignment.addresses else settings.restarts
