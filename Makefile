@@ -11,7 +11,7 @@ PLATFORMS := PATH="$(CURDIR)/.tools/bin:$$PATH" tests/platforms/sealed.sh $(BIN)
 # Without stored bytecode, each of the many processes would compile TensorFlow's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-integration setup-platforms demo test test-slow test-integration test-platforms lint bench simulation quality league java
+.PHONY: setup setup-integration setup-platforms demo test test-slow test-integration test-platforms lint bench simulation quality league retrieval java
 
 setup: $(VENV)/precompiled
 
@@ -53,6 +53,9 @@ simulation: setup
 
 quality: setup
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+retrieval: setup
+	$(BIN)/python -m benchmarks.retrieval $(ARGS)
 
 league: setup .venv-trees/ready
 	PYTHONPATH=.venv-trees $(BIN)/python -m benchmarks.league $(ARGS)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks import against_release, daily, data, ours
+from benchmarks import against_release, daily, data, logs, ours
 from benchmarks.bench import SEED, TWO_CORES, Bench, like_a_worker, timed
 from benchmarks.peers import spark as mllib
 from benchmarks.peers.prepared import BUCKETS
@@ -255,6 +255,8 @@ SUITES = {
         encoding,
         daily.window,
         daily.fitted_features,
+        logs.log_scale,
+        logs.log_requests,
         columns,
         bags,
         against_release.release_running,

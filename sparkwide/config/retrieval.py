@@ -15,7 +15,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "split": {"valid": 0.05, "test": 0.05},
     "model": {"type": "two_tower", "embedding_dim": 128, "dropout": 0.2, "init_scale": 0.02},
     "optimizer": {"layers": {"learning_rate": 0.004}},
-    "train": {"average": 1.0, "patience": 1, "min_delta": 0.002, "refit": True},
+    "train": {"average": 1.0, "patience": 1, "min_delta": 0.0005, "refit": True},
     "score": {"top": 10},
 }
 
@@ -34,7 +34,7 @@ def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     if item not in readers:
         blocks.append(own := {"columns": [item], "encoding": "onehot"})
         readers[item] = own
-    if f"{item}_history" not in readers:
+    if f"{item}_history" not in readers and readers[item].get("encoding") != "target":
         alike = {key: readers[item][key] for key in ("encoding", "normalize") if key in readers[item]}
         blocks.append({"columns": [f"{item}_history"], "share": readers[item].get("name", item), **alike})
     return filled | {"features": blocks}

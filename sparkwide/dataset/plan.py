@@ -218,6 +218,11 @@ class Plan:
         """Returns the source's columns that these are, or are derived from."""
         return named(transforms.inputs_of(self.transforms, columns), self.main.columns)
 
+    def looks_back(self, columns: Sequence[str]) -> bool:
+        """Returns whether any of these columns is made from earlier rows of the log."""
+        made = [name for transform in self.transforms if transform.READS_LOG for name in transform.makes]
+        return bool(made and named(transforms.inputs_of(self.transforms, columns), made))
+
     def encoder(self, parent: Parent | None) -> Encoder:
         """Returns the job's encoder, not yet fitted.
 

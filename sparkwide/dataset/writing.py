@@ -56,7 +56,10 @@ def write_partition(
     if keys.is_recognizable:
         with (root / SAMPLE).create() as file:
             pq.write_table(sample, file)
-    vitals = _vitals(job, encoder, rows.read, totals.get("train", Totals()))
+    training = totals.get("train", Totals())
+    # Aggregates and histories fill up as the log grows, which says nothing about the day.
+    bins = {name: x for name, x in training.bins.items() if not plan.looks_back(encoder.by_name[name].columns)}
+    vitals = _vitals(job, encoder, rows.read, replace(training, bins=bins))
     vitals = vitals.changed(missing_rates=vitals.missing_rates | report.survey.unmatched_shares)
     spans = Totals.sum(totals.values()).spans
     manifest = PartitionManifest(

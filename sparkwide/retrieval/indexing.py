@@ -33,7 +33,7 @@ Tower = Callable[[str, pa.RecordBatch], np.ndarray]
 
 _FITTED_USERS, _SHORT_LIST, _ROUNDS = 5000, 100, 3
 _TOP = 10  # A user counts for each item taken, up to this many.
-_MEASURED_USERS, _MEASURED_K, _WANTED_RECALL = 200, 100, 0.97
+_MEASURED_USERS, _WANTED_RECALL = 200, 0.97
 
 
 def write_recommender(encoded: Encoded, tower: Tower, parent: Location | None, root: Location) -> Recommender:
@@ -72,10 +72,10 @@ def with_index(recommender: Recommender, users: np.ndarray, cut: str) -> Recomme
     blend, nothing = recommender.manifest.blend, Pairs(np.empty(0, int), np.empty(0, int), np.empty((0, 3)))
     length = blend.model * float(np.linalg.norm(users, axis=1).mean())
     index, asked = Index.of(recommender.vectors, recommender.biases(blend, cut), length), Asked(users, nothing)
-    wanted = recommender.top(asked, _MEASURED_K, cut=cut)
+    wanted = recommender.top(asked, search.TUNED_FOR, cut=cut)
     for effort in index.efforts():
         trial = replace(recommender, index=index, manifest=recommender.manifest.changed(effort=effort))
-        if (recall := np.mean(trial.top(asked, _MEASURED_K, cut=cut).places_of(wanted) >= 0)) >= _WANTED_RECALL:
+        if (recall := np.mean(trial.top(asked, search.TUNED_FOR, cut=cut).places_of(wanted) >= 0)) >= _WANTED_RECALL:
             return replace(trial, manifest=trial.manifest.changed(effort=effort.changed(recall=recall)))
     return recommender
 

@@ -11,6 +11,8 @@ from sparkwide.storage.manifests import Record
 
 EXACT_UP_TO = 100_000
 """A catalogue of up to this many items is searched exactly."""
+TUNED_FOR = 100
+"""The length of the lists by which an index is tuned. It fetches no fewer items for a shorter one."""
 _SCORES_AT_ONCE = 1 << 24
 _BIAS_WIDTH = 16
 _ITEMS_A_LIST, _TRAINED_A_LIST, _ADDED_AT_ONCE = 1000, 50, 1 << 16
@@ -89,7 +91,7 @@ class Index:
     ) -> Pairs:
         """Does what `exact` does, but may miss some items, and may return fewer than k for a query."""
         most_left_out = min(np.bincount(left_out.rows, minlength=1).max(), effort.surplus * k)
-        fetched = int((effort.surplus * max(k, 25) + most_left_out) / np.isfinite(biases).mean())
+        fetched = int((effort.surplus * max(k, TUNED_FOR) + most_left_out) / np.isfinite(biases).mean())
         lengths = np.linalg.norm(queries, axis=1, keepdims=True) / (self.faiss_index.d - _BIAS_WIDTH) ** 0.5
         options = faiss().SearchParametersIVF(nprobe=effort.probes)
         _, items = self.faiss_index.search(_widened(queries, self.faiss_index.d, lengths), fetched, params=options)

@@ -103,9 +103,11 @@ def _eligible(context: Context, bundle: Bundle, item: str, where: str) -> bytes:
         read = [column for column in mentioned([where], side.columns) if not named([column], items.columns)]
         items = items.join(rows.select(KEY, *map(sql.name, read)), KEY, "left")
         types |= {column: side.kind_of(column) for column in read}
-    with sql.blaming("score.where"):
-        met = derived(FrameRows.of(items).frame, {"_met": where}, types)
-    marks = sql.collect_arrow(met.selectExpr(KEY, "coalesce(_met AND true, false) AS met")).sort_by(KEY)["met"]
+    try:
+        met = derived(FrameRows.of(items).frame, {"met": where}, types).selectExpr(KEY, "met IS TRUE AS met")
+    except JobError as error:
+        raise JobError(str(error).replace("derive.met", "score.where")) from None
+    marks = sql.collect_arrow(met).sort_by(KEY)["met"]
     if not np.any(marks):
         raise DataError("No item meets score.where, so nothing is recommended. Check it and the item table.")
     return np.packbits(marks.to_numpy()).tobytes()
