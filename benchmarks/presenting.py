@@ -8,6 +8,7 @@ from benchmarks.results import Results
 _COLUMNS = {
     "rows_per_second": ("1,000 rows/s", "{:,.0f}", 1e3),
     "seconds": ("Seconds", "{:.3g}", 1),
+    "milliseconds": ("Milliseconds", "{:.2f}", 1),
     "startup_seconds": ("Start-up, s", "{:.0f}", 1),
     "peak_bytes": ("Peak GB", "{:.1f}", 1e9),
     "auc": ("Test AUC", "{:.4f}", 1),

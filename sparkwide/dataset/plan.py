@@ -128,8 +128,9 @@ class Plan:
         """Saves in `root` what `predict` needs of the transforms, and returns them as a bundle stores them."""
 
         def horizon_of(timing: Timing) -> float:
-            clock = Clock(timing.column, timing.is_numeric, timing.time_format)
-            moments = sample_of_moments(clock, self.rows, content_columns(self.job, self.main))
+            if (moments := self._moments.get(timing.column)) is None:
+                clock = Clock(timing.column, timing.is_numeric, timing.time_format)
+                moments = sample_of_moments(clock, self.rows, content_columns(self.job, self.main))
             held_out = self.starts.values() if timing.column == self.job.split.column else ()
             return min([float(np.quantile(moments, _SERVED_FROM, method="lower")), *held_out])
 

@@ -16,6 +16,7 @@ from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import JobError
 from sparkwide.sources.clock import Clock
+from sparkwide.sources.derive import named
 from sparkwide.sources.rows import FrameRows, Rows, columns_for, columns_of, visible
 from sparkwide.sources.source import OpenSource
 from sparkwide.spark import sql
@@ -194,7 +195,8 @@ def sample_of_moments(clock: Clock, rows: Rows, content: list[str]) -> np.ndarra
             found = {"draw": columns.digest(content).view(np.int64), "moment": clock.moments(columns)}
             yield pa.record_batch(found).filter(columns.checks.is_valid)
 
-    sample = rows.map(drawn, rows.schema.names, pa.schema({"draw": pa.int64(), "moment": pa.float64()}))
+    read = named([*content, clock.column], rows.schema.names)
+    sample = rows.map(drawn, read, pa.schema({"draw": pa.int64(), "moment": pa.float64()}))
     return np.sort(sql.collect_arrow(sample.orderBy("draw", "moment").limit(_QUANTILE_SAMPLE))["moment"].to_numpy())
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,13 @@ from sparkwide.encodings.step import Step
 from sparkwide.errors import DataError, JobError
 from sparkwide.values.column import Column, Columns
 
+_PLAIN_TYPES = {
+    pa.string(): "VARCHAR",
+    pa.int64(): "BIGINT",
+    pa.float64(): "DOUBLE",
+    pa.timestamp("us"): "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMPTZ",
+}
 _OF_THREAD = threading.local()
 
 
@@ -34,23 +41,22 @@ class Expressions(Step):
         rows = {f"c{place}": _as(columns[x], self.sql_types[x]) for place, x in enumerate(read)}
         casts = [f"CAST(c{place} AS {self.sql_types[x]}) AS {quoted(x)}" for place, x in enumerate(read)]
         steps = ", ".join([*casts, *(f"{self.translations[name]} AS {quoted(name)}" for name in made)])
-        found = run(steps, rows or {"c": pa.nulls(len(columns))}, self.zone)
-        return {name: found[len(read) + place].combine_chunks() for place, name in enumerate(made)}
-
-
-def run(expressions: str, rows: Mapping[str, pa.Array], zone: str) -> pa.Table:
-    """Returns what a list of expressions gives for these rows."""
-    duckdb, database = _duckdb(), _connection(zone)
-    try:
-        return database.from_arrow(pa.table(rows)).project(expressions).to_arrow_table()
-    except duckdb.Error as error:  # The rest of its message may quote a private value.
-        raise DataError(
-            f"[derive] failed on a row ({str(error).partition(':')[0]}). Check the columns it reads."
-        ) from None
+        duckdb, database = _duckdb(), _database(self.zone)
+        try:
+            # Python gets no time zones back from DuckDB.
+            if len(columns) == 1 and _are_plain(rows) and not any("ZONE" in self.sql_types[name] for name in made):
+                found = [pa.array([value]) for value in database.of_one_row(steps, rows)[len(read) :]]
+            else:
+                table = database.connection.from_arrow(pa.table(rows | {"c": pa.nulls(len(columns))})).project(steps)
+                found = [column.combine_chunks() for column in table.to_arrow_table().columns[len(read) :]]
+        except duckdb.Error as error:  # The rest of its message may quote a private value.
+            cause = str(error).partition(":")[0]
+            raise DataError(f"[derive] failed on a row ({cause}). Check the columns that it reads.") from None
+        return dict(zip(made, found, strict=True))
 
 
 def sql_type(values: pa.Array) -> str:
-    return str(_connection("UTC").from_arrow(pa.table({"c": values})).types[0])
+    return str(_database("UTC").connection.from_arrow(pa.table({"c": values})).types[0])
 
 
 def quoted(name: str) -> str:
@@ -70,14 +76,44 @@ def _as(column: Column, kind: str) -> pa.Array:
     return column.values if kind == "BLOB" else column.numbers()
 
 
-def _connection(zone: str) -> Any:
-    """Returns this thread's database, which can reach no file, network or extension, and starts no thread."""
-    connections = vars(_OF_THREAD)
-    if (key := f"{os.getpid()} {zone}") not in connections:
+class _Database:
+    """A connection that can reach no file, network or extension, and starts no thread."""
+
+    def __init__(self, zone: str) -> None:
         closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
-        connections[key] = _duckdb().connect(config={"threads": 1} | dict.fromkeys(closed, False))
-        connections[key].execute("SET TimeZone = ?", [zone]).execute("SET lock_configuration = true")
-    return connections[key]
+        self.connection = _duckdb().connect(config={"threads": 1} | dict.fromkeys(closed, False))
+        self.connection.execute("SET TimeZone = ?", [zone]).execute("SET lock_configuration = true")
+        self._prepared: dict[str, str] = {}
+
+    def of_one_row(self, expressions: str, row: Mapping[str, pa.Array]) -> tuple[Any, ...]:
+        """Runs a prepared statement, which takes a tenth of the time that planning a query does.
+
+        Only EXECUTE reuses the plan, and it takes no parameters, so each value goes in as a quoted text.
+        """
+        given = [
+            f"${place + 1}::VARCHAR::{_PLAIN_TYPES[x.type]} AS {name}" for place, (name, x) in enumerate(row.items())
+        ]
+        query = f"SELECT {expressions} FROM (SELECT {', '.join(given)})"
+        if query not in self._prepared:
+            self.connection.execute(f"PREPARE {(name := f'row{len(self._prepared)}')} AS {query}")
+            self._prepared[query] = name
+        values = (
+            "NULL" if (x := own[0].as_py()) is None else "'" + str(x).replace("'", "''") + "'" for own in row.values()
+        )
+        return tuple(self.connection.execute(f"EXECUTE {self._prepared[query]}({', '.join(values)})").fetchall()[0])
+
+
+def _are_plain(row: Mapping[str, pa.Array]) -> bool:
+    return bool(row) and all(x.type in _PLAIN_TYPES and "\0" not in str(x[0].as_py()) for x in row.values())
+
+
+def _database(zone: str) -> _Database:
+    """Returns this thread's database. A forked process gets a new one."""
+    own = vars(_OF_THREAD)
+    if (key := f"{os.getpid()} {zone}") not in own:
+        own[key] = _Database(zone)
+    database: _Database = own[key]
+    return database
 
 
 @cache

@@ -37,8 +37,11 @@ class Timing(Record):
 
     def moments(self, columns: Columns) -> np.ndarray:
         """Returns the rows' times. A row without one is flagged, and lies before everything."""
-        found = columns[self.column].moments(numeric=self.is_numeric, time_format=self.time_format)
-        return (found.fill_null(-np.inf) if found.null_count else found).to_numpy()
+        column = columns[self.column]
+        if self not in column.parsed:
+            found = column.moments(numeric=self.is_numeric, time_format=self.time_format)
+            column.parsed[self] = (found.fill_null(-np.inf) if found.null_count else found).to_numpy()
+        return column.parsed[self]
 
 
 class Hashing(Record):

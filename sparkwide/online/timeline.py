@@ -25,6 +25,7 @@ TOTAL = "_sparkwide_total_"
 OPEN_SHARDS = 8
 """A process keeps this many shards of a remote timeline in memory."""
 
+_FEW_PLACES = 256
 _SIGN = np.uint64(1 << 63)
 
 
@@ -121,12 +122,14 @@ class Timeline:
     def before(self, keys: np.ndarray, moments: np.ndarray | float) -> np.ndarray:
         """Returns the index that follows each key's last entry from strictly before its time."""
         places = places_of(keys, moments)
-        if len(self.manifest.shards) == 1:
+        if len(self.manifest.shards) == 1 and places.size < _FEW_PLACES:
             return self._opened(0)[1].searchsorted(places)
-        found = np.empty(places.shape, np.int64)
-        for number, own in _groups(self._firsts[1:].searchsorted(places)):
-            found[own] = self._offsets[number] + self._opened(number)[1].searchsorted(places[own])
-        return found
+        # Searches for neighbouring keys read the same pages, which makes them several times as fast.
+        order = np.argsort(np.broadcast_to(keys.view(np.uint64), places.shape), axis=None)
+        in_order, found = places.ravel()[order], np.empty(places.size, np.int64)
+        for number, own in _groups(self._firsts[1:].searchsorted(in_order)):
+            found[order[own]] = self._offsets[number] + self._opened(number)[1].searchsorted(in_order[own])
+        return found.reshape(places.shape)
 
     def take(self, column: str, indices: np.ndarray, is_absent: np.ndarray | None = None) -> pa.Array:
         """Returns a column's values at these indices, with null wherever `is_absent`."""
@@ -206,4 +209,4 @@ def _parsed(places: Sequence[str]) -> np.ndarray:
 
 
 def _groups(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    return ((int(number), numbers == number) for number in np.unique(numbers))
+    return ((int(number), numbers == number) for number in np.flatnonzero(np.bincount(numbers.ravel())))

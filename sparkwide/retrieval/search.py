@@ -83,8 +83,9 @@ class Index:
     def efforts(self) -> list[Effort]:
         """Returns ways to search, from the fastest to the most thorough."""
         lists = self.faiss_index.nlist
-        doubling = [Effort(probes=2**power, surplus=4 if power < 7 else 8) for power in range(3, lists.bit_length())]
-        return [*doubling, Effort(probes=lists, surplus=10), Effort(probes=lists, surplus=30)]
+        doubling = [*(2**power for power in range(3, (lists - 1).bit_length())), lists]
+        efforts = [Effort(probes=probes, surplus=surplus) for probes in doubling for surplus in (3, 8)]
+        return [*efforts, Effort(probes=lists, surplus=30)]
 
     def search(
         self, queries: np.ndarray, vectors: np.ndarray, biases: np.ndarray, left_out: Pairs, k: int, effort: Effort

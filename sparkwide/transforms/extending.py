@@ -19,6 +19,8 @@ class Extension(NamedTuple):
     function: Callable[[Columns], Mapping[str, pa.Array]]
     reads: Sequence[str]
     spellings: Mapping[str, Spelling]
+    makes: Sequence[str] = ()
+    """The columns that the function returns, which `ExtendedRows` finds out."""
 
     def __call__(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         columns = columns_of(batch)
@@ -38,6 +40,7 @@ class ExtendedRows:
     def of(cls, rows: Rows, extension: Extension) -> "ExtendedRows":
         trial = extension(pa.RecordBatch.from_pylist([], pa.schema(map(rows.schema.field, extension.reads))))
         added = [pa.field(name, values.type) for name, values in trial.items() if name != PROBLEM]
+        extension = extension._replace(makes=[field.name for field in added])
         if not isinstance(rows, ExtendedRows):
             return cls(rows, (extension,), pa.schema(added))
         return cls(rows.rows, (*rows.extensions, extension), _with(rows.added, added))
@@ -52,7 +55,11 @@ class ExtendedRows:
         return with_columns(self.rows.frame, partial(_extended, self.extensions), added)
 
     def map(self, function: BatchFunction, columns: Sequence[str], output: pa.Schema) -> DataFrame:
-        extensions, read = self.extensions, {*columns, *(name for x in self.extensions for name in x.reads)}
+        """Only the extensions that lead to `columns` are run."""
+        extensions, read = list[Extension](), {*columns}
+        for extension in reversed(self.extensions):
+            if read.intersection(extension.makes):
+                extensions, read = [extension, *extensions], read | {*extension.reads}
         left_out = (read | {*self.added.names}) - {*columns}
 
         def extend(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

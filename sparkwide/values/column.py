@@ -82,8 +82,7 @@ class Column:
         """Returns the hash of each of the `texts`."""
         if pa.types.is_struct(self.values.type) and is_hashed(self.values.type):
             return self.values.flatten()[0]
-        texts = self._normalized if normalize else self._texts
-        return (self._hashes if texts is self._written else text.hashes(texts)).take(self._distinct.indices)
+        return text.hashes(self._normalized).take(self._distinct.indices) if normalize else self._keys
 
     def label_texts(self) -> pa.Array:
         """Returns the labels as text, and flags a row that has no label.
@@ -217,6 +216,15 @@ class Column:
     def _texts(self) -> pa.Array:
         given = self._distinct.dictionary if self.spelling.formats else self._written
         return self.spelling.texts(given, self.name)
+
+    @cached_property
+    def _keys(self) -> pa.Array:
+        return (self._hashes if self._texts is self._written else text.hashes(self._texts)).take(self._distinct.indices)
+
+    @cached_property
+    def parsed(self) -> dict[object, np.ndarray]:
+        """Readings of the values that several callers share, each under the settings that made it."""
+        return {}
 
     @cached_property
     def _normalized(self) -> pa.Array:

@@ -38,7 +38,7 @@ def served(spark, tmp_path_factory):
     log.to_parquet(folder / "log.parquet")
     asked = log_of(1, 60)[["id", "user", "item"]].assign(item=np.arange(60) % 12)
     asked["ts"] = (START + pd.Timedelta(days=12) + pd.to_timedelta(np.arange(60), "h")).as_unit("us")
-    asked.loc[3, "user"] = "new@example.org"
+    asked.loc[3, "user"] = "o'); --\\'$1@example.org"
     asked.to_csv(folder / "asked.csv", index=False)
     job = Job.of(
         workdir=str(folder / "work"),

@@ -17,7 +17,7 @@ from sparkwide.dataset.cataloguing import item_tables
 from sparkwide.dataset.profile import tally
 from sparkwide.dataset.queries import Queries, requests_of
 from sparkwide.encodings.resolve import find_column
-from sparkwide.errors import DataError, NoRows
+from sparkwide.errors import DataError, JobError, NoRows
 from sparkwide.inference.scoring.columns import RANK, SEARCH_RECALL
 from sparkwide.inference.scoring.inputs import Scored, context_for, digest_of, open_for_scoring
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer, Tallies
