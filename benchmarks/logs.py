@@ -80,7 +80,7 @@ def _peak(process: psutil.Process) -> float:
 def log_requests(bench: Bench) -> Results:
     """Times `predict` on one row, from its own three columns and with every column supplied."""
     derived = {"rate": "user_click_7d / (user_count_7d + 2)"}
-    contenders = {}
+    results = Results(runs={})
     for name, derive in (("look-ups", {}), ("look-ups and [derive]", derived)):
         job = job_of(
             bench,
@@ -98,9 +98,11 @@ def log_requests(bench: Bench) -> Results:
         model = sparkwide.run(job, spark=bench.spark).model
         moment = (_START + pd.Timedelta(days=_DAYS)).to_pydatetime()
         requests = [{"user": user, "item": 7 * user, "ts": moment} for user in range(_REQUESTS)]
-        contenders[f"{name}, by the bundle"] = partial(_each, model, requests)
-        contenders[f"{name}, supplied"] = partial(_each, model, _completed(model._predictor, requests))
-    results = bench.in_turn(contenders)
+        pairs = list(zip(requests, _completed(model._predictor, requests), strict=True)) * bench.repeats
+        # The two take turns row by row, since the machine's speed changes from second to second.
+        medians = np.median([[_milliseconds(model, row) for row in pair] for pair in pairs], axis=0)
+        for how, median in zip(("by the bundle", "supplied"), medians, strict=True):
+            results.runs[f"{name}, {how}"] = [{"milliseconds": float(median)}]
     for name in ("look-ups", "look-ups and [derive]"):
         pair = f"{name}, by the bundle", f"{name}, supplied"
         results.compare(f"One row with {name} ÷ with all columns supplied", *pair, "≤ 2", "milliseconds")
@@ -115,10 +117,7 @@ def _completed(predictor: Predictor, requests: list[dict[str, Any]]) -> list[dic
     return [dict(row) for row in rows.astype(object).where(rows.notna(), None).to_dict("records")]
 
 
-def _each(model: sparkwide.Model, requests: list[dict[str, Any]]) -> Figures:
-    times = []
-    for request in requests:
-        began = time.perf_counter()
-        model.predict(request)
-        times.append(time.perf_counter() - began)
-    return {"milliseconds": 1000 * float(np.median(times))}
+def _milliseconds(model: sparkwide.Model, request: dict[str, Any]) -> float:
+    began = time.perf_counter()
+    model.predict(request)
+    return 1000 * (time.perf_counter() - began)
