@@ -20,8 +20,8 @@ _INTRODUCTION = """\
 
 [The Python API](python.md) shows these at work. The classes in `sparkwide.config` are the sections of
 [the job file](job-file.md), and take its keys as arguments: `Source` for `[input]`, `Feature`, `Optimizers` with an
-`Optimizer` for each part, and `Evaluate`, `History`, `Label`, `Mlflow`, `Model`, `Promote`, `Sample`, `Score`, `Split`,
-`Train` and `Tune`.
+`Optimizer` for each part, and `Aggregate`, `Evaluate`, `History`, `Join`, `Label`, `Mlflow`, `Model`, `Promote`,
+`Sample`, `Score`, `Split`, `Train` and `Tune`.
 """
 DEFINITIONS = {
     "sparkwide": {

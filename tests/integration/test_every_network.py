@@ -1,6 +1,7 @@
 """Each network and each encoding through workers, resuming, a warm start, the gate and export.
 
-`test_every_task.py` takes each task the same way, with the networks that are left out here.
+`test_every_task.py` takes each task the same way, with the networks that are left out here, and `tests/retrieval`
+takes `two_tower`.
 """
 
 from threading import Event
@@ -40,7 +41,7 @@ LABELS = [
     {"column": "grade", "task": "ranking", "group": "query"},
 ]
 COVERED = {sections.get("model", {}).get("type", "wide_deep") for sections in TASKS.values()}
-OTHERS = [network for network in NETWORKS if network not in COVERED]
+OTHERS = [network for network in NETWORKS if network not in (*COVERED, "two_tower")]
 RANDOM = np.random.default_rng(3)
 ENCODINGS_BY_NETWORK = dict(zip(OTHERS, np.array_split(RANDOM.permutation(list(FEATURES)), len(OTHERS)), strict=True))
 LABEL_BY_NETWORK = dict(zip(OTHERS, RANDOM.permutation(np.resize(LABELS, len(OTHERS))), strict=True))

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import sparkwide
 from sparkwide import DataError, JobError
 from sparkwide.dataset.stage import encode
+from sparkwide.errors import Interrupted
 from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.portable import Description, export_model
@@ -22,7 +24,7 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.models.runtime import onnx_runner
 from sparkwide.storage.location import Location
 from tests.retrieval.support import ITEMS, KINDS, NEW_ITEMS, START, events_of, job_for
-from tests.running import changed, on_copy, tables_of, train_here
+from tests.running import changed, on_copy, report_of, tables_of, train_here
 
 CATALOGUE = np.arange(ITEMS + KINDS)
 
@@ -147,9 +149,14 @@ def test_the_exported_tower_and_vectors_give_the_scores(found, tmp_path):
     np.testing.assert_allclose(scores.set_axis(items.item)[lists.item], lists.prediction, atol=1e-4)
 
 
-def test_two_replicas_with_sharded_tables_give_the_same_model(found, tmp_path):
-    one, two = (on_copy(found.job, tmp_path / name, train__steps=8, train__shard_tables=True) for name in "ab")
+@pytest.mark.slow
+def test_a_resumed_run_and_two_replicas_with_sharded_tables_give_the_same_model(found, tmp_path):
+    one, two = (on_copy(found.job, tmp_path / name, train__steps=36, train__shard_tables=True) for name in "ab")
+    (stop := Event()).set()
+    with pytest.raises(Interrupted):
+        train_here(one, stop=stop)
     train_here(one)
+    assert report_of(one)["resumed_from_step"] > 0
     train_here(two, replicas=2)
     for name, table in tables_of(one).items():
         np.testing.assert_allclose(tables_of(two)[name], table, atol=2e-4)

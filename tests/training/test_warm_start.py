@@ -170,7 +170,7 @@ def ids_of(model):
 @pytest.mark.parametrize(
     "model",
     [
-        *({"type": name, "number_dim": 2} for name in NETWORKS if name != "custom"),
+        *({"type": name, "number_dim": 2} for name in NETWORKS if name not in ("custom", "two_tower")),
         {"type": "wide", "depth": 1, "towers": 2},
         {"type": "wide_deep", "combine": "sum", "join": "learned"},
         {"type": "dcn", "cross_rank": 2, "stacked": True, "hidden": []},

@@ -35,9 +35,9 @@ class TwoTower(Network):
     attributes sometimes goes without its id, so that the attributes alone can place a new item.
 
     Example:
-        [model]
-        type = "two_tower"
-        embedding_dim = 128
+        history = { user = "user", item = "item", time = "time" }
+        label = { task = "retrieval" }
+        model = { type = "two_tower", embedding_dim = 64 }
 
     Yang et al., "Mixed Negative Sampling for Learning Two-tower Neural Networks in Recommendations", 2020.
     """
