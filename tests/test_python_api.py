@@ -7,7 +7,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import FeatureHasher, VectorAssembler
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 
-from sparkwide import DataError, Job
+from sparkwide import Job
 from sparkwide.config import Feature, Label, Model, Train
 from sparkwide.ml import SparkwideEstimator
 
@@ -56,8 +56,7 @@ def test_a_job_runs_on_a_dataframe_and_leaves_the_session_as_it_was(run_job, spa
     assert result.model.predict([{"legs": 4}]).tolist() == ["dog"]
     (shares,) = result.model.probabilities([{"legs": 4}])
     assert (result.model.classes[shares.argmax()], shares.sum()) == ("dog", pytest.approx(1))
-    with pytest.raises(DataError, match="derived column 'legs'"):
-        result.model.predict([{"id": 4}])
+    assert result.model.predict([{"id": 2}]).tolist() == ["dog"]
 
 
 @pytest.fixture

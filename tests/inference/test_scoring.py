@@ -221,6 +221,7 @@ def test_transform_warns_of_a_window_and_takes_its_column_in_place_of_the_label(
     model = train_here(changed(job, train__steps=3))
     with pytest.raises(JobError, match=r"no column 'y', which derive\.rate needs\. Supply either"):
         model.transform(rows.drop("y"))
+    caplog.clear()
     (row,) = model.transform(spark.sql("SELECT 7 AS id, 0.5D AS rate")).collect()
     assert row.prediction == pytest.approx(model.predict({"rate": 0.5, "turn": 1})[0])
     assert [message.split()[0] for message in caplog.messages if "is a window" in message] == ["derive.turn"]

@@ -1,0 +1,1 @@
+"""`make league`: `init` and `run`, with no edit but the split, beside CatBoost with its defaults."""
