@@ -20,8 +20,9 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkwide.advice.choosing import completed
 from sparkwide.config import Feature, Job
-from sparkwide.config.loading import assign
+from sparkwide.config.loading import assign, with_settings
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.registry import ENCODINGS
 from sparkwide.encodings.resolve import matches
@@ -78,12 +79,11 @@ class SparkwideEstimator(
             assign(document, key, value)
         document.pop("encoded", None)  # Each fit encodes different rows.
         document["workdir"] += f"/fit-{uuid.uuid4().hex[:8]}"
-        features = [
-            feature.model_dump(exclude_unset=True) | _vector_keys(dataset, feature)
-            for feature in Job.of(**document).features
-        ]
-        job = Job.of(**document | {"features": features})
+        job = Job.of(**document)
         with spark_for(job, dataset.sparkSession) as spark:
+            job = completed(spark, job, dataset)
+            features = [x.model_dump(exclude_unset=True) | _vector_keys(dataset, x) for x in job.features]
+            job = with_settings(job, {"features": features})
             whole = [pattern for feature in job.features if _takes_vectors(feature) for pattern in feature.columns]
             encode(spark, job, _unpacked(dataset, _bags(dataset, whole)))
             bundle = train(spark, job)

@@ -9,6 +9,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkwide.advice.choosing import completed, remembered
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import HELD_OUT
 from sparkwide.dataset.parent import find_parent
@@ -93,6 +94,7 @@ def run(
     with running(job, *stages, spark=given) as spark:
         try:
             with claim(job, "encode"):
+                job = completed(spark, job, data, force=force)
                 encoded = encode(spark, job, data, force=force, vet=partial(refuse_early, spark, job, data=data))
         except EmptyDay as empty:
             return _run_empty_day(spark, job, data, empty, force=force, promote=promote)
@@ -184,6 +186,7 @@ def promote(job: Job, spark: SparkSession | None = None, force: bool = False) ->
     one that is started and stopped. A refusal raises no error: see the verdict's `promoted` and `reasons`. On a
     day with no new rows, the verdict's `empty` is true.
     """
+    job = remembered(job)
     with running(job, "promote", spark=spark) as spark:
         verdict = promotion.promote(spark, job, force=force)
         if not verdict.empty:

@@ -37,5 +37,7 @@ def _measured(data: DataSet) -> dict[str, float]:
     figures = {}
     for split in ("valid", "test"):
         rows = inputs(data.read(split))
-        figures[split] = round(data.loss(split, model.predict_proba(rows)[:, 1] if is_binary else model.predict(rows)), 6)
+        figures[split] = round(
+            data.loss(split, model.predict_proba(rows)[:, 1] if is_binary else model.predict(rows)), 6
+        )
     return figures | {"trees": model.tree_count_, "processor_seconds": round(time.process_time() - began)}

@@ -16,6 +16,7 @@ _SMOOTHING = 3.0
 _BEYOND_CHANCE = 4.0  # This is in standard deviations.
 _MOST_COLUMNS, _EXTENDED_PAIRS = 40, 12
 _FOLDS = 10
+_OWN_PART = 0.1  # A cross is kept if the stronger ones leave it this much of what it explained.
 
 
 class Cross(NamedTuple):
@@ -42,13 +43,20 @@ def find_crosses(
     def strongest(candidates: Iterable[tuple[str, ...]]) -> list[Cross]:
         found = []
         for members in candidates:
-            codes, parts = _joined(categories[x] for x in members), combinations(members, len(members) - 1)
-            if not (share := _explained(codes, residuals)):
-                continue
-            # If the other members nearly determine one member, the cross adds nothing to them.
-            if codes.max() > 1.05 * max(_joined(categories[x] for x in part).max() for part in parts):
+            columns = [categories[name] for name in members]
+            if (share := _explained(_joined(columns), residuals)) and adds_values(columns):
                 found.append(Cross(members, share))
         return sorted(found, key=lambda cross: -cross.share)
+
+    def distinct(crosses: Iterable[Cross], left: np.ndarray) -> list[Cross]:
+        """Returns the crosses that still explain something once the stronger ones have explained what they can."""
+        kept = []
+        for cross in crosses:
+            if _explained(codes := _joined(categories[name] for name in cross.members), left) > cross.share * _OWN_PART:
+                kept.append(cross)
+                means = _means_of_others(codes, left)
+                left = left - means * (means @ left) / (means @ means)
+        return kept
 
     pairs = strongest(combinations(names, 2))
     shares = dict(pairs)
@@ -58,12 +66,18 @@ def find_crosses(
             tuple(x for x in names if x in (*stem, name)) for stem in stems for name in names if name not in stem
         )
     )
-    return pairs, [x for x in triples if x.share > max(shares.get(pair, 0) for pair in combinations(x.members, 2)) / 2]
+    triples = [x for x in triples if x.share > max(shares.get(pair, 0) for pair in combinations(x.members, 2)) / 2]
+    return distinct(pairs, residuals), distinct(triples, residuals)
 
 
-def bears_on(codes: np.ndarray, labels: np.ndarray) -> bool:
-    """Returns whether a column by itself predicts the label better than chance."""
-    return bool(_explained(codes, labels - labels.mean()))
+def adds_values(columns: Sequence[np.ndarray]) -> bool:
+    """Returns whether a cross has more values than its parts. Otherwise some members nearly determine another."""
+    return bool(_joined(columns).max() > 1.05 * max(_joined(x).max() for x in combinations(columns, len(columns) - 1)))
+
+
+def explained_by(codes: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the share of the label's variance that a column explains by itself, or 0 if that may be chance."""
+    return _explained(codes, labels - labels.mean())
 
 
 def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -81,13 +95,18 @@ def _out_of_fold(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.asarray(sums / (counts + _SMOOTHING))
 
 
+def _means_of_others(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns, for each row, the smoothed mean value of the other rows that have its code."""
+    return np.asarray((np.bincount(codes, values)[codes] - values) / (np.bincount(codes)[codes] - 1 + _SMOOTHING))
+
+
 def _explained(codes: np.ndarray, residuals: np.ndarray) -> float:
     """Returns the squared correlation of each row's residual with the mean residual of other rows with its code.
 
     The result is 0 if the correlation may be chance.
     """
     weights = 1 / (np.bincount(codes)[codes] - 1 + _SMOOTHING)
-    means, squares = ((np.bincount(codes, x)[codes] - x) * weights for x in (residuals, residuals**2))
+    means, squares = (_means_of_others(codes, x) for x in (residuals, residuals**2))
     agreement, chance = means @ residuals, np.sqrt(2 * max((squares * weights) @ residuals**2, 0))
     return (
         float(agreement**2 / (means @ means) / (residuals @ residuals))

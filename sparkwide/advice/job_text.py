@@ -6,62 +6,52 @@ from typing import Any
 import tomlkit
 
 from sparkwide.advice.proposal import Proposal
+from sparkwide.advice.recipe import Block
 from sparkwide.advice.sample import shown
-from sparkwide.advice.uses import Encoding
+from sparkwide.config.variables import literal
 
 _WIDTH = 110
-_MOST_DESCRIBED = 40
-_PURPOSES = {
-    "numeric": "These numbers are standardized.",
-    "bucketize": "These numbers are also cut into ranges, so that their effect on the label may take any shape.",
-    "onehot": "These are categories. Their ids come from the values in the training split.",
-    "hash": "These have very many values, which are hashed. Without `buckets`, the number of ids is set from the data.",
-    "time": "These are times. Each of their `parts` becomes a category.",
-    "vector": "These are vectors. Each element becomes a numeric input.",
-    "ids": "These ids are used as they are. Set `buckets` if later files may hold larger ids.",
-}
 _SPLITS = {
-    "time": "The newest rows are held out, since the model will be used on rows that come after its training data.",
+    "time": "The newest rows are held out, since the model will be used on later ones.",
     "hash": 'Rows are held out at random. To keep each user in one split, add key = ["user"].',
-    "key": "Whole queries are held out at random.",
+    "key": "Whole groups are held out at random.",
 }
+_SCORE = 'Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'
 
 
 def job_text(proposal: Proposal, workdir: str) -> str:
     origin = f"Written by `sparkwide init` from {proposal.sampled:,} of {proposal.rows:,} rows. Edit it freely."
-    left_out = [comment(f"  {shown(name)}, {reason}") for name, reason in proposal.left_out.items()]
+    split = {key: value for key, value in proposal.split.items() if key not in ("valid", "test")}
     sections = [
         [
             comment(origin),
             *(comment(f"Warning: {line}.") for line in proposal.warnings),
+            *(comment(f"Left out: {shown(name)}, {reason}.") for name, reason in proposal.left_out.items()),
             *keys_as_lines(workdir=workdir),
         ],
-        [
-            "[input]",
-            *keys_as_lines(**origin_first(proposal.input)),
-            *([comment(f"{proposal.keys_note}.")] if proposal.keys_note else []),
-        ],
-        ["[label]", comment(proposal.label.reason), *keys_as_lines(**proposal.label.settings)],
-        [
-            "[split]",
-            comment(_SPLITS["key" if "key" in proposal.split else proposal.split["by"]]),
-            *keys_as_lines(**proposal.split),
-        ],
-        *_feature_blocks(proposal),
-        *_log_blocks(proposal),
-        *(["[[features]]", comment(why), *keys_as_lines(**keys)] for why, keys in proposal.recipe.blocks),
-        [comment("These columns are not used as features:"), *left_out] if left_out else [],
-        *(
-            [f"[{section}]", *(f"{key} = {_value(value)}  {comment(why)}" for key, (value, why) in keys.items())]
-            for section, keys in proposal.recipe.sections.items()
-            if keys
-        ),
-        [
-            "[score]",
-            comment('Scores the test split into WORKDIR/predictions. For other rows, add input = { path = "..." }.'),
-        ],
+        _section("[input]", proposal.keys_note and f"{proposal.keys_note}.", origin_first(proposal.input)),
+        _section("[label]", proposal.label.reason, proposal.label.settings),
+        _section("[split]", _SPLITS["key" if "key" in split else split["by"]], split),
+        *_log_sections(proposal),
+        *(_section("[[features]]", _purpose(block), block) for block in proposal.features),
+        _section("[score]", _SCORE, {}),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _section(heading: str, note: str | None, settings: Mapping[str, Any]) -> list[str]:
+    return [f"{heading}  {comment(note)}" if note else heading, *keys_as_lines(**settings)]
+
+
+def _purpose(block: Block) -> str | None:
+    """Returns a note on a block whose keys do not speak for themselves."""
+    if "cross" in block:
+        return "These columns say more together than they do apart."
+    if block["encoding"] == "target":
+        return "Each value becomes its mean label and its count, taken from other rows."
+    if "optimizer" in block:
+        return "These also have target statistics, so their embeddings learn slowly."
+    return None
 
 
 def origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,47 +59,13 @@ def origin_first(settings: Mapping[str, Any]) -> dict[str, Any]:
     return origin | {key: value for key, value in settings.items() if key not in origin}
 
 
-def _feature_blocks(proposal: Proposal) -> Iterator[list[str]]:
-    """Yields the lines of each `[[features]]` block. Columns that are encoded alike share a block."""
-    blocks: dict[str, tuple[Encoding, list[str]]] = {}
-    for name, encodings in proposal.recipe.encodings.items():
-        for encoding in encodings:
-            blocks.setdefault(repr(encoding), (encoding, []))[1].append(name)
-    for encoding, names in blocks.values():
-        if encoding["encoding"] == "bucketize" or len(names) > _MOST_DESCRIBED:
-            columns = keys_as_lines(columns=names)
-        else:
-            described = (f"  {_value(name)},  {comment(proposal.uses[name].reason)}" for name in names)
-            columns = ["columns = [", *described, "]"]
-        held_back = (
-            " They also have target statistics, so their embeddings are set to learn slowly."
-            if "optimizer" in encoding
-            else ""
-        )
-        yield [
-            "[[features]]",
-            comment(_PURPOSES[encoding["encoding"]] + held_back),
-            *columns,
-            *keys_as_lines(**encoding),
-        ]
-
-
-def _log_blocks(proposal: Proposal) -> Iterator[list[str]]:
+def _log_sections(proposal: Proposal) -> Iterator[list[str]]:
     for place, (keys, gain) in enumerate(proposal.log.aggregates):
-        lines = [comment(f"Counts and sums over earlier rows. They lowered a trial's validation error by {gain:.1%}.")]
-        lines += [comment("The sums take a label as known at once. If it comes later, set label.time.")] * (not place)
-        yield ["[[aggregate]]", *lines, *keys_as_lines(**keys)]
+        advice = " If a label comes later than its row, set label.time." * (not place)
+        yield _section("[[aggregate]]", f"This lowered a trial's validation error by {gain:.1%}.{advice}", keys)
     if proposal.log.history:
         keys, gain = proposal.log.history
-        yield [
-            "[history]",
-            comment(f"Each user's earlier items. They lowered that error by {gain:.1%}."),
-            *keys_as_lines(**keys),
-        ]
-        item, encodings = keys["item"], proposal.recipe.encodings[keys["item"]]
-        own = {key: encodings[-1][key] for key in ("encoding", "normalize") if key in encodings[-1]}
-        owner = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
-        yield ["[[features]]", *keys_as_lines(columns=[f"{item}_history"], **own, share=owner, pooling="mean")]
+        yield _section("[history]", f"This lowered a trial's validation error by {gain:.1%}.", keys)
 
 
 def keys_as_lines(**settings: Any) -> list[str]:
@@ -118,11 +74,11 @@ def keys_as_lines(**settings: Any) -> list[str]:
 
 def _value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + " }"
+        pairs = (f"{tomlkit.key(key).as_string()} = {_value(item)}" for key, item in value.items())
+        return "{ " + ", ".join(pairs) + " }"
     if isinstance(value, list):
         return _array([_value(item) for item in value])
-    literal = value.replace("${", "$${") if isinstance(value, str) else value
-    return tomlkit.item(literal).as_string()
+    return tomlkit.item(literal(value)).as_string()
 
 
 def _array(items: list[str]) -> str:
@@ -132,7 +88,7 @@ def _array(items: list[str]) -> str:
             lines[-1] += f", {item}"
         else:
             lines.append(item)
-    return f"[{''.join(lines)}]" if len(lines) <= 1 else "[\n" + "".join(f"  {line},\n" for line in lines) + "]"
+    return "[" + ",\n  ".join(lines) + "]"
 
 
 def comment(text: str) -> str:

@@ -185,7 +185,7 @@ def _are_grades(column: Column) -> bool:
 
 def _ranking(column: Column, group: str | None) -> Outcome:
     if not group or column.numbers is None or not _are_grades(column):
-        raise JobError(f"Ranking needs LibSVM rows with a qid, and grades from 0 to {_HIGHEST_GRADE}. Check --task.")
+        raise JobError(f"Ranking needs --group, and grades from 0 to {_HIGHEST_GRADE} as its label. Check --task.")
     reason = f"ranking: grades from {np.nanmin(column.numbers):g} to {np.nanmax(column.numbers):g} within each query"
     return Outcome({"column": column.name, "task": "ranking"}, reason, column.numbers)
 

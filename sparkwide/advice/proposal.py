@@ -13,7 +13,7 @@ from sparkwide.advice.clocks import Clock, clocks_of
 from sparkwide.advice.evidence import Evidence
 from sparkwide.advice.label import Outcome, classes_of, find_label, is_position, judge_label
 from sparkwide.advice.logs import LogAdvice, advise, recurring_ids
-from sparkwide.advice.recipe import Recipe, recipe_for
+from sparkwide.advice.recipe import Block, Recipe, recipe_for
 from sparkwide.advice.sample import Column, Sample, shown
 from sparkwide.advice.stray_lines import refuse_stray_lines
 from sparkwide.advice.uses import Use, as_amounts, judge_columns, outdated
@@ -21,7 +21,9 @@ from sparkwide.config import Job, Source, Split
 from sparkwide.config.label import Task
 from sparkwide.dataset.encoded import SPLITS
 from sparkwide.dataset.split import Splitter
+from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import DataError
+from sparkwide.sources.derive import named
 from sparkwide.values.checks import Checks
 from sparkwide.values.column import Columns
 
@@ -29,6 +31,23 @@ _PREDICTION_COLUMNS = ("prediction", "probabilities", "model_id")
 _MOST_KEYS = 50
 _DAY = 86_400
 _HELD_OUT = {"valid": 0.1, "test": 0.1}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has decided already, on the command line or in the job file."""
+
+    task: Task | None = None
+    positive: Sequence[str] = ()
+    group: str | None = None
+    exclude: Sequence[str] = ()
+    split: Split | None = None
+    seed: int = Job.model_fields["seed"].default
+    reads_labels: bool = True
+    """Whether features may be made of other rows' labels."""
+
+
+_NO_WISHES = Wishes()
 
 
 @dataclass(frozen=True)
@@ -59,23 +78,54 @@ class Proposal:
     def left_out(self) -> dict[str, str]:
         return {name: use.reason for name, use in self.uses.items() if not use.encodings}
 
+    @property
+    def used_columns(self) -> int:
+        return len(self.uses) - len(self.left_out)
+
+    @property
+    def features(self) -> list[Block]:
+        """The `[[features]]` blocks. Columns that are encoded alike share one."""
+        blocks: dict[str, Block] = {}
+        for name, encodings in self.recipe.encodings.items():
+            for encoding in encodings:
+                blocks.setdefault(repr(encoding), {"columns": []} | encoding)["columns"].append(name)
+        if self.log.history:
+            encodings = self.recipe.encodings[item := self.log.history[0]["item"]]
+            own = {key: encodings[-1][key] for key in ("encoding", "normalize") if key in encodings[-1]}
+            owner = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
+            blocks["history"] = {"columns": [f"{item}_history"], **own, "share": owner, "pooling": "mean"}
+        return [*blocks.values(), *self.recipe.blocks]
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        """The proposal as the sections of a job, without the place of its input."""
+        sections = {
+            "input": {key: value for key, value in self.input.items() if key not in ("path", "table", "sql", "where")},
+            "label": self.label.settings,
+            "split": self.split,
+            "features": self.features,
+            "aggregate": [keys for keys, _ in self.log.aggregates],
+        }
+        return sections | ({"history": self.log.history[0]} if self.log.history else {})
+
 
 def propose(
     sample: Sample,
     source: Source,
     label: str,
-    task: Task | None = None,
-    positive: Sequence[str] = (),
+    wishes: Wishes = _NO_WISHES,
     draw_users: Callable[[str], Sample] | None = None,
 ) -> Proposal:
     """`draw_users` draws all the rows of some values of a column. Without it, no aggregate or history is proposed."""
     nameless = sample.dialect.get("header") is False and not source.columns
     found, warnings = find_label(sample, label, nameless=nameless), []
-    drawn = sample
+    drawn, task, positive = sample, wishes.task, wishes.positive
     if nameless and not is_position(label):
         warnings.append(f"The file has no header, so {label!r} is taken to be column {found.removeprefix('c')}")
         sample, found = replace(sample, table=sample.table.rename_columns({found: label})), label
 
+    excluded = [name for name in named(wishes.exclude, sample.table.column_names) if name != found]
+    group = wishes.group and find_column(wishes.group, sample.table.column_names, "--group")
     sample, unlabelled = _with_labels(sample, found)
     numeric, decimal = dialect.with_decimal_points(sample, source)
     names = sample.table.column_names
@@ -83,16 +133,20 @@ def propose(
     for name in (name for name in amounts if amounts[name].numbers is not None):
         numeric = numeric.with_column(name, amounts[name].numbers)
     refuse_stray_lines(sample, numeric, found, task_is_given=bool(task or positive))
-    group = "qid" if sample.format == "libsvm" and "qid" in sample.table.column_names and found != "qid" else None
+    group = group or ("qid" if sample.format == "libsvm" and "qid" in names and found != "qid" else None)
     outcome = judge_label(sample.column(found), numeric.column(found), task, positive, group)
     if (own := amounts.pop(found, None)) and outcome.is_number:
         outcome = replace(outcome, settings=outcome.settings | own.settings)
         warnings += [f"{shown(found)} {own.warning}"] * bool(own.warning)
-    columns = [numeric.column(name) for name in sample.table.column_names if name not in (found, group)]
+    columns = [numeric.column(name) for name in names if name not in (found, group, *excluded)]
     uses = judge_columns(sample, columns, Evidence(outcome))
-    split, uses = _with_split(columns, uses | {name: as_amounts(uses[name], x) for name, x in amounts.items()})
+    uses |= {name: as_amounts(uses[name], x) for name, x in amounts.items() if name in uses}
+    split, uses = _with_split(columns, uses)
     if group:
         split = {"by": "hash", "key": [group], **_HELD_OUT}
+    if wishes.split:
+        own = wishes.split.model_dump(mode="json", exclude_unset=True)
+        split = own if own.keys() & {"by", "column", "key"} else split | own
     if not any(use.encodings for use in uses.values()):
         reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
         raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")
@@ -111,14 +165,18 @@ def propose(
         )
     if keys := [group] * bool(group) + _keys(uses):
         settings.setdefault("keys", keys)
-    training = _training_rows(sample, found, split, uses)
-    recipe = recipe_for([column for column in columns if column.name in uses], uses, outcome, training)
+    times = _times(sample, split["column"]) if "column" in split else None
+    training = _training_rows(sample, found, Split(**split), wishes.seed, times)
+    columns = [column for column in columns if column.name in uses]
+    recipe = recipe_for(columns, uses, outcome, training, times, reads_labels=wishes.reads_labels)
     log = LogAdvice()
-    if draw_users and "column" in split and not (nameless or faults) and (ids := recurring_ids(columns, uses)):
+    has_clock = split.get("column") in uses and uses[split["column"]].clock
+    if draw_users and has_clock and not (nameless or faults) and (ids := recurring_ids(columns, uses)):
         events = sample if len(drawn.table) == drawn.rows else draw_users(ids[0])
         log = _log_advice(events, found, outcome, uses, ids, split["column"])
         if log.aggregates:
             settings.setdefault("time", split["column"])
+    uses |= dict.fromkeys(excluded, Use("excluded"))
     return Proposal(
         drawn.rows, len(drawn.table), settings, outcome, split, uses, recipe, log, warnings, sum(faults.values())
     )
@@ -152,14 +210,22 @@ def _with_labels(sample: Sample, label: str) -> tuple[Sample, int]:
     return (replace(sample, table=table, rows=sample.rows - unlabelled), unlabelled) if len(table) else (sample, 0)
 
 
-def _training_rows(sample: Sample, label: str, split: dict[str, Any], uses: dict[str, Use]) -> np.ndarray:
-    """Marks the rows of the sample that the proposed split assigns to training."""
-    if "column" in split and (clock := uses[split["column"]].clock):
-        return np.asarray(clock.seconds < np.nanquantile(clock.seconds, 1 - sum(_HELD_OUT.values())))
+def _times(sample: Sample, name: str) -> np.ndarray:
+    """Returns the numbers by which a column orders the rows, with NaN where it has none."""
+    column = sample.column(find_column(name, sample.table.column_names, "split.column"))
+    times = clocks[0].seconds if (clocks := clocks_of(column)) else column.numbers
+    return np.full(len(sample.table), np.nan) if times is None else times
+
+
+def _training_rows(sample: Sample, label: str, split: Split, seed: int, times: np.ndarray | None) -> np.ndarray:
+    """Marks the rows of the sample that the split assigns to training."""
+    if times is not None:
+        # If the held-out periods are given by their starts, only the earlier half of the rows is taken to be safe.
+        held_out = sum(0.25 if (share := split.fraction(name)) is None else share for name in _HELD_OUT)
+        return np.asarray(times < np.nanquantile(times, 1 - held_out))
     names = [name for name in sample.table.column_names if name != label]
     columns = Columns({name: sample.column(name).values for name in names}, Checks(len(sample.table)))
-    splitter = Splitter(Split(**split), Job.model_fields["seed"].default, {}, None)
-    return np.asarray(splitter(columns, columns.digest(names)) == SPLITS.index("train"))
+    return np.asarray(Splitter(split, seed, {}, None)(columns, columns.digest(names)) == SPLITS.index("train"))
 
 
 def _keys(uses: dict[str, Use]) -> list[str]:

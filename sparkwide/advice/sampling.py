@@ -1,5 +1,8 @@
 """Draws a bounded sample from across a source, whose rows may be in any order."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -10,33 +13,42 @@ from sparkwide.config import Source
 from sparkwide.dataset.bad_rows import Checked
 from sparkwide.encodings.resolve import find_column
 from sparkwide.errors import DataError
+from sparkwide.sources.derive import mentioned
 from sparkwide.sources.formats import PROBLEM
-from sparkwide.sources.source import SETTINGS, OpenSource, open_source
+from sparkwide.sources.source import SETTINGS, OpenSource, given, open_source
 from sparkwide.spark import session, sql
 from sparkwide.values.column import MLLIB_FIELDS
 
-_MOST_ROWS, _FEWEST_ROWS, _CELLS = 50_000, 500, 2_000_000
+_MOST_ROWS, _FEWEST_ROWS, _CELLS = 200_000, 500, 2_000_000
 _LONGEST_TEXT = 2000
-_LOG_FACTOR = 4
+_LOG_FACTOR, _MOST_EVENTS = 4, 200_000
 
 
-def draw(spark: SparkSession, source: Source, user: str | None = None) -> Sample:
-    """With `user`, the sample is larger, and holds all the rows of some of that column's values."""
+def draw(
+    spark: SparkSession,
+    source: Source,
+    user: str | None = None,
+    *,
+    derive: Mapping[str, str] = {},
+    frame: DataFrame | None = None,
+) -> Sample:
+    """With `user`, the sample holds all the rows of some of that column's values. `frame` is read if given."""
     with session.settings(spark, SETTINGS):
-        opened = open_source(spark, source, numbers=(), derive={})
-        columns, frame = opened.columns, _selected(opened)
+        opened = open_source(spark, source, numbers=(), derive=derive) if frame is None else given(source, frame)
+        columns, frame = [*opened.columns, *derive], _selected(opened, derive)
         read, bad = frame.selectExpr("count(1)", f"count({PROBLEM})").collect()[0]
-        first_bad = Checked(opened, _selected).first() if bad else None
+        first_bad = Checked(opened, partial(_selected, derive=derive)).first() if bad else None
         if read == bad:
             reason = f"Each of its {bad:,} rows is bad. The first: {first_bad}" if bad else ""
             advice = reason or ("Check `where` and the path" if source.where else "Check the path")
             raise DataError(f"{source.origin} has no rows to judge by. {advice}.")
         wanted = min(max(_CELLS // len(columns), _FEWEST_ROWS), _MOST_ROWS)
+        wanted = min(wanted * _LOG_FACTOR, _MOST_EVENTS) if user else wanted
         rows, share = frame.where(f"{PROBLEM} IS NULL"), min(wanted / (read - bad), 1.0)
         if user:
             user = sql.name(find_column(user, columns, "--user"))
-            is_drawn = f"pmod(xxhash64({user}), 1000000) < {1e6 * share * _LOG_FACTOR}"
-            rows = rows.where(is_drawn).limit(2 * wanted * _LOG_FACTOR)
+            is_drawn = f"pmod(xxhash64({user}), 1000000) < {1e6 * share}"
+            rows = rows.where(is_drawn).limit(2 * wanted)
         else:
             rows = rows.sample(fraction=share, seed=0)
         types = {field.name: field.dataType for field in frame.schema}
@@ -63,8 +75,9 @@ def located(spark: SparkSession, source: Source, row: StrayLine) -> DataError:
     return DataError(f"{place}.") if place else row
 
 
-def _selected(opened: OpenSource) -> DataFrame:
-    return opened.filtered().frame
+def _selected(opened: OpenSource, derive: Mapping[str, str] = {}) -> DataFrame:
+    read = mentioned([*derive.values(), opened.settings.where], opened.columns)
+    return opened.with_sql(derive, {name: opened.kind_of(name) for name in read}).frame
 
 
 def _bounded(value: str, kind: T.DataType) -> str:

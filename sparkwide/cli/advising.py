@@ -41,6 +41,12 @@ def init(
         list[str] | None,
         typer.Option(metavar="VALUE", help="A label value that means yes. Repeat the option for several."),
     ] = None,
+    exclude: Annotated[
+        str | None, typer.Option(metavar="a,b", help="Columns to keep out of the features, such as other outcomes.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="For ranking, the column that says which rows make one list.")
+    ] = None,
     user: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, who each event is of.")] = None,
     item: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, what each event is of.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="For retrieval, when each event was.")] = None,
@@ -64,8 +70,8 @@ def init(
     workdir = f"work/{PurePosixPath(target.name).stem}"
     source = _source(data, columns, settings)
     if task == "retrieval":
-        if label or positive or not (user and item and time):
-            raise JobError("--task retrieval takes --user, --item and --time, and no --label.")
+        if label or positive or exclude or group or not (user and item and time):
+            raise JobError("--task retrieval takes --user, --item and --time, and no --label, --exclude or --group.")
         outline = Job.of(
             workdir=workdir,
             input=source,
@@ -76,18 +82,20 @@ def init(
         return _init_retrieval(outline, output)
     if not label or user or item or time or items:
         raise JobError("Name the column to predict with --label. --user, --item, --time and --items are for retrieval.")
-    outline = Job.of(workdir=workdir, input=source, label={"column": label}, features=[{"columns": "*"}])
+    outline = Job.of(workdir=workdir, input=source, label={"column": label})
 
     from sparkwide.advice.job_text import job_text
-    from sparkwide.advice.proposal import propose
+    from sparkwide.advice.proposal import Wishes, propose
     from sparkwide.advice.sampling import draw, located
     from sparkwide.advice.stray_lines import StrayLine
     from sparkwide.cli import summary
+    from sparkwide.encodings.resolve import find_column
 
     with _offering_set(), on_spark(outline) as spark:
         try:
-            drawing = partial(draw, spark, outline.input)
-            proposal = propose(drawing(), outline.input, label, task, positive or (), drawing)
+            sample = (drawing := partial(draw, spark, outline.input))()
+            excluded = [find_column(name, sample.table.column_names, "--exclude") for name in _names(exclude)]
+            proposal = propose(sample, outline.input, label, Wishes(task, positive or (), group, excluded), drawing)
         except StrayLine as row:
             raise located(spark, outline.input, row) from None
     content = job_text(proposal, workdir).encode()
@@ -117,11 +125,15 @@ def _init_retrieval(outline: "Job", output: str) -> None:
 def check(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
     """Test a job against its data without training, and show its features, splits and memory."""
     job = job_from(path, settings, variables)
-    from sparkwide.advice.rehearsal import rehearse
     from sparkwide.cli import summary
+    from sparkwide.cli.rehearsal import rehearse
 
     with on_spark(job) as spark:
         summary.show_rehearsal(rehearse(spark, job))
+
+
+def _names(listed: str | None) -> list[str]:
+    return [name.strip() for name in listed.split(",")] if listed else []
 
 
 def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[str, Any]:
@@ -130,7 +142,7 @@ def _source(data: str, columns: str | None, settings: list[str] | None) -> dict[
     is_table = _TABLE.fullmatch(data) and not _FILE_ENDING.search(data) and not Location.of(data).exists()
     source: dict[str, Any] = {"table" if is_table else "path": data}
     if columns:
-        source["columns"] = [name.strip() for name in columns.split(",")]
+        source["columns"] = _names(columns)
     for key, value in settings_from(settings).items():
         if not re.fullmatch(r"input\.\w+", key) or key in ("input.path", "input.table"):
             raise JobError(f"init takes --set input.KEY=VALUE for how to read DATA, not {key}. Put it in the job file.")

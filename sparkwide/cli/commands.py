@@ -6,7 +6,7 @@ import typer
 
 from sparkwide._version import __version__
 from sparkwide.cli import advising, searching
-from sparkwide.cli.options import Force, JobFile, LivePointer, Settings, Variables, job_from, on_spark
+from sparkwide.cli.options import Force, JobFile, LivePointer, Settings, Variables, encoded_job_from, job_from, on_spark
 from sparkwide.errors import EmptyDay, PromotionRefused, SparkwideError
 
 if TYPE_CHECKING:
@@ -52,13 +52,14 @@ def run(
     """Encode, train, evaluate and, if the job has a [score] section, score."""
     job = job_from(path, settings, variables)
     from sparkwide import pipeline
+    from sparkwide.advice.choosing import remembered
     from sparkwide.cli import summary
     from sparkwide.outputs import emptiness, lacks_scorer
 
     with on_spark(job, *pipeline.stages_of(job, promote)) as spark:
         result = pipeline.run(job, spark=spark, force=force, promote=promote)
         summary.show_metrics(result.metrics)
-        if emptiness(job):
+        if emptiness(job := remembered(job)):
             return
         if result.verdict and lacks_scorer(job, result.verdict):
             job = job.model_copy(update={"score": None})  # There are no predictions to show.
@@ -72,16 +73,17 @@ def run(
 def encode(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Read, split and encode the rows into Parquet."""
     job = job_from(path, settings, variables)
+    from sparkwide.advice.choosing import completed
     from sparkwide.dataset import stage
 
     with on_spark(job, "encode") as spark:
-        stage.encode(spark, job, force=force)
+        stage.encode(spark, completed(spark, job, force=force), force=force)
 
 
 @app.command()
 def train(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Train on the encoded rows, or resume, and write the model."""
-    job = job_from(path, settings, variables)
+    job = encoded_job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.cli.terminal import showing
     from sparkwide.storage.claims import claim
@@ -94,7 +96,7 @@ def train(path: JobFile, settings: Settings = None, variables: Variables = None,
 @app.command()
 def evaluate(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Measure the model on the valid and test splits, and write the report."""
-    job = job_from(path, settings, variables)
+    job = encoded_job_from(path, settings, variables)
     from sparkwide.cli import summary
     from sparkwide.evaluation import stage
     from sparkwide.evaluation.report import write_report
@@ -109,7 +111,7 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
 @app.command()
 def score(path: JobFile, settings: Settings = None, variables: Variables = None, force: Force = False) -> None:
     """Write predictions to a table or to Parquet."""
-    job = job_from(path, settings, variables)
+    job = encoded_job_from(path, settings, variables)
     from sparkwide import pipeline
     from sparkwide.evaluation.report import write_report
 
@@ -236,13 +238,14 @@ def convert(
 ) -> None:
     """Encode, and write the rows in another trainer's format."""
     job = job_from(path, settings, variables)
+    from sparkwide.advice.choosing import completed
     from sparkwide.dataset import conversion
     from sparkwide.outputs import check_outputs
     from sparkwide.storage.location import Location
 
     check_outputs(job, ["encode"], converted=Location.of(output))
     with on_spark(job, "encode") as spark:
-        conversion.convert(spark, job, to, output)
+        conversion.convert(spark, completed(spark, job), to, output)
 
 
 @app.command()

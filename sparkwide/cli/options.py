@@ -36,6 +36,14 @@ def job_from(path: str, settings: list[str] | None, variables: list[str] | None)
     return load_job(path, settings_from(settings), _pairs("--var", variables))
 
 
+def encoded_job_from(path: str, settings: list[str] | None, variables: list[str] | None) -> "Job":
+    """Returns the job for a stage that follows `encode`, with any features that were chosen then."""
+    job = job_from(path, settings, variables)
+    from sparkwide.advice.choosing import remembered
+
+    return remembered(job)
+
+
 def settings_from(settings: list[str] | None) -> dict[str, Any]:
     from sparkwide.config.loading import parse_value
 

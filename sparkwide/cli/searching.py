@@ -25,6 +25,7 @@ def tune(
     """Search for better settings of the model and its training, and write the best job file."""
     import tomlkit
 
+    from sparkwide.advice.choosing import completed
     from sparkwide.config.loading import assign, decoded, with_settings
     from sparkwide.dataset.stage import encode
     from sparkwide.job_file import content_of
@@ -47,7 +48,7 @@ def tune(
 
     check_target()
     with on_spark(job, "encode", "tune") as spark:
-        encode(spark, job)
+        encode(spark, job := completed(spark, job))
         study = stage.tune(spark, job)
     best = study.best or study.trials[0]
     for key, value in (settings_from(settings) | best.settings).items():

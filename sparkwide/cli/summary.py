@@ -9,9 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sparkwide.advice.proposal import Proposal
-from sparkwide.advice.rehearsal import Rehearsal
 from sparkwide.advice.retrieval import RetrievalProposal
 from sparkwide.advice.sample import shown
+from sparkwide.cli.rehearsal import Rehearsal
 from sparkwide.cli.terminal import console
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded
@@ -42,7 +42,7 @@ def show_proposal(proposal: Proposal, job_file: str) -> None:
         ("rows", f"{proposal.rows:,}, of which {proposal.sampled:,} were examined to write the job"),
         ("label", f"{shown(proposal.label.settings['column'])}, {proposal.label.reason}"),
         ("split", f"by time, on {shown(split['column'])}" if "column" in split else "at random, by a hash"),
-        ("features", f"from {len(proposal.uses) - len(left_out):,} column(s)"),
+        ("features", f"from {proposal.used_columns:,} column(s)"),
         *(("aggregate", f"by {', '.join(map(shown, keys['by']))}") for keys, _ in proposal.log.aggregates),
         *([("history", f"of {shown(proposal.log.history[0]['item'])}")] if proposal.log.history else []),
         *([("keys", proposal.keys_note)] if proposal.keys_note else []),

@@ -46,12 +46,18 @@ _OWN_KEYS = {
 
 
 class Feature(Section):
-    """Each block applies one encoding, either to each of its `columns` or to one `cross`."""
+    """Each block applies one encoding, to each of its `columns` or to each `cross`.
+
+    A job with no block gets those that `sparkwide init` would write.
+    """
 
     columns: Many[str] = ()
     """The names or glob patterns of the columns to encode. An array column becomes a bag (a list of items)."""
-    cross: Many[str] = ()
-    """Columns, or time features such as `ts.hour`, whose combined values are encoded as one categorical feature."""
+    cross: Many[str] | tuple[tuple[str, ...], ...] = ()
+    """Columns, or time features such as `ts.hour`, whose combined values are encoded as one categorical feature.
+
+    A list of such lists makes a feature of each.
+    """
     name: str | None = None
     """The feature's name, for a block that makes a single feature.
 
@@ -184,7 +190,10 @@ class Feature(Section):
         others = {key for keys in _OWN_KEYS.values() for key in keys} - set(_OWN_KEYS[self.encoding])
         if foreign := self.differing(*sorted(others)):
             raise ValueError(f'{foreign[0]} does not apply to encoding = "{self.encoding}"')
-        if self.cross and (len(self.cross) < 2 or self.encoding not in ("hash", "onehot", "split_hash", "target")):
+        if len(self.crosses) > 1 and self.name:
+            raise ValueError("name is for one feature, but there are several crosses. Remove name")
+        is_categorical = self.encoding in ("hash", "onehot", "split_hash", "target")
+        if self.cross and not (is_categorical and min(map(len, self.crosses)) > 1):
             raise ValueError("a cross takes two or more columns, and the encoding hash, onehot, split_hash or target")
         if self.frozen and not self.pretrained:
             raise ValueError("frozen needs pretrained beside it")
@@ -196,6 +205,16 @@ class Feature(Section):
         if self.encoding == "split_hash" and self.buckets and self.buckets % 4:
             raise ValueError(f"split_hash needs a multiple of 4 for buckets, not {self.buckets}")
         return self
+
+    @property
+    def crosses(self) -> tuple[tuple[str, ...], ...]:
+        """The members of each of the block's crosses."""
+        members = tuple(x for x in self.cross if isinstance(x, str))
+        return (members,) if members else tuple(x for x in self.cross if isinstance(x, tuple))
+
+    def one_by_one(self) -> list[Self]:
+        """Returns the block with one cross each time, or as it is if it has none."""
+        return [self.model_copy(update={"cross": members}) for members in self.crosses] or [self]
 
     def for_encoding(self) -> dict[str, Any]:
         """Returns, as JSON values, the keys that differ from their defaults and decide how each column is encoded."""

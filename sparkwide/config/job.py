@@ -53,7 +53,7 @@ class Job(Section):
     """Several labels for one model, written as `[[labels]]` blocks instead of `[label]`."""
     split: Split = Field(default_factory=Split)
     sample: Sample = Field(default_factory=Sample)
-    features: Annotated[tuple[Feature, ...], Field(min_length=1)]
+    features: tuple[Feature, ...] = ()
     model: Model = Field(default_factory=Model)
     optimizer: Optimizers = Field(default_factory=lambda: Optimizers.model_validate({}))
     train: Train = Field(default_factory=Train)
@@ -66,6 +66,7 @@ class Job(Section):
     """Spark settings, such as `"spark.driver.memory" = "8g"`, for a session that sparkwide starts."""
 
     _by_date: DatedRows = PrivateAttr(DatedRows())
+    _chosen: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -128,7 +129,7 @@ class Job(Section):
             )
         if self.score and self.score.top and self.label.task == "multiclass":
             raise ValueError("score.top needs a prediction that can be ordered, and a class is none")
-        if self.split.by != "time" and any(block.half_life for block in self.features):
+        if not self.is_judged_on_later_rows and any(block.half_life for block in self.features):
             raise ValueError('half_life needs split.by = "time"')
         if self.train.window and not self.as_of:
             raise ValueError("train.window counts back from the run's date. Pass --var date=..., or set as_of")
@@ -158,6 +159,11 @@ class Job(Section):
         return self.model_copy(update=filled(self._by_date, date)) if is_unchanged else None
 
     @property
+    def chosen(self) -> dict[str, Any]:
+        """The sections that were chosen from the data because the job listed no features."""
+        return self._chosen
+
+    @property
     def days_relearned(self) -> int:
         """How many days, up to its own, a daily run looks at for rows that it has yet to learn."""
         return self.train.window or (self.DAYS_BACK if self.train.init_from else 1)
@@ -171,6 +177,11 @@ class Job(Section):
     def time_column(self) -> str | None:
         """The column that says when each row happened."""
         return self.input.time or self.split.column
+
+    @property
+    def is_judged_on_later_rows(self) -> bool:
+        """Whether the held-out rows follow the training rows in time, as files of their own are taken to."""
+        return bool(self.split.column or (self.split.by == "files" and self.input.time))
 
     @property
     def lookup_time(self) -> str | None:

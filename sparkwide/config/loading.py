@@ -3,10 +3,11 @@
 import codecs
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from sparkwide.config.job import Job
-from sparkwide.config.variables import DatedRows, fill
+from sparkwide.config.variables import DatedRows, fill, literal
 from sparkwide.errors import JobError
 
 
@@ -40,8 +41,25 @@ def with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
     for key, value in settings.items():
         assign(document, key, value)
     changed = Job.of(**document)
-    changed._by_date = job._by_date
+    changed._by_date, changed._chosen = job._by_date, job._chosen
     return changed
+
+
+def with_chosen(job: Job, chosen: dict[str, Any]) -> Job:
+    """Returns the job with sections that were chosen from its data, as far as it does not give them itself."""
+    given, by_date = job.settings(), job._by_date
+    added = {key: value for key, value in chosen["input"].items() if key not in given.get("input", {})}
+    document = chosen | given | {"features": chosen["features"], "input": given.get("input", {}) | added}
+    document["label"] = chosen["label"] | given.get("label", {})
+    if job.labels:
+        del document["label"]
+    if "split" in given and not given["split"].keys() & {"by", "column", "key"}:  # It gives only the fractions.
+        document["split"] = chosen["split"] | given["split"]
+    if by_date.sections:
+        by_date = replace(by_date, sections=by_date.sections | {"input": by_date.sections["input"] | literal(added)})
+    completed = Job.of(**document)
+    completed._by_date, completed._chosen = by_date, chosen
+    return completed
 
 
 def parse_value(text: str) -> Any:

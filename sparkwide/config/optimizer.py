@@ -8,7 +8,7 @@ from sparkwide.config.section import BelowOne, Count, NonNegative, Positive, Sec
 
 _OWN_KEYS = {
     "ftrl": ("l1", "l2", "lr_power", "initial_accum"),
-    "adam": ("beta1", "beta2", "epsilon", "update"),
+    "adam": ("beta1", "beta2", "epsilon", "decay", "update"),
     "adagrad": ("initial_accum", "epsilon"),
     "sgd": (),
 }
@@ -69,6 +69,8 @@ class Optimizer(Section):
     """For Adam, the decay rate of the moving average of the squared gradient."""
     epsilon: Positive = 1e-8
     """For Adam and Adagrad, a small number that keeps the update's divisor above zero."""
+    decay: NonNegative = 0.0
+    """For Adam, each step shrinks the weights by this times the learning rate, as AdamW does."""
     update: Literal["local", "global"] = "local"
     """For Adam, which rows of an embedding or weight table each step updates.
 
@@ -88,7 +90,8 @@ class Optimizer(Section):
 class Optimizers(Section):
     """This section holds an optimizer for each part of the model.
 
-    The keys that you give amend the part's default optimizer. If you give `type`, the part's defaults are dropped.
+    The keys that you give amend the part's default optimizer, whose rate and decay follow the size of the data. If you
+    give `type`, the part's defaults are dropped.
     """
 
     wide: Optimizer
@@ -97,7 +100,7 @@ class Optimizers(Section):
     The default is FTRL with `learning_rate` 0.05, `initial_accum` 1, `l2` 1 and `gradient` "sum".
     """
     embeddings: Optimizer
-    """The optimizer of the embedding tables. By default it has the same settings as `[optimizer.layers]`."""
+    """The optimizer of the embedding tables. By default it takes the keys that `[optimizer.layers]` gives."""
     layers: Optimizer
     """The optimizer of the network's dense layers. The default is Adam."""
 
@@ -107,10 +110,10 @@ class Optimizers(Section):
         if not isinstance(given, dict):
             return validate(given)
         parts = {"wide": {}, "layers": {}, "embeddings": given.get("layers", {})} | given
-        for name, default in _PART_DEFAULTS.items():
-            if isinstance(parts[name], dict) and "type" not in parts[name]:
-                parts[name] = default | parts[name]
-        optimizers = validate(parts)
-        if "embeddings" not in given:  # Leaving it out of `Job.settings()` makes it keep following `layers`.
-            optimizers.model_fields_set.discard("embeddings")
+        amending = {name: keys for name, keys in parts.items() if isinstance(keys, dict) and "type" not in keys}
+        optimizers = validate(parts | {name: _PART_DEFAULTS.get(name, {}) | keys for name, keys in amending.items()})
+        # Only what was given counts as set, so that later defaults can still fill in the rest.
+        optimizers.model_fields_set.intersection_update(given)
+        for name, keys in amending.items():
+            getattr(optimizers, name).model_fields_set.intersection_update(keys)
         return optimizers

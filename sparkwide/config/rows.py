@@ -60,7 +60,7 @@ class Split(Section):
 
     def holding_nothing_out(self) -> Self:
         """Returns a split that trains on every row. Rows keep their order in time, if they have one."""
-        return self.model_copy(update={"valid": 0, "test": 0} | ({"by": "hash"} if self.by == "files" else {}))
+        return self.model_copy(update={"valid": 0, "test": 0})
 
     @model_validator(mode="after")
     def _parts_fit_the_method(self) -> Self:

@@ -7,13 +7,16 @@ from pydantic import Field, model_validator
 from sparkwide.config.section import BelowOne, Count, Many, NonNegative, Positive, Section, Share, Whole
 
 Activation = Literal["relu", "dice", "gelu", "silu", "tanh", "sigmoid", "linear"]
-Architecture = Literal["wide", "mlp", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "two_tower", "custom"]
+Architecture = Literal[
+    "wide", "mlp", "tabm", "wide_deep", "deepfm", "dcn", "din", "finalnet", "mmoe", "two_tower", "custom"
+]
 
 _DEEP = ("embedding_dim", "hidden", "activation", "dropout", "batch_norm", "norm_group", "output")
 _DICE = ("dice_alpha", "dice_learned")
 _OWN_KEYS = {
     "wide": ("depth", "reduction"),
     "mlp": (*_DEEP, *_DICE, "combine"),
+    "tabm": (*_DEEP, *_DICE, "members"),
     "wide_deep": (*_DEEP, *_DICE, "combine", "join"),
     "deepfm": (*_DEEP, *_DICE),
     "dcn": (*_DEEP, *_DICE, "cross_layers", "cross_rank", "stacked"),
@@ -25,8 +28,15 @@ _OWN_KEYS = {
 }
 
 
+def keys_of_network(kind: str) -> tuple[str, ...]:
+    return _OWN_KEYS[kind]
+
+
 class Model(Section):
-    """This section chooses the network and its sizes."""
+    """This section chooses the network and its sizes.
+
+    If `type`, `members` or `number_dim` is left out, it is chosen from the data, and the default here is the fallback.
+    """
 
     type: Architecture = "wide_deep"
     """The network's architecture.
@@ -66,6 +76,8 @@ class Model(Section):
 
     Otherwise one loss is computed on their averaged output.
     """
+    members: Count = 8
+    """For `tabm`, the number of networks that share their weights, and whose outputs are averaged."""
     number_dim: Whole = 0
     """If above 0, each numeric input also gets a piecewise-linear embedding of this width, over 32 quantiles."""
     depth: Literal[0, 1, 2] = 0
@@ -137,12 +149,16 @@ class Model(Section):
 
 
 class Train(Section):
-    """This section says how long, how and where the model trains."""
+    """This section says how long, how and where the model trains.
+
+    For a deep model, the keys from `epochs` to `validations` are chosen from the size of the data if they are left out,
+    and the defaults here are the fallback.
+    """
 
     epochs: Count | None = None
     """The greatest number of passes over the training rows. Raise it and run again to continue training.
 
-    If neither this nor `steps` is set, training runs for up to 20 epochs, or for 3 if there is no validation split.
+    Without this and `steps`, training runs for up to 20 or 40 epochs, or for 3 if there is no validation split.
     """
     steps: Count | None = None
     """Stop after this many training steps. Each step trains on one batch."""

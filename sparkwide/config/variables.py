@@ -51,6 +51,15 @@ class DatedRows:
         return dict(fill(self.sections, {**self.variables, "date": date}))
 
 
+def literal(value: Any) -> Any:
+    """Returns `value` with its texts escaped, so that `fill` gives them back as they are."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(literal, value))
+    return value.replace("${", "$${") if isinstance(value, str) else value
+
+
 def escape_sql(text: str) -> str:
     """Makes `text` safe between SQL quotes. `$` is included because Spark has `${}` variables of its own."""
     return re.sub(r"""[\\'"$\x00-\x1f]""", lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparkwide.config import Job
+from sparkwide.config.defaults import DataShape, defaults_for
 from sparkwide.dataset import recipe
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.curriculum.planning import Curriculum, Portion
@@ -59,7 +60,7 @@ def assemble(
         root=root,
         scratch=root / "_sums",
         parent=parent,
-        by_time=bool(job.split.column),
+        by_time=job.is_judged_on_later_rows,
         counts_seconds=today.recipe.counts_seconds,
         row_weights=[1 / (totals["train"].weight_mean(target) * job.sample.train) for target in encoder.targets],
         negatives_kept=(negatives_kept := job.sample.negatives * job.sample.source_negatives),
@@ -96,7 +97,25 @@ def assemble(
         test_digest=f"{totals['test'].digest:016x}",
         recipe=today.recipe.changed(settings=settings, selected=selected),
     )
-    return _with_sampled_figures(job, Encoded(root, unfinished), totals["train"], parent)
+    manifest = _with_sampled_figures(job, Encoded(root, unfinished), totals["train"], parent)
+    defaults = parent.manifest.data.recipe.defaults if parent else defaults_for(_shape_of(manifest))
+    return manifest.changed(recipe=manifest.recipe.changed(chosen=job.chosen, defaults=defaults))
+
+
+def _shape_of(manifest: EncodedManifest) -> DataShape:
+    encoder, rows = manifest.encoder, manifest.rows.train
+    rate = manifest.label_mean_of(encoder.target) if encoder.target.RANKS else None
+    if rate:  # The mean is corrected for negative sampling, and this is the share among the rows that were kept.
+        rate /= rate + (1 - rate) * manifest.negatives_kept
+    return DataShape(
+        rows=rows,
+        rarer_rows=max(rows * min(rate, 1 - rate), 1) if rate else rows,
+        numbers=sum(feature.width for feature in encoder.dense),
+        ids=sum(feature.size for feature in encoder.owners if feature.has_ids),
+        has_lists=bool(encoder.lists),
+        has_statistics=encoder.reads_labels,
+        has_validation=bool(manifest.rows.valid),
+    )
 
 
 def _sized(job: Job, encoder: Encoder, curriculum: Curriculum, totals: Mapping[str, Totals]) -> Encoder:

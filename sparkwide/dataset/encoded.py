@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from pydantic import Field
 
 from sparkwide.config import Job
+from sparkwide.config.defaults import Defaults
 from sparkwide.config.job import stored_job
 from sparkwide.dataset.copies import Identity
 from sparkwide.dataset.days.record import Day
@@ -82,6 +83,10 @@ class Recipe(Record):
     """Whether `split.column` holds times, which are counted in seconds, and not plain numbers."""
     selected: str | None = None
     """The folder of the rows that were left, if some were left out because they had been learned before."""
+    chosen: dict[str, Any] = Field(default_factory=dict)
+    """The sections that were chosen from the data, if the job listed no features."""
+    defaults: Defaults = Field(default_factory=dict)
+    """The training settings that were chosen from the data, for a job that leaves them out."""
 
     @property
     def job(self) -> Job:

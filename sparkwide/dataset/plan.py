@@ -169,13 +169,14 @@ class Plan:
 
     def recipe(self) -> Recipe:
         plausible = {name: clock.plausible for name, clock in self.clocks.items() if clock.plausible}
-        clock = self.clocks.get(self.job.split.column or "")
+        clock = self.clocks.get(self.job.split.column or self.job.input.time or "")
         return Recipe(
             settings=row_settings(self.job),
             starts=self.starts,
             identity=self.identity,
             plausible=plausible,
             counts_seconds=not (clock and clock.is_numeric),
+            chosen=self.job.chosen,
         )
 
     def digest(self, encoder: Encoder) -> int:

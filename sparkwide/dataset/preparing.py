@@ -78,7 +78,9 @@ class Preparer:
         tokens = self._stored_outcomes(columns, self.funnel(outcomes, destinations), held_out)
         teaches = np.any([np.asarray(tokens[t.stored].is_valid()) for t in self.encoder.targets], axis=0)
         tokens |= self.encoder.tokens(columns, in_training=~held_out)
-        if self.splitter:
+        if self.splitter and job.is_judged_on_later_rows and not job.split.column:
+            tokens[PERIOD] = pa.array(self.clocks[0].moments(columns))
+        elif self.splitter:
             tokens[PERIOD] = pa.array(self.splitter.period_draws(columns, content))
         if self.recognized_by:
             hashes = [*map(columns.digest, self.recognized_by), self.outcomes.digest(columns, outcomes)]

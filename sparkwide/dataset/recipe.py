@@ -21,7 +21,8 @@ _SECTIONS = Job.model_fields.keys() - _OF_THE_RUN - _OF_LATER_STAGES
 def row_settings(job: Job) -> dict[str, Any]:
     """Returns the settings that shape the encoded rows, as the keys of a job file and with absolute paths."""
     settings = {key: value for key, value in job.settings().items() if key in ("workdir", *_SECTIONS)}
-    settings["features"] = [{k: v for k, v in block.items() if k not in MODEL_KEYS} for block in settings["features"]]
+    blocks = settings.get("features", ())
+    settings["features"] = [{k: v for k, v in block.items() if k not in MODEL_KEYS} for block in blocks]
     for label in settings.get("labels") or [settings["label"]]:
         label.pop("loss_weight", None)
     if job.held_out_keys != job.input.keys:
@@ -47,7 +48,8 @@ def effective(settings: dict[str, Any]) -> dict[str, Any]:
     """
     job = stored_job(settings)
     sections = job.model_dump(mode="json", exclude_defaults=True, include={*_SECTIONS, "evaluate", "train"})
-    features = [(column, block.for_encoding()) for block in job.features for column in block.columns or ["a cross"]]
+    blocks = [one for block in job.features for one in block.one_by_one()]
+    features = [(column, block.for_encoding()) for block in blocks for column in block.columns or ["a cross"]]
     sections["features"] = [column for column, _ in features]
     sections |= {f"features[{column}]#{place}": keys for place, (column, keys) in enumerate(features)}
     return dict(flat(sections))

@@ -1,6 +1,6 @@
 """Sums the labels by value for `encoding = "target"`, and decides which sums each training row may see.
 
-Training rows fall into periods. Under a split by time there are up to 100, and a row sees those before its own.
+Training rows fall into periods. If the held-out rows come later, there are up to 100, and a row sees those before it.
 Otherwise they are 10 folds, and a row sees the other nine, scaled up to ten so that its counts are as large as
 those of a row to score. Every row sees the sums of the model that a run continues.
 

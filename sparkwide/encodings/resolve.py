@@ -28,6 +28,8 @@ def matches(column: str, pattern: str) -> bool:
 
 def resolve(job: Job, columns: Collection[str], arrays: Collection[str]) -> tuple[FeatureSpec, ...]:
     """Returns the job's features, not yet fitted. `arrays` are those of the `columns` that hold lists."""
+    if not job.features:
+        raise JobError("The job lists no [[features]], and none have been chosen. Run `sparkwide encode`.")
     features = {feature.name: feature for feature, _ in _features(job, columns, arrays)}
     _check_sharing(features)
     return tuple(features.values())
@@ -48,7 +50,7 @@ def _features(job: Job, columns: Collection[str], arrays: Collection[str]) -> It
     # Crosses come last, because they may name other features.
     for index, block in sorted(enumerate(blocks), key=lambda block: bool(block[1].cross)):
         key = f"features[{index}]"
-        for feature in _expand(job, block, key, columns, arrays, features):
+        for feature in (x for one in block.one_by_one() for x in _expand(job, one, key, columns, arrays, features)):
             name = feature.name
             if name in features and not block.name:
                 name = f"{name}:{feature.encoding}"
@@ -77,7 +79,7 @@ def _expand(
     encoding = ENCODINGS[block.encoding]
     if block.cross:
         offered = [name for name, feature in earlier.items() if feature.IN_CROSSES]
-        members = tuple(find_column(member, [*columns, *offered], f"{key}.cross") for member in block.cross)
+        members = tuple(find_column(member, [*columns, *offered], f"{key}.cross") for member in block.crosses[0])
         if bags := [member for member in members if member in arrays]:
             raise JobError(f"{key}.cross: {bags[0]!r} is an array, and only single values can be crossed.")
         _refuse_label(job, members, key)

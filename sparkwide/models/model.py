@@ -60,9 +60,9 @@ class DenseModel:
         batch: Batch,
         training: ForwardContext | None = None,
     ) -> list[tf.Tensor]:
-        """Returns a list of one [rows, outputs] tensor, which is the average of the towers' outputs.
+        """Returns a list of one [rows, outputs] tensor, which is the average of the towers' and members' outputs.
 
-        While an ensemble trains, the list has one such tensor for each tower instead.
+        In training, the list instead has a tensor for each member, and with `ensemble` for each member of each tower.
         `rows` and `indices` are the `tables` and `indices` of `Inputs`.
         """
         scope, towers, outputs = replace(self._scope, training=training), self.settings.towers, []
@@ -70,8 +70,16 @@ class DenseModel:
             own = scope / f"tower{tower}"
             embed = partial(self._embed_numbers, own / "numbers")
             inputs = Inputs(self.encoder, self.layout, batch, rows, indices, scope.dtype, tower, towers, embed)
-            outputs.append(self.network.outputs(own, inputs))
-        return outputs if training and self.settings.ensemble else [tf.add_n(outputs) / towers]
+            outputs.append(self.network.each_member(own, inputs))
+        if training and not self.settings.ensemble:
+            return [tf.add_n(list(member)) / towers for member in zip(*outputs, strict=True)]
+        members = [member for tower in outputs for member in tower]
+        return members if training else [tf.add_n(members) / len(members)]
+
+    @property
+    def separate_models(self) -> int:
+        """The number of parts that share no weights and have a loss of their own, and so each need a whole gradient."""
+        return self.settings.towers if self.settings.ensemble else 1
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
         return self.from_rows(tables, self._indices(batch), batch)[0]

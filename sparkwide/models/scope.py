@@ -19,7 +19,7 @@ from sparkwide.models.columns import Axes, Columns
 class Parameter(NamedTuple):
     variable: tf.Variable
     part: str | None
-    """The part whose optimizer updates the variable: "wide", "layers", or None for a moving statistic."""
+    """The part whose optimizer updates the variable: "wide", "layers", or None if no optimizer does."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Scope:
     def name_axes(self, name: str, rows: Columns, units: Columns = (), matrix: str | None = None) -> None:
         """Notes which columns a weight reads and writes. By default, the weight is a whole matrix."""
         self.axes[self.path + name] = Axes(self.path + (matrix or name), rows, units)
+
+    def constant(self, name: str, shape: Sequence[int], draw: Callable[[np.random.Generator], Any]) -> tf.Tensor:
+        """Returns random values that are stored with the weights, and that no optimizer updates."""
+        return tf.cast(self._variable(name, shape, draw, None), self.dtype)
 
     def statistic(self, name: str, width: int, initial: float) -> tf.Variable:
         """Returns the variable of a moving average, which no optimizer updates."""

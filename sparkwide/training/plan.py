@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from sparkwide.config import Job, Model, Optimizer
+from sparkwide.config.defaults import batch_size_for, with_defaults
 from sparkwide.config.features import MODEL_KEYS
 from sparkwide.dataset.encoded import Encoded
 from sparkwide.dataset.parent import find_parent
@@ -31,7 +32,6 @@ from sparkwide.training.state import Epoch, Validation
 Gpu = TypeVar("Gpu")
 
 _MAX_EPOCHS, _EPOCHS_WITHOUT_VALIDATION = 20, 3
-_STEPS_AN_EPOCH = 200  # A batch size that is chosen from the data aims at this many steps.
 
 
 def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None) -> None:
@@ -40,6 +40,7 @@ def check_continuation(job: Job, parent: Bundle, encoder: Encoder | None = None)
     Learning rates, decay, dropout and the choice of features may change. Settings that give the weights or the
     optimizer's state their meaning may not.
     """
+    job = with_defaults(job, parent.manifest.data.recipe.defaults)
     earlier, free = parent.manifest, {"dropout", "ensemble", "initializer", "init_scale", "norm_group"}
     # A key that the parent's release did not have counts as its default.
     before = Model().model_dump(mode="json") | earlier.model.model_dump(mode="json")
@@ -99,7 +100,7 @@ class Training:
         encoded = Encoded.of(job, parent.model_id if parent else None)
         if parent:
             check_continuation(job, parent, encoded.encoder)
-        return cls(job, encoded, parent)
+        return cls(with_defaults(job, encoded.manifest.recipe.defaults), encoded, parent)
 
     def trained(self) -> Bundle | None:
         """Returns the workdir's model if it was trained on this data with these settings, and otherwise None."""
@@ -166,8 +167,7 @@ class Training:
     @property
     def batch_size(self) -> int:
         rows = self.encoded.rows("train")
-        chosen = min(max(1 << (rows // _STEPS_AN_EPOCH).bit_length(), 64), 4096)
-        return self.in_whole_lists(min(self.job.train.batch_size or chosen, rows))
+        return self.in_whole_lists(min(self.job.train.batch_size or batch_size_for(rows), rows))
 
     def in_whole_lists(self, rows: int) -> int:
         """Rounds a number of rows up to a multiple of the list size, so that a batch splits no ranking group."""

@@ -182,10 +182,11 @@ class Step:
             if training:  # The network learns the true odds, so the shift that negative sampling causes is added here.
                 members = [outputs - math.log(self._data.negatives_kept) for outputs in members]
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.
-            losses = tf.add_n([self._losses(outputs, batch) for outputs in members])
+            losses = tf.add_n([self._losses(outputs, batch) for outputs in members]) / len(members)
             is_odd = tf.zeros_like(losses, tf.bool) if training else ~tf.math.is_finite(losses)
             objective = tf.reduce_sum(tf.where(is_odd, 0.0, losses))
-            loss = objective * (self._data.weight_mean_of(target) / len(members))
+            loss = objective * self._data.weight_mean_of(target)
+            objective *= replica.model.separate_models
             if training and training.penalties:
                 objective += tf.add_n(training.penalties) * tf.reduce_sum(mask)
         rows_counted = tf.reduce_sum(mask if training else tf.cast(is_odd, tf.float32))

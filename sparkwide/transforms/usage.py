@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 
@@ -47,7 +48,7 @@ class Usage:
         )
 
     def _features_of(self, column: str) -> list[Feature]:
-        return [f for f in self.job.features if any(matches(column, name) for name in (*f.columns, *f.cross))]
+        return [f for f in self.job.features if any(matches(column, name) for name in chain(f.columns, *f.crosses))]
 
     @cached_property
     def _as_written(self) -> set[str]:

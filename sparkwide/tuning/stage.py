@@ -44,7 +44,7 @@ def tune(spark: SparkSession, job: Job) -> Study:
         raise JobError("tune judges its trials on the valid split, and there is none. Set split.valid.")
     training.encoded.verify("train", "valid")
     preflight.check_slots(spark, job.train)
-    space = space_of(job)
+    space = space_of(job := training.job)
     study = Study(training.workdir.tuning / fingerprint(training.fingerprint, space), space, job.seed)
     wanted = settings.trials or (math.inf if settings.minutes else _DEFAULT_TRIALS)
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)

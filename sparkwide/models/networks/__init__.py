@@ -9,6 +9,7 @@ from sparkwide.models.networks.finalnet import FinalNet
 from sparkwide.models.networks.mlp import Mlp
 from sparkwide.models.networks.mmoe import Mmoe
 from sparkwide.models.networks.network import Network
+from sparkwide.models.networks.tabm import TabM
 from sparkwide.models.networks.two_tower import TwoTower
 from sparkwide.models.networks.wide import Wide
 from sparkwide.models.networks.wide_deep import WideDeep
@@ -16,6 +17,7 @@ from sparkwide.models.networks.wide_deep import WideDeep
 NETWORKS: dict[str, type[Network]] = {
     "wide": Wide,
     "mlp": Mlp,
+    "tabm": TabM,
     "wide_deep": WideDeep,
     "deepfm": DeepFm,
     "dcn": Dcn,

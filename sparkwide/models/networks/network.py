@@ -61,6 +61,10 @@ class Network:
         """Returns the names of the bags that the network attends to, as `Layout.histories` stores them."""
         return ()
 
+    def each_member(self, scope: Scope, inputs: Inputs) -> list[tf.Tensor]:
+        """Returns the outputs that train on a loss each, and are averaged to predict. Most networks have one."""
+        return [self.outputs(scope, inputs)]
+
     def outputs(self, scope: Scope, inputs: Inputs) -> tf.Tensor:
         """Returns one tower's [rows, outputs] in float32."""
         wide = self.wide(scope, inputs)

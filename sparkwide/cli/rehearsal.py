@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
 
+from sparkwide.advice.choosing import completed
 from sparkwide.config import Job
+from sparkwide.config.defaults import with_defaults
 from sparkwide.dataset.curriculum.shelf import Shelf
 from sparkwide.dataset.encoded import RowCounts
 from sparkwide.dataset.parent import find_parent
@@ -32,6 +34,7 @@ class Rehearsal:
 
 def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
     """Encodes the data into a scratch folder, and raises any error that `run` would raise before it trains."""
+    job = completed(spark, job)
     scratch = Workdir.of(job.workdir).root / f"_check-{uuid.uuid4().hex[:8]}"
     with session.settings(spark, source.SETTINGS), ExitStack() as cleanup:
         cleanup.callback(scratch.delete)
@@ -40,6 +43,7 @@ def rehearse(spark: SparkSession, job: Job) -> Rehearsal:
         encoder = plan.encoder(parent)
         refuse_early(spark, job, encoder)
         manifest = build(plan, encoder, parent, Shelf(None, scratch, scratch))
+    job = with_defaults(job, manifest.recipe.defaults)
     layout = lay_out(job, manifest.encoder)
     preflight.check_room(spark, job.train, layout, job.train.workers)
     return Rehearsal(job, manifest.encoder, layout, manifest.rows)
