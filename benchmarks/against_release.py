@@ -34,7 +34,8 @@ def release_running(bench: Bench) -> Results:
     settings = {
         key: x for key, x in ours.clicks(bench.clicks(30_000), folder / "work", 10_000).items() if key != "split"
     }
-    settings |= {"train": {"epochs": 2, "batch_size": 1024}, "score": {"path": str(folder / "predictions")}}
+    settings["train"] |= {"epochs": 2, "batch_size": 1024}
+    settings["score"] = {"path": str(folder / "predictions")}
     now, release = Version.both(bench)
 
     def run(version: Version, **changes: Any) -> Figures:

@@ -7,6 +7,9 @@ from benchmarks.data import CLICK_COLUMNS, LONGEST_HISTORY
 from benchmarks.peers.prepared import BUCKETS
 from benchmarks.peers.protocol import EMBEDDING_DIM, HIDDEN
 
+PLAIN_TRAINING = {"validations": 1, "average": 0, "absence_decay": 0}
+"""The peers neither average their weights nor validate within an epoch, so neither do we."""
+
 
 def clicks(data: Path, workdir: Path, buckets: int = BUCKETS) -> dict[str, Any]:
     return {
@@ -18,8 +21,9 @@ def clicks(data: Path, workdir: Path, buckets: int = BUCKETS) -> dict[str, Any]:
             {"columns": ["I*"], "encoding": "numeric", "transform": "log"},
             {"columns": ["C*"], "buckets": buckets},
         ],
-        "model": {"embedding_dim": EMBEDDING_DIM, "hidden": HIDDEN},
-        "train": {"epochs": 1, "batch_size": 4096},
+        "model": {"type": "wide_deep", "embedding_dim": EMBEDDING_DIM, "hidden": HIDDEN, "number_dim": 0},
+        "optimizer": {"layers": {"type": "adam"}},
+        "train": PLAIN_TRAINING | {"epochs": 1, "batch_size": 4096},
     }
 
 
@@ -37,8 +41,8 @@ def histories(data: Path, workdir: Path) -> dict[str, Any]:
         "split": {"by": "files", "valid": str(data / "valid"), "test": str(data / "test")},
         "features": singles + bags,
         "model": {"type": "din", "embedding_dim": 18, "hidden": [200, 80], "activation": "dice"},
-        "optimizer": {"layers": {"learning_rate": 0.01}},
-        "train": {"epochs": 1, "batch_size": 1024},
+        "optimizer": {"layers": {"type": "adam", "learning_rate": 0.01}},
+        "train": PLAIN_TRAINING | {"epochs": 1, "batch_size": 1024},
     }
 
 

@@ -32,7 +32,7 @@ def _clicks(bench: Bench, rows: int | None = None, buckets: int = BUCKETS) -> di
 
 def _short(settings: dict[str, Any], **train: Any) -> dict[str, Any]:
     """Where a whole pass would only repeat the same figure."""
-    return settings | {"train": {"steps": 120, "batch_size": 4096, "valid_batches": 1} | train}
+    return settings | {"train": ours.PLAIN_TRAINING | {"steps": 120, "batch_size": 4096, "valid_batches": 1} | train}
 
 
 def _scoring(bench: Bench, rows: int) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def tables(bench: Bench) -> Results:
 
 def epochs(bench: Bench) -> Results:
     settings = bench.encoded(_clicks(bench, bench.rows // 10))
-    trainings = {f"{n} epochs": {"epochs": n, "patience": 0, "batch_size": 4096} for n in (5, 50)}
+    trainings = {f"{n} epochs": settings["train"] | {"epochs": n, "patience": 0} for n in (5, 50)}
     results = bench.in_turn({name: partial(bench.train, settings | {"train": x}) for name, x in trainings.items()})
     results.compare("`train`'s memory, 50 epochs ÷ 5", "50 epochs", "5 epochs", figure="peak_bytes")
     return results

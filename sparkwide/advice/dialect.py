@@ -18,14 +18,15 @@ def with_decimal_points(sample: Sample, source: Source) -> tuple[Sample, str | N
     if sample.format != "csv":
         return sample, None
     table = sample.table
-    numeric = {name: table[name].to_pylist() for name in table.column_names if _may_be_numbers(sample.column(name))}
+    texts = (name for name in table.column_names if pa.types.is_string(table[name].type))  # Derived ones may not be.
+    numeric = {name: table[name].to_pylist() for name in texts if _may_be_numbers(sample.column(name))}
     chosen = notations(numeric, source, sample.dialect["delimiter"])
     for name, notation in chosen.items():
         sample = sample.with_column(name, pa.array(map(notation.rewrite, numeric[name]), pa.string()))
     marks = {
         chosen.get(name, POINT).decimal
-        for name, texts in numeric.items()
-        if any(text and ("," in text or "." in text) for text in texts)
+        for name, values in numeric.items()
+        if any(text and ("," in text or "." in text) for text in values)
     }
     # If the columns use different marks, the reader must keep detecting the mark of each column.
     return sample, marks.pop() if chosen and len(marks) == 1 else None

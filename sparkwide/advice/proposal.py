@@ -90,10 +90,12 @@ class Proposal:
             for encoding in encodings:
                 blocks.setdefault(repr(encoding), {"columns": []} | encoding)["columns"].append(name)
         if self.log.history:
-            encodings = self.recipe.encodings[item := self.log.history[0]["item"]]
-            own = {key: encodings[-1][key] for key in ("encoding", "normalize") if key in encodings[-1]}
-            owner = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
-            blocks["history"] = {"columns": [f"{item}_history"], **own, "share": owner, "pooling": "mean"}
+            item = self.log.history[0]["item"]
+            encodings, last = self.recipe.encodings[item], self.uses[item].encodings[-1]
+            own = {key: last[key] for key in ("encoding", "normalize") if key in last}
+            if any(x["encoding"] == last["encoding"] for x in encodings):
+                own["share"] = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
+            blocks["history"] = {"columns": [f"{item}_history"], **own, "pooling": "mean"}
         return [*blocks.values(), *self.recipe.blocks]
 
     @property

@@ -27,6 +27,7 @@ Block = dict[str, Any]
 Codes = dict[str, np.ndarray]
 """Each row's category or bucket as an integer from 0, by column."""
 
+_OF_IDS = ("onehot", "hash")
 _MOST_NUMBERS = 100
 _PERIODS, _BURST_SHARE = 100, 0.15
 _ROWS_AN_ID = 100  # A cross gets ids only with this many rows for each, or its embeddings would learn noise.
@@ -78,7 +79,7 @@ def recipe_for(
     if not reads_labels:
         budget = Budget(small_crosses=budget.small_crosses)
     plain = [c for c in columns if not c.is_nested and (own := uses[c.name].encodings) and "separator" not in own[0]]
-    categories = [c for c in plain if any(x["encoding"] in ("onehot", "hash") for x in uses[c.name].encodings)]
+    categories = [c for c in plain if any(x["encoding"] in _OF_IDS for x in uses[c.name].encodings)]
     numbers = [c for c in plain if uses[c.name].encodings[0]["encoding"] == "numeric"]
     evidence = Evidence(replace(outcome, values=np.where(training, outcome.values, np.nan)))
     tariffs = [
@@ -107,9 +108,9 @@ def recipe_for(
         encodings |= {c.name: _without_buckets(encodings[c.name]) for c in numbers if c in counted or not _is_count(c)}
     for column in counted:
         if times is not None and _comes_in_bursts(codes[column.name], times[rows]):
-            encodings[column.name] = _held_back(encodings[column.name], 0.00001)
+            encodings[column.name] = tuple(x for x in encodings[column.name] if x["encoding"] not in _OF_IDS)
         elif column.rows < MANY_ROWS:
-            encodings[column.name] = _held_back(encodings[column.name], 0.0003)
+            encodings[column.name] = _held_back(encodings[column.name])
     return Recipe(encodings, blocks)
 
 
@@ -132,8 +133,8 @@ def _without_buckets(encodings: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
 def _comes_in_bursts(codes: np.ndarray, times: np.ndarray) -> bool:
     """Returns whether many of a value's rows lie in one short period, as a customer's do in one order.
 
-    An embedding learns such a burst from its own rows. The network then trusts it over the statistics of earlier rows,
-    which are all that it has for a later burst.
+    Such an id gets no embedding, which would learn each burst from its own rows. The network would then trust it over
+    the statistics of earlier rows, which are all that it has for a later burst.
     """
     periods = np.searchsorted(np.quantile(times, np.arange(1, _PERIODS) / _PERIODS), times)
     _, cells = np.unique(codes * _PERIODS + periods, return_inverse=True)
@@ -141,13 +142,13 @@ def _comes_in_bursts(codes: np.ndarray, times: np.ndarray) -> bool:
     return bool(in_all.any() and np.mean(in_period[in_all > 0] / in_all[in_all > 0]) > _BURST_SHARE)
 
 
-def _held_back(encodings: tuple[Encoding, ...], rate: float) -> tuple[Encoding, ...]:
+def _held_back(encodings: tuple[Encoding, ...]) -> tuple[Encoding, ...]:
     """Gives a column's categorical encoding a lower learning rate and more weight decay.
 
     Where target statistics say most of what an id can, its embedding would mostly learn noise.
     """
-    slow = {"optimizer": {"learning_rate": rate, "weight_decay": 0.003}}
-    return tuple(x | slow if x["encoding"] in ("onehot", "hash") else x for x in encodings)
+    slow = {"optimizer": {"learning_rate": 0.0003, "weight_decay": 0.003}}
+    return tuple(x | slow if x["encoding"] in _OF_IDS else x for x in encodings)
 
 
 def _crosses(

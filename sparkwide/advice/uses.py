@@ -32,7 +32,7 @@ VECTOR: Encoding = {"encoding": "vector"}
 
 FEW_VALUES, _MANY_VALUES = 32, 10_000
 _FEWEST_ROWS = 30  # With fewer rows, it is no surprise that values do not recur.
-_FEWEST_COUNTED, _RISING = 100, 0.98
+_RISING = 0.98
 _LARGEST_ID = 10_000_000
 _LONGEST_SHORT_YEARS = 90 * 365 * 86_400  # A span of more seconds than this has wrapped around from 2049 to 1950.
 _GIVES_AWAY, _SUSPECT = 0.98, 0.9
@@ -152,8 +152,6 @@ def _use_of(column: Column, evidence: Evidence | None) -> Use:
     if not (is_named_as_code and column.is_whole) and (clocks := clocks_of(column)):
         return _time(column, clocks)
     is_unique = column.present >= _FEWEST_ROWS and column.recurrence < 0.02
-    if not is_unique and _is_counter(column):
-        return Use("a counter, which only gives a row's position")
     is_code = column.is_written_as_code or (is_named_as_code and column.is_whole)
     if column.numbers is not None and not is_code and not (is_unique and _counts_rows(column, column.numbers)):
         return _number(column, column.numbers, evidence)
@@ -188,14 +186,8 @@ def _spelled(column: Column, use: Use) -> Use:
 
 def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
     """Returns whether unique numbers number the rows, by leaving almost no gaps or by rising from row to row."""
-    return column.is_whole and (bool(np.nanmax(numbers) - np.nanmin(numbers) < 2 * column.rows) or _is_counter(column))
-
-
-def _is_counter(column: Column) -> bool:
-    """Returns whether whole numbers rise from row to row, apart from starting again as in each file or partition."""
-    if column.numbers is None or not column.is_whole or len(column.counts) < _FEWEST_COUNTED:
-        return False
-    return bool(np.mean(np.diff(column.numbers) > 0) >= _RISING)
+    has_no_gaps = np.nanmax(numbers) - np.nanmin(numbers) < 2 * column.rows
+    return column.is_whole and bool(has_no_gaps or np.mean(np.diff(numbers) > 0) >= _RISING)
 
 
 def _category(column: Column) -> Encoding:

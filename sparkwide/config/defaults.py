@@ -31,7 +31,6 @@ class DataShape(NamedTuple):
     ids: int
     has_lists: bool
     has_statistics: bool
-    has_validation: bool
 
 
 def defaults_for(data: DataShape) -> Defaults:
@@ -47,8 +46,7 @@ def defaults_for(data: DataShape) -> Defaults:
         train |= {"average": 0.25} if is_large else {"average": 1.0, "absence_decay": 1.0}
     if is_large:
         return {"model": model, "train": train, "layers": {"learning_rate": 0.003}}
-    train |= {"patience": 8, "plateau_factor": 0.5, "plateau_patience": 4}
-    train |= {"epochs": 40} if data.has_validation else {}
+    train |= {"patience": 8, "plateau_factor": 0.5, "plateau_patience": 4, "epochs": 40}
     # The rows of the rarer class are the evidence, and the less there is of it, the more the weights must decay.
     decay = round(min(max(3000 / data.rarer_rows, 0.1), 3.0), 1)
     return {
@@ -71,35 +69,42 @@ def _batch_size(data: DataShape) -> int:
     return max(usual, 1 << int(for_the_rare).bit_length())
 
 
-def with_defaults(job: Job, defaults: Defaults) -> Job:
+def with_defaults(job: Job, defaults: Defaults, *, validates: bool = True) -> Job:
     """Returns the job with those of `defaults` that go with the keys that it gives.
 
-    A linear model takes none, and retrieval has defaults of its own.
+    A linear model takes none, and retrieval has defaults of its own. `validates` says if there are validation rows.
     """
     if not defaults or job.model.type in ("wide", "two_tower"):
         return job
     given = job.model_dump(include={"model", "train", "optimizer"}, exclude_unset=True)
     return job.model_copy(
         update={
-            "model": _model(job.model, defaults.get("model", {})),
-            "train": _train(given.get("train", {}), defaults.get("train", {})),
+            "model": _model(job, defaults.get("model", {})),
+            "train": _train(given.get("train", {}), defaults.get("train", {}), validates),
             "optimizer": _optimizers(given.get("optimizer", {}), defaults),
         }
     )
 
 
-def _model(given: Model, defaults: Mapping[str, Any]) -> Model:
-    keys = given.model_dump(exclude_unset=True)
-    is_own_design = given.differing("combine", "join", "batch_norm", "output") or given.activation == "dice"
-    kind = given.type if "type" in keys or is_own_design or not given.hidden else defaults.get("type", given.type)
-    fitting = {key: value for key, value in defaults.items() if key in keys_of_network(kind)}
-    numbers = {key: defaults[key] for key in defaults.keys() & {"number_dim"} if kind != "custom"}
-    return Model(**fitting | numbers | keys | {"type": kind})
+def _model(job: Job, defaults: Mapping[str, Any]) -> Model:
+    model, given = job.model, job.model.model_dump(exclude_unset=True)
+    is_designed = (
+        "type" in given
+        or model.differing("combine", "join", "batch_norm", "output")
+        or model.activation == "dice"
+        or not model.hidden
+        or any(block.use == "wide" for block in job.features)
+    )
+    kind = model.type if is_designed else defaults.get("type", model.type)
+    fitting = {*keys_of_network(kind), *(() if kind == "custom" else ["number_dim"])}
+    return Model(**{key: value for key, value in defaults.items() if key in fitting} | given | {"type": kind})
 
 
-def _train(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Train:
+def _train(given: Mapping[str, Any], defaults: Mapping[str, Any], validates: bool) -> Train:
     """The keys that decide when to stop count each other's validations, so a job that gives one gets none of them."""
-    left_out = {*_STOPPING, "epochs"} if given.keys() & _STOPPING else {"epochs"} if "steps" in given else set()
+    left_out = {"epochs"} if "steps" in given else set()
+    if given.keys() & _STOPPING or not validates:
+        left_out = {*_STOPPING, "epochs"}
     return Train(**{key: value for key, value in defaults.items() if key not in left_out} | given)
 
 

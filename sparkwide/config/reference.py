@@ -57,8 +57,7 @@ def json_schema() -> dict[str, Any]:
     }
     del schema["$defs"]["Optimizers"]["required"]  # The defaults are filled in before validation.
     schema["required"].remove("label")  # A job may give `labels` instead.
-    schema["required"].remove("features")  # Retrieval needs neither features nor a label's column.
-    del schema["$defs"]["Label"]["required"]
+    del schema["$defs"]["Label"]["required"]  # Retrieval needs no column.
     return schema
 
 

@@ -1,6 +1,6 @@
 """Defines the sections that describe the model and how it is trained."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -130,6 +130,11 @@ class Model(Section):
     """
     arguments: dict[str, bool | int | float | str | tuple[int, ...]] | None = None
     """For `custom`, the keyword arguments with which the layer named in `network` is built."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _members_name_their_type(cls, given: Any) -> Any:
+        return {"type": "tabm"} | given if isinstance(given, dict) and "members" in given else given
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:

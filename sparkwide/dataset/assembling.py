@@ -114,7 +114,6 @@ def _shape_of(manifest: EncodedManifest) -> DataShape:
         ids=sum(feature.size for feature in encoder.owners if feature.has_ids),
         has_lists=bool(encoder.lists),
         has_statistics=encoder.reads_labels,
-        has_validation=bool(manifest.rows.valid),
     )
 
 

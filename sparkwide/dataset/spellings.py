@@ -24,8 +24,9 @@ def spellings_of(
 def _private_columns(features: Sequence[FeatureSpec]) -> set[str]:
     """Returns the hashed columns, whose values must not be stored.
 
-    A member of a hashed cross is private too, unless another feature reads it without hashing.
+    A member of a hashed cross is private too, as is a column with target statistics, unless another feature reads it
+    without hashing.
     """
     hashed = {f.columns[0].lower() for f in features if f.is_hashed and not f.is_cross}
-    members = {x.lower() for f in features if f.is_hashed for x in f.columns}
-    return hashed | (members - {x.lower() for f in features if not f.is_hashed for x in f.columns})
+    plain = {x.lower() for f in features if not (f.is_hashed or f.READS_LABELS) for x in f.columns}
+    return hashed | ({x.lower() for f in features for x in f.columns} - plain)

@@ -100,7 +100,8 @@ class Training:
         encoded = Encoded.of(job, parent.model_id if parent else None)
         if parent:
             check_continuation(job, parent, encoded.encoder)
-        return cls(with_defaults(job, encoded.manifest.recipe.defaults), encoded, parent)
+        job = with_defaults(job, encoded.manifest.recipe.defaults, validates=bool(encoded.rows("valid")))
+        return cls(job, encoded, parent)
 
     def trained(self) -> Bundle | None:
         """Returns the workdir's model if it was trained on this data with these settings, and otherwise None."""

@@ -20,18 +20,20 @@ def space_of(job: Job) -> Space:
     parts = ["wide"] * network.WIDE + ["layers"] * network.DEEP
     for part in (*parts, *{"embeddings"} & job.optimizer.model_fields_set):
         rate = getattr(job.optimizer, part).learning_rate
-        space[f"optimizer.{part}.learning_rate"] = Range(low=rate / 10, high=rate * 5, log=True)
+        space[f"optimizer.{part}.learning_rate"] = Range(low=rate / 5, high=rate * 5, log=True)
     if network.WIDE and job.optimizer.wide.type == "ftrl":
         space["optimizer.wide.l2"] = Range(low=0.1, high=100.0, log=True)
     space["train.average"] = (0, 0.3, 1, 2)
     if network.DEEP:
         space["train.absence_decay"] = (0, 0.3, 1, 3)
+    if network.DEEP and job.optimizer.layers.type == "adam":
+        space["optimizer.layers.decay"] = Range(low=0.03, high=10.0, log=True)
     if network.DEEP and job.model.type != "custom":
-        space["model.dropout"] = (0, 0.1, 0.2, 0.3, 0.5)
+        space["model.dropout"] = (0, 0.1, 0.3)
         if not job.train.init_from:
-            space["model.hidden"] = ([64], [128, 64], [256, 128, 64], [512, 256])
+            space["model.hidden"] = ([128, 64], [256, 128, 64], [512, 256], [256, 256, 256])
         if not (job.train.init_from or any(block.pretrained for block in job.features)):
-            space["model.embedding_dim"] = (4, 8, 16, 32)
+            space["model.embedding_dim"] = (8, 16, 32)
     return space
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from typer.testing import CliRunner
 
-from sparkwide.advice.proposal import propose
+from sparkwide.advice.proposal import Wishes, propose
 from sparkwide.advice.sample import Sample
 from sparkwide.cli import app
 from sparkwide.config import Source
@@ -20,7 +20,7 @@ def proposed(columns, label="y", *, dialect=None, source=None, **options):
     """As from a CSV file, in which everything is text."""
     table = pa.table({name: [None if x is None else str(x) for x in values] for name, values in columns.items()})
     sample = Sample(table, len(table), format="csv", dialect={"delimiter": ",", "header": True} | (dialect or {}))
-    return propose(sample, Source(path=("data.csv",), **source or {}), label, **options)
+    return propose(sample, Source(path=("data.csv",), **source or {}), label, Wishes(**options))
 
 
 def write_orders(path, rows):

@@ -34,12 +34,12 @@ def test_init_then_check(spark, tmp_path):
 
 
 def test_the_sample_is_bounded_and_spans_sorted_rows(spark):
-    rows = spark.range(100_000).selectExpr("id >= 75000", "map(1, 2)").toDF("${y}", "m")
+    rows = spark.range(400_000).selectExpr("id >= 300000", "map(1, 2)").toDF("${y}", "m")
     rows.createOrReplaceTempView("sorted_rows")
     sample = sampling.draw(spark, Source(table="sorted_rows"))
-    assert sample.rows == 100_000
-    assert len(sample.table) == pytest.approx(50_000, rel=0.03)
-    assert sample.column("${y}").counts["true"] == pytest.approx(12_500, rel=0.05)
+    assert sample.rows == 400_000
+    assert len(sample.table) == pytest.approx(200_000, rel=0.03)
+    assert sample.column("${y}").counts["true"] == pytest.approx(50_000, rel=0.05)
     assert sample.column("m").is_nested
 
 

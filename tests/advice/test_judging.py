@@ -235,7 +235,7 @@ def test_a_column_that_gives_the_label_away(values, y):
 
 
 def test_a_strong_feature_is_kept_and_a_very_strong_one_is_questioned():
-    strong, very_strong = (use_of(np.where(flips > CODES, 1 - Y, Y)) for flips in (10, 1))
+    strong, very_strong = (use_of(1 + np.where(flips > CODES, 1 - Y, Y)) for flips in (10, 1))
     assert (encodings(strong), strong.warning) == (["onehot"], None)
     assert encodings(very_strong) == ["onehot"]
     assert "almost determines the label" in very_strong.warning

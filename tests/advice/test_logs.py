@@ -27,7 +27,7 @@ def test_aggregates_are_proposed_only_where_earlier_rows_tell_more_than_the_ids(
     user, day = log.user.str[1:].astype(int), log.time.dt.dayofyear - 60
     logits = random.normal(0, 1.5, (60, 40))[user, day // 5 * moods]  # With moods, a user changes every five days.
     log = log.assign(date=log.time.dt.date, y=random.random(len(log)) < 1 / (1 + np.exp(-logits)))
-    proposal = propose(sample_of(log[["date", *log.columns.drop("date")]]), Source(path="log"), "y", None, (), print)
+    proposal = propose(sample_of(log[["date", *log.columns.drop("date")]]), Source(path="log"), "y", draw_users=print)
     job = parse_job(job_text(proposal, "work").encode(), "job")
     assert (job.split.by, job.split.column) == ("time", "time")
     assert [(block.by, block.sum) for block in job.aggregate] == [(("user",), ("y",))] * moods

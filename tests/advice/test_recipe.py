@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from sparkwide.advice.crosses import find_crosses
 from tests.advice.support import proposed
 
 RANDOM = np.random.default_rng(0)
 
 
 def crosses(proposal):
-    return [(keys["cross"], keys["encoding"]) for _, keys in proposal.recipe.blocks if "cross" in keys]
+    return [(members, keys["encoding"]) for keys in proposal.recipe.blocks for members in keys.get("cross", ())]
 
 
 def categories(rows, **sizes):
@@ -78,3 +79,19 @@ def test_a_triple_is_proposed_only_if_it_explains_much():
         found = crosses(proposed(as_text(x, habit / 6 + strength * twist)))
         assert (["user", "a"], "target") in found
         assert ((["user", "a", "b"], "target") in found) == expected
+
+
+def test_a_cross_that_only_repeats_a_stronger_one_is_left_out():
+    x = categories(30_000, user=200, item=50, noise=40)
+    x["region"] = x["user"] // 2
+    labels = RANDOM.normal(size=(100, 50))[x["region"], x["item"]] + RANDOM.normal(size=30_000)
+    pairs, _ = find_crosses(x, [], labels)
+    assert [pair.members for pair in pairs] == [("item", "region")]
+
+
+def test_an_id_whose_rows_come_in_bursts_gets_no_embedding():
+    order = np.arange(6000) // 10
+    x = {"customer": RANDOM.integers(0, 300, 600)[order], "item": RANDOM.integers(0, 100, 6000)}
+    times = {"at": np.datetime64("2024-01-01T00:00") + order * np.timedelta64(4, "h")}
+    encodings = proposed(as_text(x, x["item"] / 100) | times).recipe.encodings
+    assert [len(encodings[name]) for name in x] == [0, 1]

@@ -98,8 +98,8 @@ def test_a_mistake_in_the_only_feature_is_the_only_one_told():
     with pytest.raises(JobError) as error:
         parse(features__0__encoding="one-hot")
     assert len(str(error.value).splitlines()) == 1
-    with pytest.raises(JobError, match=r"features: .*at least 1 item"):
-        parse(features=[])
+    with pytest.raises(JobError, match="a cross takes two or more columns"):
+        parse(features=[{"cross": [["a", "b"], ["c"]]}])
 
 
 def test_predictions_follow_the_workdir_unless_the_job_says_where_they_go():

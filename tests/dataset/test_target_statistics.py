@@ -98,6 +98,15 @@ def test_by_time_a_row_sees_the_days_before_it_and_the_totals_grow_under_a_warm_
         encode(spark, again)
 
 
+def test_rows_with_times_see_only_earlier_ones_if_files_of_their_own_are_held_out(spark, tmp_path):
+    earlier, later = log(400, range(8)), log(100, [9], seed=1).assign(id=lambda x: x["id"] + 400)
+    later.to_parquet(tmp_path / "later.parquet")
+    job = job_on(earlier, tmp_path, {"by": "files", "valid": 0, "test": str(tmp_path / "later.parquet")})
+    found = statistics(encode(spark, changed(job, input__time="day")), "train")
+    expected = wanted(earlier, lambda x: earlier[earlier["day"] < x.day], earlier["y"].mean())
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_a_count_is_as_large_in_training_as_when_scoring(spark, tmp_path):
     encoded = encode(spark, job_on(log(20_000, [0]).assign(user=lambda x: x["user"] % 4), tmp_path, {}))
     trained, tested = (np.expm1(statistics(encoded, split)[1]).mean() for split in ("train", "test"))

@@ -1,5 +1,6 @@
 import re
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -74,6 +75,13 @@ def test_ftrl_equals_tensorflows_op(power):
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+def test_adam_with_decay_equals_keras_adamw():
+    w, g = np.random.default_rng(0).normal(size=(2, 50)).astype(np.float32)
+    keras.optimizers.AdamW(0.1, weight_decay=2.0, epsilon=1e-8).apply([tf.constant(g)], [theirs := keras.Variable(w)])
+    ours = updated([w, 0 * w, 0 * w], g, learning_rate=0.1, decay=2.0)
+    np.testing.assert_allclose(ours[0], theirs.numpy(), atol=1e-5)
+
+
 def test_adam_and_adagrad_equal_tensorflows_ops():
     w, m, v, g = np.random.default_rng(0).normal(size=(4, 50)).astype(np.float32)
     theirs = [tf.Variable(part) for part in (w, m, v * v)]
@@ -92,7 +100,7 @@ def test_embeddings_follow_the_layers_through_settings_unless_they_have_their_ow
         job = Job.of(workdir="unused", label={"column": "y"}, features=[{"columns": "x"}], optimizer=optimizer)
         settings = job.settings()
         assert Job.of(**settings) == job
-        settings["optimizer"]["layers"]["learning_rate"] = 0.5
+        settings["optimizer"]["layers"] = {"learning_rate": 0.5}
         changed = Job.of(**settings).optimizer
         return changed.layers.learning_rate, changed.embeddings.learning_rate
 

@@ -51,6 +51,29 @@ def test_a_member_of_an_ensemble_learns_as_it_would_alone(trained, tmp_path):
     assert [x["step"] for x in report_of(alone)["validations"]] == [3, 6, 9, 12, 15, 18, 20]
 
 
+def test_tabm_predicts_the_mean_of_its_members_as_numpy_computes_them(spark, tmp_path):
+    x = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
+    path = generated.write(pa.table({"x": x.tolist(), "y": x[:, 0] * x[:, 1]}), tmp_path / "rows.parquet")
+    job = Job.of(
+        workdir=str(tmp_path / "work"),
+        input={"path": path},
+        label={"column": "y", "task": "regression", "standardize": False},
+        features=[{"columns": "x", "encoding": "vector", "transform": "none"}],
+        model={"type": "tabm", "members": 3, "hidden": [6, 4]},
+        optimizer={"layers": {"learning_rate": 0.05}},
+        train={"steps": 30, "keep": "last"},
+    )
+    prior, model = encode(spark, job).encoder.target.prior[0], train_here(job)
+    stored = np.load(tmp_path / "work/model/state/layers.npz")
+    w = {name.removeprefix("tower0/").removesuffix(":0"): stored[name] for name in stored}
+    h = (x @ w["hidden0/kernel0"] + w["hidden0/bias"])[:, None] * w["signs"] * (1 + w["scales"])
+    h = np.maximum(h + w["hidden0/member_bias"].reshape(3, 6), 0)
+    h = np.maximum(h @ w["hidden1/kernel0"] + w["hidden1/member_bias"].reshape(3, 4), 0)
+    members = np.einsum("rmh,mh->rm", h, w["output/kernel"][..., 0]) + w["output/bias"].ravel()
+    np.testing.assert_allclose(model.predict(pq.read_table(path)), prior + members.mean(axis=1), atol=1e-4)
+    assert members.std(axis=1).mean() > 0.01
+
+
 def test_embeddings_start_from_pretrained_vectors_and_frozen_ones_stay(spark, tmp_path):
     vectors = np.random.default_rng(0).normal(size=(25, 3)).astype(np.float32)
     table = generated.write(
