@@ -53,8 +53,8 @@ def remembered(job: Job) -> Job:
 def _recipes(job: Job) -> Iterator[Recipe]:
     if encoded := EncodedManifest.find(Encoded.folder(job)):
         yield encoded.recipe
-    models = [str(Workdir.of(job.workdir).model), job.score and job.score.model, job.promote and job.promote.to]
-    for path in filter(None, [*models, job.train.init_from]):
+    scorer, live = job.score.model if job.score else None, job.promote.to if job.promote else None
+    for path in filter(None, [str(Workdir.of(job.workdir).model), scorer, live, job.train.init_from]):
         if (folder := Pointer.follow(Location.of(path))) and (model := BundleData.find(folder)):
             yield model.data.recipe
 

@@ -92,7 +92,7 @@ class Proposal:
         if self.log.history:
             item = self.log.history[0]["item"]
             encodings, last = self.recipe.encodings[item], self.uses[item].encodings[-1]
-            own = {key: last[key] for key in ("encoding", "normalize") if key in last}
+            own: Block = {key: last[key] for key in ("encoding", "normalize") if key in last}
             if any(x["encoding"] == last["encoding"] for x in encodings):
                 own["share"] = item if len(encodings) == 1 else f"{item}:{own['encoding']}"
             blocks["history"] = {"columns": [f"{item}_history"], **own, "pooling": "mean"}
@@ -147,8 +147,7 @@ def propose(
     if group:
         split = {"by": "hash", "key": [group], **_HELD_OUT}
     if wishes.split:
-        own = wishes.split.model_dump(mode="json", exclude_unset=True)
-        split = own if own.keys() & {"by", "column", "key"} else split | own
+        split = wishes.split.over(split)
     if not any(use.encodings for use in uses.values()):
         reasons = "".join(f"\n  {shown(name)}: {use.reason}" for name, use in uses.items())
         raise DataError(f"{source.origin} has no column to learn from, beside the label. Check the data.{reasons}")

@@ -100,7 +100,7 @@ def _model(job: Job, defaults: Mapping[str, Any]) -> Model:
     return Model(**{key: value for key, value in defaults.items() if key in fitting} | given | {"type": kind})
 
 
-def _train(given: Mapping[str, Any], defaults: Mapping[str, Any], validates: bool) -> Train:
+def _train(given: dict[str, Any], defaults: Mapping[str, Any], validates: bool) -> Train:
     """The keys that decide when to stop count each other's validations, so a job that gives one gets none of them."""
     left_out = {"epochs"} if "steps" in given else set()
     if given.keys() & _STOPPING or not validates:

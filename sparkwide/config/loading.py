@@ -53,8 +53,7 @@ def with_chosen(job: Job, chosen: dict[str, Any]) -> Job:
     document["label"] = chosen["label"] | given.get("label", {})
     if job.labels:
         del document["label"]
-    if "split" in given and not given["split"].keys() & {"by", "column", "key"}:  # It gives only the fractions.
-        document["split"] = chosen["split"] | given["split"]
+    document["split"] = job.split.over(chosen["split"])
     if by_date.sections:
         by_date = replace(by_date, sections=by_date.sections | {"input": by_date.sections["input"] | literal(added)})
     completed = Job.of(**document)

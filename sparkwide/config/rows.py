@@ -58,6 +58,11 @@ class Split(Section):
         value = getattr(self, split)
         return float(value) if isinstance(value, int | float) and 0 <= value < 1 else None
 
+    def over(self, proposed: dict[str, Any]) -> dict[str, Any]:
+        """Returns the keys that this split was given. If they are only its fractions, they amend the proposed keys."""
+        given = self.model_dump(mode="json", exclude_unset=True)
+        return given if given.keys() & {"by", "column", "key"} else proposed | given
+
     def holding_nothing_out(self) -> Self:
         """Returns a split that trains on every row. Rows keep their order in time, if they have one."""
         return self.model_copy(update={"valid": 0, "test": 0})
