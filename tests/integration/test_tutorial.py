@@ -27,7 +27,7 @@ def test_from_the_raw_file_to_a_daily_job(tmp_path, monkeypatch):
     runpy.run_path("why.py")
 
     first, second = (json.loads(Path(f"work/{name}/metrics.json").read_text())["test"] for name in ("delays", "winds"))
-    assert (first["rmse"], first["baseline_rmse"]) == pytest.approx((16, 27), abs=1)
+    assert (first["rmse"], first["baseline_rmse"]) == pytest.approx((15, 27), abs=1)
     assert second["rmse"] < first["rmse"]
     assert re.search(r"rmse .* to -\d", said), "compare finds the gain real"
     scored_by = pq.read_table("work/daily/predictions/dt=2013-11-01")["model_id"].unique().to_pylist()

@@ -37,8 +37,8 @@ def finished(spark, tmp_path_factory):
         folder,
         generated.write(generated.clicks(1200), folder / "clicks.parquet"),
         features=[{"columns": "site", "encoding": "onehot"}, {"columns": "item", "encoding": "onehot"}],
-        model={"embedding_dim": 2, "hidden": [4]},
-        train={"epochs": 3, "batch_size": 100, "patience": 0, "min_delta": 1, "plateau_factor": 0.5},
+        model={"type": "wide_deep", "embedding_dim": 2, "hidden": [4]},
+        train={"epochs": 3, "batch_size": 100, "patience": 0, "min_delta": 1, "plateau_factor": 0.5, "absence_decay": 0},
     )
     encode(spark, job := sparkwide.Job.of(**settings))
     train_here(job, replicas=2)

@@ -135,7 +135,7 @@ class Day:
             layout=replica.training.layout,
             model=self.job.model,
             optimizer=self.job.optimizer.model_dump(mode="json"),
-            data=SimpleNamespace(recipe=SimpleNamespace(job=self.job)),
+            data=SimpleNamespace(recipe=SimpleNamespace(job=self.job, defaults={})),
         )
         return bundle.Bundle(root, manifest)
 
