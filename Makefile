@@ -61,11 +61,11 @@ league: setup .venv-trees/ready
 	PYTHONPATH=.venv-trees $(BIN)/python -m benchmarks.league $(ARGS)
 
 # uv is several times faster, and pip knows a mirror that only its own settings name.
-$(VENV)/ready: pyproject.toml constraints.txt
+$(VENV)/ready: pyproject.toml constraints.txt tools/build_core.py $(wildcard sparkwide/core/*.c)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sparkwide needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt uv
-	$(UV_INSTALL) --python $(BIN)/python $(EVERYTHING) || $(BIN)/pip install --quiet $(EVERYTHING)
+	$(UV_INSTALL) --python $(BIN)/python --reinstall-package sparkwide $(EVERYTHING) || $(BIN)/pip install --quiet $(EVERYTHING)
 	@touch $@
 
 # sparkwide looks for a JDK in its own environment first.

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from sparkwide.core.ids import KeyIndex
 from sparkwide.dataset.key_columns import LABEL_HASH, ROW_HASHES
-from sparkwide.encodings.vocabulary import KeyIndex
 
 SAMPLED_ROWS = 30_000
 SCHEMA = pa.schema({"kind": "int64", "hash": "int64", "label": "int64", "rows": "int64"})
@@ -64,7 +64,7 @@ class HashSample:
         None do if chance explains the matches, as it does for rows of a few small columns. Rows that differ in some
         column are the same rows only if their labels agree.
         """
-        places = other._index.places(self.hashes)
+        places = other._index.find(self.hashes, len(other.hashes))
         if not (found := places < len(other.hashes)).any():
             return found
         chance = min(self._chance_matches(other), other._chance_matches(self))

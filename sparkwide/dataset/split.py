@@ -164,7 +164,7 @@ class Splitter:
         if self.settings.key:  # This equals Spark's xxhash64(seed, text), so a key's split is the same for any model.
             joined = text.cross_text([columns[key].literal_texts() for key in self.settings.key])
             seed = xxhash.xxh64_intdigest(self.seed.to_bytes(4, "little"), _SPARKS_SEED)
-            return text.keys(joined, seed).to_numpy().view(np.uint64)
+            return text.hashes(joined, seed).to_numpy().view(np.uint64)
         if self.identity.is_numbered:
             content = own_hashes(columns, content)
         elif self.identity.columns:

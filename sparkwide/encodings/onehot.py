@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from sparkwide.core.hashing import xxh64
 from sparkwide.encodings.categorical import Categorical
 from sparkwide.encodings.graph import Graph
 from sparkwide.encodings.spec import Evidence, Meaning, Need
 from sparkwide.encodings.vocabulary import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, Vocabularies
 from sparkwide.values.column import Column, is_hashed
-from sparkwide.values.text import hashes
 
 DEFAULT_MAX_SIZE = 10_000_000
 
@@ -42,8 +42,7 @@ class OneHot(Categorical):
     def ids(self, tokens: pa.Array, vocabularies: Vocabularies) -> np.ndarray:
         if tokens.type == pa.int64():  # Encoded files hold the texts' keys.
             return vocabularies.look_up(self.owner, super().ids(tokens, vocabularies))
-        distinct = tokens.fill_null("").dictionary_encode()
-        return vocabularies.look_up(self.owner, hashes(distinct.dictionary).to_numpy())[distinct.indices.to_numpy()]
+        return vocabularies.look_up(self.owner, xxh64(tokens))
 
     def portable_ids(self, graph: Graph, token: str, vocabularies: Vocabularies) -> str:
         return graph.look_up(*vocabularies.entries(self.owner), token)

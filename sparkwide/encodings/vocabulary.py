@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sparkwide.core.ids import KeyIndex
 from sparkwide.errors import DataError
 from sparkwide.storage.location import Location
 
@@ -20,8 +21,7 @@ FOLDER = "vocabularies"
 SCHEMA = pa.schema(
     {"key": pa.int64(), "id": pa.int32(), "value": pa.string(), "first_run": pa.int32(), "last_run": pa.int32()}
 )
-_MANY_KEYS = 256  # For fewer keys than this, a binary search is faster than a hash table.
-_CHEAP_BITS = 16  # A small table gets more slots for each key, so that few of them are contested.
+_MANY_KEYS = 256  # For fewer keys than this, a binary search spares the memory of a hash table.
 SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
@@ -65,9 +65,13 @@ class Vocabularies:
     def look_up(self, name: str, keys: np.ndarray) -> np.ndarray:
         """Returns the id of each key, or its sums if the feature uses target statistics."""
         known, entries = self.entries(name)
+        if len(keys) < _MANY_KEYS:
+            return entries.take(places_among(known, keys), axis=0)
         if name not in self._indexes:
-            self._indexes[name] = KeyIndex(known)
-        return entries.take(self._indexes[name].places(keys), axis=0)
+            self._indexes[name] = KeyIndex(known, None if name in self._sums else entries[:-1])
+        if name in self._sums:
+            return entries.take(self._indexes[name].find(keys, len(known)), axis=0)
+        return self._indexes[name].find(keys, UNKNOWN_ID)
 
     def values_of(self, name: str, ids: Collection[int]) -> dict[int, str]:
         """Returns the value of each of these ids. A private feature stores no values, so its result is empty."""
@@ -78,39 +82,6 @@ class Vocabularies:
         if (folder := self._folders.get(name)) is None:
             return SCHEMA.empty_table().select(columns)
         return _read(folder, SCHEMA, columns=columns, filters=where)
-
-
-class KeyIndex:
-    """Finds keys in a sorted array, by a hash table with one key in each slot.
-
-    Keys are hashes already, so their first bits choose the slot. Only a key whose slot is contested needs a search.
-    """
-
-    def __init__(self, known: np.ndarray) -> None:
-        self._known = known
-        self._bits = max(len(known).bit_length() + 1, min(len(known).bit_length() + 4, _CHEAP_BITS))
-
-    def places(self, keys: np.ndarray) -> np.ndarray:
-        """Returns each key's index in the array, or the array's length for a key that is not in it."""
-        if len(keys) < _MANY_KEYS or not len(self._known):
-            return places_among(self._known, keys)
-        holders, held, is_contested = self._table
-        places = held.take(slots := self._slots(keys))
-        others = np.flatnonzero(holders.take(slots) != keys)
-        places[others] = len(self._known)
-        contested = others[is_contested.take(slots.take(others))]
-        places[contested] = places_among(self._known, keys.take(contested))
-        return places
-
-    @cached_property
-    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each slot: its key, that key's index, and whether other keys fall into it too."""
-        slots, held = self._slots(self._known), np.full(1 << self._bits, len(self._known), np.int32)
-        held[slots] = np.arange(len(slots))
-        return self._known.take(held, mode="clip"), held, np.bincount(slots, minlength=len(held)) > 1
-
-    def _slots(self, keys: np.ndarray) -> np.ndarray:
-        return (keys.view(np.uint64) >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 def places_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ class Input(Record):
 
         def filled(values: pa.Array) -> pa.Array:
             return (
-                (text.keys(values) if values.type == pa.string() else values)
+                (text.hashes(values) if values.type == pa.string() else values)
                 .cast(self.type)
                 .fill_null(_MISSING[self.kind])
             )

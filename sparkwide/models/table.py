@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from sparkwide.core.wide import cells_of
 from sparkwide.models import randomness
 from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.layout import TableSpec
@@ -79,6 +80,10 @@ class EmbeddingTable:
     def write(self, indices: tf.Tensor, stored: tf.Tensor) -> None:
         self.state.scatter_nd_update(indices[:, None], stored)
 
+    def copy_of(self, indices: np.ndarray) -> np.ndarray:
+        """Copies rows to the host."""
+        return np.asarray(tf.gather(self.state, indices))
+
     def load(self, indices: np.ndarray, stored: np.ndarray) -> None:
         """Writes rows from the host into the table.
 
@@ -91,3 +96,28 @@ class EmbeddingTable:
         state = tf.split(stored, len(self.parts), axis=1)
         after = self.optimizer.update(state, gradients, context, by_row=True)
         return tf.concat([optimization_barrier(part) for part in after], axis=1)
+
+
+class HostTable:
+    """A whole table of wide weights with FTRL's slots, in the host's memory, where the compiled core updates it."""
+
+    shard, shards = 0, 1
+
+    def __init__(self, spec: TableSpec, optimizer: Chain, rows: int) -> None:
+        self.spec, self.optimizer, self.parts, self.rows = spec, optimizer, optimizer.parts, rows
+        self.cells = cells_of(rows)
+        self.state = self.cells[:, : len(self.parts)]
+        self.state[:, 1:] = list(optimizer.slots.values())
+
+    @property
+    def bytes(self) -> int:
+        return self.state.nbytes
+
+    def copy_of(self, indices: np.ndarray) -> np.ndarray:
+        return self.state[indices]
+
+    def load(self, indices: np.ndarray, stored: np.ndarray) -> None:
+        self.state[indices] = stored
+
+
+Table = EmbeddingTable | HostTable

@@ -1,11 +1,12 @@
 """Finds each batch's unique ids on the host, ahead of the step, so that a table row is read and updated once."""
 
-import threading
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from sparkwide.core.ids import UniqueIds
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.models.layout import Space
@@ -27,13 +28,11 @@ class Lookups(NamedTuple):
 
 
 class Deduplicator:
-    """Finds unique ids with an array that has a cell for each table row, in a third of a hash table's time."""
-
     def __init__(self, encoder: Encoder, space: Space, owners: int) -> None:
         self._encoder, self._space, self._owners = encoder, space, owners
         self.filler = shard_height(space.rows, owners) - 1
         """The index of a table row that no id uses, which serves as padding."""
-        self._of_thread = threading.local()
+        self._unique = UniqueIds(space.rows + 1)
 
     def __call__(self, batches: Batch, row_counts: np.ndarray, packed: Mapping[str, np.ndarray]) -> Lookups:
         """Returns each step's unique ids. For each packed bag, `packed` says where each step's items end."""
@@ -43,37 +42,28 @@ class Deduplicator:
         # The ids are ordered by feature, so that one feature's cells stay in the CPU cache.
         grids = [x.swapaxes(1, 2) for x in (singles, *bags) if x.ndim == 3]
         index = np.ascontiguousarray(np.concatenate(grids, axis=1) if len(grids) > 1 else grids[0])
-        order = np.arange(index[0].size + sum(max(map(len, steps)) for steps in items.values()), dtype=np.int32)
-        cells, unique = self._cells, []
         for step, count in enumerate(row_counts):
             index[step, :, count:] = padding
-            parts = [index[step].ravel(), *(steps[step] for steps in items.values())]
-            ids = np.concatenate(parts, dtype=np.intp)
-            cells[ids] = order[: len(ids)]
-            distinct = ids[np.flatnonzero(cells.take(ids, mode="wrap") == order[: len(ids)])]
-            cells[distinct], by_owner = self._route(distinct, order[: len(distinct)])
-            for part in parts:  # Each part is overwritten with its inverse.
-                cells.take(ids[: len(part)], out=part, mode="wrap")
-                ids = ids[len(part) :]
-            unique.append(by_owner)
+        steps = [[index[step].ravel(), *(own[step] for own in items.values())] for step in range(len(row_counts))]
+        parts, lengths = list(chain(*steps)), np.array([sum(map(len, own)) for own in steps])
+        ids = np.concatenate(parts) if items else index[: len(steps)].ravel()
+        unique = self._unique(ids, lengths)  # This overwrites the ids with their inverse.
+        unique = list(map(self._route, unique, np.split(ids, lengths.cumsum())))
+        if items:
+            for part, inverse in zip(parts, np.split(ids, np.cumsum(list(map(len, parts)))), strict=False):
+                part[:] = inverse
         return Lookups(unique, index, items)
 
-    @property
-    def _cells(self) -> np.ndarray:
-        """The calling thread's scratch array. It needs no clearing, as a cell is always written before it is read."""
-        if not hasattr(self._of_thread, "cells"):
-            self._of_thread.cells = np.empty(self._space.rows + 1, np.int32)
-        return self._of_thread.cells
-
-    def _route(self, distinct: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sorts rows by the shard that owns them. Returns each row's new position, and the rows as [count, owners]."""
+    def _route(self, distinct: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+        """Returns the rows by the shard that owns them, as [count, owners], and makes `inverse` point into that."""
         owners = self._owners
         if owners == 1:
-            return order, distinct[:, None]
+            return distinct[:, None]
         local, owner = np.divmod(distinct, owners)
-        counts = np.bincount(owner, minlength=owners)
-        turn = np.empty(len(distinct), np.int32)
-        turn[np.argsort(owner.astype(np.uint16), kind="stable")] = order - np.repeat(np.cumsum(counts) - counts, counts)
+        counts, turn = np.bincount(owner, minlength=owners), np.empty(len(distinct), np.int32)
+        firsts = np.repeat(np.cumsum(counts) - counts, counts)
+        turn[np.argsort(owner.astype(np.uint16), kind="stable")] = np.arange(len(distinct)) - firsts
         by_owner = np.full((counts.max(), owners), self.filler, np.int32)
         by_owner[turn, owner] = local
-        return turn * owners + owner, by_owner
+        inverse[:] = (turn * owners + owner).take(inverse)
+        return by_owner

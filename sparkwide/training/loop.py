@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from threading import Event
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from sparkwide.progress import Listener
 from sparkwide.training import saving, streaming_auc
 from sparkwide.training.display import Board, Display
 from sparkwide.training.feeding import Prepared, Span
+from sparkwide.training.fused import FusedStep
 from sparkwide.training.pretrained import load_pretrained
 from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState, Validation
@@ -65,8 +67,9 @@ class Loop:
         )
         self._train_stream = self._stream("train", training.batch_size, whole_groups)
         self._valid_stream = self._stream("valid", valid_batch, 1)
-        self._train_step = Step(replica, self._train_stream, learns=True)
-        self._valid_step = Step(replica, self._valid_stream, learns=False)
+        kind: Any = FusedStep if replica.is_fused else Step  # Each takes the chunks and spans that it has prepared.
+        self._train_step = kind(replica, self._train_stream, learns=True)
+        self._valid_step = kind(replica, self._valid_stream, learns=False)
         self._monitored = training.encoded.encoder.target
         self.state = self._starting_state()
         self.resumed_from_step = self._saved_step = self.state.step
@@ -75,7 +78,7 @@ class Loop:
         self.stopwatch = Stopwatch()
 
     def run(self) -> None:
-        with closing(self._train_step.feeder.prepare(self._chunks())) as chunks:
+        with closing(self._train_step.prepare(self._chunks())) as chunks:
             while not self._finished:
                 self._train_on(next(chunks))
                 if not self._finished and self._group.host_max("stop", [self._stop.is_set()]).any():
@@ -97,7 +100,7 @@ class Loop:
 
     @property
     def exchanged_bytes(self) -> int:
-        return self._train_step.exchanged_bytes
+        return int(self._train_step.exchanged_bytes)
 
     def _stream(self, split: str, batch_size: int, multiple: int) -> Stream:
         shard = BatchShard.of(
@@ -126,7 +129,7 @@ class Loop:
             yield from self._train_stream.chunks(steps, (self._training.job.seed, epoch))
 
     def _train_on(self, prepared: Prepared) -> None:
-        for span in self._train_step.feeder.spans(prepared):
+        for span in self._train_step.spans(prepared):
             for steps in self._stretches(span):
                 outcome = self._train_step.run(span, steps, self.state.step, self.state.rate_scale)
                 if not (finite := np.isfinite(outcome.totals[:, 0])).all():
@@ -187,12 +190,12 @@ class Loop:
             self.display.validated(result, announce)
 
     def _validation(self) -> Validation:
-        stream, feeder, step = self._valid_stream, self._valid_step.feeder, self.state.step
+        stream, step = self._valid_stream, self.state.step
         batches = range(stream.steps_per_epoch)[: self._settings.valid_batches]
         totals, counts = np.zeros(3), streaming_auc.empty()
-        with closing(feeder.prepare(stream.chunks(batches))) as chunks:
+        with closing(self._valid_step.prepare(stream.chunks(batches))) as chunks:
             for prepared in chunks:
-                for span in feeder.spans(prepared):
+                for span in self._valid_step.spans(prepared):
                     outcome = self._valid_step.run(span, span.steps, step)
                     totals += outcome.totals.sum(axis=0, dtype=np.float64)
                     if self._monitored.RANKS:

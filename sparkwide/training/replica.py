@@ -2,36 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from sparkwide.models.layout import TableSpec
 from sparkwide.models.model import DenseModel
 from sparkwide.models.optimizers import Chain
-from sparkwide.models.table import EmbeddingTable
+from sparkwide.models.table import EmbeddingTable, HostTable
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Training
 
 
 class Replica:
-    def __init__(self, training: Training, group: Group) -> None:
+    def __init__(self, training: Training, group: Group, *, is_fused: bool = False) -> None:
+        """If the replica `is_fused`, its table lies on the host, and a `FusedStep` trains it."""
         job, layout = training.job, training.layout
-        self.training, self.group = training, group
+        self.training, self.group, self.is_fused = training, group, is_fused
         self.shards = group.size if job.train.shard_tables else 1
         with tf.device(group.device):
             self.model = DenseModel(job.model, training.encoded.encoder, layout, job.seed, job.train.precision)
-            self.tables = [
-                EmbeddingTable(
-                    spec,
-                    training.table_optimizer(spec),
-                    layout.rows(spec),
-                    self.model.initial_values(spec),
-                    job.seed,
-                    group.rank % self.shards,
-                    self.shards,
-                )
-                for spec in layout.tables
-            ]
+            self.tables = list(map(self._table, layout.tables))
             self.optimizers: dict[str, Chain] = {}
             self.layers: dict[str, list[tf.Variable]] = {}
             """Each layer variable followed by its optimizer's slots, by the variable's name."""
@@ -41,6 +33,13 @@ class Replica:
                     self.optimizers[name] = optimizer = training.layer_optimizer(getattr(job.optimizer, part))
                     for start in optimizer.slots.values():
                         self.layers[name].append(tf.Variable(np.full(variable.shape, start, np.float32)))
+
+    def _table(self, spec: TableSpec) -> Any:
+        optimizer, rows = self.training.table_optimizer(spec), self.training.layout.rows(spec)
+        if self.is_fused:
+            return HostTable(spec, optimizer, rows)
+        initial, shard = self.model.initial_values(spec), self.group.rank % self.shards
+        return EmbeddingTable(spec, optimizer, rows, initial, self.training.job.seed, shard, self.shards)
 
     def layer_arrays(self) -> dict[str, np.ndarray]:
         return {f"{name}:{i}": part.numpy() for name, parts in self.layers.items() for i, part in enumerate(parts)}

@@ -6,7 +6,7 @@ import numpy as np
 
 from sparkwide.errors import TrainingError
 from sparkwide.models.bundle import LAYERS
-from sparkwide.models.table import EmbeddingTable
+from sparkwide.models.table import Table
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import Digest, Heartbeat, checksum
 from sparkwide.training.checkpoints import Checkpoint, CheckpointManifest, shard_name
@@ -29,7 +29,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
             for sink in sinks:
                 sink.write(header)
             for piece in arrays.pieces(len(own), table.state.shape[1]):
-                rows = table.read(_array(own[piece.start : piece.stop]) // table.shards).numpy()
+                rows = table.copy_of(_array(own[piece.start : piece.stop]) // table.shards)
                 finite &= bool(np.isfinite(rows).all())
                 for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
                     sink.write(content := np.ascontiguousarray(part).data.cast("B"))
@@ -50,7 +50,7 @@ def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
     group.wait_for_all()
 
 
-def _names(tables: list[EmbeddingTable], shard: int) -> list[str]:
+def _names(tables: list[Table], shard: int) -> list[str]:
     return [shard_name(table.spec, part, shard) for table in tables for part in table.parts]
 
 

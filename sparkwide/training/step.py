@@ -63,6 +63,7 @@ class Step:
         self._data = training.encoded.manifest
         self._earlier_steps = training.parent.manifest.steps if training.parent else 0
         self.feeder = Feeder(replica, stream)
+        self.prepare, self.spans = self.feeder.prepare, self.feeder.spans
         with tf.device(self._group.device):
             self._loss_scale = LossScale() if learns and training.job.train.precision == "float16" else None
         self._deliver = self._group.all_to_all if replica.shards > 1 else self._group.all_gather

@@ -14,6 +14,7 @@ import tensorflow as tf
 from sparkwide.dataset.days.record import learned_dates
 from sparkwide.progress import Listener, Silent
 from sparkwide.training.export import export, shapes
+from sparkwide.training.fused import can_fuse
 from sparkwide.training.group import Group
 from sparkwide.training.loop import Loop
 from sparkwide.training.plan import Assignment, Training, TrainingReport
@@ -34,7 +35,7 @@ def work(assignment: Assignment, groups: Sequence[Group], listener: Listener, st
 def _run_replica(training: Training, assignment: Assignment, group: Group, listener: Listener, stop: Event) -> None:
     leads = group.rank == 0
     with _BUILDING:
-        replica = Replica(training, group)
+        replica = Replica(training, group, is_fused=can_fuse(training, group))
     if leads and assignment.fresh:
         training.checkpoints.keep_only(())
     elif leads:

@@ -23,7 +23,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
+
+from sparkwide.core.hashing import xxh64
 
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0"
 _BOOLEAN = r"(?i:true|false)"
@@ -119,17 +120,9 @@ def normalized(texts: pa.Array) -> pa.Array:
 
 
 def hashes(texts: pa.Array, seed: int = 0) -> pa.Array:
-    """Returns the XXH64 of each text's UTF-8, as int64. It calls Python for each text, so pass distinct ones."""
-    each = (texts.fill_null("") if texts.null_count else texts).view(pa.binary()).to_numpy(zero_copy_only=False)
-    digests = (xxhash.xxh64_intdigest(x, seed) for x in each) if seed else map(xxhash.xxh64_intdigest, each)
+    """Returns the XXH64 of each text's UTF-8, as int64."""
     missing = texts.is_null().to_numpy(zero_copy_only=False) if texts.null_count else None
-    return pa.array(np.fromiter(digests, np.uint64, len(each)).view(np.int64), mask=missing)
-
-
-def keys(texts: pa.Array, seed: int = 0) -> pa.Array:
-    """Returns the `hashes` of texts that may repeat, hashing each distinct one only once."""
-    encoded = texts.dictionary_encode()
-    return hashes(encoded.dictionary, seed).take(encoded.indices)
+    return pa.array(xxh64(texts, seed), mask=missing)
 
 
 def cross_text(members: Sequence[pa.Array]) -> pa.Array:

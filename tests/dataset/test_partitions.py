@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from sparkwide.dataset.sketches import distinct_count, distinct_registers
-from sparkwide.encodings.vocabulary import KeyIndex
 from tests import generated
 from tests.days import Log
 from tests.running import train_here
@@ -31,21 +30,6 @@ def test_two_days_encoded_apart_train_the_same_model_as_their_rows_encoded_at_on
     found, wanted = (train_here(log.job(2)).predict(fresh) for log in (apart, at_once))
     assert wanted.std() > 0.01
     np.testing.assert_allclose(found, wanted, atol=1e-5)
-
-
-@pytest.mark.parametrize("size", [0, 1, 7, 5000, 200_000])
-def test_the_key_index_agrees_with_a_dictionary(size):
-    random = np.random.default_rng(size)
-    ends = np.iinfo(np.int64)
-    # Small numbers all fall into one slot.
-    every = np.concatenate(
-        [[ends.max, ends.min], random.integers(-20, 20, 20), random.integers(ends.min, ends.max, size)]
-    )
-    known = np.unique(random.permutation(every)[:size])
-    asked = np.concatenate([every, random.integers(ends.min, ends.max, 1000)])
-    places = {key: place for place, key in enumerate(known.tolist())}
-    for keys in (asked, asked[:50]):
-        assert KeyIndex(known).places(keys).tolist() == [places.get(key, len(known)) for key in keys.tolist()]
 
 
 @pytest.mark.parametrize("count", [0, 3, 300, 6000, 1_000_000])

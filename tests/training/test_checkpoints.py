@@ -38,7 +38,7 @@ def finished(spark, tmp_path_factory):
         generated.write(generated.clicks(1200), folder / "clicks.parquet"),
         features=[{"columns": "site", "encoding": "onehot"}, {"columns": "item", "encoding": "onehot"}],
         model={"type": "wide_deep", "embedding_dim": 2, "hidden": [4]},
-        train={"epochs": 3, "batch_size": 100, "patience": 0, "min_delta": 1, "plateau_factor": 0.5, "absence_decay": 0},
+        train={"epochs": 3, "batch_size": 100, "patience": 0, "min_delta": 1, "plateau_factor": 0.5},
     )
     encode(spark, job := sparkwide.Job.of(**settings))
     train_here(job, replicas=2)
@@ -131,7 +131,7 @@ def test_a_warm_start_lets_a_features_rate_change_and_refuses_a_damaged_parent(s
         workdir=str(tmp_path / "warm"),
         optimizer={"layers": still, "wide": {"learning_rate": 0.05}},
         features__0__optimizer=still | {"learning_rate": 0.01},
-        train={"init_from": f"{job.workdir}/model", "steps": 3},
+        train={"init_from": f"{job.workdir}/model", "steps": 3, "absence_decay": 0},
     )
     encode(spark, warm)
     model = train_here(warm)

@@ -17,7 +17,7 @@ from sparkwide.dataset.key_columns import KeyFormat
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.storage.manifests import Record
 from sparkwide.values.lists import lengths_of
-from sparkwide.values.text import keys as keys_of
+from sparkwide.values.text import hashes
 
 _BINS, _ROWS_A_BATCH = 32, 30_000
 _STANDARD_ERRORS = 3
@@ -50,7 +50,7 @@ def bins_of(keys: KeyFormat, rows: pa.RecordBatch) -> dict[str, Bins]:
     target, rows = keys.encoder.target, rows[:_ROWS_A_BATCH]
     rows = rows.filter(pc.greater(rows[target.stored_weight], 0))
     labels = rows[target.stored]
-    y = keys_of(labels).to_numpy() & 1 if target.COUNTS_CLASSES else labels.to_numpy().astype(np.float64)
+    y = hashes(labels).to_numpy() & 1 if target.COUNTS_CLASSES else labels.to_numpy().astype(np.float64)
     found = {}
     for feature in keys.encoder.features:
         bins, is_number = _binned(feature, rows[feature.stored], is_finished=feature.name not in keys.needs)

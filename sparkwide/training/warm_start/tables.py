@@ -8,7 +8,7 @@ from sparkwide.encodings.origins import NEW, Origins
 from sparkwide.encodings.spec import FeatureSpec
 from sparkwide.models.bundle import Bundle
 from sparkwide.models.layout import TableSpec
-from sparkwide.models.table import EmbeddingTable
+from sparkwide.models.table import Table
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import Heartbeat
 from sparkwide.training.replica import Replica
@@ -39,7 +39,7 @@ def carry_tables(replica: Replica, parent: Bundle, before: Mapping[str, FeatureS
                     table.load((offset + ids) // table.shards, _zero_rows(table, len(ids)))
 
 
-def _own_ids(table: EmbeddingTable, offset: int, size: int, heartbeat: Heartbeat) -> Iterator[np.ndarray]:
+def _own_ids(table: Table, offset: int, size: int, heartbeat: Heartbeat) -> Iterator[np.ndarray]:
     """Yields, in pieces, those ids of a feature whose rows lie in this shard of the table."""
     own = range((table.shard - offset) % table.shards, size, table.shards)
     for piece in arrays.pieces(len(own), table.state.shape[1] * table.shards):
@@ -47,14 +47,12 @@ def _own_ids(table: EmbeddingTable, offset: int, size: int, heartbeat: Heartbeat
         heartbeat()
 
 
-def _zero_rows(table: EmbeddingTable, count: int) -> np.ndarray:
+def _zero_rows(table: Table, count: int) -> np.ndarray:
     """Returns rows with weights of zero and cold slots."""
     return np.tile(np.repeat(np.array([0, *table.optimizer.slots.values()], np.float32), table.spec.dim), (count, 1))
 
 
-def _carried(
-    table: EmbeddingTable, parent: Bundle, stored: TableSpec, rows: np.ndarray, is_split: np.ndarray
-) -> np.ndarray:
+def _carried(table: Table, parent: Bundle, stored: TableSpec, rows: np.ndarray, is_split: np.ndarray) -> np.ndarray:
     """Returns the state that these rows of the parent's table have in the new one.
 
     A split row gets cold slots, since the small steps of a well-known row would keep its parts from growing apart.
