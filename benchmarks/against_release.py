@@ -19,13 +19,13 @@ from sparkwide.spark import session
 _NO_SLOWER = "≥ 0.9"
 
 
-def _compare(results: Results, what: str, figure: str = "seconds") -> None:
+def _compare(results: Results, what: str, figure: str = "seconds", goal: str = _NO_SLOWER) -> None:
     """Above 1 is a gain."""
     now, before = f"{what}, now", f"{what}, the release"
     if figure == "rows_per_second":
-        results.compare(f"{what}: its speed ÷ the release's", now, before, _NO_SLOWER)
+        results.compare(f"{what}: its speed ÷ the release's", now, before, goal)
     else:
-        results.compare(f"{what}: the release's {figure.replace('_', ' ')} ÷ ours", before, now, _NO_SLOWER, figure)
+        results.compare(f"{what}: the release's {figure.replace('_', ' ')} ÷ ours", before, now, goal, figure)
 
 
 def release_running(bench: Bench) -> Results:
@@ -51,7 +51,7 @@ def release_running(bench: Bench) -> Results:
             f"{what}, the release": partial(run, release),
         }
     )
-    _compare(results, what)
+    _compare(results, what, goal="≥ 1.6")
     results.compare(f"{cold}: the release's seconds ÷ ours", f"{what}, the release", cold, "", "seconds")
     return results
 
@@ -100,8 +100,21 @@ def release_feeding(bench: Bench) -> Results:
             f"{what}, the release": feeding(release, TWO_CORES[:1]),
         }
     )
-    _compare(results, what, "rows_per_second")
-    results.compare(f"{what}: two cores ÷ one", f"{what}, two cores", f"{what}, now", "≥ 1.6")
+    _compare(results, what, "rows_per_second", "≥ 2.5")
+    results.compare(f"{what}: two cores ÷ one", f"{what}, two cores", f"{what}, now", "≥ 1.8")
+    return results
+
+
+def release_checkpointing(bench: Bench) -> Results:
+    """Tables of 4 GB, with their optimizers' state."""
+    settings, what = ours.clicks(bench.clicks(30_000), bench.folder / "beside-large", 760_000), "A checkpoint's pause"
+
+    def measure(version: Version, job_file: Path) -> Figures:
+        return json.loads(version.python(ROOT / "benchmarks/checkpointing.py", job_file, cores=TWO_CORES))
+
+    files = {version: version.command("encode", settings) / "job.toml" for version in Version.both(bench)}
+    results = bench.in_turn({f"{what}, {x.name}": partial(measure, x, file) for x, file in files.items()})
+    _compare(results, what, goal="≥ 5")
     return results
 
 
@@ -110,12 +123,15 @@ def release_encoding(bench: Bench) -> Results:
         text = ours.clicks(bench.clicks(rows), bench.scratch / "encoding")
         folders = {split: str(path) for split, path in data.clicks_as_parquet(bench.clicks(rows)).items()}
 
+        onehot = {"columns": ["C*"], "encoding": "onehot"}
+
         def reading(key: str, places: dict[str, str]) -> dict[str, Any]:
             held_out = {split: {key: places[split]} for split in ("valid", "test")}
             return text | {"input": {key: places["train"], "keys": ["label"]}, "split": {"by": "files", **held_out}}
 
         return {
             "`encode` from TSV": (text, {}),
+            "`encode` from TSV, with `onehot`": (text | {"features": [text["features"][0], onehot]}, {}),
             "`encode` from Parquet": (reading("path", folders), {}),
             "`encode` from a table": (reading("table", {split: split for split in folders}), folders),
         }
@@ -133,8 +149,8 @@ def release_encoding(bench: Bench) -> Results:
         for warm_up in contenders(bench.rows // 10).values():
             warm_up()
         results = bench.in_turn(contenders(bench.rows))
-    for what in sources(bench.rows):
-        _compare(results, what)
+    for what, goal in zip(sources(bench.rows), ("≥ 1.6", "≥ 2", _NO_SLOWER, _NO_SLOWER), strict=True):
+        _compare(results, what, goal=goal)
     return results
 
 

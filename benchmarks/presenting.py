@@ -11,6 +11,7 @@ _COLUMNS = {
     "milliseconds": ("Milliseconds", "{:.2f}", 1),
     "startup_seconds": ("Start-up, s", "{:.0f}", 1),
     "peak_bytes": ("Peak GB", "{:.1f}", 1e9),
+    "idle_share": ("Waits for the host, %", "{:.0f}", 0.01),
     "auc": ("Test AUC", "{:.4f}", 1),
 }
 _WITH_SPREAD = ("rows_per_second", "seconds")

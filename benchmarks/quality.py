@@ -19,11 +19,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=JOBS)
     parser.add_argument("--data", help="the folder of the data sets, if not the job files' default")
+    parser.add_argument("--seed", type=int, help="a seed in place of the job files' own")
     options = parser.parse_args()
     spark = session.start({}, ROOT / "work/quality.log", slots=2, small=True)
     print("| Job file | Metric | Valid | Test | Test rows | Seconds |\n| --- | --- | --- | --- | --- | --- |")
+    settings = {} if options.seed is None else {"seed": options.seed}
     for name in options.jobs:
-        job = load_job(ROOT / f"conf/{name}.toml", variables=options.data and {"data": options.data})
+        job = load_job(ROOT / f"conf/{name}.toml", settings, variables=options.data and {"data": options.data})
         began = time.monotonic()
         valid, test = run(job, spark=spark).metrics.values()
         seconds = time.monotonic() - began

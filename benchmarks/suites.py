@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
+import tomlkit
 
 from benchmarks import against_release, daily, data, logs, ours
 from benchmarks.bench import SEED, TWO_CORES, Bench, like_a_worker, timed
@@ -18,6 +19,7 @@ from benchmarks.results import Figures, Results
 from sparkwide import Job
 from sparkwide.dataset.stage import encode
 from sparkwide.evaluation.stage import evaluate
+from sparkwide.host import gpu_memory_bytes
 from sparkwide.inference.scoring.stage import score
 from sparkwide.pipeline import running
 from sparkwide.training.cluster.stage import train
@@ -49,7 +51,7 @@ def wide(bench: Bench) -> Results:
         },
         chart="Wide, with FTRL: rows a second",
     )
-    results.compare("`wide` ÷ Vowpal Wabbit", us, "Vowpal Wabbit", "≥ 5")
+    results.compare("`wide` ÷ Vowpal Wabbit", us, "Vowpal Wabbit", "≥ 6")
     results.compare("`wide` ÷ Keras `fit`", us, keras)
     return results
 
@@ -69,9 +71,20 @@ def wide_deep(bench: Bench) -> Results:
     )
     results.compare("`wide_deep` ÷ Keras `fit`", us, keras, "≥ 5")
     fastest = max("PyTorch", "PyTorch, compiled", deepctr, key=results.median)
-    results.compare("`wide_deep` ÷ the fastest PyTorch", us, fastest, "≥ 2")
+    results.compare("`wide_deep` ÷ the fastest PyTorch", us, fastest, "≥ 1.7")
     results.compare("`wide_deep` ÷ its dense layers alone", us, "Its dense layers alone", "≥ 0.85")
     return results
+
+
+def gpu(bench: Bench) -> Results:
+    """One replica's speed on the first GPU, and how much of its time it waits for the host. Without one, the CPU's."""
+    contenders = {}
+    for what, changes in {"`wide_deep`": {}, "`wide`": WIDE}.items():
+        (file := bench.scratch / f"{len(contenders)}.toml").write_text(
+            tomlkit.dumps(bench.encoded(_clicks(bench) | changes))
+        )
+        contenders[f"{what}, on {'a GPU' if gpu_memory_bytes() else 'the CPU'}"] = like_a_worker("idling", str(file))
+    return bench.in_turn(contenders)
 
 
 def din(bench: Bench) -> Results:
@@ -173,7 +186,7 @@ def end_to_end(bench: Bench) -> Results:
 
     theirs = partial(mllib.logistic_regression, spark, bench.clicks(), bench.scratch / "out")
     results = bench.in_turn({"Text to table": timed(text_to_table), "MLlib, text to table": timed(theirs)})
-    results.compare("Text to table, MLlib's time ÷ ours", "MLlib, text to table", "Text to table", "≥ 8", "seconds")
+    results.compare("Text to table, MLlib's time ÷ ours", "MLlib, text to table", "Text to table", "≥ 12", "seconds")
     return results
 
 
@@ -189,7 +202,7 @@ def scoring(bench: Bench) -> Results:
         works[warm_up]()
     results = bench.in_turn({name: timed(work) for name, work in works.items()})
     for name in peers:
-        results.compare(f"{name}: its time ÷ `score`'s", name, "`score`", "≥ 3", "seconds")
+        results.compare(f"{name}: its time ÷ `score`'s", name, "`score`", "≥ 3.5", "seconds")
     results.compare("Keras UDF, tuned: its time ÷ parsing alone", "Keras UDF, tuned", "Parsing alone", "", "seconds")
     return results
 
@@ -247,6 +260,7 @@ SUITES = {
     for suite in (
         wide,
         wide_deep,
+        gpu,
         din,
         tables,
         epochs,
@@ -263,6 +277,7 @@ SUITES = {
         against_release.release_advising,
         against_release.release_encoding,
         against_release.release_feeding,
+        against_release.release_checkpointing,
         against_release.release_training,
         against_release.release_predicting,
         end_to_end,

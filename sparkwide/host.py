@@ -30,6 +30,12 @@ def memory_bytes() -> int:
     return min(limits)
 
 
+def spare_bytes() -> int:
+    """Returns the memory that this process can surely add. Under YARN that is none, as its limit cannot be seen."""
+    own = psutil.Process().memory_info().rss
+    return 0 if "CONTAINER_ID" in os.environ else int(min(psutil.virtual_memory().available, memory_bytes() - own))
+
+
 def _memory_limit_files(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[Path]:
     """Returns the memory limit files of this process's control group and its ancestors, for cgroup v2 and v1."""
     files, lines = [], groups.read_text().splitlines() if groups.exists() else []

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyspark.sql import SparkSession
 
 from benchmarks.bench import ROOT
 from benchmarks.league.sets import RARE, DataSet, thinned
@@ -15,7 +16,11 @@ from benchmarks.league.trees import catboost_figures
 from sparkwide import Job, load_job, run
 from sparkwide.cli.advising import init
 from sparkwide.config.loading import parse_value, with_settings
+from sparkwide.dataset.stage import encode
 from sparkwide.spark import session
+from sparkwide.tuning.stage import tune
+
+PARTS = {"statistics": lambda block: block.encoding == "target", "crosses": lambda block: block.cross}
 
 
 def our_loss(data: DataSet, options: argparse.Namespace, seed: int) -> float:
@@ -31,6 +36,13 @@ def our_loss(data: DataSet, options: argparse.Namespace, seed: int) -> float:
         with contextlib.redirect_stdout(io.StringIO()):
             init(data.path("train"), "label", job_file := str(options.folder / f"{data.name}.toml"), force=True)
         job = load_job(job_file, settings)
+    if options.without:
+        kept = [block for block in job.features if not PARTS[options.without](block)]
+        job = job.model_copy(update={"features": tuple(kept)})
+    if options.trials:
+        spark = SparkSession.getActiveSession()
+        encode(spark, job := with_settings(job, {"tune.trials": options.trials}))
+        job = with_settings(job, tune(spark, job).best.settings)
     model = run(job, force=True).model
     return data.loss(options.judge, model.predict(data.read(options.judge).drop(columns="label")))
 
@@ -42,6 +54,8 @@ def main() -> None:
     parser.add_argument("--judge", choices=["valid", "test"], default="test", help="choose a recipe on valid")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--bare", action="store_true", help="run a job with no features, and not the one from init")
+    parser.add_argument("--without", choices=PARTS, help="leave these features out of the job from init")
+    parser.add_argument("--trials", type=int, help="run the best of this many trials of `tune`")
     parser.add_argument("--measure-catboost", action="store_true", help="replace its stored figures")
     parser.add_argument("--set", action="append", default=[], metavar="a.b=VALUE", help="a change to try")
     parser.add_argument("--folder", type=Path, default=ROOT / "work/league")

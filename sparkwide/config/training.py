@@ -79,7 +79,10 @@ class Model(Section):
     members: Count = 8
     """For `tabm`, the number of networks that share their weights, and whose outputs are averaged."""
     number_dim: Whole = 0
-    """If above 0, each numeric input also gets a piecewise-linear embedding of this width, over 32 quantiles."""
+    """If above 0, each numeric input also gets a piecewise-linear embedding of this width, over 32 quantiles.
+
+    So does each number of a vector of up to 50.
+    """
     depth: Literal[0, 1, 2] = 0
     """For `wide`, the number of linear hidden layers. Each has max(1, floor(its inputs ^ `reduction`)) units."""
     reduction: Share = 0.3

@@ -8,12 +8,14 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Feature
 from sparkwide.config.features import MAX_BAG_WIDTH
-from sparkwide.encodings.numeric import Dense, Scaling, as_stored, fit_scaling
+from sparkwide.encodings.numeric import Dense, Scaling, as_stored, fit_scaling, with_quantiles
 from sparkwide.encodings.spec import Arrays, Evidence, Kind, Need, counted
 from sparkwide.encodings.vocabulary import Vocabularies
 from sparkwide.errors import DataError
 from sparkwide.values.column import Column
 from sparkwide.values.lists import lengths_of, lists_of
+
+_MOST_EMBEDDED = 50  # A longer vector is mostly an embedding already, and `model.number_dim` leaves it as it is.
 
 
 class Vector(Dense):
@@ -73,6 +75,8 @@ class Vector(Dense):
 
     def fit_scalings(self, sample: np.ndarray) -> list[Scaling]:
         first, *later = (fit_scaling(values, self.transform) for values in sample.T)
+        if self.width <= _MOST_EMBEDDED:
+            first, *later = map(with_quantiles, (first, *later), sample.T)
         # One flag is enough to tell the network that the vector is missing.
         return [first, *(scaling.changed(flags_missing=False) for scaling in later)]
 

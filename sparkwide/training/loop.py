@@ -12,7 +12,7 @@ import numpy as np
 from sparkwide.dataset.stream.batches import Chunk, Stream
 from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.dataset.stream.sampled import SampledStream
-from sparkwide.errors import Interrupted
+from sparkwide.errors import Interrupted, TrainingError
 from sparkwide.progress import Listener
 from sparkwide.training import saving, streaming_auc
 from sparkwide.training.display import Board, Display
@@ -71,6 +71,7 @@ class Loop:
         self._train_step = kind(replica, self._train_stream, learns=True)
         self._valid_step = kind(replica, self._valid_stream, learns=False)
         self._monitored = training.encoded.encoder.target
+        self._saver = saving.Saver(replica, listener.heartbeat)
         self.state = self._starting_state()
         self.resumed_from_step = self._saved_step = self.state.step
         board = Board(training.workdir.tensorboard) if self._settings.tensorboard and self._group.rank == 0 else None
@@ -78,16 +79,26 @@ class Loop:
         self.stopwatch = Stopwatch()
 
     def run(self) -> None:
-        with closing(self._train_step.prepare(self._chunks())) as chunks:
-            while not self._finished:
-                self._train_on(next(chunks))
-                if not self._finished and self._group.host_max("stop", [self._stop.is_set()]).any():
-                    self._save()
-                    raise Interrupted(f"Stopped after saving step {self._saved_step}. Run again to resume.")
-        self._save()
+        try:
+            self._train()
+        except TrainingError:  # All replicas raise this at the same step, and the checkpoint before it must be kept.
+            self._saver.finish()
+            raise
+        self._save(waits=True)
         # A longer run would not end an epoch here, so this comes after the checkpoint that such a run resumes from.
         if self.state.epoch_rows:
             self._end_epoch()
+
+    def _train(self) -> None:
+        with closing(self._train_step.prepare(self._chunks())) as chunks:
+            while not self._finished:
+                self._train_on(next(chunks))
+                stops, is_writing = self._group.host_max("stop", [self._stop.is_set(), self._saver.is_writing])
+                if not is_writing:
+                    self._saver.finish()
+                if stops and not self._finished:
+                    self._save(waits=True)
+                    raise Interrupted(f"Stopped after saving step {self._saved_step}. Run again to resume.")
 
     @property
     def _finished(self) -> bool:
@@ -174,7 +185,7 @@ class Loop:
             self._validate(announce=True)
         elif not due(self._settings.checkpoint_steps):
             return
-        self._save()
+        self._save(waits=self._finished)
         self.stopwatch.restart()
 
     def _end_epoch(self) -> None:
@@ -209,10 +220,12 @@ class Loop:
             step=step, loss=loss / (weight or 1), auc=streaming_auc.auc(self._group.host_sum("valid auc", counts))
         )
 
-    def _save(self) -> None:
+    def _save(self, *, waits: bool) -> None:
         if self._saved_step != self.state.step:
-            saving.save(self._replica, self.state, self._listener.heartbeat)
+            self._saver.save(self.state, waits=waits)
             self._saved_step = self.state.step
+        elif waits:
+            self._saver.finish()
 
 
 def _histogram(prepared: Prepared, label: str, steps: range, outcome: Outcome) -> np.ndarray:

@@ -1,53 +1,108 @@
 """Saves a replica's state to a checkpoint, and restores it from one."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
+from sparkwide import host
 from sparkwide.errors import TrainingError
 from sparkwide.models.bundle import LAYERS
 from sparkwide.models.table import Table
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import Digest, Heartbeat, checksum
+from sparkwide.storage.location import Location
 from sparkwide.training.checkpoints import Checkpoint, CheckpointManifest, shard_name
 from sparkwide.training.replica import Replica
 from sparkwide.training.state import TrainState
 
+LARGE_BYTES = 256 << 20
+"""Smaller tables are written in a moment, so training waits for them."""
 
-def save(replica: Replica, state: TrainState, heartbeat: Heartbeat) -> None:
-    """Writes a checkpoint, with the manifest last. Each replica writes one shard, even of a table it holds whole."""
-    group, training = replica.group, replica.training
-    folder, layers = training.checkpoints.folder(state.step), replica.layer_arrays()
-    finite = all(np.isfinite(array).all() for array in layers.values())
-    digests: dict[str, Digest] = {}
-    for table in replica.tables:
-        own, names = range(group.rank, table.rows, group.size), _names([table], group.rank)
-        header = arrays.header(len(own), table.spec.dim)
-        digests |= {name: Digest(header) for name in names}
-        with ExitStack() as files:
-            sinks = [files.enter_context((folder / name).create()) for name in names]
-            for sink in sinks:
-                sink.write(header)
-            for piece in arrays.pieces(len(own), table.state.shape[1]):
-                rows = table.copy_of(_array(own[piece.start : piece.stop]) // table.shards)
-                finite &= bool(np.isfinite(rows).all())
-                for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
-                    sink.write(content := np.ascontiguousarray(part).data.cast("B"))
-                    sink.flush()  # Otherwise the pieces that wait for their upload pile up in memory.
-                    digests[name].update(content)
-                heartbeat()
-    if group.host_sum("not finite", [not finite]).any():
-        raise diverged(state.step, "The weights")
-    shards = group.host_gather("checksums", b"".join(digest.digest() for digest in digests.values()))
-    if group.rank == 0:
-        arrays.write_named(folder / LAYERS, layers)
-        checksums = {LAYERS: checksum(folder / LAYERS)}
-        for shard, joined in enumerate(shards):
-            checksums |= zip(_names(replica.tables, shard), joined.hex(" ", 8).split(), strict=True)
-        manifest = CheckpointManifest(fingerprint=training.lineage, shards=group.size, state=state, checksums=checksums)
-        manifest.write(folder)
-        training.checkpoints.prune()
-    group.wait_for_all()
+
+class _Shards(NamedTuple):
+    digests: bytes
+    are_finite: bool
+
+
+class Saver:
+    """Writes a replica's checkpoints. Each replica writes one shard, even of a table that it holds whole.
+
+    Large tables are copied, if the host has memory to spare, and written while training goes on. A checkpoint counts
+    once `finish` has written its manifest. All replicas must call `save` and `finish` at the same steps.
+    """
+
+    def __init__(self, replica: Replica, heartbeat: Heartbeat) -> None:
+        self._replica, self._group, self._heartbeat = replica, replica.group, heartbeat
+        self._bytes = replica.training.layout.training_bytes(replica.training.job.train)
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._unfinished: tuple[TrainState, dict[str, np.ndarray], Future[_Shards]] | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return self._unfinished is not None and not self._unfinished[2].done()
+
+    def save(self, state: TrainState, *, waits: bool) -> None:
+        self.finish()
+        folder, waits = self._replica.training.checkpoints.folder(state.step), waits or self._bytes < LARGE_BYTES
+        pieces = list(map(self._pieces, self._replica.tables))
+        # The other replicas may be on this host too, so there must be room for all their copies.
+        if not waits and 2 * self._bytes < host.spare_bytes():
+            written = self._thread.submit(self._write, folder, list(map(list, pieces)))
+        else:
+            (written := Future()).set_result(self._write(folder, pieces))
+        self._unfinished = state, self._replica.layer_arrays(), written
+        if waits:
+            self.finish()
+
+    def finish(self) -> None:
+        """Waits for the shards of the last checkpoint, if it is unfinished, and writes its layers and its manifest."""
+        if self._unfinished is None:
+            return
+        (state, layers, written), self._unfinished = self._unfinished, None
+        group, training, own = self._group, self._replica.training, written.result()
+        is_finite = own.are_finite and all(np.isfinite(array).all() for array in layers.values())
+        if group.host_sum("not finite", [not is_finite]).any():
+            raise diverged(state.step, "The weights")
+        shards, folder = group.host_gather("checksums", own.digests), training.checkpoints.folder(state.step)
+        if group.rank == 0:
+            arrays.write_named(folder / LAYERS, layers)
+            found = {LAYERS: checksum(folder / LAYERS)}
+            for shard, joined in enumerate(shards):
+                found |= zip(_names(self._replica.tables, shard), joined.hex(" ", 8).split(), strict=True)
+            manifest = CheckpointManifest(fingerprint=training.lineage, shards=group.size, state=state, checksums=found)
+            manifest.write(folder)
+            training.checkpoints.prune()
+        group.wait_for_all()
+
+    def _rows_of(self, table: Table) -> range:
+        return range(self._group.rank, table.rows, self._group.size)
+
+    def _pieces(self, table: Table) -> Iterator[np.ndarray]:
+        own = self._rows_of(table)
+        for piece in arrays.pieces(len(own), table.state.shape[1]):
+            yield table.copy_of(_array(own[piece.start : piece.stop]) // table.shards)
+            self._heartbeat()
+
+    def _write(self, folder: Location, tables: Sequence[Iterable[np.ndarray]]) -> _Shards:
+        digests, are_finite = dict[str, Digest](), True
+        for table, pieces in zip(self._replica.tables, tables, strict=True):
+            names, header = _names([table], self._group.rank), arrays.header(len(self._rows_of(table)), table.spec.dim)
+            digests |= {name: Digest(header) for name in names}
+            with ExitStack() as files:
+                sinks = [files.enter_context((folder / name).create()) for name in names]
+                for sink in sinks:
+                    sink.write(header)
+                for rows in pieces:
+                    are_finite &= bool(np.isfinite(rows).all())
+                    for name, sink, part in zip(names, sinks, np.split(rows, len(sinks), axis=1), strict=True):
+                        sink.write(content := np.ascontiguousarray(part).data.cast("B"))
+                        sink.flush()  # Otherwise the pieces that wait for their upload pile up in memory.
+                        digests[name].update(content)
+                    self._heartbeat()
+        return _Shards(b"".join(digest.digest() for digest in digests.values()), are_finite)
 
 
 def _names(tables: list[Table], shard: int) -> list[str]:

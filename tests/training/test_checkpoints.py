@@ -3,7 +3,9 @@
 import json
 import multiprocessing
 import shutil
+from collections import defaultdict
 from pathlib import Path
+from threading import Event, current_thread
 
 import numpy as np
 import pytest
@@ -13,10 +15,11 @@ import sparkwide
 from sparkwide import DataError, JobError, SparkwideError
 from sparkwide.dataset.stage import encode
 from sparkwide.inference import cache
-from sparkwide.models.bundle import Bundle
+from sparkwide.models.bundle import LAYERS, Bundle
 from sparkwide.progress import Listener
 from sparkwide.storage import checksums
 from sparkwide.storage.location import Location
+from sparkwide.training import saving
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.export import export
 from sparkwide.training.group import Group
@@ -75,6 +78,30 @@ def test_raising_steps_or_epochs_goes_on_to_the_model_of_one_longer_run(finished
         resumed.append(report_of(job)["resumed_from_step"])
     assert resumed == [0, 14, 20]
     same_model(job, finished)
+
+
+def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_own_step(finished, tmp_path, monkeypatch):
+    write, save, later, held_back = saving.Saver._write, saving.Saver.save, defaultdict(Event), []
+
+    def late_write(self, folder, tables):
+        if current_thread().name.startswith("checkpoint"):  # It starts only when the next checkpoint is due.
+            held_back.append(later[self, int(folder.name[-9:]) + 10].wait(60))
+        return write(self, folder, tables)
+
+    def noted_save(self, state, waits):
+        later[self, state.step].set()
+        save(self, state, waits=waits)
+
+    monkeypatch.setattr(saving, "LARGE_BYTES", 0)
+    monkeypatch.setattr(saving.Saver, "_write", late_write)
+    monkeypatch.setattr(saving.Saver, "save", noted_save)
+    train_here(job := on_copy(finished, tmp_path), replicas=2)
+    assert held_back == [True] * 4
+    ours, theirs = (Training.of(x).checkpoints.whole() for x in (job, finished))
+    assert list(ours) == [20, 30]
+    for step, checkpoint in ours.items():
+        tables = {name: value for name, value in theirs[step].manifest.checksums.items() if name != LAYERS}
+        assert not checksums.damage(checkpoint.root, tables)
 
 
 @pytest.mark.parametrize("file", ["embeddings0.weights.1.npy", "manifest.json"])
