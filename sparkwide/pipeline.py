@@ -221,7 +221,7 @@ def running(job: Job, *stages: str, spark: SparkSession | None = None) -> Iterat
     """Checks the outputs of `stages`, claims the workdir for them, and yields a Spark session to run them on."""
     check_outputs(job, stages)
     if {"evaluate", "promote"} & {*stages}:
-        tracking.check_installed(job)
+        tracking.check_settings(job)
     spark, trains_later = spark or SparkSession.getActiveSession(), "train" in stages[1:]
     with (
         claim(job, *stages),

@@ -28,6 +28,7 @@ DEFINITIONS = {
         "job_file.py": ["load_job"],
         "config/job.py": ["Job"],
         "pipeline.py": ["run", "Result", "promote", "rollback"],
+        "diagnosis.py": ["doctor"],
         "inference/model.py": ["load", "Model"],
         "dataset/stream/reader.py": ["open_reader"],
         "errors.py": ["SparkwideError", "JobError", "DataError", "TrainingError"],

@@ -24,7 +24,7 @@ def _target() -> tuple[str, str]:
 
 class BuildCore(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        (target, tag), library = _target(), Path(self.root, _LIBRARY)
+        (target, tag), library = _target(), Path(__file__).resolve().parents[1] / _LIBRARY
         sources = sorted(library.parent.glob("*.c"))
         draft = library.with_suffix(f".{os.getpid()}.so")  # A running process may have the earlier library mapped.
         subprocess.run(

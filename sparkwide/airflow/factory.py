@@ -134,7 +134,7 @@ def _spark_for(stage: str, shared: Mapping[str, object]) -> dict[str, object]:
     # Airflow does the retrying. YARN's retries would run a refused promotion again.
     settings = {"spark.yarn.maxAppAttempts": 1, **shared}
     if stage == "train":
-        return settings | {"spark.dynamicAllocation.enabled": "false"}  # Barrier tasks do not support it.
+        return settings
     return {key: value for key, value in settings.items() if not _is_for_gpus(key)}
 
 

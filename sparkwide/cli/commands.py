@@ -252,10 +252,10 @@ def convert(
 def doctor(path: JobFile, settings: Settings = None, variables: Variables = None) -> None:
     """Test the cluster from its executors, with the job's workdir and [train] settings."""
     job = job_from(path, settings, variables)
-    from sparkwide.cli import doctor as diagnosis
+    from sparkwide import diagnosis
 
     with on_spark(job) as spark:
-        diagnosis.examine(spark, job)
+        diagnosis.doctor(job, spark)
 
 
 @app.command()

@@ -29,8 +29,11 @@ class Score(Section):
 
     table: str | None = None
     """A table in Spark's catalog that receives the predictions. It is created if it does not exist."""
-    format: Literal["parquet", "orc", "delta", "iceberg"] = "parquet"
-    """The format in which a new `table` is created. An existing table keeps its format."""
+    format: Literal["parquet", "orc", "delta", "iceberg"] | None = None
+    """The format in which a new `table` is created. An existing table keeps its format.
+
+    The default is Delta where that is Spark's own default, as on Databricks, and otherwise Parquet.
+    """
     path: str | None = None
     """A folder that receives the predictions as Parquet. Without a `table`, the default is WORKDIR/predictions."""
     input: Source | None = None
@@ -73,7 +76,7 @@ class Score(Section):
     def _one_target(self) -> Self:
         if self.table is not None and self._own_path is not None:
             raise ValueError("give either table or path")
-        if self.format != "parquet" and self.table is None:
+        if self.format not in (None, "parquet") and self.table is None:
             raise ValueError("format applies to a table, and a path is always Parquet")
         if self.per and not self.top:
             raise ValueError("per needs top beside it")

@@ -238,7 +238,7 @@ class Train(Section):
     With more workers than streams, several workers read the same data.
     """
     workers: Count = 1
-    """The number of training processes. Each runs as a Spark barrier task."""
+    """The number of training processes. Each runs in a Spark task of its own."""
     shard_tables: bool = False
     """Divide the rows of each embedding or weight table among the devices, instead of keeping a copy on each."""
     gpus: Whole | None = None

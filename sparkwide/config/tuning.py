@@ -53,7 +53,7 @@ class Tune(Section):
     minutes: Positive | None = None
     """Start no new trial after this many minutes."""
     parallel: Count | None = None
-    """The number of trials that run at the same time. The default is as many as Spark has room for."""
+    """The number of trials that run at the same time. The default is as many as the slots, memory and GPUs allow."""
     space: Space = Field(default_factory=dict)
     """The settings to search, which replace the default search space.
 

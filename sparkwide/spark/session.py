@@ -105,6 +105,15 @@ def is_local(spark: SparkSession) -> bool:
     return not is_remote(spark) and master(spark).partition("[")[0] == "local"
 
 
+def is_elastic(spark: SparkSession) -> bool:
+    """Returns whether executors come and go with the number of waiting tasks, which is dynamic allocation."""
+    return not is_local(spark) and is_on(spark, "spark.dynamicAllocation.enabled")
+
+
+def is_on(spark: SparkSession, key: str) -> bool:
+    return str(spark.conf.get(key, "false")).lower() == "true"
+
+
 def parallelism(spark: SparkSession) -> int:
     """Returns Spark's default number of tasks, which is usually its number of cores."""
     if is_remote(spark):

@@ -34,7 +34,7 @@ def write_array(file: Location, rows: int, width: int, blocks: Iterable[np.ndarr
 
 def write_named(file: Location, arrays: dict[str, np.ndarray]) -> None:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]
     file.write_bytes(buffer.getvalue())
 
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sparkwide.errors import DataError, JobError
+from sparkwide.platforms import DATABRICKS, recognise
 from sparkwide.storage.hdfs import Hdfs
 
 _URI = re.compile(r"([a-zA-Z][\w+.-]+)://([^/]*)(.*)", re.DOTALL)
@@ -28,6 +30,9 @@ _OTHER_WAYS = {
     "dbfs": ". Give its mounted path, under /Volumes or /dbfs.",
     "maprfs": ". Give its mounted path, under /mapr.",
 }
+# Databricks mounts object stores here. They allow no appending, locking or atomic renaming, so they count as remote.
+_MOUNTS = ("/Volumes/", "/dbfs/") if recognise() is DATABRICKS else ()
+_GCS_SECONDS_A_WRITE = 1.1
 _S3_SILENCE_SECONDS = 60  # By default pyarrow gives up after 3, and a store may be silent for longer while it copies.
 _LARGEST_S3_COPY = 5 << 30
 _BLOCK = 16 << 20
@@ -52,6 +57,7 @@ class Location:
         if text.startswith("file:"):
             text = re.sub(r"^file:(//(localhost)?)?", "", text)
             text = text if os.path.lexists(text) else unquote(text)
+        text = re.sub("^dbfs:/+Volumes/", "/Volumes/", text) if _MOUNTS else text
         text = re.sub(r"^([a-z][a-z0-9+.-]+):/(?!/)", r"\1:///", text)  # Hadoop prints hdfs:///a as hdfs:/a.
         return cls(text.rstrip("/") if _URI.fullmatch(text) else os.path.abspath(os.path.expanduser(text)))
 
@@ -71,7 +77,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return self.uri.startswith("/")
+        return self.uri.startswith("/") and not self.uri.startswith(_MOUNTS)
 
     @property
     def is_reachable(self) -> bool:
@@ -88,7 +94,7 @@ class Location:
     @property
     def for_spark(self) -> str:
         """The URI for Spark to write to. A bare path would mean HDFS where that is the default file system."""
-        return f"file://{self.uri}" if self.is_local else self.uri
+        return f"file://{self.uri}" if self.is_local else re.sub("^/dbfs/", "dbfs:/", self.uri)
 
     @property
     def for_spark_reader(self) -> str:
@@ -194,12 +200,16 @@ class Location:
         self.write_bytes(json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
 
     def make_folder(self) -> None:
-        if self.renames_folders:  # An object store needs no folders, and would keep a marker object.
+        # An object store needs no folders unless it is mounted, and would keep a marker object.
+        if self.renames_folders or self.uri.startswith(_MOUNTS):
             self.filesystem.create_dir(self.path)
 
     def move_to(self, target: "Location") -> None:
         """Moves this to `target` in the same store. A folder can be moved only where `renames_folders` is true."""
         target.parent.make_folder()
+        if self.filesystem.type_name == "gcs":  # It refuses a second write to one object within a second.
+            age = time.time() - (target.filesystem.get_file_info(target.path).mtime_ns or 0) / 1e9
+            time.sleep(max(_GCS_SECONDS_A_WRITE - max(age, 0), 0))
         # Only some Azure accounts can move, and only into a folder that exists.
         if self.filesystem.type_name == "abfs" or self._exceeds_one_copy():
             self.copy_within_store(target)

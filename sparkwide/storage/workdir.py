@@ -9,8 +9,6 @@ from sparkwide.storage.dates import end_of
 from sparkwide.storage.location import Location
 from sparkwide.storage.ownership import MANIFEST
 
-_MOUNTS = ("/Volumes/", "/dbfs/")
-
 
 def store_of_days(workdir: str, date: str | None) -> Location | None:
     """Returns the folder that a daily job's runs share, which is its workdir with "days" in place of the date."""
@@ -75,11 +73,9 @@ class Workdir:
     def local_logs(self) -> Path:
         """The local folder that processes write their logs to.
 
-        It is a temporary folder if the workdir is remote or on a Databricks mount, since object stores allow no
-        appending.
+        It is a temporary folder if the workdir is remote, since object stores allow no appending.
         """
-        appends = self.root.is_local and not self.root.uri.startswith(_MOUNTS)
-        return self.logs.as_path() if appends else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
+        return self.logs.as_path() if self.root.is_local else Path(tempfile.mkdtemp(prefix="sparkwide-logs-"))
 
     def worker_log(self, index: int) -> Path:
         return self.local_logs / f"worker-{index}.log"

@@ -7,7 +7,7 @@ import pandas as pd
 from sparkwide.inference.model import load
 
 
-class _Served:
+class Served:
     def __init__(self, path: str) -> None:
         self._model = load(path)
 
@@ -19,5 +19,5 @@ class _Served:
         return pd.DataFrame({f"prediction_{label}": model.predict(rows, label) for label in model.labels})
 
 
-def _load_pyfunc(path: str) -> _Served:
-    return _Served(path)
+def _load_pyfunc(path: str) -> Served:
+    return Served(path)

@@ -12,13 +12,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sparkwide._version import __version__
 from sparkwide.config import Job, Mlflow
 from sparkwide.errors import JobError, SparkwideError
 from sparkwide.evaluation.report.run import Run
 from sparkwide.evaluation.stage import about
-from sparkwide.inference.cache import on_this_host
-from sparkwide.models.bundle import Bundle, BundleManifest
+from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
 from sparkwide.registry.runs import settings_of
 from sparkwide.storage.location import Location
@@ -27,6 +25,7 @@ from sparkwide.storage.workdir import Workdir
 from sparkwide.training.plan import TrainingReport
 
 _TAG = "sparkwide_model_id"
+_UNITY_CATALOG = "databricks-uc"
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # By default, the client keeps trying for minutes.
@@ -35,9 +34,17 @@ _ENVIRONMENT = {
 }
 
 
-def check_installed(job: Job) -> None:
-    if job.mlflow and not find_spec("mlflow"):
-        raise JobError("[mlflow] needs its client. Install it with: pip install 'sparkwide[mlflow]'")
+def check_settings(job: Job) -> None:
+    """Refuses `[mlflow]` without its client, or with names that Databricks would refuse after all the work."""
+    if not (settings := job.mlflow):
+        return
+    if not find_spec("mlflow"):
+        raise JobError("[mlflow] needs its client. Install it with: pip install mlflow-skinny")
+    if (_registry_uri(settings) or "").startswith(_UNITY_CATALOG):
+        if not settings.experiment.startswith("/"):
+            raise JobError('On Databricks, mlflow.experiment is a path in the workspace, such as "/Shared/clicks".')
+        if _model_name(settings).count(".") != 2:
+            raise JobError('In Unity Catalog, mlflow.registered_model has three parts, such as "main.ads.clicks".')
 
 
 def log_run(job: Job, *, promoted: bool = False) -> None:
@@ -48,7 +55,7 @@ def log_run(job: Job, *, promoted: bool = False) -> None:
     bundle, run = Bundle.open(workdir.model), Run.find(job)
     try:
         client = _client(settings)
-        run_id = _registered(client, settings, bundle, workdir, job.as_of)
+        run_id = _registered(client, settings, bundle, workdir, job.as_of).run_id
         if job.promote and (pointer := Pointer.find(root := Location.of(job.promote.to))):
             _move_alias(client, settings, root, pointer)
         promoted = False  # The alias has moved, so a later failure loses only metrics and the report.
@@ -93,11 +100,19 @@ def _client(settings: Mlflow) -> Any:
         os.environ.setdefault(name, value)
     import mlflow
 
-    return mlflow.MlflowClient(settings.tracking_uri, settings.tracking_uri)
+    return mlflow.MlflowClient(settings.tracking_uri, _registry_uri(settings))
 
 
-def _registered(client: Any, settings: Mlflow, bundle: Bundle, workdir: Workdir, as_of: str | None) -> str:
-    """Makes sure that the model has a run and a version in the registry, and returns the run's id."""
+def _registry_uri(settings: Mlflow) -> str | None:
+    """Returns the registry beside the tracking server. On Databricks, only Unity Catalog's has aliases."""
+    address = settings.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", "")
+    if address.startswith("databricks"):
+        return address.replace("databricks", _UNITY_CATALOG, 1)
+    return settings.tracking_uri
+
+
+def _registered(client: Any, settings: Mlflow, bundle: Bundle, workdir: Workdir, as_of: str | None) -> Any:
+    """Makes sure that the model has a run and a version in the registry, and returns that version."""
     experiment = client.get_experiment_by_name(settings.experiment)
     place = experiment.experiment_id if experiment else client.create_experiment(settings.experiment)
     earlier = client.search_runs([place], f"tags.{_TAG} = '{bundle.model_id}'")
@@ -105,16 +120,17 @@ def _registered(client: Any, settings: Mlflow, bundle: Bundle, workdir: Workdir,
     if logged.status != "FINISHED":
         _log_model(client, logged.run_id, bundle, about(bundle, workdir.train_json))
         client.set_terminated(logged.run_id)
-    if not _version_of(client, settings, bundle.model_id):
-        if not _is_registered(client, name := _model_name(settings)):
-            client.create_registered_model(name)
-        client.create_model_version(name, f"{logged.artifact_uri}/model", logged.run_id, {_TAG: bundle.model_id})
-    return str(logged.run_id)
+    if not _is_registered(client, name := _model_name(settings)):
+        client.create_registered_model(name)
+    return _version_of(client, name, logged.run_id) or client.create_model_version(
+        name, f"{logged.artifact_uri}/model", logged.run_id, {_TAG: bundle.model_id}
+    )
 
 
 def _log_model(client: Any, run_id: str, bundle: Bundle, training: dict[str, Any] | None) -> None:
-    import mlflow.pyfunc
     from mlflow.entities import Param
+
+    from sparkwide.tracking.packaging import save_model
 
     client.log_dict(run_id, settings := settings_of(bundle), "settings.json")
     keys = [key for key in settings if not key.startswith("features.") and settings[key] is not None]
@@ -124,16 +140,7 @@ def _log_model(client: Any, run_id: str, bundle: Bundle, training: dict[str, Any
         curves += [(f"curve.valid_{x}", getattr(v, x), v.step) for v in report.validations for x in ("loss", "auc")]
         _log_metrics(client, run_id, curves)
     with tempfile.TemporaryDirectory() as scratch:
-        local = on_this_host(bundle)
-        for name in (BundleManifest.FILE, *bundle.manifest.scoring_files):
-            (local.root / name).copy_to(Location.of(scratch) / "bundle" / name)
-        mlflow.pyfunc.save_model(
-            folder := str(Path(scratch, "model")),
-            loader_module="sparkwide.tracking.pyfunc",
-            data_path=str(Path(scratch, "bundle")),
-            pip_requirements=[f"sparkwide=={__version__}"],
-        )
-        client.log_artifacts(run_id, folder, "model")
+        client.log_artifacts(run_id, str(save_model(bundle, Path(scratch))), "model")
 
 
 def _log_metrics(client: Any, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
@@ -164,14 +171,18 @@ def _is_registered(client: Any, name: str) -> bool:
     try:
         return bool(client.get_registered_model(name))
     except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
             raise
         return False
 
 
-def _version_of(client: Any, settings: Mlflow, model_id: str) -> Any:
-    versions = client.search_model_versions(f"tags.{_TAG} = '{model_id}'")
-    return next((x for x in versions if x.name == _model_name(settings)), None)
+def _version_of(client: Any, name: str, run_id: str) -> Any:
+    """Returns the version that a run made, or None. Unity Catalog can search by nothing but the model's name."""
+    quoted, token = f'"{name}"' if "'" in name else f"'{name}'", None
+    while True:
+        page = client.search_model_versions(f"name={quoted}", page_token=token)
+        if (found := next((x for x in page if x.run_id == run_id), None)) or not (token := page.token):
+            return found
 
 
 def _model_name(settings: Mlflow) -> str:
@@ -179,9 +190,7 @@ def _model_name(settings: Mlflow) -> str:
 
 
 def _move_alias(client: Any, settings: Mlflow, root: Location, pointer: Pointer) -> None:
-    live = pointer.live
-    if not _version_of(client, settings, live.model_id):  # The model went live without being logged to MLflow.
-        bundle = Bundle.open(Pointer.bundle_folder(root, live.model_id))
-        _registered(client, settings, bundle, Workdir.of(live.workdir), live.as_of)
-    version = _version_of(client, settings, live.model_id)
-    client.set_registered_model_alias(version.name, settings.alias, version.version)
+    live = pointer.live  # It may have gone live without being logged to MLflow.
+    bundle = Bundle.open(Pointer.bundle_folder(root, live.model_id))
+    version = _registered(client, settings, bundle, Workdir.of(live.workdir), live.as_of)
+    client.set_registered_model_alias(_model_name(settings), settings.alias, version.version)

@@ -52,7 +52,7 @@ class Saver:
         if not waits and 2 * self._bytes < host.spare_bytes():
             written = self._thread.submit(self._write, folder, list(map(list, pieces)))
         else:
-            (written := Future()).set_result(self._write(folder, pieces))
+            (written := Future[_Shards]()).set_result(self._write(folder, pieces))
         self._unfinished = state, self._replica.layer_arrays(), written
         if waits:
             self.finish()

@@ -12,11 +12,10 @@ from sparkwide.config.loading import with_settings
 from sparkwide.config.tuning import Range
 from sparkwide.errors import Interrupted, JobError, TrainingError
 from sparkwide.progress import Silent, log
-from sparkwide.spark import session
 from sparkwide.storage import ownership
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.fingerprints import fingerprint
-from sparkwide.training.cluster import barrier, preflight
+from sparkwide.training.cluster import attempts, preflight
 from sparkwide.training.cluster.stage import catching_termination
 from sparkwide.training.plan import Assignment, Training, TrainingReport
 from sparkwide.tuning.space import space_of
@@ -48,7 +47,7 @@ def tune(spark: SparkSession, job: Job) -> Study:
     study = Study(training.workdir.tuning / fingerprint(training.fingerprint, space), space, job.seed)
     wanted = settings.trials or (math.inf if settings.minutes else _DEFAULT_TRIALS)
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
-    parallel = settings.parallel or max(session.parallelism(spark) // job.train.workers, 1)
+    parallel = settings.parallel or preflight.trainings_at_once(spark, job.train, training.layout)
     unfinished = [trial for trial in study.trials.values() if not trial.has_ended]
     running: set[Future[Trial]] = set()
 
@@ -92,7 +91,7 @@ def _run(spark: SparkSession, job: Job, trial: Trial, pruning_losses: tuple[floa
     except JobError as error:  # The drawn settings do not go together.
         return trial.changed(failure=str(error))
     for _ in range(job.train.restarts + 1):
-        failures = barrier.attempt(spark, assignment, Silent(lambda: None), stop)
+        failures = attempts.attempt(spark, assignment, Silent(lambda: None), stop)
         if stop.is_set():
             return trial
         if not failures or any(failure.kind != "lost" for failure in failures):

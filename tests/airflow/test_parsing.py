@@ -113,7 +113,7 @@ def test_days_run_one_at_a_time_from_the_first_each_once_it_is_over(found):
     ("key", "encode", "train", "others"),
     [
         ("spark.task.resource.gpu.amount", None, 1, None),
-        ("spark.dynamicAllocation.enabled", "true", "false", "true"),
+        ("spark.dynamicAllocation.enabled", "true", "true", "true"),
         ("spark.executor.cores", 8, 4, 4),
     ],
 )

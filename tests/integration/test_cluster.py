@@ -85,7 +85,11 @@ def test_each_stage_in_turn_on_a_standalone_cluster_with_the_job_file_and_the_pa
     ("options", "settings", "message"),
     [
         ((), ("--set", "train.workers=3"), "train.workers is 3"),
-        (("--conf", "spark.dynamicAllocation.enabled=true"), (), "spark.dynamicAllocation.enabled=false"),
+        (
+            ("--conf", "spark.dynamicAllocation.enabled=true", "--conf", "spark.speculation=true"),
+            ("--set", "train.workers=2"),
+            "`--conf spark.speculation=false` for spark-submit",
+        ),
         ((), ("--set", "workdir=/proc/self/cwd/work"), "the executors cannot see"),
     ],
 )

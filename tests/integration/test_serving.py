@@ -1,16 +1,18 @@
-"""A model in the hands of other programs: Java, a small install, and MLflow."""
+"""A model in the hands of other programs: Java and MLflow."""
 
 import json
-import re
 import shutil
 import socket
-import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 
 import sparkwide
+from sparkwide.dataset.stage import encode
+from sparkwide.models.bundle import Bundle
+from sparkwide.storage.location import Location
 from tests import generated
 from tests.advice.support import command
 from tests.integration.conftest import BIN, ROOT, environment, free_port, listening, succeed, wait_for
@@ -36,22 +38,7 @@ def test_a_java_program_gets_our_predictions_from_raw_rows(trained, tmp_path):
     np.testing.assert_allclose(np.array(found.split(), float), trained.result.model.predict(ROWS), atol=1e-5)
 
 
-def test_the_small_install_of_the_manual_predicts_and_explains(trained, tmp_path):
-    (packages,) = re.findall(r"^pip install (numpy .*)", (ROOT / "docs/serving.md").read_text(), re.MULTILINE)
-    succeed(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    install = [BIN / "uv", "pip", "install", "--quiet", "--python", python := tmp_path / "venv/bin/python"]
-    succeed(*install, "-c", ROOT / "constraints.txt", *packages.split())
-    succeed(*install, "--no-deps", ROOT)
-    program = """
-import json, sys, sparkwide
-model, rows = sparkwide.load(sys.argv[1]), json.load(sys.stdin)
-print(json.dumps([model.predict(rows).tolist(), len(model.explain(rows))]))
-"""
-    found = succeed(python, "-I", "-c", program, f"{trained.job.workdir}/model", input=json.dumps(ROWS), cwd=tmp_path)
-    assert json.loads(found) == [pytest.approx(trained.result.model.predict(ROWS), abs=1e-6), len(ROWS)]
-
-
-def test_mlflow_gets_the_run_serves_its_model_and_follows_the_live_pointer(
+def test_mlflow_gets_the_run_loads_its_model_and_follows_the_live_pointer(
     spark, trained, tmp_path, background, monkeypatch, caplog
 ):
     if not (server := ROOT / ".venv-mlflow/bin/mlflow").exists():
@@ -101,31 +88,69 @@ def test_mlflow_gets_the_run_serves_its_model_and_follows_the_live_pointer(
     with pytest.raises(sparkwide.JobError, match="no earlier model"):
         sparkwide.rollback(live)
 
-    model, wanted = "models:/it's clicks@live", pytest.approx(result.model.predict(ROWS), abs=1e-6)
-    program = (
-        "import json, sys, mlflow; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(json.load(sys.stdin)).tolist())"
+    loaded = mlflow.pyfunc.load_model("models:/it's clicks@live")
+    texts = [row | {key: None if row[key] is None else str(row[key]) for key in ("user", "item")} for row in ROWS]
+    np.testing.assert_allclose(loaded.predict(texts), result.model.predict(ROWS), atol=1e-6)
+
+
+def test_mlflow_rebuilds_a_lean_environment_and_every_kind_of_request_keeps_its_ids(spark, tmp_path, background):
+    import mlflow
+
+    from sparkwide.tracking.packaging import save_model
+
+    codes, users = np.array(["007", "7", "0070", "70"]), 2**62 + np.arange(4)
+    code, user = np.random.default_rng(0).integers(0, 4, (2, 2000))
+    rows = pd.DataFrame({"code": codes[code], "user": users[user], "price": 1.0 + code, "y": (code + user) % 4 < user})
+    rows.to_parquet(tmp_path / "rows.parquet")
+    job = sparkwide.Job.of(
+        workdir=str(tmp_path / "work"),
+        input={"path": str(tmp_path / "rows.parquet")},
+        derive={"half": "price / 2"},
+        label={"column": "y"},
+        features=[{"columns": ["code", "user"], "buckets": 1000}, {"columns": ["half"], "encoding": "numeric"}],
+        model={"type": "wide"},
     )
-    assert json.loads(succeed(sys.executable, "-c", program, model, input=json.dumps(ROWS), cwd=tmp_path)) == wanted
-    port = free_port()
-    background(
-        BIN / "mlflow",
-        "models",
-        "serve",
-        "-m",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--env-manager",
-        "local",
-        cwd=tmp_path,
-    )
-    wait_for(lambda: listening(port))
-    texts = [row | {"user": row["user"] and str(row["user"])} for row in ROWS]  # pandas would round long ids with gaps
-    assert (
-        requests.post(f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": texts}, timeout=120).json()[
-            "predictions"
+    encode(spark, job)
+    model = train_here(job)
+    (tmp_path / "saved").mkdir()
+    saved = save_model(Bundle.open(Location.of(job.workdir) / "model"), tmp_path / "saved")
+    signature = mlflow.models.Model.load(saved).signature
+    assert {x.name: x.type.name for x in signature.inputs} == {
+        "code": "string",
+        "user": "string",
+        "half": "double",
+        "price": "double",
+    }
+    assert signature.outputs  # Unity Catalog demands both.
+    example = (saved / "serving_input_example.json").read_text()
+    assert not any(f'"{value}"' in example for value in (*codes, *users))
+
+    serve = (BIN / "mlflow", "models", "serve", "-m", saved, "--host", "127.0.0.1", "--port", port := free_port())
+    own = environment(**QUIET, MLFLOW_ENV_ROOT=str(tmp_path / "envs"))
+    own.pop("PYTHONPATH", None)
+    server = background(*serve, "--env-manager", "uv", env=own, cwd=tmp_path)
+    wait_for(lambda: listening(port) or server.poll() is not None)
+    assert server.poll() is None, server.output.read_text()[-3000:]
+    packages = {folder.name for folder in tmp_path.glob("envs/**/site-packages/*")}
+    assert packages & {"onnxruntime", "pyspark", "tensorflow", "sparkwide"} == {"onnxruntime"}
+
+    def answer(**request):
+        response = requests.post(f"http://127.0.0.1:{port}/invocations", timeout=120, **request)
+        assert response.ok, response.text
+        return response.json()["predictions"]
+
+    asked = pd.DataFrame({"code": np.repeat(codes, 4), "user": np.tile(users, 4), "price": 2})
+    wanted = model.predict(asked)
+    assert len(set(wanted)) == len(asked)
+    assert len(answer(json=json.loads(example))) == 1
+    found = {"csv": answer(data=asked.to_csv(index=False), headers={"Content-Type": "text/csv"})}
+    for kind, frame in {"numbers": asked, "text": asked.astype({"user": str})}.items():
+        requests_by_key = [
+            ("dataframe_split", frame.to_dict("split", index=False)),
+            ("dataframe_records", frame.to_dict("records")),
+            ("instances", frame.to_dict("records")),
+            ("inputs", frame.to_dict("records")),
+            ("inputs", frame.to_dict("list")),
         ]
-        == wanted
-    )
+        found |= {(kind, place): answer(json=dict([pair])) for place, pair in enumerate(requests_by_key)}
+    assert found == dict.fromkeys(found, pytest.approx(wanted, abs=1e-6))

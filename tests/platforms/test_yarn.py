@@ -1,4 +1,4 @@
-"""YARN in cluster mode, with everything on HDFS."""
+"""YARN in cluster mode and with dynamic allocation, as on EMR, with everything on HDFS."""
 
 import site
 import subprocess
@@ -10,6 +10,7 @@ import pytest
 
 import sparkwide
 from sparkwide.storage.location import Location, _connect
+from tests import generated
 from tests.integration.conftest import BIN, FOR_A_SHORT_LIFE, ROOT, environment, succeed, wait_for
 from tests.platforms.conftest import (
     COMMAND,
@@ -23,6 +24,7 @@ from tests.platforms.conftest import (
     trainers_under,
     written,
 )
+from tests.test_docs import blocks
 
 
 @pytest.fixture
@@ -47,6 +49,52 @@ def packed_environment(folder):
     return folder / "env.tar.gz"
 
 
+def on_yarn(folder, job, **more):
+    """Returns the command that runs the job."""
+    settings = {
+        "spark.pyspark.python": "./env/bin/python",
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.maxExecutors": 2,
+        "spark.executor.memoryOverhead": "2g",
+        # Only to be quick, and to fail once.
+        "spark.yarn.jars": f"local:{Path(pyspark.__file__).parent}/jars/*",
+        "spark.yarn.maxAppAttempts": 1,
+        "spark.yarn.appMasterEnv.JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
+        "spark.executorEnv.JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
+    }
+    return (
+        *(BIN / "spark-submit", "--master", "yarn", "--deploy-mode", "cluster", *options(settings | more)),
+        *("--archives", f"{packed_environment(folder)}#env", "--files", job),
+        *(ROOT / "sparkwide/submit/main.py", "run", job.name),
+    )
+
+
+def logs(folder):
+    return "\n".join(file.read_text()[-3000:] for file in folder.glob("**/container_*_000001/std*"))
+
+
+def test_the_job_of_the_readme_runs(hadoop, tmp_path, background):
+    (job := tmp_path / "clicks.toml").write_text(blocks(ROOT / "README.md", "toml")[0])
+    rows = generated.clicks(3001).select(["id", "click", "site", "device", "item", "price"])
+    rows = put(
+        rows.rename_columns(["request_id", "click", "site", "app", "user_item", "price"]), "hdfs:///rows.parquet"
+    )
+    catalog = {
+        "spark.hadoop.javax.jdo.option.ConnectionURL": f"jdbc:derby:{tmp_path}/catalog;create=true",
+        "spark.sql.warehouse.dir": "hdfs:///warehouse",
+    }
+    select = f"USING parquet PARTITIONED BY (dt) AS SELECT *, '2026-03-01' AS dt FROM parquet.`{rows}`"
+    tables = f"CREATE DATABASE ads; CREATE TABLE ads.clicks {select}; CREATE TABLE ads.candidates {select}"
+    succeed(BIN / "spark-sql", *options(catalog), "-e", tables, cwd=tmp_path)
+    places = {"workdir": "work/2026-03-01", "train.init_from": "live", "promote.to": "live"}
+    settings = [f"--set={key}=hdfs:///{place}" for key, place in places.items()]
+    first_day = ("--promote", "--var", "date=2026-03-01", "--set", "train.cold_start=true")
+    assert background(*on_yarn(tmp_path, job, **catalog), *first_day, *settings).wait(600) == 0, logs(tmp_path)
+    scored = predictions_in("hdfs:///warehouse/ads.db/predictions/dt=2026-03-01")
+    assert (len(scored), set(scored["model_id"])) == (3001, {sparkwide.load("hdfs:///live").model_id})
+    assert Location.of("hdfs:///work/2026-03-01/train.json").read_json()["workers"] == 2
+
+
 def test_the_daily_job_outlives_a_killed_container(hadoop, in_local_mode, tmp_path, background):
     job = written(
         tmp_path / "job.toml",
@@ -56,31 +104,13 @@ def test_the_daily_job_outlives_a_killed_container(hadoop, in_local_mode, tmp_pa
         promote={"to": "hdfs:///models/live"},
         score={"path": "hdfs:///predictions"},
     )
-    settings = {
-        "spark.pyspark.python": "./env/bin/python",
-        "spark.executor.instances": 2,
-        "spark.executor.memoryOverhead": "2g",
-        # Only to be quick, and to fail once.
-        "spark.yarn.jars": f"local:{Path(pyspark.__file__).parent}/jars/*",
-        "spark.yarn.maxAppAttempts": 1,
-        "spark.yarn.appMasterEnv.JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
-        "spark.executorEnv.JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
-    }
-    submitted = background(
-        *(BIN / "spark-submit", "--master", "yarn", "--deploy-mode", "cluster", *options(settings)),
-        *("--archives", f"{packed_environment(tmp_path)}#env", "--files", job),
-        *(ROOT / "sparkwide/submit/main.py", "run", "job.toml", "--promote"),
-    )
-
-    def logs():
-        return "\n".join(file.read_text()[-3000:] for file in tmp_path.glob("**/container_*_000001/std*"))
-
+    submitted = background(*on_yarn(tmp_path, job), "--promote")
     wait_for(lambda: has_saved("hdfs:///models/März 1") or submitted.poll() is not None, 600)
-    assert submitted.poll() is None, submitted.output.read_text()[-2000:] + logs()
+    assert submitted.poll() is None, submitted.output.read_text()[-2000:] + logs(tmp_path)
     trainer = trainers_under(hadoop)[0]
     assert "/container_" in trainer.cmdline()[0] or trainer.cmdline()[0].startswith("./env/")
     next(parent for parent in trainer.parents() if parent.name() == "java").kill()
-    assert submitted.wait(600) == 0, logs()
+    assert submitted.wait(600) == 0, logs(tmp_path)
 
     workdir = Location.of("hdfs:///models/März 1")
     report = (workdir / "train.json").read_json()

@@ -95,7 +95,7 @@ def test_a_uri_without_a_host_is_no_folder_here(scheme):
 
 
 def test_a_log_is_not_appended_to_on_a_volume(tmp_path, monkeypatch):
-    monkeypatch.setattr("sparkwide.storage.workdir._MOUNTS", (str(tmp_path),))
+    monkeypatch.setattr("sparkwide.storage.location._MOUNTS", (str(tmp_path),))
     workdir = Workdir.of(str(tmp_path / "work"))
     (log := workdir.local_logs / "worker-0.log").write_text("said")
     assert not workdir.root.exists()

@@ -7,12 +7,15 @@ here is told the schema and the row groups instead, and inherits the rest.
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from itertools import islice
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+
+from sparkwide.platforms import how_to_install
 
 Piece = TypeVar("Piece")
 
@@ -40,6 +43,9 @@ def _removed_modules() -> Iterator[None]:
         for name in absent:
             del sys.modules[name]
 
+
+if not find_spec("petastorm"):
+    raise ModuleNotFoundError(how_to_install("petastorm"), name="petastorm")
 
 with _removed_modules():
     import petastorm.reader

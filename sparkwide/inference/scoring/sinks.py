@@ -97,7 +97,9 @@ class Table:
     def of(cls, spark: SparkSession, job: Job, partition: Mapping[str, str]) -> "Table":
         assert job.score
         assert job.score.table
-        return cls(spark, job.score.table, partition, Workdir.of(job.workdir).root, job.score.format)
+        # Unity Catalog manages no Parquet tables.
+        usual = "delta" if spark.conf.get("spark.sql.sources.default", None) == "delta" else "parquet"
+        return cls(spark, job.score.table, partition, Workdir.of(job.workdir).root, job.score.format or usual)
 
     def __str__(self) -> str:
         return self.name + "".join(f" {column}={value}" for column, value in self.partition.items())

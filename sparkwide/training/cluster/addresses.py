@@ -34,6 +34,11 @@ def host_of(settings: Train, executor_host: str) -> str:
     )
 
 
+def host_facing(other_host: str) -> str:
+    """Returns the address from which this host reaches another."""
+    return _facing(_resolved(f"{other_host}:1", deadline=0))
+
+
 def reserve_port(settings: Train) -> socket.socket:
     """Returns a socket that holds a free port on loopback, so no other worker picks it. Close it just before use."""
     first, last = settings.ports or (0, 0)

@@ -1,4 +1,4 @@
-"""Lets the driver and the barrier tasks of one attempt communicate through small files in the workdir.
+"""Lets the driver and the tasks of one attempt communicate through small files in the workdir.
 
 Both sides reach the workdir anyway, so this needs no port and no rule in a firewall.
 """
@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sparkwide.errors import DataError
+from sparkwide.errors import DataError, JobError
 from sparkwide.progress import Listener, Progress
 from sparkwide.storage.location import Location
 from sparkwide.training.cluster.supervisor import Order
@@ -29,6 +29,22 @@ class Mailbox:
                 return "stop" if file.read_bytes() == b"stop" else "abort"
         return None
 
+    def all_gather(self, index: int, count: int, timeout: float, message: str) -> list[str]:
+        """Waits for a message from each of `count` tasks and returns them in order, or none if the attempt is over."""
+        folder, deadline = self.folder / "arrived", time.monotonic() + timeout
+        (folder / str(index)).write_bytes(message.encode())
+        while not self.order():
+            if (arrived := sum(file.name.isdigit() for file in folder.children())) == count:
+                return [(folder / str(task)).read_bytes().decode() for task in range(count)]
+            if time.monotonic() > deadline:
+                self.give("abort")
+                raise JobError(
+                    f"train.workers is {count}, but Spark started only {arrived} of them within {timeout:g} seconds. "
+                    "Lower train.workers, give the cluster more room, or raise train.timeout."
+                )
+            time.sleep(0.5)
+        return []
+
 
 class Sender(Listener):
     """Writes a task's messages and progress to a small file, which is rewritten whole as an object store requires."""
@@ -46,7 +62,7 @@ class Sender(Listener):
         self._unsent |= progress != self._latest
         self._latest = progress
 
-    def send(self, interval: float = 0.5) -> None:
+    def send(self, interval: float = 1.5) -> None:
         if self._unsent and time.monotonic() - self._sent_at >= interval:
             with suppress(OSError):  # A lost message must not end the training run.
                 self._file.write_json({"said": self._said, "lines": self._lines, "progress": self._latest})

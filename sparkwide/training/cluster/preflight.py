@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pyspark.sql import SparkSession
 
-from sparkwide import host
+from sparkwide import host, platforms
 from sparkwide.config import Train
 from sparkwide.errors import JobError
 from sparkwide.models.layout import Layout
@@ -20,6 +20,7 @@ from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.location import Location
 
 _SECONDS_FOR_EXECUTORS = 15
+_MOST_EXECUTORS = "spark.dynamicAllocation.maxExecutors"
 _USABLE = 0.9  # Tables may take this share of memory. The rest is for a step's batches, activations and gradients.
 _BYTES_A_SEEN_ID = 2 * 4  # Finding unique ids takes an int32 for each table row, in training and in validation.
 _TRAINER_BYTES = 1 << 30  # This is for TensorFlow and the reader's buffers.
@@ -49,18 +50,20 @@ def check_shared(spark: SparkSession, folders: Mapping[str, Location]) -> None:
             token.delete()
     for key in chain(*unseen):
         raise JobError(
-            f"{key}: the executors cannot see {folders[key]}. Use a shared file system or a URI such as s3a://."
+            f"{key}: the executors cannot see {folders[key]}. "
+            f"Use shared storage, such as {platforms.recognise(spark.version).storage}."
         )
 
 
 def check_slots(spark: SparkSession, settings: Train) -> None:
     """Waits until Spark can run all the workers at once, and refuses settings under which it cannot."""
-    conf, workers = spark.conf, settings.workers
+    workers = settings.workers
     if session.is_local(spark) and workers == 1:
         return
-    if str(conf.get("spark.dynamicAllocation.enabled", "false")).lower() == "true":
+    if session.is_elastic(spark) and session.is_on(spark, "spark.speculation") and workers > 1:
         raise JobError(
-            "Barrier tasks do not work with dynamic allocation. For train, set spark.dynamicAllocation.enabled=false."
+            "Under dynamic allocation, speculation would start a worker twice. "
+            f"Turn it off, with {platforms.recognise(spark.version).how_to_set('spark.speculation', 'false')}."
         )
     gpus_a_task = _gpus_a_task(spark)
     if settings.gpus and not session.is_local(spark) and gpus_a_task < settings.gpus:
@@ -70,6 +73,14 @@ def check_slots(spark: SparkSession, settings: Train) -> None:
     if 0 < gpus_a_task < 1:
         raise JobError("Workers cannot share a GPU. Set spark.task.resource.gpu.amount to 1 or more.")
     promised = _promised_slots(spark)
+    if session.is_elastic(spark):  # Executors come only once the tasks are waiting.
+        if promised is not None and promised < workers:
+            most = platforms.recognise(spark.version).how_to_set(_MOST_EXECUTORS, workers)
+            raise JobError(
+                f"train.workers is {workers}, but Spark may run only {promised} task(s) at once. "
+                f"Lower train.workers, or allow more executors with {most}."
+            )
+        return
     patience = _SECONDS_FOR_EXECUTORS if promised is None else settings.timeout * (promised >= workers)
     deadline = time.monotonic() + patience
     while (slots := _slots(spark)) < workers:
@@ -84,7 +95,7 @@ def check_slots(spark: SparkSession, settings: Train) -> None:
 
 def _slots(spark: SparkSession) -> int:
     if session.is_remote(spark):
-        return session.parallelism(spark) // int(spark.conf.get("spark.task.cpus", None) or 1)
+        return session.parallelism(spark) // _cpus_a_task(spark)
     context = spark.sparkContext._jsc.sc()
     return int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()))
 
@@ -94,19 +105,20 @@ def _promised_slots(spark: SparkSession) -> int | None:
     if session.is_local(spark):
         return _slots(spark)
     conf = spark.conf
-    executors, cores = conf.get("spark.executor.instances", None), conf.get("spark.executor.cores", None)
+    executors = conf.get(_MOST_EXECUTORS if session.is_elastic(spark) else "spark.executor.instances", None)
+    cores = conf.get("spark.executor.cores", None)
     if local := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+).*", session.master(spark)):
         executors, cores = local.groups()
     if not (executors and cores):
         return None
-    each = int(cores) // int(conf.get("spark.task.cpus", None) or 1)
+    each = int(cores) // _cpus_a_task(spark)
     if gpus := _gpus_a_task(spark):
         each = min(each, int(int(conf.get("spark.executor.resource.gpu.amount", None) or 0) / gpus))
     return int(executors) * each
 
 
-def check_room(spark: SparkSession | None, settings: Train, layout: Layout, workers_here: int) -> None:
-    """Refuses a model whose tables and optimizer state do not fit in the workers' memory.
+def check_room(spark: SparkSession | None, settings: Train, layout: Layout, workers_here: int) -> int:
+    """Refuses a model that does not fit in the workers' memory, and returns how many such trainings fit on a machine.
 
     `workers_here` is the number of workers that run on the driver's machine when there is no cluster.
     """
@@ -134,6 +146,20 @@ def check_room(spark: SparkSession | None, settings: Train, layout: Layout, work
     _check_fit(on_host, machine.memory, "a worker's machine")
     if cluster:
         _check_overhead(cluster, on_host + _TRAINER_BYTES)
+    if machine.gpu_memory and settings.gpus != 0 and not (cluster and assigned):
+        return 1  # Unless Spark assigns the GPUs, each training takes all of them.
+    return max(int(machine.memory * _USABLE / (on_host + _TRAINER_BYTES * workers_here)), 1)
+
+
+def trainings_at_once(spark: SparkSession, settings: Train, layout: Layout) -> int:
+    """Returns how many trainings can run side by side, by the task slots, the memory and the GPUs."""
+    slots = max(_slots(spark), _promised_slots(spark) or 0)
+    fitting = check_room(spark, settings, layout, settings.workers)
+    if not session.is_local(spark):
+        # Spark may fill one executor's slots first, so the cluster's size counts only if a machine can take that.
+        each = int(spark.conf.get("spark.executor.cores", None) or slots) // _cpus_a_task(spark)
+        fitting = slots if fitting >= each else fitting // settings.workers
+    return max(min(slots // settings.workers, fitting), 1)
 
 
 def _check_fit(needed: float, room: float, where: str) -> None:
@@ -167,6 +193,10 @@ def _check_overhead(spark: SparkSession, needed: float) -> None:
             "Set spark.executor.memoryOverhead=%dg.",
             *(host.readable_bytes(needed), host.readable_bytes(room), math.ceil(needed / (1 << 30))),
         )
+
+
+def _cpus_a_task(spark: SparkSession) -> int:
+    return int(spark.conf.get("spark.task.cpus", None) or 1)
 
 
 def _gpus_a_task(spark: SparkSession) -> float:

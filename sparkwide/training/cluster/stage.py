@@ -18,7 +18,7 @@ from sparkwide.progress import Failure, Listener, log
 from sparkwide.spark import session
 from sparkwide.storage.claims import claiming
 from sparkwide.storage.workdir import Workdir
-from sparkwide.training.cluster import barrier, preflight
+from sparkwide.training.cluster import attempts, preflight
 from sparkwide.training.cluster.process import Launch, standing_by
 from sparkwide.training.cluster.refitting import refit
 from sparkwide.training.cluster.supervisor import supervise
@@ -85,7 +85,7 @@ def _trained(spark: SparkSession | None, training: Training, *, force: bool) -> 
     with catching_termination() as stop:
         for remaining in range(restarts, -1, -1):
             failures = (
-                barrier.attempt(spark, assignment, Listener(), stop) if spark and not here else _here(assignment, stop)
+                attempts.attempt(spark, assignment, Listener(), stop) if spark and not here else _here(assignment, stop)
             )
             if not failures:
                 break

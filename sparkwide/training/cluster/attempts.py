@@ -1,19 +1,25 @@
-"""Runs one attempt at training as a stage of Spark barrier tasks."""
+"""Runs one attempt at training as a stage of Spark tasks, with a worker in each.
+
+They are barrier tasks, which Spark starts and fails together. Under dynamic allocation Spark has no such tasks, so
+plain ones do the same by themselves: they wait for each other in the mailbox, and none of them runs a second time.
+"""
 
 import json
 import os
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from threading import Event
 
 from py4j.protocol import Py4JError
-from pyspark import BarrierTaskContext
+from pyspark import BarrierTaskContext, TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from sparkwide.errors import JobError
+from sparkwide.errors import JobError, TrainingError
 from sparkwide.progress import Failure, Listener
+from sparkwide.spark import session
 from sparkwide.spark.arrow import in_tasks
 from sparkwide.storage.workdir import Workdir
 from sparkwide.training.cluster import addresses
@@ -26,9 +32,10 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
     workers = assignment.job.train.workers
     mailbox = Mailbox(Workdir.of(assignment.job.workdir).logs / f"_attempt-{uuid.uuid4().hex[:8]}")
     receiver = Receiver(mailbox, listener)
-    task = partial(_task, assignment.model_dump_json(), mailbox)
+    driver_host = spark.conf.get("spark.driver.host") if (is_plain := session.is_elastic(spark)) else None
+    task = partial(_task, assignment.model_dump_json(), mailbox, driver_host)
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(in_tasks, spark, workers, task, barrier=True)
+        running = thread.submit(in_tasks, spark, workers, task, barrier=not is_plain)
         try:
             while not wait([running], timeout=0.25).done:
                 if stop.is_set() and not mailbox.order():
@@ -45,20 +52,31 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
     return [Failure(*outcome) for outcome in outcomes if outcome]
 
 
-def _task(order_of_work: str, mailbox: Mailbox) -> Failure | None:
-    """Runs one worker in a barrier task. A failure is returned, not raised, so that the driver gets every worker's."""
-    context, assignment = BarrierTaskContext.get(), Assignment.model_validate_json(order_of_work)
+def _task(order_of_work: str, mailbox: Mailbox, driver_host: str | None) -> Failure | None:
+    """Runs one worker. A failure is returned, not raised, so that the driver gets every worker's."""
+    context, assignment = TaskContext.get(), Assignment.model_validate_json(order_of_work)
+    assert context
     settings, index, parent = assignment.job.train, context.partitionId(), os.getppid()
     gpus = list(context.resources()["gpu"].addresses) if "gpu" in context.resources() else []
+    all_gather: Callable[[str], list[str]]
+    if driver_host is None:
+        barrier = BarrierTaskContext.get()
+        host, all_gather = barrier.getTaskInfos()[index].address.rpartition(":")[0], barrier.allGather
+    elif context.attemptNumber():  # The first may still be running. Raising fails the stage, and the driver restarts.
+        mailbox.give("abort")
+        raise TrainingError(f"The executor of worker {index} is gone.")
+    else:
+        host = addresses.host_facing(driver_host)
+        all_gather = partial(mailbox.all_gather, index, settings.workers, settings.timeout)
     try:
-        host = addresses.host_of(settings, context.getTaskInfos()[index].address.rpartition(":")[0])
+        host = addresses.host_of(settings, host)
         with addresses.reserve_port(settings) as holder:
             own = {"address": f"{host}:{holder.getsockname()[1]}", "gpus": gpus}
-            peers = list(map(json.loads, context.allGather(json.dumps(own))))
+            peers = list(map(json.loads, all_gather(json.dumps(own))))
     except JobError as error:
-        context.allGather("null")
+        all_gather("null")
         return Failure.of(error)
-    if None in peers:
+    if not peers or None in peers:
         return None
     assignment = assignment.model_copy(
         update={

@@ -5,8 +5,8 @@ import platform
 import socket
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -15,12 +15,13 @@ import numpy as np
 import pyspark
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkwide import host
+from sparkwide import host, platforms
 from sparkwide._version import __version__
 from sparkwide.config import Job
 from sparkwide.dataset.stage import encode
 from sparkwide.errors import JobError, SparkwideError
 from sparkwide.inference.model import Model
+from sparkwide.pipeline import spark_for
 from sparkwide.progress import log
 from sparkwide.spark import session
 from sparkwide.spark.arrow import in_tasks
@@ -28,27 +29,42 @@ from sparkwide.storage.location import Location
 from sparkwide.training.cluster import preflight
 from sparkwide.training.cluster.stage import train
 
-_PACKAGES = ("tensorflow", "keras", "pyarrow", "numpy", "pandas", "petastorm", "xxhash")
+_PACKAGES = ("tensorflow", "keras", "pyarrow", "numpy", "pandas", "petastorm", "xxhash", "tf2onnx", "onnxruntime")
 _ROWS, _AGREEMENT = 3001, 1e-3
 
 
-def examine(spark: SparkSession, job: Job) -> None:
+def doctor(job: Job, spark: SparkSession | None = None) -> list[str]:
+    """Tests the cluster with a small made-up job, and returns what it found as lines of text.
+
+    It recognises the platform, and checks the packages, the storage and the task slots that `job` needs. Raises a
+    `SparkwideError` that says what is missing. It uses the session `spark`, or else the active one, or a local one.
+    """
+    findings: list[str] = []
+    with spark_for(job, spark) as spark:
+        _examine(spark, job, partial(_step, findings))
+    return findings
+
+
+def _examine(spark: SparkSession, job: Job, step: Callable[[str], AbstractContextManager[list[str]]]) -> None:
     folder = Location.of(job.workdir) / f"doctor-{uuid.uuid4().hex[:8]}"
     workers = job.train.workers
     try:
-        with _step("slots") as found:
+        with step("platform") as found:
+            known = platforms.recognise(spark.version)
+            found.append(f"{known.name}, with Spark {spark.version}. Its page in the manual is {known.page}.md.")
+        with step("slots") as found:
             preflight.check_slots(spark, job.train)
             found.append(f"{workers} worker(s) can run at once on {session.master(spark)}")
-        with _step("executors") as found:
+        with step("executors") as found:
             found += _survey(spark, folder, max(workers, 2))
-        with _step("encoding") as found:
+        with step("encoding") as found:
             rows = _made_up_rows(spark)
             found.append(f"{encode(spark, _trial(job, folder, 1), rows).manifest.rows.read:,} rows")
-        with _step("one worker") as found:
+        with step("one worker") as found:
             alone = _predictions(spark, _trial(job, folder, 1), rows)
             found.append(f"trained on {(folder / 'train.json').read_json()['device']}, and scored")
         if workers > 1:
-            with _step("collectives") as found:
+            with step("collectives") as found:
                 difference = np.abs(_predictions(spark, _trial(job, folder, workers), rows) - alone).max()
                 if not difference <= _AGREEMENT:
                     raise SparkwideError(
@@ -63,7 +79,7 @@ def examine(spark: SparkSession, job: Job) -> None:
 
 
 @contextmanager
-def _step(name: str) -> Iterator[list[str]]:
+def _step(findings: list[str], name: str) -> Iterator[list[str]]:
     """Hides the stages' log messages during a step, and then shows the findings added to the yielded list."""
     found: list[str] = []
     started, level = time.monotonic(), log.level
@@ -74,6 +90,7 @@ def _step(name: str) -> Iterator[list[str]]:
         raise type(error)(f"{name}: {error}") from None
     finally:
         log.setLevel(level)
+    findings += [f"{name}: {line}" for line in found]
     log.info("ok  %-12s %s (%.0f s)", name, f"\n{'':17}".join(found), time.monotonic() - started)
 
 
@@ -82,13 +99,17 @@ def _survey(spark: SparkSession, folder: Location, tasks: int) -> list[str]:
     own = _versions()
     for report in reports:
         for name, version in report["versions"].items():
-            if version is None or version != (own[name] or version):
+            if version is None:
+                raise JobError(f"{report['host']} lacks {name}. {platforms.how_to_install(name)}")
+            if version != (own[name] or version):
                 raise JobError(
-                    f"{report['host']} has {name} {version or 'missing'}, and the driver {own[name]}. "
-                    "Ship one environment to all."
+                    f"{report['host']} has {name} {version}, and the driver {own[name]}. Ship one environment to all."
                 )
         if not (folder / report["token"]).exists():
-            raise JobError(f"The driver cannot see what {report['host']} wrote to the workdir. Use shared storage.")
+            raise JobError(
+                f"The driver cannot see what {report['host']} wrote to the workdir. "
+                f"Use shared storage, such as {platforms.recognise(spark.version).storage}."
+            )
     machines = {f"{report['host']}: {report['machine']}; reads and writes the workdir" for report in reports}
     return [", ".join(f"{name} {version}" for name, version in reports[0]["versions"].items()), *sorted(machines)]
 
@@ -101,7 +122,9 @@ def _look_around(folder: str) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str | None]:
-    installed = {distribution.name.lower(): distribution.version for distribution in metadata.distributions()}
+    # Of two copies, the first on the path counts. A platform may ship TensorFlow as tensorflow-cpu.
+    found = reversed(list(metadata.distributions()))
+    installed = {(x.name or "").lower().replace("_", "-").removesuffix("-cpu"): x.version for x in found}
     own = {
         "python": ".".join(platform.python_version_tuple()[:2]),
         "sparkwide": __version__,
