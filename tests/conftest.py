@@ -17,6 +17,8 @@ pytest_plugins = ["sparkwide.testing"]
 def pytest_configure():
     # These models are tiny, and optimizing their code takes longest.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    # An older MLflow would close the logging handlers when it is imported, and with them pytest's captured streams.
+    os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
 
 
 def pytest_collection_finish():

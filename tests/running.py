@@ -9,6 +9,7 @@ from threading import Event
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import tensorflow as tf
 
 import sparkwide
@@ -28,6 +29,8 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
 tf.config.threading.set_inter_op_parallelism_threads(8)
+
+IN_PLACE = ({"scatter"}, {"dynamic-update-slice"})  # An older XLA turns a scatter into a loop over the rows.
 
 
 def changed(job, **settings):
@@ -83,3 +86,18 @@ def portable_predictions(bundle, folder, rows, **options):
     inputs = Description.find(Location.of(folder)).inputs
     arrays = {x.name: x.of(opened.encoder, raw_columns(opened.encoder, rows)) for x in inputs}
     return onnx_runner(str(Path(folder, "model.onnx")))(arrays)["prediction"]
+
+
+def mlflows_predictions(bundle, folder, records):
+    """Saves the model for MLflow, and returns what MLflow's server answers to the records, which are JSON text."""
+    from mlflow.pyfunc import load_model, scoring_server
+
+    from sparkwide.tracking.packaging import save_model
+
+    folder.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)  # Leaving the block takes the model's copy of the code off the path again.
+        model = load_model(save_model(Bundle.open(Location.of(bundle)), folder))
+    request = f'{{"dataframe_records": {records}}}'
+    answer = scoring_server.invocations(request, "application/json", model, model.metadata.get_input_schema())
+    return json.loads(answer.response)["predictions"]

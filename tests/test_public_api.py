@@ -61,7 +61,8 @@ def public_api():
     for section, keys in (schema["$defs"] | {"Job": schema}).items():
         for key, field in keys["properties"].items():
             yield f"[{section}] {key}"
-            yield from (f"[{section}] {key} = {value}" for value in field.get("enum", ()))
+            choices = (value for kind in field.get("anyOf", [field]) for value in kind.get("enum", ()))
+            yield from (f"[{section}] {key} = {value}" for value in choices)
 
 
 def add_to(listing, names):

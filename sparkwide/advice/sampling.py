@@ -87,7 +87,7 @@ def _bounded(value: str, kind: T.DataType) -> str:
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.AtomicType):
         return f"slice({value}, 1, {LONGEST_BAG})"
     stored = kind.sqlType() if isinstance(kind, T.UserDefinedType) else kind
-    if isinstance(stored, T.StructType) and stored.names == MLLIB_FIELDS:
+    if isinstance(stored, T.StructType) and set(stored.names) == MLLIB_FIELDS:
         return f"named_struct('{VECTOR_MARK}', true)"
     # No encoding takes other nested types, so it is enough to record that the value is nested.
     return value if isinstance(kind, T.AtomicType | T.NullType) else "named_struct('nested', true)"

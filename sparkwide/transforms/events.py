@@ -173,16 +173,17 @@ class _Update:
         nothing = pa.RecordBatch.from_pylist([], pa.schema(map(source.rows.schema.field, read)))
         wanted, seen = schema or sendable(entries_of(nothing).schema), Observation()
         folder, entries = draft / "_entries" / uuid.uuid4().hex, source.rows.map(each, read, wanted)
-        figures = sql.aliased(
-            count="count(1)", end=f"max({_HAPPENED})", usual=f"percentile_approx({_HAPPENED}, array(0.05, 0.95), 200)"
-        )
+        # Spark 3.5 cannot hand an observed array to Python, so each percentile is a figure of its own.
+        early, late = (f"percentile_approx({_HAPPENED}, {share}, 200)" for share in (0.05, 0.95))
+        figures = sql.aliased(count="count(1)", end=f"max({_HAPPENED})", early=early, late=late)
         positional = [f"c{place}" for place in range(len(wanted))]
         entries.observe(seen, *figures).toDF(*positional).write.parquet(folder.for_spark)
         saved = context.spark.read.schema(entries.toDF(*positional).schema).parquet(folder.for_spark_reader)
         saved, found = saved.toDF(*wanted.names), sql.observed(seen)
         if not found.get("count"):
             return _Read(saved, 0, None)
-        clock = Clock(timing.column, timing.is_numeric, None).fitted(np.array(found["usual"]), context.job.as_of)
+        usual = np.array([found["early"], found["late"]])
+        clock = Clock(timing.column, timing.is_numeric, None).fitted(usual, context.job.as_of)
         if clock.plausible and found["end"] > clock.plausible[1]:
             found["end"] = saved.where(F.col(_HAPPENED) <= clock.plausible[1]).agg(F.max(_HAPPENED)).collect()[0][0]
         return _Read(saved, found["count"], found["end"])

@@ -15,7 +15,7 @@ from sparkwide.values.numbers import parse_numbers, parse_whole_numbers, without
 from sparkwide.values.spelling import Spelling
 from sparkwide.values.types import is_number, plain
 
-MLLIB_FIELDS = ["type", "size", "indices", "values"]
+MLLIB_FIELDS = {"type", "size", "indices", "values"}
 _LONGEST_VECTOR = 10_000
 _PLAIN = Spelling()
 HASHED = pa.struct({"_sparkwide_hash": pa.int64()})
@@ -33,7 +33,7 @@ def is_hashed(kind: pa.DataType) -> bool:
 
 
 def is_mllib_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and kind.names == MLLIB_FIELDS
+    return pa.types.is_struct(kind) and set(kind.names) == MLLIB_FIELDS
 
 
 @dataclass(frozen=True, eq=False)

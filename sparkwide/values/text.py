@@ -13,12 +13,13 @@ Under both, "007" is not 7.
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -109,12 +110,18 @@ def composed(texts: pa.Array) -> pa.Array:
     if (texts.buffers()[2] or pa.py_buffer(b"")).to_pybytes().isascii():
         return texts
     is_utf8 = pc.match_substring_regex(texts, r"(?s)^.*$").fill_null(False)  # Spark allows invalid UTF-8 in a string.
-    return pc.replace_with_mask(texts, is_utf8, pc.utf8_normalize(texts.filter(is_utf8), "NFC"))
+    is_accented = pc.and_(is_utf8, pc.invert(pc.string_is_ascii(texts))).fill_null(False)
+    return pc.replace_with_mask(texts, is_accented, _in_form("NFC", texts.filter(is_accented)))
+
+
+def _in_form(form: Literal["NFC", "NFKC"], texts: pa.Array) -> pa.Array:
+    # pyarrow has a kernel for this, but in its older versions that leaves an accent apart from its letter.
+    return pa.array([text and unicodedata.normalize(form, text) for text in texts.to_pylist()], texts.type)
 
 
 def normalized(texts: pa.Array) -> pa.Array:
     """Normalizes letter case, spaces and Unicode forms, so that `Oslo` and `oslo ` become the same text."""
-    spaced = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), r"[\s\p{Z}]+", " ")
+    spaced = pc.replace_substring_regex(_in_form("NFKC", texts), r"[\s\p{Z}]+", " ")
     visible = pc.utf8_trim(pc.replace_substring_regex(spaced, r"[\x{200b}\x{feff}\x{ad}]", ""), " ")
     return pa.array([word and word.casefold() for word in visible.to_pylist()], pa.string())
 

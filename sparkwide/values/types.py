@@ -1,5 +1,6 @@
 """Converts Arrow's many types for each kind of value to the few that Spark has too, for the readers and `predict`."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -87,8 +88,8 @@ def plain(values: pa.Array) -> pa.Array:
 
 def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     """Returns lists of the same lengths as `lists`, filled with `items`."""
-    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
-    return pa.ListArray.from_arrays(pa.concat_arrays([pa.array([0], pa.int32()), ends]), items, mask=lists.is_null())
+    offsets = np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum())
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=lists.is_null())
 
 
 def _trimmed(number: str) -> str:

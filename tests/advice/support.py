@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from sparkwide.advice.proposal import Wishes, propose
 from sparkwide.advice.sample import Sample
-from sparkwide.cli import app
+from sparkwide.cli.commands import app
 from sparkwide.config import Source
 
 

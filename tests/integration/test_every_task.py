@@ -4,6 +4,7 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -15,6 +16,7 @@ from sparkwide.training.plan import Training
 from tests import generated
 from tests.running import (
     changed,
+    mlflows_predictions,
     on_copy,
     portable_predictions,
     report_of,
@@ -112,11 +114,15 @@ def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(
     scored = pq.read_table(f"{second.workdir}/predictions").to_pandas()
     tested = rows.take(2**63 - 1 - scored["id"].to_numpy())
     transformed = model.transform(spark.read.parquet(generated.write(tested, tmp_path / "tested.parquet"))).toPandas()
+    records = tested.drop_columns("user").to_pandas().assign(user=tested["user"].cast("string").to_pylist())
+    records = records.to_json(orient="records", date_format="iso", double_precision=15)
+    served = pd.DataFrame(mlflows_predictions(bundle, tmp_path / "mlflow", records))
     outputs = []
     for label in model.labels:
         column, predictions = f"prediction_{label}" if task == "labels" else "prediction", model.predict(tested, label)
         expected = list(predictions) if label == "kind" else pytest.approx(predictions, rel=1e-5, abs=1e-6)
         assert scored[column].tolist() == transformed[column].tolist() == expected
+        assert served[column if task == "labels" else 0].tolist() == expected
         outputs.append(model.probabilities(tested, label) if label == "kind" else predictions[:, None])
     assert (bundle / "network.onnx").exists()
     for found in (saved_models_predictions(bundle, tested), portable_predictions(bundle, tmp_path / "onnx", tested)):

@@ -45,7 +45,7 @@ def test_the_lean_install_is_small_and_predicts_explains_and_recommends(spark, t
     )
     roles = ("--user=user", "--item=item", "--time=at")
     command("init", events, "--task=retrieval", *roles, "-o", tmp_path / "best.toml")
-    job = sparkwide.load_job(tmp_path / "best.toml", {"workdir": str(tmp_path / "best"), "train.epochs": 1})
+    job = sparkwide.load_job(tmp_path / "best.toml", {"workdir": str(tmp_path / "best"), "train.refit": False})
     encode(spark, job)
     best = train_here(job).recommend({"user": 3}, k=5)["item"].to_pylist()
 

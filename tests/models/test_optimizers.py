@@ -11,6 +11,7 @@ from sparkwide.models.layout import TableSpec
 from sparkwide.models.optimizers import StepContext, optimizer_of
 from sparkwide.models.optimizers.adam import Adam
 from sparkwide.models.table import EmbeddingTable
+from tests.running import IN_PLACE
 
 
 def context(step=0, rate_scale=1.0):
@@ -174,5 +175,5 @@ def test_an_update_is_one_scatter_into_the_table_where_it_lies():
     update = compiled_update(table)
     program = update.experimental_get_compiler_ir(tf.constant([1, 5]), tf.ones([2, 3]), context(0))("optimized_hlo")
     as_large = set(re.findall(r"= f32\[100002,\d+\]\S* ([\w-]+)\(", program))
-    assert as_large - {"parameter", "fusion"} == {"scatter"}
+    assert as_large - {"parameter", "get-tuple-element", "fusion"} in IN_PLACE
     assert "input_output_alias" in program

@@ -24,7 +24,7 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.models.runtime import onnx_runner
 from sparkwide.storage.location import Location
 from tests.retrieval.support import ITEMS, KINDS, NEW_ITEMS, START, events_of, job_for
-from tests.running import changed, on_copy, report_of, tables_of, train_here
+from tests.running import changed, mlflows_predictions, on_copy, report_of, tables_of, train_here
 
 CATALOGUE = np.arange(ITEMS + KINDS)
 
@@ -212,3 +212,9 @@ def test_a_log_that_teaches_nothing_is_refused(spark, tmp_path, change, message)
 def test_what_retrieval_cannot_do_is_refused_by_name(spark, tmp_path, sections, message):
     with pytest.raises(JobError, match=message):
         encode(spark, job_for(tmp_path, events_of(0, repeats=True, count=300), join=[], **{"features": []} | sections))
+
+
+def test_mlflow_serves_the_towers_score(found, tmp_path):
+    rows = [{"user": "u1", "item": 1}, {"user": "u2", "item": 2}]
+    served = mlflows_predictions(found.folder / "work/model", tmp_path / "mlflow", json.dumps(rows))
+    np.testing.assert_allclose(served, found.model.predict(rows), atol=1e-6)

@@ -28,7 +28,7 @@ from sparkwide.training.state import TrainState, Validation
 from sparkwide.training.step import Step
 from tests import generated
 from tests.paths import ROOT
-from tests.running import changed, on_copy, report_of, tables_of, train_here
+from tests.running import IN_PLACE, changed, on_copy, report_of, tables_of, train_here
 
 FRESH_ROWS = generated.clicks(1500, seed=1)
 
@@ -150,7 +150,7 @@ def test_the_compiled_step_neither_copies_nor_sweeps_a_table(trained):
     program = compiled.experimental_get_compiler_ir(*calls[0])(stage="optimized_hlo")
     heights = "|".join(str(table.state.shape[0]) for table in replica.tables)
     table_sized = set(re.findall(rf"= f32\[(?:{heights})\b\S* ([\w-]+)\(", program))
-    assert table_sized - {"parameter", "get-tuple-element", "fusion"} == {"scatter"}
+    assert table_sized - {"parameter", "get-tuple-element", "fusion"} in IN_PLACE
     assert re.search(r"s32\[4\]\S* parameter\(", program.partition("ENTRY")[2]), "the counters were compiled in"
 
 

@@ -21,7 +21,7 @@ from sparkwide.models.bundle import Bundle
 from sparkwide.registry.stage import promote
 from sparkwide.storage.location import Location
 from sparkwide.transforms import served as serving
-from tests.running import changed, train_here
+from tests.running import changed, mlflows_predictions, train_here
 from tests.transforms.support import SECTIONS, START, joins, log_of, oracle
 
 DERIVE = {
@@ -80,6 +80,13 @@ assert not {"pyspark", "tensorflow", "sqlglot"} & set(sys.modules)
     found = subprocess.run(command, input=rows, capture_output=True, text=True)
     assert found.returncode == 0, found.stderr
     np.testing.assert_allclose(json.loads(found.stdout), served.scored, atol=1e-6)
+
+
+def test_mlflow_passes_on_a_bare_request_and_a_supplied_column(served, tmp_path):
+    bundle, fresh = f"{served.job.workdir}/model", served.asked.assign(brand="core", item_history=[[1, 1]] * 60)
+    for name, rows in {"bare": served.asked, "fresh": fresh}.items():
+        found = mlflows_predictions(bundle, tmp_path / name, rows.to_json(orient="records", date_format="iso"))
+        np.testing.assert_allclose(found, served.model.predict(rows), atol=1e-6)
 
 
 def test_the_columns_that_pandas_works_out_give_the_same_and_a_supplied_one_wins(served):

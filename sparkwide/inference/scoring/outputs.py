@@ -126,4 +126,5 @@ def prediction_of(target: Target) -> Column:
     if not target.classes:
         return outputs
     classes = F.array(*(F.lit(name).cast("bigint" if target.whole_classes else "string") for name in target.classes))
-    return F.element_at(classes, F.array_position(outputs, F.array_max(outputs)).cast("int"))
+    likeliest = F.call_function("array_position", outputs, F.array_max(outputs))  # Spark 3.5's wrapper takes no column.
+    return F.element_at(classes, likeliest.cast("int"))

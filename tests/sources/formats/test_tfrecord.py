@@ -18,7 +18,8 @@ KINDS = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
 def example(**features):
     lists = {name: {KINDS[type(values[0]) if values else int]: {"value": values}} for name, values in features.items()}
-    return tf.train.Example(features={"feature": lists}).SerializeToString()
+    typed = {name: tf.train.Feature(**values) for name, values in lists.items()}
+    return tf.train.Example(features={"feature": typed}).SerializeToString()
 
 
 def store(path, records, compression=""):

@@ -20,12 +20,13 @@ from sparkwide.values.types import plain, plain_type
 
 NOON = datetime(2024, 5, 1, 12, 0, 0, 5)
 ID = uuid.UUID(int=7**40)
+NARROW_DECIMAL = pa.decimal32 if int(pa.__version__.split(".")[0]) > 21 else pa.decimal128  # as Parquet takes it
 STORABLE = {
     "u8": (200, pa.uint8(), 200),
     "u32": (2**32 - 1, pa.uint32(), 2**32 - 1),
     "u64": (2**64 - 1, pa.uint64(), Decimal(2**64 - 1)),
     "half": (np.float16(1.5), pa.float16(), 1.5),
-    "small": (Decimal("1.50"), pa.decimal32(5, 2), Decimal("1.50")),
+    "small": (Decimal("1.50"), NARROW_DECIMAL(5, 2), Decimal("1.50")),
     "huge": (Decimal("10.5"), pa.decimal256(76, 38), "10.5"),
     "uuid": (ID.bytes, pa.uuid(), str(ID)),
     "json": ("{}", pa.json_(), "{}"),
@@ -76,7 +77,8 @@ def test_times_mean_what_their_writer_meant(read, spark, tmp_path):
     written.selectExpr("*", f"array(TIMESTAMP '{last}') AS ends").write.parquet(str(tmp_path / "spark-parquet"))
     table = pa.table({"zoned": [instant], "naive": [NOON]})
     pq.write_table(table, tmp_path / "int96.parquet", use_deprecated_int96_timestamps=True)
-    orc.write_table(table, tmp_path / "arrow.orc")
+    if not spark.version.startswith("3."):  # Spark 3 has no name for ORC's instants, and says so.
+        orc.write_table(table, tmp_path / "arrow.orc")
     with session.settings(spark, {"spark.sql.session.timeZone": "Asia/Tokyo"}):
         for path in tmp_path.iterdir():
             [row] = sql.collect_arrow(read(path).frame).to_pylist()
