@@ -149,7 +149,7 @@ class Column:
         """Returns a list for each row, as `bags` does, and also accepts MLlib's dense and sparse vectors."""
         if not is_mllib_vector(self.values.type):
             return self.bags(separator)
-        _, sizes, indices, values = self.values.flatten()
+        sizes, indices, values = (pc.struct_field(self.values, name) for name in ("size", "indices", "values"))
         given = lists.lengths_of(values)
         lengths = np.where(is_sparse := sizes.is_valid().to_numpy(zero_copy_only=False), sizes.fill_null(0), given)
         if lengths.max(initial=0) > _LONGEST_VECTOR:

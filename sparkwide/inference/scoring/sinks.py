@@ -143,7 +143,7 @@ class Table:
                     "Match the keys to it, or choose another table."
                 )
         details = describe(self.spark, self._quoted)
-        if details.get("Provider", "").lower() in _FILE_PROVIDERS and _location(details).is_reachable:
+        if details.get("Provider", "").lower() in _FILE_PROVIDERS and _is_reachable(details):
             self._folder(details, self._as_registered()).check()
 
     def publish(self, schema: StructType, write: Write) -> PredictionsManifest:
@@ -151,7 +151,7 @@ class Table:
             self._create(schema)
         partition, details = self._as_registered(), describe(self.spark, self._quoted)
         provider = details.get("Provider", "").lower()
-        if provider in ("parquet", "orc") and "Num Buckets" not in details and _location(details).is_reachable:
+        if provider in ("parquet", "orc") and "Num Buckets" not in details and _is_reachable(details):
             # Spark's own overwrite deletes first and writes second, so a failure would lose the earlier rows.
             folder = self._folder(details, partition)
             write = partial(self._write_as_orc, schema, write) if provider == "orc" else write
@@ -291,6 +291,12 @@ def _location(details: Mapping[str, str]) -> Location:
     text = details["Location"].removeprefix("file:")
     plain, decoded = Location.of(text), Location.of(unquote(text))
     return decoded if decoded != plain and not plain.exists() and decoded.exists() else plain
+
+
+def _is_reachable(details: Mapping[str, str]) -> bool:
+    """Returns whether pyarrow can open the table's folder. Only Spark knows what `%` means in a folder yet to come."""
+    place = _location(details)
+    return place.is_reachable and ("%" not in place.uri or place.exists())
 
 
 def _escaped(text: str) -> str:

@@ -20,13 +20,15 @@ from sparkwide.values.types import plain, plain_type
 
 NOON = datetime(2024, 5, 1, 12, 0, 0, 5)
 ID = uuid.UUID(int=7**40)
-NARROW_DECIMAL = pa.decimal32 if int(pa.__version__.split(".")[0]) > 21 else pa.decimal128  # as Parquet takes it
+writes_every_type = pytest.mark.skipif(
+    int(pa.__version__.split(".")[0]) < 22, reason="this pyarrow cannot write narrow decimals or views to Parquet"
+)
 STORABLE = {
     "u8": (200, pa.uint8(), 200),
     "u32": (2**32 - 1, pa.uint32(), 2**32 - 1),
     "u64": (2**64 - 1, pa.uint64(), Decimal(2**64 - 1)),
     "half": (np.float16(1.5), pa.float16(), 1.5),
-    "small": (Decimal("1.50"), NARROW_DECIMAL(5, 2), Decimal("1.50")),
+    "small": (Decimal("1.50"), pa.decimal32(5, 2), Decimal("1.50")),
     "huge": (Decimal("10.5"), pa.decimal256(76, 38), "10.5"),
     "uuid": (ID.bytes, pa.uuid(), str(ID)),
     "json": ("{}", pa.json_(), "{}"),
@@ -62,6 +64,7 @@ def test_a_plain_value_is_the_same_in_any_slice(value, kind, expected):
         assert plain(part).to_pylist() == [expected, None, expected][3 - len(part) :]
 
 
+@writes_every_type
 def test_parquet_of_every_type_reaches_spark(read, tmp_path):
     table = pa.table({name: pa.array([value, value], kind) for name, (value, kind, _) in STORABLE.items()})
     pq.write_table(table, tmp_path / "a.parquet")
@@ -85,6 +88,7 @@ def test_times_mean_what_their_writer_meant(read, spark, tmp_path):
             assert (row["zoned"], row["naive"], row.get("ends", [last])) == (instant, NOON, [last]), path.name
 
 
+@writes_every_type
 def test_rows_hash_as_through_sparks_own_reader_so_that_a_released_split_can_be_replayed(spark, tmp_path):
     by_arrow = ["u8", "u32", "u64", "small", "json", "large", "fixed", "day", "zoned", "bag", "map"]
     table = pa.table({name: pa.array([STORABLE[name][0], None], STORABLE[name][1]) for name in by_arrow})
