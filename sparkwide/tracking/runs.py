@@ -177,7 +177,7 @@ def _is_registered(client: Any, name: str) -> bool:
 
 
 def _version_of(client: Any, name: str, run_id: str) -> Any:
-    """Returns the version that a run made, or None. Unity Catalog can search by nothing but the model's name."""
+    """Returns the version that a run made, or None. Unity Catalog cannot search by a tag."""
     quoted, token = f'"{name}"' if "'" in name else f"'{name}'", None
     while True:
         page = client.search_model_versions(f"name={quoted}", page_token=token)
