@@ -40,28 +40,32 @@ void find_keys(const Slot *slots, int64_t bits, const uint64_t *keys, int64_t co
 // Lists the unique ids of each step, which has the ids from bounds[step] to bounds[step + 1].
 //
 // A step's counts[step] unique ids start at unique[bounds[step]], and each id is replaced by its position among them.
-// `marks` has a cell for each of the `height` possible ids, and is zero before and after. Returns 1 if an id is out of
-// that range.
-int find_unique(int32_t *ids, const int64_t *bounds, int64_t steps, uint32_t *marks, int64_t height, int32_t *unique,
-                int64_t *counts) {
+// `marks` has a cell for each of the `height` possible ids, and `first` one for each id of the longest step. Neither
+// needs clearing. Returns 1 if an id is out of range.
+//
+// One pass would do, but there each write's address would wait for a read from `marks`, and so would all later reads.
+int find_unique(int32_t *all_ids, const int64_t *bounds, int64_t steps, uint32_t *marks, int64_t height,
+                uint32_t *first, int32_t *unique, int64_t *counts) {
     for (int64_t step = 0; step < steps; step++) {
-        int32_t *found = unique + bounds[step];
-        int64_t i = bounds[step], end = bounds[step + 1];
-        uint32_t count = 0;
-        for (; i < end && (uint32_t)ids[i] < height; i++) {
+        int32_t *ids = all_ids + bounds[step], *found = unique + bounds[step], count = 0;
+        int64_t length = bounds[step + 1] - bounds[step];
+        for (int64_t i = length - 1; i >= 0; i--) {
+            if ((uint32_t)ids[i] >= height) {
+                return 1;
+            }
+            marks[ids[i]] = (uint32_t)i;
+        }
+        for (int64_t i = 0; i < length; i++) {
+            first[i] = marks[ids[i]];
+        }
+        for (int64_t i = 0; i < length; i++) {
             // Whether an id is new cannot be predicted, so this is written without a branch.
-            int32_t id = ids[i];
-            uint32_t is_new = marks[id] == 0;
-            found[count] = id;
-            count += is_new;
-            marks[id] |= -is_new & count;
-            ids[i] = (int32_t)marks[id] - 1;
+            found[count] = ids[i];
+            ids[i] = count;
+            count += first[i] == i;
         }
-        for (uint32_t k = 0; k < count; k++) {
-            marks[found[k]] = 0;
-        }
-        if (i < end) {
-            return 1;
+        for (int64_t i = 0; i < length; i++) {
+            ids[i] = ids[first[i]];
         }
         counts[step] = count;
     }

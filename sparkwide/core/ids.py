@@ -43,8 +43,9 @@ class UniqueIds:
         bounds = np.append(0, np.cumsum(lengths, dtype=np.int64))
         assert (ids.dtype, ids.size, ids.flags.writeable) == (np.int32, bounds[-1], True)
         if not hasattr(self._of_thread, "marks"):
-            self._of_thread.marks = np.zeros(self._height, np.uint32)
+            self._of_thread.marks = np.empty(self._height, np.uint32)
         unique, counts = np.empty(ids.size, np.int32), np.empty(len(lengths), np.int64)
-        if call("find_unique", ids, bounds, len(lengths), self._of_thread.marks, self._height, unique, counts):
+        marks, first = self._of_thread.marks, np.empty(lengths.max(initial=0), np.uint32)
+        if call("find_unique", ids, bounds, len(lengths), marks, self._height, first, unique, counts):
             raise IndexError(f"An id lies outside its table of {self._height:,} rows.")
         return [unique[start : start + count] for start, count in zip(bounds, counts, strict=False)]
