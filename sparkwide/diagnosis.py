@@ -5,8 +5,8 @@ import platform
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -39,13 +39,13 @@ def doctor(job: Job, spark: SparkSession | None = None) -> list[str]:
     It recognises the platform, and checks the packages, the storage and the task slots that `job` needs. Raises a
     `SparkwideError` that says what is missing. It uses the session `spark`, or else the active one, or a local one.
     """
-    findings: list[str] = []
     with spark_for(job, spark) as spark:
-        _examine(spark, job, partial(_step, findings))
-    return findings
+        return _examine(spark, job)
 
 
-def _examine(spark: SparkSession, job: Job, step: Callable[[str], AbstractContextManager[list[str]]]) -> None:
+def _examine(spark: SparkSession, job: Job) -> list[str]:
+    findings: list[str] = []
+    step = partial(_step, findings)
     folder = Location.of(job.workdir) / f"doctor-{uuid.uuid4().hex[:8]}"
     workers = job.train.workers
     try:
@@ -76,6 +76,7 @@ def _examine(spark: SparkSession, job: Job, step: Callable[[str], AbstractContex
         raise
     folder.delete()
     log.info("The cluster is ready for this job.")
+    return findings
 
 
 @contextmanager

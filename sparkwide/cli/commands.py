@@ -253,9 +253,10 @@ def doctor(path: JobFile, settings: Settings = None, variables: Variables = None
     """Test the cluster from its executors, with the job's workdir and [train] settings."""
     job = job_from(path, settings, variables)
     from sparkwide import diagnosis
+    from sparkwide.cli.terminal import showing
 
-    with on_spark(job) as spark:
-        diagnosis.doctor(job, spark)
+    with showing():
+        diagnosis.doctor(job)
 
 
 @app.command()

@@ -32,10 +32,10 @@ def attempt(spark: SparkSession, assignment: Assignment, listener: Listener, sto
     workers = assignment.job.train.workers
     mailbox = Mailbox(Workdir.of(assignment.job.workdir).logs / f"_attempt-{uuid.uuid4().hex[:8]}")
     receiver = Receiver(mailbox, listener)
-    driver_host = spark.conf.get("spark.driver.host") if (is_plain := session.is_elastic(spark)) else None
+    driver_host = spark.conf.get("spark.driver.host") if session.is_elastic(spark) else None
     task = partial(_task, assignment.model_dump_json(), mailbox, driver_host)
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(in_tasks, spark, workers, task, barrier=not is_plain)
+        running = thread.submit(in_tasks, spark, workers, task, barrier=driver_host is None)
         try:
             while not wait([running], timeout=0.25).done:
                 if stop.is_set() and not mailbox.order():
