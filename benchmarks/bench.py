@@ -54,7 +54,7 @@ class Bench:
         return folder
 
     def histories(self) -> Path:
-        data.write_histories(folder := self.folder / f"histories-{self.rows // 5}", self.rows // 5, SEED)
+        data.write_histories(folder := self.folder / "histories", 400_000, SEED)
         return folder
 
     def in_turn(self, contenders: Mapping[str, Callable[[], Figures]], chart: str | None = None) -> Results:

@@ -17,9 +17,12 @@ from sparkwide.training.state import TrainState
 
 def main(job_file: str) -> None:
     replica = Replica(Training.of(load_job(job_file)), Group(1, 0, "/device:CPU:0"))
+    saver = saving.Saver(replica, lambda: None) if hasattr(saving, "Saver") else None
+    if saver and (reserving := saver.reserve()):  # In a run, this happens during the steps before the first checkpoint.
+        reserving.result()
     state, began, trained = TrainState(step=1), time.perf_counter(), 0.0
-    if hasattr(saving, "Saver"):
-        (saver := saving.Saver(replica, lambda: None)).save(state, waits=False)
+    if saver:
+        saver.save(state, waits=False)
         trained -= time.perf_counter()
         while saver.is_writing:  # Training would go on meanwhile.
             time.sleep(0.01)

@@ -107,6 +107,20 @@ def tables(bench: Bench) -> Results:
     return results
 
 
+def large_table(bench: Bench) -> Results:
+    """Tables of over 100 million rows, with a checkpoint in the middle of training."""
+    rows = bench.rows // 10
+    settings = _short(_clicks(bench, rows, 3_850_000), steps=100, checkpoint_steps=50) | _scoring(bench, rows)
+    settings["model"] |= {"embedding_dim": 4}
+    works = {
+        "`train`, 100M table rows": partial(bench.train, bench.encoded(settings)),
+        "`score`, 100M table rows": partial(score, bench.spark, Job.of(**settings), force=True),
+    }
+    results = bench.in_turn({name: timed(work) for name, work in works.items()})
+    shutil.rmtree(settings["workdir"])  # It takes 18 GB.
+    return results
+
+
 def epochs(bench: Bench) -> Results:
     settings = bench.encoded(_clicks(bench, bench.rows // 10))
     trainings = {f"{n} epochs": settings["train"] | {"epochs": n, "patience": 0} for n in (5, 50)}
@@ -163,7 +177,7 @@ def bags(bench: Bench) -> Results:
     for name, long in {"Bags of 3": 3, "Bags of 3, and three of 5,000": 5000}.items():
         data.write_bags(file := bench.scratch / f"bags-{long}.parquet", long, SEED)
         settings = ours.plain(file, bench.scratch / f"bags-{long}", columns="items", buckets=10_000)
-        contenders[name] = partial(bench.train, bench.encoded(settings | {"train": {"epochs": 5, "patience": 0}}))
+        contenders[name] = partial(bench.train, bench.encoded(settings | {"train": {"epochs": 7, "patience": 0}}))
     results = bench.in_turn(contenders)
     results.compare("A step's time, with three bags of 5,000 ÷ without", *contenders, "< 2")
     return results
@@ -263,6 +277,7 @@ SUITES = {
         gpu,
         din,
         tables,
+        large_table,
         epochs,
         workers,
         stream,

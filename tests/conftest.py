@@ -30,6 +30,12 @@ def spark(sparkwide_spark):
     return sparkwide_spark
 
 
+@pytest.fixture
+def with_xla(monkeypatch):
+    """Has `train_here` compile its steps, as a long run would."""
+    monkeypatch.setattr("sparkwide.training.loop.SHORT_STEPS", 0)
+
+
 @pytest.fixture(scope="session")
 def data():
     """Public data sets that may not be redistributed."""

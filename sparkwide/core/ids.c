@@ -8,7 +8,7 @@ typedef struct __attribute__((packed)) {
     int32_t id;
 } Slot;
 
-enum { KEYS_AHEAD = 16 };
+enum { KEYS_AHEAD = 16, IDS_AHEAD = 192 };
 
 static uint64_t first_slot(uint64_t key, int64_t bits) { return key * 0x9E3779B97F4A7C15 >> (64 - bits); }
 
@@ -53,6 +53,7 @@ int find_unique(int32_t *all_ids, const int64_t *bounds, int64_t steps, uint32_t
             if ((uint32_t)ids[i] >= height) {
                 return 1;
             }
+            __builtin_prefetch(marks + ids[i >= IDS_AHEAD ? i - IDS_AHEAD : i], 1);
             marks[ids[i]] = (uint32_t)i;
         }
         for (int64_t i = 0; i < length; i++) {

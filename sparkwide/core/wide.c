@@ -41,6 +41,11 @@ static const float UNTOUCHED = -0.0f;
 
 static int is_untouched(const Cell *cell) { return memcmp(&cell->gradient, &UNTOUCHED, sizeof UNTOUCHED) == 0; }
 
+// A step mostly waits for memory, so it asks for each cell this many places before it needs it.
+enum { AHEAD = 192 };
+
+static int64_t ahead_of(int64_t at, int64_t count) { return at + AHEAD < count ? at + AHEAD : at; }
+
 // Returns 1 if an id lies outside the table.
 static int forward(const Batches *all, const Step *step, const Cell *table, int64_t height, const Cell *slopes,
                    float *restrict outputs) {
@@ -50,6 +55,7 @@ static int forward(const Batches *all, const Step *step, const Cell *table, int6
         const Cell *cells = table + all->offsets[feature];
         for (int64_t row = 0, room = height - all->offsets[feature]; row < step->rows; row++) {
             if ((uint32_t)ids[row] >= room) return 1;
+            __builtin_prefetch(cells + ids[ahead_of(row, step->rows)]);
             outputs[row] += cells[ids[row]].weight;
         }
     }
@@ -106,6 +112,7 @@ static Cell **backward(const Batches *all, const Step *step, Cell *table, Cell *
         const int32_t *ids = step->ids + feature * all->size;
         Cell *cells = table + all->offsets[feature];
         for (int64_t row = 0; row < step->rows; row++) {
+            __builtin_prefetch(cells + ids[ahead_of(row, step->rows)]);
             touched = accumulate(cells + ids[row], errors[row], touched);
         }
     }
@@ -145,8 +152,11 @@ int run_wide_steps(const Batches *all, int64_t start, int64_t stop, const Settin
         if (forward(all, &step, table, height, slopes, predictions)) return 1;
         judge(&step, settings, predictions, errors, totals);
         if (touched) {
-            Cell **end = backward(all, &step, table, slopes, errors, touched);
-            for (Cell **cell = touched; cell < end; cell++) update(*cell, *settings);
+            int64_t count = backward(all, &step, table, slopes, errors, touched) - touched;
+            for (int64_t i = 0; i < count; i++) {
+                __builtin_prefetch(touched[ahead_of(i, count)]);
+                update(touched[i], *settings);
+            }
         }
     }
     return 0;

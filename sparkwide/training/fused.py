@@ -114,8 +114,9 @@ class FusedStep:
                 values = batches.vectors[feature.stored][..., column.place]
             else:
                 values = batches.numbers[..., encoder.numbers.index(feature)]
-            is_missing = np.isnan(values)
-            next(for_values)[:] = np.where(is_missing, 0, scaling(values).clip(-scaling.limit, scaling.limit))
+            # NaN is replaced without np.where and before the logarithm, because both are slow on it.
+            is_missing, known = np.isnan(values), np.fmax(values, 0) + np.fmin(values, 0)
+            np.multiply(scaling(known).clip(-scaling.limit, scaling.limit), ~is_missing, next(for_values))
             if scaling.flags_missing:
                 next(for_flags)[:] = is_missing
         return numbers

@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -26,6 +27,7 @@ from sparkwide.training.warm_start import warm_start
 
 # If a larger share of the validation rows has no finite loss, the model is at fault and not the rows.
 _MOST_ODD_SHARE = 0.05
+SHORT_STEPS, _SHORT_ROWS = 1000, 300_000
 
 
 @dataclass
@@ -67,7 +69,8 @@ class Loop:
         )
         self._train_stream = self._stream("train", training.batch_size, whole_groups)
         self._valid_stream = self._stream("valid", valid_batch, 1)
-        kind: Any = FusedStep if replica.is_fused else Step  # Each takes the chunks and spans that it has prepared.
+        # Each kind of step takes the chunks and spans that it has prepared.
+        kind: Any = FusedStep if replica.is_fused else partial(Step, with_xla=_pays_to_compile(replica))
         self._train_step = kind(replica, self._train_stream, learns=True)
         self._valid_step = kind(replica, self._valid_stream, learns=False)
         self._monitored = training.encoded.encoder.target
@@ -90,6 +93,10 @@ class Loop:
             self._end_epoch()
 
     def _train(self) -> None:
+        settings, training = self._settings, self._training
+        gaps = training.steps_per_epoch / settings.validations, settings.validate_steps, settings.checkpoint_steps
+        if min(filter(None, gaps)) < training.total_steps:  # Training never goes on after the last checkpoint.
+            self._saver.reserve()
         with closing(self._train_step.prepare(self._chunks())) as chunks:
             while not self._finished:
                 self._train_on(next(chunks))
@@ -226,6 +233,13 @@ class Loop:
             self._saved_step = self.state.step
         elif waits:
             self._saver.finish()
+
+
+def _pays_to_compile(replica: Replica) -> bool:
+    """On a CPU, XLA halves the time of a step. It first takes some four seconds, in which a short run is over."""
+    training = replica.training
+    is_short = training.total_steps <= min(SHORT_STEPS, _SHORT_ROWS / training.batch_size)
+    return not (is_short and "CPU" in replica.group.device and training.job.train.precision == "float32")
 
 
 def _histogram(prepared: Prepared, label: str, steps: range, outcome: Outcome) -> np.ndarray:

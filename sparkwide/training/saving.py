@@ -30,27 +30,39 @@ class _Shards(NamedTuple):
 class Saver:
     """Writes a replica's checkpoints. Each replica writes one shard, even of a table that it holds whole.
 
-    Large tables are copied, if the host has memory to spare, and written while training goes on. A checkpoint counts
-    once `finish` has written its manifest. All replicas must call `save` and `finish` at the same steps.
+    After `reserve`, large tables are copied, and written while training goes on. A checkpoint counts once `finish` has
+    written its manifest. All replicas must call `save` and `finish` at the same steps.
     """
 
     def __init__(self, replica: Replica, heartbeat: Heartbeat) -> None:
         self._replica, self._group, self._heartbeat = replica, replica.group, heartbeat
-        self._bytes = replica.training.layout.training_bytes(replica.training.job.train)
         self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._copies: Future[list[np.ndarray]] | None = None
         self._unfinished: tuple[TrainState, dict[str, np.ndarray], Future[_Shards]] | None = None
 
     @property
     def is_writing(self) -> bool:
         return self._unfinished is not None and not self._unfinished[2].done()
 
+    def reserve(self) -> Future[list[np.ndarray]] | None:
+        """Starts to set memory aside for copies of large tables, if the host has enough to spare.
+
+        The memory is filled once in the background, because its first use costs far more than copying into it does.
+        """
+        training = self._replica.training
+        # The other replicas may be on this host too, so there must be room for all their copies.
+        if LARGE_BYTES <= training.layout.training_bytes(training.job.train) < host.spare_bytes() / 2:
+            shapes = [(len(self._rows_of(table)), table.state.shape[1]) for table in self._replica.tables]
+            self._copies = self._thread.submit(lambda: [np.ones(shape, np.float32) for shape in shapes])
+        return self._copies
+
     def save(self, state: TrainState, *, waits: bool) -> None:
         self.finish()
-        folder, waits = self._replica.training.checkpoints.folder(state.step), waits or self._bytes < LARGE_BYTES
-        pieces = list(map(self._pieces, self._replica.tables))
-        # The other replicas may be on this host too, so there must be room for all their copies.
-        if not waits and 2 * self._bytes < host.spare_bytes():
-            written = self._thread.submit(self._write, folder, list(map(list, pieces)))
+        training, pieces = self._replica.training, list(map(self._pieces, self._replica.tables))
+        folder = training.checkpoints.folder(state.step)
+        waits |= training.layout.training_bytes(training.job.train) < LARGE_BYTES
+        if self._copies and not waits:
+            written = self._thread.submit(self._write, folder, list(map(_copied, pieces, self._copies.result())))
         else:
             (written := Future[_Shards]()).set_result(self._write(folder, pieces))
         self._unfinished = state, self._replica.layer_arrays(), written
@@ -103,6 +115,14 @@ class Saver:
                         digests[name].update(content)
                     self._heartbeat()
         return _Shards(b"".join(digest.digest() for digest in digests.values()), are_finite)
+
+
+def _copied(pieces: Iterable[np.ndarray], room: np.ndarray) -> list[np.ndarray]:
+    """Copies a table's pieces into `room`, and returns them as they lie there."""
+    copies = [room[rows.start : rows.stop] for rows in arrays.pieces(*room.shape)]
+    for copy, piece in zip(copies, pieces, strict=True):
+        copy[:] = piece
+    return copies
 
 
 def _names(tables: list[Table], shard: int) -> list[str]:

@@ -1,7 +1,7 @@
 """Runs the training step, which looks up table rows, computes gradients, exchanges them and applies them.
 
-The arithmetic is compiled with XLA. Collectives are not, so between replicas a step is compiled in
-phases; on a lone replica, where there is nothing to exchange, the loop over steps is compiled whole.
+Unless the run is short, the arithmetic is compiled with XLA. Collectives are not, so between replicas a step is
+compiled in phases; on a lone replica, where there is nothing to exchange, the loop over steps is compiled whole.
 """
 
 import math
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
 class Step:
     """Runs the compiled training steps of one replica, or its validation steps if `learns` is false."""
 
-    def __init__(self, replica: Replica, stream: Stream, *, learns: bool) -> None:
+    def __init__(self, replica: Replica, stream: Stream, *, learns: bool, with_xla: bool = True) -> None:
         training = replica.training
         self._replica, self._shard, self._learns = replica, stream.shard, learns
         self._group, self._encoder, self._spaces = (
@@ -67,9 +67,9 @@ class Step:
         with tf.device(self._group.device):
             self._loss_scale = LossScale() if learns and training.job.train.precision == "float16" else None
         self._deliver = self._group.all_to_all if replica.shards > 1 else self._group.all_gather
-        self._run = tf.function(self._several_steps, jit_compile=self._group.size == 1, autograph=False)
+        self._run = tf.function(self._several_steps, jit_compile=with_xla and self._group.size == 1, autograph=False)
         self._compiled = {
-            phase: tf.function(phase, jit_compile=True, autograph=False)
+            phase: tf.function(phase, jit_compile=with_xla, autograph=False)
             for phase in (self._serve, self._compute, self._apply)
         }
 

@@ -52,6 +52,7 @@ def test_no_encoding_is_left_out():
 
 
 @pytest.mark.parametrize("network", OTHERS)
+@pytest.mark.usefixtures("with_xla")
 def test_a_network_resumes_on_more_replicas_starts_warm_passes_the_gate_and_is_exported(
     spark, tmp_path, monkeypatch, network
 ):

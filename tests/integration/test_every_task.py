@@ -57,6 +57,7 @@ FRESH_ROWS = generated.outcomes(400, seed=9)
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.usefixtures("with_xla")
 def test_a_task_goes_through_workers_a_resume_a_warm_start_the_gate_and_serving(spark, tmp_path, task):
     def day(number):
         rows, live = generated.outcomes(4000, number), str(tmp_path / "live")

@@ -61,6 +61,7 @@ def job(spark, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_xla")
 def test_packed_bags_train_the_model_that_padded_ones_do_on_any_replicas(job, tmp_path, monkeypatch):
     def outcome(name, replicas=1, **settings):
         run = on_copy(job, tmp_path / name, **settings)

@@ -20,6 +20,7 @@ from sparkwide.dataset.stream.batches import Stream
 from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.errors import Interrupted
 from sparkwide.models.model import DenseModel
+from sparkwide.training import loop
 from sparkwide.training.cluster.stage import train
 from sparkwide.training.group import Group
 from sparkwide.training.plan import Assignment, Training
@@ -40,7 +41,7 @@ def test_each_epoch_sees_each_row_once_and_the_model_learns(trained):
 
 
 @pytest.mark.slow
-def test_replicas_and_shards_do_not_change_the_model(trained, tmp_path):
+def test_replicas_shards_and_xla_do_not_change_the_model(trained, tmp_path, monkeypatch):
     model = {
         "type": "din",
         "embedding_dim": 4,
@@ -51,14 +52,14 @@ def test_replicas_and_shards_do_not_change_the_model(trained, tmp_path):
         "norm_group": 16,
     }
     predictions = []
-    for replicas, sharded in [(1, False), (3, False), (3, True)]:
-        job = on_copy(
-            trained.job, tmp_path / f"{replicas}{sharded}", model=model, train__shard_tables=sharded, train__epochs=2
-        )
+    for replicas, sharded, with_xla in [(1, False, 0), (3, True, 0), (1, False, 1), (3, False, 1), (3, True, 1)]:
+        monkeypatch.setattr(loop, "SHORT_STEPS", 0 if with_xla else math.inf)
+        folder = tmp_path / str(len(predictions))
+        job = on_copy(trained.job, folder, model=model, train__shard_tables=sharded, train__epochs=2)
         last = train_here(job, replicas)
         predictions.append(last.predict(FRESH_ROWS))
         assert report_of(job)["epochs"][0]["rows"] == report_of(trained.job)["epochs"][0]["rows"]
-    np.testing.assert_allclose(predictions[1:], [predictions[0]] * 2, atol=1e-4)
+    np.testing.assert_allclose(predictions[1:], [predictions[0]] * 4, atol=1e-4)
 
     # DIN's prediction ignores padding, and the rest of its batch.
     row = FRESH_ROWS.slice(0, 1).to_pylist()[0] | {"seen": [3, 4]}
@@ -192,6 +193,7 @@ def test_validation_slows_down_stops_early_and_keeps_the_best():
     ],
     ids=lambda settings: settings["model"]["type"],
 )
+@pytest.mark.usefixtures("with_xla")
 def test_every_model_learns(trained, tmp_path, settings):
     job = on_copy(trained.job, tmp_path, optimizer__layers={"learning_rate": 0.01}, **settings)
     least = 0.74 if job.model.type == "deepfm" else 0.76  # pairs alone can hardly express a single column's effect
