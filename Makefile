@@ -40,8 +40,9 @@ test-platforms: setup-platforms
 	PYTHONPATH=$(CURDIR)/.venv-spark35 SPARK_HOME=$(CURDIR)/.venv-spark35/pyspark $(PLATFORMS) $(TABLES) -k "delta or honoured" $(ARGS)
 	AIRFLOW_VENV=.venv-airflow30 $(BIN)/pytest -m integration tests/airflow --ignore=tests/airflow/test_flights.py $(ARGS)
 
+# Each copy of a runtime takes 3 GB, so it is deleted once its test has passed.
 test-runtimes: setup .tools/python3.12/ready
-	$(BIN)/pytest -m runtimes tests/runtimes $(ARGS)
+	$(BIN)/pytest -o tmp_path_retention_policy=failed -m runtimes tests/runtimes $(ARGS)
 
 # `make test` has the highest versions that pyproject.toml allows, and this has the lowest.
 test-lowest: .venv-lowest/ready
