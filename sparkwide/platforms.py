@@ -38,4 +38,4 @@ def how_to_install(module: str) -> str:
     return {
         "petastorm": "Petastorm is not installed. Run: pip install --no-deps petastorm==0.13.1",
         "pyspark": "This needs Spark. Run it under spark-submit or in a notebook, or install the whole of sparkwide.",
-    }.get(module.partition(".")[0], f"This needs the module {module}. Install sparkwide-lean with its extra `train`.")
+    }.get(module.partition(".")[0], f"The module {module} is missing. With sparkwide-lean, add its extra `train`.")

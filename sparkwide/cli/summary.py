@@ -100,7 +100,7 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
     constant |= {name: last[f"baseline_{name}"] for name in last if f"baseline_{name}" in last}
     headings = [heading for name in metrics for heading in (name, "95% interval" * ("intervals" in last))]
     figures_shown = main_metrics(name for name in last if isinstance(last[name], float | None) and name != "groups")
-    table = _table(label, *headings, f"constant on {split}" * bool(constant.keys() & figures_shown))
+    table = _table(label, *headings, f"baseline on {split}" * bool(constant.keys() & figures_shown))
     for column in table.columns[:-1]:
         column.no_wrap = True
     table.columns[-1].overflow = "fold"
@@ -114,7 +114,7 @@ def _show_label(label: str, metrics: dict[str, dict[str, Any]]) -> None:
     for sentence in (*shortages(metrics), *among_sampled(metrics.values())):
         console.print(sentence, style="yellow")
     if not shortage(last) and "intervals" in last and is_below_baseline(last) and not beats_baseline(last):
-        console.print(f"On {split}, the gain over the constant may be chance.", style="yellow")
+        console.print(f"On {split}, the gain over the baseline may be chance.", style="yellow")
 
 
 def show_differences(workdirs: list[str], settings: dict[str, list[Any]]) -> None:

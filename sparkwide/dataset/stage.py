@@ -142,7 +142,7 @@ def _report(job: Job, manifest: EncodedManifest, parent: Parent | None) -> None:
     log.info("encode: %s", ", ".join(f"{count:,} {name}" for name, count in rows if count or name in SPLITS))
     before = learned_dates(parent.manifest.data.days) if parent else []
     if len(new := [date for date in learned_dates(manifest.days) if date not in before]) > 1 and (before or not parent):
-        log.info("encode: this run learns %d days, from %s to %s.", len(new), new[0], new[-1])
+        log.info("encode: this run learns %d days, the first %s and the last %s.", len(new), new[0], new[-1])
     for name, share in manifest.unmatched.items():
         log.info("encode: %s finds no match for %s of the rows.", name, f"{share:.2%}")
     for name, count in manifest.cut_bags.items():

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from difflib import get_close_matches
 from itertools import chain
 from typing import Any
 
@@ -67,9 +68,8 @@ def raw_columns(encoder: Encoder, rows: Any, wanted: Sequence[str] | None = None
     elif _are_records(rows):
         arrays = _of_records(encoder, rows, wanted)
     else:
-        raise DataError(
-            f"Rows must be a pandas DataFrame, an Arrow table or a list of dicts, not {type(rows).__name__}."
-        )
+        given = "a list of other values" if isinstance(rows, list) else type(rows).__name__
+        raise DataError(f"Rows must be a pandas DataFrame, an Arrow table or a list of dicts, not {given}.")
     return encoder.read(arrays, Checks(len(rows)))
 
 
@@ -108,14 +108,16 @@ def _of_records(encoder: Encoder, rows: Sequence[Mapping[Any, Any]], columns: Se
 
 def _spelled(encoder: Encoder, wanted: str, names: list[str]) -> str:
     try:
-        return find_column(wanted, names, "predict")
-    except JobError as error:
+        return find_column(wanted, names, "rows")
+    except JobError:
         if wanted in encoder.derive:
             raise DataError(
                 f"The rows lack the derived column {wanted!r} = {encoder.derive[wanted]}. "
                 "It cannot be computed without Spark, so supply the column yourself, or use transform()."
             ) from None
-        raise DataError(str(error)) from None
+        unread = [name for name in names if name not in encoder.scoring_columns]
+        near = "".join(f" If {x!r} is that column, rename it." for x in get_close_matches(wanted, unread, n=1))
+        raise DataError(f"The rows have no column {wanted!r}, which the model reads.{near}") from None
 
 
 def _of_series(series: Any, column: str, encoder: Encoder) -> pa.Array:

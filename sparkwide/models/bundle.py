@@ -88,6 +88,8 @@ class Bundle:
     @classmethod
     def open(cls, root: Location) -> "Bundle":
         if (bundle := cls.find(root)) is None:
+            if ((inside := Workdir(root).model) / BundleManifest.FILE).exists():
+                raise JobError(f"{root} is a workdir. Give the folder of its model, which is {inside}.")
             raise JobError(f"There is no model in {root}. Check the path, or run `sparkwide train` first.")
         return bundle
 

@@ -39,6 +39,7 @@ class Retrieval(Target):
     """
 
     LOSS, LEARNING_CURVE, OUTPUT, RECOMMENDS = "inverse_ndcg", "loss among sampled items", "the score", True
+    BASELINE = "the popular list"
 
     task: str = "retrieval"
     k: int = 10

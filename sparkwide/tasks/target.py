@@ -79,6 +79,8 @@ class Target(Record):
     """What `loss` measures, in words for the axis of the learning curve."""
     OUTPUT: ClassVar[str]
     """What a linear model's weight adds to, in words for the report, such as "the log-odds"."""
+    BASELINE: ClassVar[str] = "the constant baseline"
+    """What the metrics that start with `baseline_` measure, in words for messages and the report."""
     RANKS: ClassVar[bool] = False
     """Whether the prediction is one probability, and so has an AUC.
 

@@ -16,6 +16,8 @@ from sparkwide.transforms.derive import Derive
 from sparkwide.values.types import plain
 
 _CHECKED_ROWS = 20_000
+# DuckDB lacks these functions, and sqlglot does not rewrite them.
+_LACKING = {"log1p": "CASE WHEN :x > -1 THEN ln(1 + :x) END", "expm1": "(exp(:x) - 1)"}
 _NUMBERS = {"integer": "BIGINT", "number": "DOUBLE"}
 
 
@@ -54,6 +56,10 @@ def _in_duckdb(expression: str) -> str | None:
         for column in tree.find_all(exp.Column):  # DuckDB reserves words that Spark takes for names.
             for part in column.parts:
                 part.set("quoted", True)
+        tree = exp.Paren(this=tree)  # Only a node that has a parent can be replaced.
+        for call in reversed(list(tree.find_all(exp.Anonymous))):
+            if formula := _LACKING.get(call.name.lower()):
+                call.replace(exp.replace_placeholders(parse_one(formula), x=exp.paren(call.expressions[0])))
         return tree.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
     except SqlglotError:
         return None

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
-from sparkwide import DataError, Job, JobError
+from sparkwide import DataError, Job, JobError, load
 from sparkwide.dataset.stage import encode
 from sparkwide.inference.predictor import shared_predictor
 from sparkwide.inference.scoring.stage import score
@@ -52,6 +52,12 @@ def test_predict_takes_any_kind_of_rows_one_or_many(trained, expected):
     assert model.predict([]).shape == (0,)
     with pytest.raises(DataError, match="no column 'site'"):
         model.predict(ROWS.drop_columns("site"))
+    with pytest.raises(DataError, match="If 'site_id' is that column, rename it"):
+        model.predict(ROWS.rename_columns({"site": "site_id"}))
+    with pytest.raises(DataError, match="not a list of other values"):
+        model.predict([3, 4])
+    with pytest.raises(JobError, match=f"which is {trained.job.workdir}/model"):
+        load(trained.job.workdir)
 
 
 def test_unlabelled_rows_get_one_prediction_each_with_their_keys(spark, scoring, expected, tmp_path):
@@ -225,3 +231,22 @@ def test_transform_warns_of_a_window_and_takes_its_column_in_place_of_the_label(
     (row,) = model.transform(spark.sql("SELECT 7 AS id, 0.5D AS rate")).collect()
     assert row.prediction == pytest.approx(model.predict({"rate": 0.5, "turn": 1})[0])
     assert [message.split()[0] for message in caplog.messages if "is a window" in message] == ["derive.turn"]
+
+
+def test_one_days_rows_have_not_drifted_in_their_day_of_the_week(spark, tmp_path):
+    rows, hours = generated.clicks(1400).select(["click", "site"]).to_pandas(), np.arange(1400) % 168
+    rows["at"] = (pd.Timestamp("2026-03-02") + pd.to_timedelta(hours, "h")).as_unit("us")
+    rows.to_parquet(tmp_path / "week.parquet")
+    rows[hours < 12].to_parquet(tmp_path / "morning.parquet")
+    job = Job.of(
+        workdir=str(tmp_path / "work"),
+        input={"path": str(tmp_path / "week.parquet")},
+        label={"column": "click"},
+        features=[{"columns": "at", "encoding": "time"}, {"cross": ["at.dayofweek", "site"]}],
+        model={"type": "wide"},
+        train={"steps": 1},
+        score={"input": {"path": str(tmp_path / "morning.parquet")}},
+    )
+    encode(spark, job)
+    train_here(job)
+    assert score(spark, job).drift.keys() == {"at.hour"}

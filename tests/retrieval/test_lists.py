@@ -76,7 +76,9 @@ def test_the_metrics_are_those_of_whole_lists_on_later_events(spark, found):
     assert {name: metrics[name] for name in wanted} == pytest.approx(wanted, abs=1e-9)
     assert metrics["ndcg@5"] > 3 * metrics["popular_ndcg@5"]
     write_report(spark, found.job)
-    assert "NDCG@5 of the user’s own items" in (found.folder / "work/report.html").read_text()
+    page = (found.folder / "work/report.html").read_text()
+    assert ("NDCG@5 of the user’s own items" in page, "below the popular list’s" in page) == (True, True)
+    assert ("constant" in page, "held-out rows;" in page, "judge importance" in page) == (False, False, False)
 
 
 def test_the_table_has_each_users_best_items(found):
@@ -150,6 +152,7 @@ def test_the_exported_tower_and_vectors_give_the_scores(found, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_xla")
 def test_a_resumed_run_and_two_replicas_with_sharded_tables_give_the_same_model(found, tmp_path):
     one, two = (on_copy(found.job, tmp_path / name, train__steps=36, train__shard_tables=True) for name in "ab")
     (stop := Event()).set()

@@ -29,6 +29,7 @@ DERIVE = {
     "dear": "price > 12",
     "domain": "upper(split_part(user, '@', 1))",
     "weekday": "dayofweek(ts)",
+    "markup": "2 * expm1(log1p(price - 12) / 2)",
 }
 
 
@@ -49,7 +50,7 @@ def served(spark, tmp_path_factory):
             {"columns": ["user", "item", "brand", "brand_history", "dear", "domain", "weekday"], "buckets": 99},
             {"columns": "item_history", "share": "item"},
             {"cross": ["brand", "weekday"], "buckets": 99},
-            {"columns": ["price", "rate"], "encoding": "numeric"},
+            {"columns": ["price", "rate", "markup"], "encoding": "numeric"},
             {"columns": "brand_since", "encoding": "bucketize"},
         ],
         model={"type": "wide"},

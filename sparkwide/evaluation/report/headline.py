@@ -55,8 +55,8 @@ def _against_baseline(run: Run) -> tuple[Tone, str, str]:
         return "unsure", "Too few to judge", f"The {rows} hold {few}, so the model cannot be judged"
     start = f"On {rows}, {run.titles[name]} is"
     if not is_below_baseline(figures):
-        return "bad", "No gain", f"{start} no better than the constant baseline’s"
-    sentence = f"{start} {percent(1 - loss / baseline)} below the constant baseline’s"
+        return "bad", "No gain", f"{start} no better than {run.target.BASELINE}’s"
+    sentence = f"{start} {percent(1 - loss / baseline)} below {run.target.BASELINE}’s"
     if beats_baseline(figures):
         return "good", "Beats the baseline", sentence
     return "unsure", "Gain not shown", f"{sentence}, which may be chance"

@@ -10,6 +10,7 @@ from sparkwide.dataset import bad_rows
 from sparkwide.dataset.context import context_of
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.encodings.time import Time
 from sparkwide.errors import DataError, JobError, NoRows
 from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.columns import SEARCH_RECALL, added_columns, predictions_of
@@ -192,11 +193,14 @@ def _can_drift(encoder: Encoder, name: str) -> bool:
     """Returns whether drift is meaningful for this feature.
 
     It is not if the feature differs from training by design, because it reads a column that is known only in training
-    or holds statistics of other rows. Nor is it for the items and histories of retrieval, which scores users.
+    or holds statistics of other rows. Nor is it for the items and histories of retrieval, which scores users, or for a
+    part of the calendar, in which one day's rows always differ from those of many days.
     """
     feature = encoder.by_name[name]
     is_of_a_list = encoder.target.RECOMMENDS and (feature.of_item or feature.is_bag)
-    return not (is_of_a_list or feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
+    parts = (feature, *map(encoder.member, feature.columns))
+    is_of_the_calendar = any(isinstance(part, Time) and part.part not in ("minute", "hour") for part in parts)
+    return not (is_of_a_list or is_of_the_calendar or feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
 
 
 def _set_aside(scored: Scored, count: int, limit: int, folder: Location) -> None:
