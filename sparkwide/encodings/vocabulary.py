@@ -35,8 +35,8 @@ def folder_of(root: Location, stored: str) -> Location:
 
 def write_vocabulary(folder: Location, entries: Iterable[pa.RecordBatch]) -> int:
     """Writes `entries`, which must be sorted by key. Returns the number of value ids up to the highest one in use."""
-    last = UNKNOWN_ID
-    with (folder / "part-00000.parquet").create() as file, pq.ParquetWriter(file, SCHEMA) as writer:
+    last, place, recurring = UNKNOWN_ID, folder / "part-00000.parquet", ["first_run", "last_run"]
+    with place.create() as file, pq.ParquetWriter(file, SCHEMA, use_dictionary=recurring) as writer:
         for batch in entries:
             writer.write_batch(batch.select(SCHEMA.names).cast(SCHEMA))
             last = max(last, pc.max(batch["id"]).as_py())
