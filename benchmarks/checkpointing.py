@@ -18,9 +18,10 @@ from sparkwide.training.state import TrainState
 def main(job_file: str) -> None:
     replica = Replica(Training.of(load_job(job_file)), Group(1, 0, "/device:CPU:0"))
     saver = saving.Saver(replica, lambda: None) if hasattr(saving, "Saver") else None
-    if saver and (reserving := saver.reserve()):  # In a run, this happens during the steps before the first checkpoint.
-        reserving.result()
-    state, began, trained = TrainState(step=1), time.perf_counter(), 0.0
+    if saver:  # The second checkpoint is timed, since its pause also has to find the rows that changed.
+        saver.reserve()
+        saver.save(TrainState(step=1), waits=True)
+    state, began, trained = TrainState(step=2), time.perf_counter(), 0.0
     if saver:
         saver.save(state, waits=False)
         trained -= time.perf_counter()

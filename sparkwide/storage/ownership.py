@@ -18,7 +18,7 @@ SHARED = "_sparkwide-shared"
 """The file that marks a folder as used by other workdirs, so that it stays when its workdir is pruned."""
 
 # Workers write a checkpoint's files in place, so these have no inventory.
-_CHECKPOINT = r"step-\d{9,}/(manifest\.json|layers\.npz|[^/]+\.\w+\.\d+\.npy)"
+_CHECKPOINT = r"step-\d{9,}/(manifest\.json|layers\.npz|changed_rows\.\d+\.npz|[^/]+\.\w+\.\d+\.npy)"
 # These belong to the file that they are named after: Hadoop's checksum of it, or a draft that a killed process left.
 _COMPANION = re.compile(r"(^|/)\.([^/]+)\.(crc|[0-9a-f]{8})$")
 _MADE_BY_FILE_SYSTEMS = re.compile(r"(.*/)?(\.DS_Store|\.nfs[0-9a-f]+)|.*_\$folder\$")

@@ -1,21 +1,26 @@
 """Finds, checks and prunes checkpoints.
 
-A checkpoint has a file for each part of each table's shard, a file of the layers, and the training state.
+A checkpoint has a file for each part of each table's shard, a file of the layers, and the training state. One that
+has a base holds only the table rows that have changed since that earlier, whole checkpoint, and lists them by shard.
 """
 
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from sparkwide.config import Train
+from sparkwide.encodings.vocabulary import places_among
 from sparkwide.errors import DataError
 from sparkwide.models.bundle import LAYERS
 from sparkwide.models.layout import TableSpec
 from sparkwide.progress import Listener
 from sparkwide.storage import ownership
-from sparkwide.storage.arrays import StoredArray
-from sparkwide.storage.checksums import damage
+from sparkwide.storage.arrays import StoredArray, read_named
+from sparkwide.storage.checksums import Heartbeat, damage
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.migrations.model import checkpoint_from_1
@@ -32,19 +37,40 @@ class CheckpointManifest(Manifest):
     state: TrainState
     checksums: dict[str, str]
     """The checksum of each file, if its writer kept any."""
+    base: int | None = None
+    """The step of the whole checkpoint that holds the rows which this one lacks."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     root: Location
     manifest: CheckpointManifest
+    base: "Checkpoint | None" = None
 
     @property
     def state(self) -> TrainState:
         return self.manifest.state
 
-    def array(self, table: TableSpec, part: str) -> StoredArray:
-        return StoredArray([self.root / shard_name(table, part, i) for i in range(self.manifest.shards)], table.dim)
+    def read(self, table: TableSpec, part: str, rows: np.ndarray) -> np.ndarray:
+        """Returns some rows of one part of a table. As for `StoredArray.read`, they must ascend."""
+        files = [self.root / shard_name(table, part, shard) for shard in range(self.manifest.shards)]
+        if self.base is None:
+            return StoredArray(files, table.dim).read(rows)
+        result = self.base.read(table, part, rows)
+        for file, changed in zip(files, self._changed_rows, strict=True):
+            places = places_among(changed[table.name], rows.astype(np.int32))
+            is_here = places < len(changed[table.name])
+            result[is_here] = StoredArray([file], table.dim).read(places[is_here])
+        return result
+
+    def damage(self, heartbeat: Heartbeat) -> str | None:
+        """Returns a phrase that names the first damaged file, among its own or its base's, or else None."""
+        own = damage(self.root, self.manifest.checksums, heartbeat)
+        return own or (self.base.damage(heartbeat) if self.base else None)
+
+    @cached_property
+    def _changed_rows(self) -> list[dict[str, np.ndarray]]:
+        return [read_named(self.root / changed_rows_name(shard)) for shard in range(self.manifest.shards)]
 
     @property
     def layers(self) -> Location:
@@ -53,6 +79,10 @@ class Checkpoint:
 
 def shard_name(table: TableSpec, part: str, shard: int) -> str:
     return f"{table.name}.{part}.{shard}.npy"
+
+
+def changed_rows_name(shard: int) -> str:
+    return f"changed_rows.{shard}.npz"
 
 
 @dataclass(frozen=True)
@@ -87,7 +117,7 @@ class Checkpoints:
         def intact(step: int) -> Checkpoint | None:
             try:
                 checkpoint = None if step in damaged else self._open(step)
-                if checkpoint and (how := damage(checkpoint.root, checkpoint.manifest.checksums, listener.heartbeat)):
+                if checkpoint and (how := checkpoint.damage(listener.heartbeat)):
                     raise DataError(f"{how}.")
                 return checkpoint
             except DataError as error:
@@ -103,9 +133,11 @@ class Checkpoints:
             listener.say("The data or the settings have changed, so the earlier checkpoints are discarded.")
 
     def prune(self) -> None:
-        """Keeps the latest checkpoint, the one before it as a fallback, and the best model of each: three at most."""
-        states = [checkpoint.state for checkpoint in self.whole().values()][-2:]
-        self.keep_only({step for state in states for step in (state.step, state.kept_step(self.settings))})
+        """Keeps the latest checkpoint, the one before it as a fallback, the best model of each, and their bases."""
+        found = self.whole()
+        states = [checkpoint.state for checkpoint in found.values()][-2:]
+        steps = {step for state in states for step in (state.step, state.kept_step(self.settings))}
+        self.keep_only(steps | {found[step].manifest.base or step for step in steps & found.keys()})
 
     def keep_only(self, steps: Collection[int]) -> bool:
         """Deletes the checkpoints of all other steps, and returns whether any of those was completely written."""
@@ -126,4 +158,9 @@ class Checkpoints:
             manifest = CheckpointManifest.find(folder)
             if not manifest:
                 raise OSError(f"{folder / CheckpointManifest.FILE} is listed, and cannot be opened.")
-        return Checkpoint(folder, manifest) if manifest and manifest.fingerprint in self.fingerprints else None
+        if not manifest or manifest.fingerprint not in self.fingerprints:
+            return None
+        base = None if manifest.base is None else self._open(manifest.base)
+        if manifest.base is not None and base is None:
+            raise DataError(f"its base {self.folder(manifest.base)} is missing.")
+        return Checkpoint(folder, manifest, base)

@@ -31,7 +31,7 @@ from sparkwide.models.runtime import (
 from sparkwide.progress import Listener
 from sparkwide.retrieval.indexing import write_recommender
 from sparkwide.storage import arrays
-from sparkwide.storage.checksums import checksums, damage
+from sparkwide.storage.checksums import checksums
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.checkpoints import Checkpoint
@@ -51,7 +51,7 @@ def export(
     training, step, heartbeat = replica.training, checkpoint.state.step, listener.heartbeat
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
 
-    if how := damage(checkpoint.root, checkpoint.manifest.checksums, heartbeat):
+    if how := checkpoint.damage(heartbeat):
         raise DataError(f"The checkpoint's file {how}, so no model is published. Run again to use an earlier one.")
 
     def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
@@ -60,7 +60,7 @@ def export(
         for piece in arrays.pieces(layout.rows(table), table.dim):
             heartbeat()
             rows = np.arange(piece.start, piece.stop)
-            state = {name: checkpoint.array(table, name).read(rows) for name in needed}
+            state = {name: checkpoint.read(table, name, rows) for name in needed}
             yield optimizer.serving_weights(state, step) if part == "weights" else state[part]
 
     with ExitStack() as moving, publishing(training.output) as draft, tf.device("/CPU:0"):

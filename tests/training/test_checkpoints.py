@@ -5,7 +5,7 @@ import multiprocessing
 import shutil
 from collections import defaultdict
 from pathlib import Path
-from threading import Event, current_thread
+from threading import Event
 
 import numpy as np
 import pytest
@@ -84,8 +84,8 @@ def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_ow
     write, save, later, held_back = saving.Saver._write, saving.Saver.save, defaultdict(Event), []
 
     def late_write(self, folder, tables):
-        if current_thread().name.startswith("checkpoint"):  # It starts only when the next checkpoint is due.
-            held_back.append(later[self, int(folder.name[-9:]) + 10].wait(60))
+        if (step := int(folder.name[-9:])) < 30:  # It starts only when the next checkpoint is due.
+            held_back.append(later[self, step + 10].wait(60))
         return write(self, folder, tables)
 
     def noted_save(self, state, waits):
@@ -102,6 +102,32 @@ def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_ow
     for step, checkpoint in ours.items():
         tables = {name: value for name, value in theirs[step].manifest.checksums.items() if name != LAYERS}
         assert not checksums.damage(checkpoint.root, tables)
+
+
+def test_where_few_rows_change_only_those_are_written_and_they_resume_to_the_same_model(
+    spark, finished, tmp_path, monkeypatch, caplog
+):
+    roomy = [{"columns": ["site", "item"], "buckets": 5000}]
+    encode(spark, plain := changed(finished, workdir=str(tmp_path / "plain"), features=roomy, train__keep="last"))
+    train_here(plain)
+    monkeypatch.setattr(saving, "LARGE_BYTES", 0)
+    job = on_copy(plain, tmp_path / "work", train__checkpoint_steps=4, train__shard_tables=True)
+    train_here(changed(job, train__epochs=2), replicas=2)
+    found = Training.of(job).checkpoints.whole()
+    assert {step: checkpoint.manifest.base for step, checkpoint in found.items()} == {4: None, 16: 4, 20: 4}
+    base, latest = (sum(file.size for file in found[step].root.files()) for step in (4, 20))
+    assert latest < base / 5
+
+    damaged = changed(job, workdir=str(shutil.copytree(job.workdir, tmp_path / "damaged")))
+    train_here(job)
+    assert report_of(job)["resumed_from_step"] == 20
+    same_model(job, plain)
+
+    flip_a_bit(file := tmp_path / "damaged/checkpoints/step-000000004/wide.weights.1.npy")
+    with caplog.at_level("INFO", "sparkwide"):
+        train_here(damaged)
+    assert (str(file) in caplog.text, report_of(damaged)["resumed_from_step"]) == (True, 0)
+    same_model(damaged, plain)
 
 
 @pytest.mark.parametrize("file", ["embeddings0.weights.1.npy", "manifest.json"])
