@@ -46,7 +46,7 @@ test-runtimes: setup .tools/python3.12/ready
 
 # `make test` has the highest versions that pyproject.toml allows, and this has the lowest.
 test-lowest: .venv-lowest/ready
-	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not (integration or platforms or runtimes)" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

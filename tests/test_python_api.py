@@ -40,6 +40,7 @@ table = "production.animals"
 """
 
 
+@pytest.mark.slow
 def test_a_job_runs_on_a_dataframe_and_leaves_the_session_as_it_was(run_job, spark, tmp_path, caplog):
     (tmp_path / "job.toml").write_text(ANIMALS)
     before = set(map(tuple, spark.sql("SET").collect()))
@@ -94,6 +95,7 @@ def test_unscaled_vectors_do_as_well_as_under_mllib(spark, auc, tmp_path):
     assert auc.evaluate(SparkwideEstimator(job).fit(rows).transform(rows)) > theirs - 0.01
 
 
+@pytest.mark.slow
 def test_a_pipeline_takes_sparse_vectors_and_saves_and_loads(pipeline, rows, auc, tmp_path):
     pipeline.save(str(tmp_path / "unfitted"))
     fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(rows)

@@ -32,6 +32,7 @@ def bare(path, **sections):
     return Job.of(**{"workdir": "work", "input": {"path": path}, "label": {"column": "price"}} | sections)
 
 
+@pytest.mark.slow
 def test_a_bare_job_encodes_as_inits_does_until_its_input_changes(spark):
     command("init", path := write_prices("prices.csv"), "--label", "price")
     job = completed(spark, bare(path))

@@ -22,6 +22,7 @@ from tests.advice.support import proposed
         ("a.libsvm", "1 1:1\n\n", "1 ann@mail.example:1"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_row_is_saved_aside_and_is_in_no_message(spark, tmp_path, caplog, name, above, line):
     (tmp_path / name).write_text(f"{above}{line}\n")
     checked = bad_rows.Checked(open_source(spark, Source(path=str(tmp_path / name)), (), {}), lambda x: x.rows.frame)

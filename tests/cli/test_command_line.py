@@ -24,6 +24,7 @@ JOB = 'workdir = "work"\n[input]\npath = "rows.csv"\n[label]\ncolumn = "y"\n[[fe
         (["run", "job.toml"], "no column 'site'. Did you mean 'sites'?"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_exits_2_with_one_line(tmp_path, arguments, message):
     (tmp_path / "job.toml").write_text(JOB)
     (tmp_path / "rows.csv").write_text("y,sites\n1,a\n")

@@ -39,6 +39,7 @@ def test_the_delays_are_found_though_long_ones_show_only_in_old_rows(shape):
     np.testing.assert_allclose(found.due + found.outstanding, 1)
 
 
+@pytest.mark.slow
 def test_the_model_predicts_the_final_rate_and_the_metrics_are_fair_to_young_rows(spark, tmp_path):
     rows = as_known(clicks(40_000, 20, mean_delay=5), 20)
     rows.to_parquet(path := tmp_path / "log.parquet")
@@ -62,7 +63,8 @@ def test_the_model_predicts_the_final_rate_and_the_metrics_are_fair_to_young_row
     assert result.verdict.promoted
 
 
-@pytest.mark.parametrize("is_rewritten", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_rewritten", [True, False])
+@pytest.mark.slow
 def test_daily_runs_learn_each_positive_once_on_the_day_that_it_comes(spark, tmp_path, is_rewritten):
     """A log that was exported long after holds the future, which a run must not see."""
     log, rows, last = Log(spark, tmp_path, **SECTIONS), clicks(16_000, 4, mean_delay=0.7), 4

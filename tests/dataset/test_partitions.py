@@ -8,6 +8,7 @@ from tests.days import Log
 from tests.running import train_here
 
 
+@pytest.mark.slow
 def test_two_days_encoded_apart_train_the_same_model_as_their_rows_encoded_at_once(spark, tmp_path):
     """Every batch holds all rows, so that their order plays no part."""
     days = [generated.clicks(400, seed).to_pandas().drop(columns="id") for seed in (1, 2)]

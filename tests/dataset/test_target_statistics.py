@@ -69,6 +69,7 @@ def test_a_row_never_sees_its_own_label_and_held_out_rows_see_all_of_training(sp
     assert set(training["user"][change != 0]) == {rows.loc[flipped, "user"]}
 
 
+@pytest.mark.slow
 def test_by_time_a_row_sees_the_days_before_it_and_the_totals_grow_under_a_warm_start(spark, tmp_path):
     first, second = log(500, range(8)), log(500, range(6, 14), seed=1)
     job = job_on(first, tmp_path / "a", {"by": "time", "column": "day", "valid": 0, "test": 6}, half_life=4)

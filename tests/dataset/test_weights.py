@@ -59,6 +59,7 @@ def label_of(task):
     return {"column": task, "weight": f"{task}_weight"} | LABELS[task]
 
 
+@pytest.mark.slow
 def test_labels_that_do_not_count_leave_the_model_of_every_task_as_it_is(spark, tmp_path):
     labels, features = list(map(label_of, LABELS)), [*FEATURES, {"columns": "site", "encoding": "target"}]
     rows, found = drawn(0), []
@@ -73,6 +74,7 @@ def test_labels_that_do_not_count_leave_the_model_of_every_task_as_it_is(spark, 
 
 
 @pytest.mark.parametrize("task", LABELS)
+@pytest.mark.slow
 def test_training_rows_of_weight_zero_are_as_good_as_absent(spark, tmp_path, task):
     rows = drawn(len(task))[["id", "query", "site", "price", task, f"{task}_weight"]]
     counts = rows[f"{task}_weight"] > 0

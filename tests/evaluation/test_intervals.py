@@ -61,6 +61,7 @@ def assert_as_bootstrapped(intervals, statistics, weights):
         assert intervals[name] == pytest.approx([value - reach, value + reach], abs=reach / 5), name
 
 
+@pytest.mark.slow
 def test_weighted_intervals_are_those_of_a_bootstrap(spark):
     rows = clicks(2000, seed=0)
     each, paired = compare(spark.createDataFrame(rows), Binary(), 0.2)
@@ -108,6 +109,7 @@ def test_other_tasks_have_the_intervals_of_a_bootstrap(spark):
 @pytest.mark.parametrize(
     ("count", "shift", "weighted"), [(300, -1, True), (700, -3.7, False)], ids=["weighted", "rare"]
 )
+@pytest.mark.slow
 def test_about_95_intervals_in_100_hold_the_truth(spark, count, shift, weighted):
     """With some 45 and 30 positives in each sample, which is near the fewest that get intervals."""
     population = clicks(300 * count, seed=3, shift=shift, weighted=weighted)

@@ -75,6 +75,7 @@ def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
             assert all(low <= figures[name] <= high for name, (low, high) in figures["intervals"].items())
 
 
+@pytest.mark.slow
 def test_the_interval_of_group_auc_is_that_of_a_sample_of_groups(spark, scored):
     rows = scored[scored.split == "wide"].reset_index(drop=True)
     groups = [group for _, group in rows.groupby("group") if group.label[group.weight > 0].nunique() == 2]

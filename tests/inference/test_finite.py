@@ -95,6 +95,7 @@ def drawn_column(random, values, kind):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_any_frame_is_predicted_alike_everywhere_or_its_column_is_refused(spark, case, tmp_path, seed):
     random, frames, predictions = np.random.default_rng(seed), [], []
     encoder = Bundle.open(Location.of(case.folder / "work/model")).encoder
@@ -139,6 +140,7 @@ def test_large_weights_of_a_bag_are_learned_from_by_their_logarithm(case):
     assert report_of(case.job)["validations"][-1]["loss"] < 1.5
 
 
+@pytest.mark.slow
 def test_a_row_that_overflows_is_an_error_and_spoils_neither_the_metrics_nor_early_stopping(spark, tmp_path):
     rows = pd.DataFrame({"id": range(1000), "x": np.random.default_rng(0).normal(size=1000)}).assign(
         y=lambda x: x.x > 0

@@ -51,6 +51,7 @@ def test_a_stored_model_keeps_its_split_by_hash(split):
     assert changed_keys(job, stored) == ["split.by", "split.column"]
 
 
+@pytest.mark.slow
 def test_candidates_get_earlier_events_from_the_log_and_not_from_each_other(spark, tmp_path):
     random = np.random.default_rng(0)
     log = pd.DataFrame({"user": random.integers(0, 9, 300), "item": random.integers(0, 30, 300), "t": np.arange(300)})

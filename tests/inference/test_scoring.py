@@ -116,6 +116,7 @@ def test_a_partition_is_replaced_alone_and_survives_a_failure(spark, scoring, tm
     [{"path": "out"}, {"path": "out", "mode": "append", "top": 300}, {"table": "standing", "partition": {"dt": "1"}}],
     ids=["folder", "appended top", "partition"],
 )
+@pytest.mark.slow
 def test_having_nothing_to_score_leaves_the_predictions_that_stand(spark, scoring, tmp_path, output):
     def standing():
         rows = spark.table("standing").toPandas() if "table" in output else pd.read_parquet(tmp_path / "out")
@@ -148,6 +149,7 @@ def test_scoring_refuses_to_clash_or_to_remove_other_files(spark, scoring, tmp_p
         score(spark, changed(scoring(path="unused"), score__input__keys=["Prediction"]))
 
 
+@pytest.mark.slow
 def test_the_model_loads_once_a_process_over_many_tiny_partitions(spark, trained, expected, tmp_path):
     rows = spark.read.parquet(generated.write(ROWS.slice(0, 30), tmp_path / "rows.parquet")).repartition(40, "id")
     scored = trained.result.model.transform(rows)

@@ -38,6 +38,7 @@ def total(explanation):
 
 
 @pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network["type"])
+@pytest.mark.slow
 def test_onnx_runtime_gives_the_saved_models_predictions_and_their_explanation(trained, tmp_path, monkeypatch, network):
     monkeypatch.syspath_prepend(ROOT / "conf/networks")
     settings = {"embedding_dim": 4, "hidden": [8], "init_scale": 0.3} | network
@@ -48,6 +49,7 @@ def test_onnx_runtime_gives_the_saved_models_predictions_and_their_explanation(t
     np.testing.assert_allclose(total(model.explain(ROWS)), logit(predictions), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_predict_needs_no_tensorflow_or_spark_and_serves_threads_and_forked_children(trained):
     program = f"""
 import json, multiprocessing, sys
@@ -122,6 +124,7 @@ def test_a_wide_models_shares_are_its_weights(trained, tmp_path):
     assert model.explain(ROWS.slice(7, 1)).to_pylist()[0] == pytest.approx(shares.to_pylist()[7], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_deep_models_shares_follow_the_true_effects(spark, tmp_path):
     random = np.random.default_rng(0)
     shop, size, x, z = random.integers(0, 12, 12_000), random.integers(0, 4, 12_000), *random.normal(size=(2, 12_000))

@@ -78,6 +78,7 @@ def test_no_rows_empty_their_own_partition_whatever_its_name(spark, table, publi
 
 
 @pytest.mark.parametrize("layout", ["parquet", "orc", "parquet CLUSTERED BY (id) INTO 2 BUCKETS"])
+@pytest.mark.slow
 def test_a_table_without_partitions_is_replaced(spark, table, publish, tmp_path, layout):
     spark.sql(f"CREATE TABLE {table} (id BIGINT) USING {layout} LOCATION {sql.literal(str(tmp_path / 'a b%20'))}")
     assert publish(2) == [(0,), (1,)]

@@ -30,6 +30,7 @@ from sparkwide.tasks.regression import Regression
 from tests.running import changed, train_here
 
 
+@pytest.mark.slow
 def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path, command):
     live = tmp_path / "live"
     shutil.copytree(trained.job.workdir, tmp_path / "1")
@@ -80,6 +81,7 @@ def test_the_gate_keeps_the_better_and_the_newer_model(spark, trained, tmp_path,
         assert (status, message in said) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_first_model_that_fails_a_check_neither_goes_live_nor_scores(spark, trained, tmp_path, command):
     shutil.copytree(trained.job.workdir, tmp_path / "work")
     live, out = tmp_path / "live", tmp_path / "out"
@@ -103,6 +105,7 @@ def test_a_first_model_that_fails_a_check_neither_goes_live_nor_scores(spark, tr
     assert sparkwide.promote(job, spark, True).candidate == sparkwide.load(live).model_id
 
 
+@pytest.mark.slow
 def test_a_first_model_may_lose_to_the_constant_only_by_chance(judged):
     def baseline(rows, prediction):
         label = np.resize([1.0] + [0.0] * 9, rows)
@@ -196,6 +199,7 @@ def test_without_rows_to_compare_a_model_is_refused(spark):
     assert [(finding.check, finding.passed) for finding in findings] == [("rows", False)]
 
 
+@pytest.mark.slow
 def test_a_difference_near_the_limit_is_unsure_until_there_are_more_rows(judged):
     random = np.random.default_rng(0)
     truth = random.normal(size=200)
@@ -217,6 +221,7 @@ def test_other_tasks_are_compared_by_their_own_loss(judged):
     assert keep == {"loss": (True, True)}
 
 
+@pytest.mark.slow
 def test_an_uncalibrated_model_is_refused(judged):
     label = np.resize([1.0] + [0.0] * 9, 20_000)
     passed = [judged(label=label, candidate=mean)[0]["calibration"][0] for mean in (0.105, 0.13)]

@@ -195,6 +195,7 @@ def test_days_without_repeats_go_through_warm_starts_refits_and_the_gate(spark, 
         (lambda x: x.assign(time="soon"), "column 'time', which must hold times"),
     ],
 )
+@pytest.mark.slow
 def test_a_log_that_teaches_nothing_is_refused(spark, tmp_path, change, message):
     with pytest.raises(DataError, match=message):
         encode(spark, job_for(tmp_path, change(events_of(0, repeats=True, count=300, users=40)), join=[], features=[]))

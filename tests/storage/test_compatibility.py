@@ -47,6 +47,7 @@ def test_a_bundle_predicts_the_same(runs, name):
     check_predictions(sparkwide.load(runs / name / "model"), runs / name)
 
 
+@pytest.mark.slow
 def test_the_shards_of_a_checkpoint_resume_to_the_same_model(tmp_path):
     folder = shutil.copytree(STORED / "version-1", tmp_path / "stored")
     check_predictions(sparkwide.load(folder / "model"), folder, 1e-6)
@@ -57,6 +58,7 @@ def test_the_shards_of_a_checkpoint_resume_to_the_same_model(tmp_path):
 
 
 @each_version
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_model(spark, runs, tmp_path):
     folder = moved(runs / "unfinished", tmp_path)
     job = sparkwide.load_job(folder / "job.toml")

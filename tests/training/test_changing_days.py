@@ -68,6 +68,7 @@ def vocabulary_of(job):
     return ids, {value: weights[id_] for value, id_ in ids.items()}
 
 
+@pytest.mark.slow
 def test_full_tables_evict_what_was_seen_longest_ago_while_the_features_move(spark, first, tmp_path, caplog):
     ids, weights = vocabulary_of(first)
     assert ids == {"a": 2, "b": 3, "c": 4, "d": 5}

@@ -68,6 +68,7 @@ def same_model(job, other):
         np.testing.assert_allclose(*([epoch[key] for epoch in report_of(x)["epochs"]] for x in (job, other)), 1e-5)
 
 
+@pytest.mark.slow
 def test_raising_steps_or_epochs_goes_on_to_the_model_of_one_longer_run(finished, tmp_path):
     resumed = []
     job = on_copy(finished, tmp_path)
@@ -80,6 +81,7 @@ def test_raising_steps_or_epochs_goes_on_to_the_model_of_one_longer_run(finished
     same_model(job, finished)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_own_step(finished, tmp_path, monkeypatch):
     write, save, later, held_back = saving.Saver._write, saving.Saver.save, defaultdict(Event), []
 
@@ -104,6 +106,7 @@ def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_ow
         assert not checksums.damage(checkpoint.root, tables)
 
 
+@pytest.mark.slow
 def test_where_few_rows_change_only_those_are_written_and_they_resume_to_the_same_model(
     spark, finished, tmp_path, monkeypatch, caplog
 ):
@@ -131,6 +134,7 @@ def test_where_few_rows_change_only_those_are_written_and_they_resume_to_the_sam
 
 
 @pytest.mark.parametrize("file", ["embeddings0.weights.1.npy", "manifest.json"])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(finished, job, file, caplog):
     folder = Path(job.workdir, "checkpoints")
     assert sorted(child.name for child in folder.iterdir()) == ["step-000000020", "step-000000030"]
@@ -177,6 +181,7 @@ def test_a_bundle_is_read_once_on_a_host_and_a_later_change_is_noticed(job, patt
         sparkwide.load(root)
 
 
+@pytest.mark.slow
 def test_a_warm_start_lets_a_features_rate_change_and_refuses_a_damaged_parent(spark, job, tmp_path):
     still = {"type": "adam", "learning_rate": 1e-12}
     warm = changed(

@@ -42,6 +42,7 @@ def job(spark, tmp_path_factory):
     return job
 
 
+@pytest.mark.slow
 def test_the_fused_step_equals_tensorflows_and_each_resumes_the_other(job, tmp_path):
     fused, relayed, fresh = on_copy(job, tmp_path / "fused"), on_copy(job, tmp_path / "relayed"), rows(500, 1)
     assert can_fuse(Training.of(job), Group())

@@ -43,6 +43,7 @@ def test_a_piecewise_linear_embedding_interpolates_between_its_edges():
         np.testing.assert_allclose(column, np.interp(x, own, np.append(0, steps.cumsum()) - steps.sum() / 2), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_member_of_an_ensemble_learns_as_it_would_alone(trained, tmp_path):
     settings = {"model": {"type": "wide"}, "train": {"steps": 20, "batch_size": 100, "validations": 16, "patience": 0}}
     train_here(alone := on_copy(trained.job, tmp_path / "alone", **settings))
@@ -74,6 +75,7 @@ def test_tabm_predicts_the_mean_of_its_members_as_numpy_computes_them(spark, tmp
     assert members.std(axis=1).mean() > 0.01
 
 
+@pytest.mark.slow
 def test_embeddings_start_from_pretrained_vectors_and_frozen_ones_stay(spark, tmp_path):
     vectors = np.random.default_rng(0).normal(size=(25, 3)).astype(np.float32)
     table = generated.write(

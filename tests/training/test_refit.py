@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.metrics import log_loss
 
 import sparkwide
@@ -7,6 +8,7 @@ from tests.days import FEATURES, Log, date_of, ids_in, ids_of, rows_of
 from tests.running import report_of
 
 
+@pytest.mark.slow
 def test_the_newest_rows_reach_the_model_but_not_its_metrics(spark, tmp_path):
     split, train = {"by": "time", "column": "at"}, {"refit": True, "epochs": 5, "patience": 0}
     features = [*FEATURES, {"columns": "site", "encoding": "target"}]

@@ -102,6 +102,7 @@ def test_two_workers_give_one_workers_losses_and_table_rows(spark, trained, tmp_
         np.testing.assert_allclose(tables_of(two)[name], table, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_saves_and_resumes_to_the_same_model_on_other_replicas(trained, tmp_path):
     job, stop = on_copy(trained.job, tmp_path), Event()
     stop.set()
@@ -137,6 +138,7 @@ def test_a_step_is_the_gradient_worked_out_by_hand_and_touches_only_its_rows(spa
     assert report_of(job)["epochs"][0]["rows"] == 3
 
 
+@pytest.mark.slow
 def test_the_compiled_step_neither_copies_nor_sweeps_a_table(trained):
     """XLA decides for itself what it updates in place, so we read what it has made of the step."""
     replica = Replica(Training.of(trained.job), Group())
@@ -194,6 +196,7 @@ def test_validation_slows_down_stops_early_and_keeps_the_best():
     ids=lambda settings: settings["model"]["type"],
 )
 @pytest.mark.usefixtures("with_xla")
+@pytest.mark.slow
 def test_every_model_learns(trained, tmp_path, settings):
     job = on_copy(trained.job, tmp_path, optimizer__layers={"learning_rate": 0.01}, **settings)
     least = 0.74 if job.model.type == "deepfm" else 0.76  # pairs alone can hardly express a single column's effect
@@ -204,6 +207,7 @@ def test_every_model_learns(trained, tmp_path, settings):
         assert not np.allclose(*np.split(tables_of(job)["wide.weights.npy"], 2, axis=1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_users_network_trains_and_scores_without_its_code(trained, tmp_path, monkeypatch):
     shutil.copy(ROOT / "conf/networks/gated.py", tmp_path / "own_network.py")
     monkeypatch.syspath_prepend(tmp_path)
@@ -231,6 +235,7 @@ def test_a_recurrent_network_of_the_users_does_without_cudnn(trained):
     assert layer.cell.use_cudnn is False
 
 
+@pytest.mark.slow
 def test_regression_survives_wild_numbers(spark, tmp_path):
     x = np.random.default_rng(0).normal(size=2000)
     wild = np.resize([-3, math.nan, math.inf, 1e30, -math.inf, 5], 2000)
@@ -270,6 +275,7 @@ def test_a_warm_start_under_other_ftrl_settings_keeps_its_weights(spark, tmp_pat
     np.testing.assert_allclose(after, before, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_rows_gives_new_ones_and_forgets_old_ones(spark, tmp_path):
     def day(number, items, **train):
         rows = pa.table(

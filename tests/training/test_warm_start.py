@@ -177,6 +177,7 @@ def ids_of(model):
     ],
     ids=ids_of,
 )
+@pytest.mark.slow
 def test_added_and_reordered_features_leave_the_predictions_as_they_were(model, tmp_path):
     # A bag that shares learned embeddings cannot start at zero where a network adds embeddings up.
     history = [VISITED] if model["type"] == "din" else []

@@ -45,6 +45,7 @@ def assert_equal(found, wanted):
 
 
 @pytest.mark.parametrize(("seed", "shard_entries"), [(0, 10_000), (1, 150)])
+@pytest.mark.slow
 def test_rows_get_what_lay_before_them_in_any_time_zone(spark, tmp_path, monkeypatch, seed, shard_entries):
     monkeypatch.setattr(shards, "SHARD_ENTRIES", shard_entries)  # Small shards cut through keys and through ties.
     monkeypatch.setattr(lookup, "OPEN_SHARDS", 3)
@@ -66,6 +67,7 @@ def test_changing_later_rows_changes_no_earlier_row(spark, tmp_path):
     assert before[made].astype(str).equals(after[made].astype(str))
 
 
+@pytest.mark.slow
 def test_a_daily_run_reads_only_what_is_new_and_counts_each_row_once(spark, tmp_path):
     whole = log_of(4, 300)
     day_of = (whole.ts - START).dt.days + 1
@@ -83,6 +85,7 @@ def test_a_daily_run_reads_only_what_is_new_and_counts_each_row_once(spark, tmp_
     assert_equal(rows_of(spark, log.job(5)), oracle(today, whole[day_of.isin([1, 2, 3, 5])]))
 
 
+@pytest.mark.slow
 def test_held_out_files_see_the_training_log_and_training_rows_do_not_see_them(spark, tmp_path):
     log = log_of(5, 120)
     log[1::2].to_csv(tmp_path / "test.csv", index=False)

@@ -162,6 +162,7 @@ def test_the_exported_state_gives_the_same_columns_by_its_rules(served, tmp_path
         assert seen(history, row).item_history.to_numpy().view(np.uint64)[-4:].tolist() == hashes
 
 
+@pytest.mark.slow
 def test_the_gate_looks_up_what_only_the_live_model_reads(spark, served, tmp_path):
     assert promote(spark, served.job, force=True).promoted
     alone = promote(spark, changed(served.job, promote__to=str(tmp_path / "other")), force=True).metrics["candidate"]

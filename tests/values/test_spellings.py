@@ -170,6 +170,7 @@ def test_the_spaces_and_the_decimal_commas_of_a_csv_file_travel_in_the_bundle(sp
     np.testing.assert_allclose(model.predict(read[:4]), model.predict(pd.DataFrame(clean)))
 
 
+@pytest.mark.slow
 def test_a_history_is_cut_as_in_training_and_hashed_values_are_stored_nowhere(spark, tmp_path):
     random = np.random.default_rng(0)
     users = [f"person{number}@mail.example" for number in random.integers(0, 20, 400)]

@@ -99,6 +99,7 @@ def alone(rows, row):
 
 
 @pytest.mark.parametrize("name", SAME)
+@pytest.mark.slow
 def test_a_value_is_encoded_alike_in_any_type_and_any_batch(name):
     for keys in ENCODINGS[name]:
         encoder = encoder_of(["x"] * (name == "bag"), **keys)
@@ -144,6 +145,7 @@ def test_what_no_encoding_takes_is_refused_by_name(values, message):
         stored(encoder_of(buckets=9), [{"x": value} for value in values])
 
 
+@pytest.mark.slow
 def test_training_score_transform_and_predict_agree_on_every_type(spark, tmp_path):
     """The model learns on the first type of each kind. Then each file has the same rows in other types."""
     order, count = np.resize([0, 1, 2, 1, 1, 0, 2], 70), max(map(len, SAME.values()))

@@ -18,6 +18,7 @@ from tests.running import report_of, stored
 HELD_OUT = ("valid", "test")
 
 
+@pytest.mark.slow
 def test_a_warm_start_learns_missed_days_and_held_out_rows_and_sets_bad_days_aside(spark, tmp_path):
     log = Log(spark, tmp_path)
     log.write(1)
@@ -67,6 +68,7 @@ def test_a_lasting_change_is_learned_from_its_first_day(spark, tmp_path):
     assert states_of(log.encode(4)) == dict.fromkeys((1, 2, 3, 4), "learned")
 
 
+@pytest.mark.slow
 def test_a_window_encodes_each_day_once_and_outlives_its_source(spark, tmp_path, caplog):
     log = Log(spark, tmp_path, train={"window": 3})
     for day in (1, 2, 3, 4, 5):
@@ -91,6 +93,7 @@ def test_a_window_encodes_each_day_once_and_outlives_its_source(spark, tmp_path,
 
 
 @pytest.mark.parametrize("kind", ["path", "table"])
+@pytest.mark.slow
 def test_a_day_of_a_source_that_holds_all_days_is_encoded_again_only_if_its_own_rows_change(
     spark, tmp_path, caplog, kind
 ):
@@ -110,6 +113,7 @@ def test_a_day_of_a_source_that_holds_all_days_is_encoded_again_only_if_its_own_
     assert days_read(3, day_1=rows_of(1).assign(y=rows_of(1).y ^ (np.arange(ROWS) == 0))) == [1]
 
 
+@pytest.mark.slow
 def test_rows_that_come_again_with_a_changed_column_are_neither_learned_again_nor_held_out(spark, tmp_path):
     log = Log(spark, tmp_path, sample={"negatives": 0.5})
     log.write(1, rows_of(1).assign(exported=1))
@@ -142,6 +146,7 @@ def test_rows_with_absurd_times_are_set_aside_and_counted(spark, tmp_path):
     assert encoded.manifest.rows.rejected == aside.problem.str.contains("implausibly far").sum() == 3
 
 
+@pytest.mark.slow
 def test_held_out_rows_that_were_not_stored_are_never_lost_silently(spark, tmp_path):
     log = Log(spark, tmp_path, input={"path": f"{tmp_path}/logs/{date_of(1)}"})
     log.write(1)
@@ -154,7 +159,8 @@ def test_held_out_rows_that_were_not_stored_are_never_lost_silently(spark, tmp_p
         log.encode(3)
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_whatever_fails_or_overlaps_each_row_is_learned_once_and_never_held_out_afterwards(spark, tmp_path, seed):
     random = np.random.default_rng(seed)
     split = {"by": "time", "column": "at"} if seed % 2 else {}

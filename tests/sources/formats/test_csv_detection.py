@@ -141,6 +141,7 @@ def test_place_counts_titles_blank_lines_and_quoted_newlines(write):
     assert [place(path, row) for row in range(3)] == ["row 1 (line 4)", "row 2 (line 8)", "row 3"]
 
 
+@pytest.mark.slow
 def test_fuzz_gives_results_or_data_errors(write):
     seed = 'Title\r\nx;y;z\r\n1,5;"é\r\n""b""";\r\n2;c\\";3\r\n'
     chance, outcomes = random.Random(0), set()
