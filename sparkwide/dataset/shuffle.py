@@ -22,6 +22,7 @@ from sparkwide.dataset.encoded import DEFERRED, DESTINATIONS, DROPPED, HELD_OUT,
 from sparkwide.dataset.preparing import Prepared, Preparer
 from sparkwide.dataset.survey import Survey
 from sparkwide.encodings.encoder import Encoder
+from sparkwide.spark.arrow import as_binary
 from sparkwide.values.types import plain
 
 ORDER = "_sparkwide_order"
@@ -151,14 +152,10 @@ def _sorted_with_counts(rows: pa.RecordBatch) -> pa.RecordBatch:
 def _shuffle_block(
     routes: Sequence[int], shard: int, destination: str, count: int, rows: pa.RecordBatch | None
 ) -> pa.RecordBatch:
-    contents = [pa.nulls(1, pa.binary())] * 2 if rows is None else [_binary(x.serialize()) for x in (rows.schema, rows)]
+    contents = (
+        [pa.nulls(1, pa.binary())] * 2 if rows is None else [as_binary(x.serialize()) for x in (rows.schema, rows)]
+    )
     return pa.record_batch([[routes[shard]], [shard], [destination], [count], *contents], SHUFFLE_BLOCKS)
-
-
-def _binary(content: pa.Buffer) -> pa.Array:
-    """Wraps a buffer as an array of one binary value, without copying it."""
-    ends = pa.array([0, content.size], pa.int32()).buffers()[1]
-    return pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
 
 
 @dataclass(frozen=True)

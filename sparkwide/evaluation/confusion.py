@@ -10,14 +10,13 @@ from pyspark.sql import functions as F
 from sparkwide.evaluation.metrics import Metrics
 from sparkwide.spark import sql
 from sparkwide.tasks import Target
-from sparkwide.tasks.multiclass import likeliest
 
 MOST_CLASSES = 100
 
 
 def class_confusion(rows: DataFrame, target: Target) -> dict[str, np.ndarray]:
     """Returns a matrix for each split, with the total weight by true class (rows) and predicted class (columns)."""
-    cells = rows.groupBy("split", "label", F.expr(f"{likeliest('prediction')} AS predicted"))
+    cells = rows.groupBy("split", "label", F.expr("array_position(prediction, array_max(prediction)) - 1 AS predicted"))
     table = sql.collect_arrow(cells.agg(F.expr("sum(weight) AS weight")))
     splits, true, predicted, weights = (column.to_numpy() for column in table.columns)
     matrices = {split: np.zeros((len(target.classes),) * 2) for split in set(splits)}

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkwide.evaluation.auc import band
+from sparkwide.evaluation.auc import WEIGHTS, band
 from sparkwide.spark import sql
 from sparkwide.storage.manifests import Record
 
@@ -88,11 +88,7 @@ def _points(x: np.ndarray, y: np.ndarray) -> list[tuple[float, float]]:
 def score_histograms(rows: DataFrame) -> dict[str, ScoreHistogram]:
     cells = rows.groupBy(
         "split", F.expr(f"floor(prediction * {THRESHOLDS}) AS threshold"), F.expr(f"{band('prediction')} AS band")
-    ).agg(
-        F.expr("sum(weight * label) AS yes"),
-        F.expr("sum(weight * (1 - label)) AS no"),
-        F.expr("sum(weight * prediction) AS predicted"),
-    )
+    ).agg(*sql.aliased(**WEIGHTS, predicted="sum(weight * prediction)"))
     table = sql.collect_arrow(cells).sort_by([("threshold", "descending"), ("band", "descending")])
     splits = table["split"].to_numpy()
     return {

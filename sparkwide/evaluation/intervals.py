@@ -1,4 +1,4 @@
-"""Computes a metric and its 95% confidence interval from five sums that Spark takes over the rows.
+"""Computes a metric and its 95% confidence interval from five sums over the rows.
 
 A metric is a ratio R = Σwa / Σwb. Over other samples of independent rows it varies by Σw²(a − Rb)² / (Σwb)²: the delta
 method, which for AUC is that of DeLong, DeLong and Clarke-Pearson (1988). A weight says how much a row matters, and
@@ -6,8 +6,9 @@ does not make it several rows.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from sparkwide.tasks import Metric
 
@@ -16,18 +17,13 @@ ENOUGH = 20
 """The fewest rows of each kind that can judge a model. With fewer, their spread is too rough a guide to the error."""
 
 
-def sums(a: str, b: str) -> str:
-    """Returns Spark SQL for the five sums, over rows with the columns `a`, `b`, `weight` and its square `weight2`."""
-    products = (f"weight * {a}", f"weight * {b}", *(f"weight2 * {x} * {y}" for x, y in ((a, a), (a, b), (b, b))))
-    return f"array({', '.join(f'sum({product})' for product in products)})"
-
-
-def effective_rows(condition: str) -> str:
-    """Returns Spark SQL for Kish's effective sample size, (Σw)² / Σw², of the rows that meet the condition.
+def effective_rows(sums: np.ndarray) -> float:
+    """Returns Kish's effective sample size, (Σw)² / Σw², of some rows, from the sums of a metric that marks them.
 
     That many rows of equal weight would tell as much as these rows do.
     """
-    return f"coalesce(try_divide(pow(sum(if({condition}, weight, 0)), 2), sum(if({condition}, weight2, 0))), 0D)"
+    weight, _, squares, _, _ = sums.tolist()
+    return round(weight**2 / squares, 1) if squares else 0.0
 
 
 @dataclass(frozen=True)
@@ -37,14 +33,14 @@ class Estimate:
     interval: list[float] | None
 
     @classmethod
-    def of(cls, metric: Metric, totals: Sequence[float] | None, *, too_few: bool) -> "Estimate":
-        """Returns the metric's value and interval from `totals`, which are its five `sums`.
+    def of(cls, metric: Metric, sums: np.ndarray, *, too_few: bool) -> "Estimate":
+        """Returns the metric's value and interval from its five `Totals.sums`.
 
         With `too_few` rows, only a metric that is a share gets an interval, which is the widest possible.
         """
-        if totals is None or None in totals or not totals[1]:
+        if not (np.isfinite(sums).all() and sums[1]):
             return cls(None, None)
-        a, b, aa, ab, bb = totals
+        a, b, aa, ab, bb = sums.tolist()
         ratio, roles = a / b, 4 if metric.of_pairs else 1  # In a metric of pairs, a row moves the mean twice as far.
         variance, rows = roles * max(aa - 2 * ratio * ab + ratio**2 * bb, 0) / b**2, b**2 / bb / roles
         if metric.scale == "share":

@@ -1,17 +1,25 @@
-"""Computes every metric with its confidence interval, for each split and each of its slices, in one Spark query."""
+"""Computes every metric with its confidence interval, for each split and each of its slices.
 
-from collections.abc import Iterator, Mapping, Sequence
+Each of those is a cell. A row is repeated for every cell that it counts in, so one pass serves them all.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame, Row
-from pyspark.sql import functions as F
 
 from sparkwide.dataset.encoded import RowCounts
-from sparkwide.evaluation.auc import ranked
-from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows, sums
-from sparkwide.evaluation.ranking import by_group, ranking_metrics
+from sparkwide.evaluation import ranking
+from sparkwide.evaluation.auc import RANKS, ranked
+from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows
+from sparkwide.evaluation.sums import Measure, Totals, columns_read_by, summed
 from sparkwide.spark import sql
-from sparkwide.tasks import Metric, Target
+from sparkwide.tasks import Target
+from sparkwide.tasks.metric import Metric, Observations, Term, no_observations
 
 Metrics = dict[str, Any]
 """A dict of `rows`, each metric by name, `intervals` by the same names, `support` and `too_few`.
@@ -20,8 +28,7 @@ docs/metrics.md explains each of them.
 """
 
 MISSING_VALUE = "(missing)"
-GROUP_AUC = Metric("group AUC", "auc", scale="share")
-_CELL = ("split", "slice", "value")
+_NO_TOTALS = Totals(0, defaultdict(lambda: np.zeros(5)))
 
 
 def counted(rows: DataFrame) -> DataFrame:
@@ -43,83 +50,51 @@ def measure(
     for each slice column. For several classes, `label` is the class's index and `prediction` holds each class's
     probability. The baseline always predicts `constant` or, for classes, their shares in training.
     """
-    cells = [
-        "-1, ''",
-        *(f"{index}, coalesce(slices[{index}], '{MISSING_VALUE}')" for index in range(len(slices))),
-    ]
-    rows = counted(rows).selectExpr("*", f"stack({len(cells)}, {', '.join(cells)}) AS (slice, value)")
-    metrics = target.metrics("prediction", constant)
-    table = totals(rows, target, _CELL, ["prediction"], metrics)
-    of_groups = list(_group_totals(rows, target, metrics, k)) if "group" in rows.columns else []
-    for _, _, found in of_groups:
-        table = table.join(found, list(_CELL), "left")
-    if slices:
-        place = "row_number() OVER (PARTITION BY split, slice ORDER BY rows DESC, value)"
-        table = table.withColumn("place", F.expr(place)).where(f"place <= {most_values}")
-
-    result: dict[str, Metrics] = {}
-    for row in sorted(table.collect(), key=lambda row: (row["slice"], -row["rows"], row["value"])):
-        figures = figures_of(row, target, metrics)
-        for count, own, _ in of_groups:
-            figures[count] = row[count] or 0
-            for name, metric in own.items():
-                mean = Estimate.of(metric, row[name], too_few=round(row[f"{count}_in_effect"] or 0, 1) < ENOUGH)
-                figures[name], figures["intervals"][name] = mean.value, mean.interval
-        if row["slice"] < 0:
-            result[row["split"]] = figures
-        else:
-            result[row["split"]].setdefault("slices", {}).setdefault(slices[row["slice"]], {})[row["value"]] = figures
-    return result
+    rows, largest = _in_cells(counted(rows), len(slices), most_values)
+    metrics = metrics_of(target, constant)
+    found = totals(rows, target, ["prediction"], metrics)
+    by_cell = {cell: figures_of(own, target, metrics(no_observations())) for cell, own in found.items()}
+    for count, of_groups, groups in _groups(rows, target, k):
+        _add_means(by_cell, count, of_groups, groups)
+    sliced = [(row, by_cell.pop(row["cell"])) for row in largest]
+    for row, figures in sliced:
+        by_cell[row["split"]].setdefault("slices", {}).setdefault(slices[row["slice"]], {})[row["value"]] = figures
+    return dict(sorted(by_cell.items()))
 
 
-def totals(
-    rows: DataFrame, target: Target, by: Sequence[str], predictions: Sequence[str], metrics: Mapping[str, Metric]
-) -> DataFrame:
-    """Returns a row of sums for each value of `by`, which `figures_of` turns into metrics.
+def metrics_of(target: Target, constant: float | None = None, prediction: str = "prediction") -> Measure:
+    return partial(target.metrics, prediction=prediction, constant=math.nan if constant is None else constant)
+
+
+def totals(rows: DataFrame, target: Target, predictions: Sequence[str], metrics: Measure) -> dict[str, Totals]:
+    """Returns the totals of each value of the column `cell`, which `figures_of` turns into metrics.
 
     `predictions` names the columns that the metrics refer to.
     """
-    rows = _as_judged(rows, target, by, predictions)
-    support = ", ".join(map(effective_rows, target.support().values()))
-    rows = ranked(rows, by, predictions, ["due"] * bool(target.time)) if target.RANKS else rows
-    return _summed(rows, by, metrics, "sum(rows) AS rows", f"array({support}) AS support")
+    rows, metrics = _observations(rows, target, predictions), partial(_with_support, metrics, target.support)
+    if target.RANKS:
+        ranks = [prediction + suffix for prediction in predictions for suffix in RANKS]
+        others = [name for name in columns_read_by(metrics) if name not in ranks]
+        rows = ranked(rows.select("cell", "rows", "weight", "weight2", *others), predictions)
+    return summed(rows, metrics)
 
 
-def losses(rows: DataFrame, target: Target, by: str) -> dict[Any, float | None]:
-    """Returns the task's loss for each value of the column `by`. The other columns are those that `measure` takes."""
-    loss = target.metrics("prediction", None)[target.LOSS]
-    found = _summed(_as_judged(rows, target, [by], ["prediction"]), [by], {"loss": loss})
-    return {value: Estimate.of(loss, sums, too_few=False).value for value, sums in found.collect()}
+def losses(rows: DataFrame, target: Target) -> dict[str, float | None]:
+    """Returns the task's loss for each value of the column `cell`. The others are those that `measure` takes."""
+    metrics = metrics_of(target)
+    rows = _observations(rows, target, ["prediction"])
+    unranked = sql.select(rows, {f"prediction{suffix}": "0D" for suffix in RANKS}, keep=True)  # No loss needs ranks.
+    loss, found = metrics(no_observations())[target.LOSS], summed(unranked, metrics)
+    return {cell: Estimate.of(loss, own.sums[target.LOSS], too_few=False).value for cell, own in found.items()}
 
 
-def _as_judged(rows: DataFrame, target: Target, by: Sequence[str], predictions: Sequence[str]) -> DataFrame:
-    """Returns a row for each observation, which is a row or a whole group, with its `rows` and squared weight."""
-    rows = rows.withColumn("rows", F.expr("1L"))
-    if of_groups := target.of_groups(predictions):
-        terms = {"rows": "sum(rows)"} | of_groups
-        rows = rows.groupBy(*by, "group").agg(*(F.expr(term).alias(name) for name, term in terms.items()))
-    return rows.selectExpr("*", "CAST(weight AS DOUBLE) * weight AS weight2")
-
-
-def _summed(rows: DataFrame, by: Sequence[str], metrics: Mapping[str, Metric], *others: str) -> DataFrame:
-    """Returns the five sums of each metric, and the aggregates in `others`, for each value of `by`.
-
-    Each distinct term becomes a column first, so that Spark plans and computes it once, and not in each sum.
-    """
-    terms = dict.fromkeys(term for metric in metrics.values() for term in (metric.term, metric.over))
-    names = {term: f"_term{number}" for number, term in enumerate(terms)}
-    own = (f"{sums(names[metric.term], names[metric.over])} AS {sql.name(name)}" for name, metric in metrics.items())
-    rows = rows.selectExpr("*", *(f"{term} AS {name}" for term, name in names.items()))
-    return rows.groupBy(*by).agg(*map(F.expr, (*others, *own)))
-
-
-def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
-    """Returns the metrics and intervals from one row of `totals`, in which the metrics' names start with `prefix`."""
-    support = {kind: round(count, 1) for kind, count in zip(target.support(), row["support"], strict=True)}
+def figures_of(totals: Totals, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
+    """Returns the metrics and intervals from a cell's totals, in which the metrics' names start with `prefix`."""
+    support = {kind: effective_rows(totals.sums[kind]) for kind in target.support(no_observations())}
     too_few = min(support.values()) < ENOUGH
-    found = {name: Estimate.of(metric, row[prefix + name], too_few=too_few) for name, metric in metrics.items()}
+    found = {name: Estimate.of(x, totals.sums[prefix + name], too_few=too_few) for name, x in metrics.items()}
     return {
-        "rows": row["rows"],
+        "rows": totals.rows,
         **{name: estimate.value for name, estimate in found.items()},
         "intervals": {name: estimate.interval for name, estimate in found.items()},
         "support": support,
@@ -129,8 +104,7 @@ def figures_of(row: Row, target: Target, metrics: Mapping[str, Metric], prefix: 
 
 def of_no_rows(target: Target) -> Metrics:
     """Returns the metrics of a split in which no row counts. All of them are None."""
-    nothing = dict.fromkeys(metrics := target.metrics("prediction", None))
-    return figures_of(Row(rows=0, support=[0] * len(target.support()), **nothing), target, metrics)
+    return figures_of(_NO_TOTALS, target, metrics_of(target)(no_observations()))
 
 
 def with_labels(by_label: Mapping[str, Metrics], *, listed: bool) -> Metrics:
@@ -138,24 +112,58 @@ def with_labels(by_label: Mapping[str, Metrics], *, listed: bool) -> Metrics:
     return next(iter(by_label.values())) | ({"labels": dict(by_label)} if listed else {})
 
 
-def _group_totals(
-    rows: DataFrame, target: Target, metrics: Mapping[str, Metric], k: int
-) -> Iterator[tuple[str, dict[str, Metric], DataFrame]]:
-    """Yields each set of metrics that average over groups, as the name of its count, the metrics and their totals."""
+def _in_cells(rows: DataFrame, slices: int, most_values: int) -> tuple[DataFrame, list[Row]]:
+    """Returns the rows once for each `cell` that they count in, and the slices' cells with the largest first.
 
-    def summed(count: str, own: dict[str, Metric], groups: DataFrame) -> tuple[str, dict[str, Metric], DataFrame]:
-        groups = groups.selectExpr("*", "weight * weight AS weight2")
-        counts = f"count(1) AS {count}", f"{effective_rows('true')} AS {count}_in_effect"
-        return count, own, _summed(groups, _CELL, own, *counts)
+    A split's own cell has its name. Of each slice column, only the values with the most rows get a cell.
+    """
+    if not slices:
+        return rows.withColumn("cell", rows["split"]), []
+    values = ["-1, ''", *(f"{index}, coalesce(slices[{index}], '{MISSING_VALUE}')" for index in range(slices))]
+    rows = rows.selectExpr("*", f"stack({len(values)}, {', '.join(values)}) AS (slice, value)")
+    rows = rows.selectExpr("*", "if(slice < 0, split, CAST(xxhash64(split, slice, value) AS STRING)) AS cell")
+    counts = rows.where("slice >= 0").groupBy("cell", "split", "slice", "value").count()
+    place = "row_number() OVER (PARTITION BY split, slice ORDER BY count DESC, value) AS place"
+    largest = counts.selectExpr("*", place).where(f"place <= {most_values}").collect()
+    kept = rows.where(f"slice < 0 OR cell IN ({sql.literals(['', *(row['cell'] for row in largest)])})")
+    return kept, sorted(largest, key=lambda row: (row["slice"], row["place"]))
 
-    if target.gain:
-        yield summed("ranked_groups", ranking_metrics(k), by_group(rows, _CELL, target.gain, k))
-    if "auc" in metrics:
-        members = rows.where("`group` IS NOT NULL").withColumnRenamed("group", "member")
-        wanted = {"auc": metrics["auc"], "total": Metric("weight", "1")}
-        each = totals(members, target, [*_CELL, "member"], ["prediction"], wanted)
-        each = each.selectExpr(*_CELL, "total[0] AS weight", "try_divide(auc[0], auc[1]) AS auc")
-        yield summed("groups", {"group_auc": GROUP_AUC}, each.where("auc IS NOT NULL"))
+
+def _observations(rows: DataFrame, target: Target, predictions: Sequence[str]) -> DataFrame:
+    """Returns a row for each observation, which is a row or a whole group."""
+    rows = counted(rows)
+    if of_groups := target.of_groups(predictions):
+        return _weighed(rows.groupBy("cell", "group").agg(*sql.aliased(rows="count(1)", **of_groups)), "rows")
+    return _weighed(rows)
+
+
+def _weighed(observations: DataFrame, rows: str = "1L") -> DataFrame:
+    return sql.select(observations, {"rows": rows, "weight2": "CAST(weight AS DOUBLE) * weight"}, keep=True)
+
+
+def _with_support(
+    metrics: Measure, support: Callable[[Observations], Mapping[str, Term]], rows: Observations
+) -> dict[str, Metric]:
+    """Adds a metric that marks each kind of row in the support, so that its sums give their effective number."""
+    return {**metrics(rows), **{kind: Metric(kind, mask) for kind, mask in support(rows).items()}}
+
+
+def _groups(rows: DataFrame, target: Target, k: int) -> Iterator[tuple[str, Measure, DataFrame]]:
+    """Yields each set of metrics that average over groups, as the name of its count, the metrics and the groups."""
+    if "group" in rows.columns and target.gain:
+        yield "ranked_groups", partial(ranking.ranking_metrics, k=k), ranking.by_group(rows, target.gain, k)
+    if "group" in rows.columns and target.RANKS:
+        yield "groups", ranking.auc_metrics, ranking.auc_by_group(rows)
+
+
+def _add_means(by_cell: Mapping[str, Metrics], count: str, metrics: Measure, groups: DataFrame) -> None:
+    """Adds to each cell's figures the means over its groups, and their number under the name `count`."""
+    found = summed(_weighed(groups), partial(_with_support, metrics, lambda _: {"groups": True}))
+    for cell, figures in by_cell.items():
+        figures[count], sums = found.get(cell, _NO_TOTALS)
+        for name, metric in metrics(no_observations()).items():
+            mean = Estimate.of(metric, sums[name], too_few=effective_rows(sums["groups"]) < ENOUGH)
+            figures[name], figures["intervals"][name] = mean.value, mean.interval
 
 
 def judged_split(rows: RowCounts) -> str:

@@ -52,8 +52,8 @@ def evaluate(spark: SparkSession, job: Job, *, force: bool = False) -> Evaluatio
     for split, figures in each_label(evaluation.metrics).items():
         if not (shortage(figures) or loss_of(figures)[1] is None or is_below_baseline(figures)):
             log.warning(
-                "On %s the model is no better than the constant predictor: %s %.4f against %.4f. "
-                "Check the features, the learning rate and l1.", split, *loss_of(figures),
+                "On %s the model is no better than %s: %s %.4f against %.4f. Check the features, the learning rate "
+                "and l1.", split, bundle.encoder.target.BASELINE, *loss_of(figures),
             )  # fmt: skip
     return evaluation
 

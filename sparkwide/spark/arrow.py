@@ -28,6 +28,12 @@ def spark_schema(schema: pa.Schema) -> StructType:
     return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
+def as_binary(content: pa.Buffer) -> pa.Array:
+    """Wraps a buffer as an array of one binary value, without copying it."""
+    ends = pa.array([0, content.size], pa.int32()).buffers()[1]
+    return pa.Array.from_buffers(pa.binary(), 1, [None, ends, content])
+
+
 def map_batches(frame: DataFrame, function: BatchFunction, columns: Iterable[str], output: pa.Schema) -> DataFrame:
     """Runs `function` on the batches of each partition. Only `columns` are sent to Python."""
     return _mapped(frame.selectExpr(*map(sql.name, columns)), function, spark_schema(output))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Label
 from sparkwide.errors import DataError
-from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, of_means, with_baseline
 from sparkwide.tasks.target import LabelTotals, Target, surprise
 from sparkwide.values.numbers import NUMBER
 from sparkwide.values.text import literal_text
@@ -110,24 +110,26 @@ class Binary(Target):
         due, outstanding = (tf.math.log(tf.maximum(labels[name], 1e-30))[:, None] for name in self.stored_maturity)
         return due - tf.reduce_logsumexp(tf.concat([-self.logits(outputs), outstanding], 1), 1, True) - self.prior
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        def truth(yes: str) -> str:
-            return f"if(label = 1, {yes}, 1 - {yes})"
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        label, predicted = rows["label"], rows[prediction]
 
-        loss, own_class = surprise(truth(prediction)), truth(f"{prediction}_rate")
-        placement, either_class = (f"try_divide({part}, {own_class})" for part in (f"{prediction}_placement", "1D"))
-        baseline = f"({constant!r}D * due)" if self.time else f"{constant!r}D"
+        def truth(yes: Term) -> np.ndarray:
+            return np.where(label == 1, yes, 1 - yes)
+
+        loss, own_class = surprise(truth(predicted)), truth(rows[f"{prediction}_rate"])
+        placement = rows[f"{prediction}_placement"] / own_class
+        baseline = constant * rows["due"] if self.time else constant
         return {
             **with_baseline("logloss", Metric("log loss", loss), surprise(truth(baseline))),
             "normalized_entropy": Metric("normalized entropy", loss, over=surprise(own_class)),
-            "auc": Metric("AUC", placement, over=either_class, scale="share", of_pairs=True),
-            "pr_auc": Metric("PR AUC", f"{prediction}_precision", over="label", scale="share"),
-            **of_means(prediction, "share"),
-            "accuracy": Metric("accuracy", f"if(({prediction} >= 0.5) = (label = 1), 1, 0)", scale="share"),
+            "auc": Metric("AUC", placement, over=1 / own_class, scale="share", of_pairs=True),
+            "pr_auc": Metric("PR AUC", rows[f"{prediction}_precision"], over=label, scale="share"),
+            **of_means(predicted, label, "share"),
+            "accuracy": Metric("accuracy", (predicted >= 0.5) == (label == 1), scale="share"),
         }
 
-    def support(self) -> dict[str, str]:
-        return {"positives": "label = 1", "negatives": "label = 0"}
+    def support(self, rows: Observations) -> dict[str, Term]:
+        return {"positives": rows["label"] == 1, "negatives": rows["label"] == 0}
 
 
 def _among(texts: pa.Array, values: Iterable[str]) -> pa.Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from sparkwide.config import Label
-from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, with_baseline
 from sparkwide.tasks.regression import Regression
 from sparkwide.tasks.target import LabelTotals, weighted_quantile
 
@@ -50,11 +50,11 @@ class Huber(Regression):
         near = tf.minimum(error, self.delta / self.deviation)
         return near * (error - near / 2)
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        def cost(predicted: str) -> str:
-            error = f"abs({predicted} - label)"
-            return f"least({error}, {self.delta!r}D) * ({error} - least({error}, {self.delta!r}D) / 2)"
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        def cost(predicted: Term) -> np.ndarray:
+            error = np.abs(predicted - rows["label"])
+            return np.minimum(error, self.delta) * (error - np.minimum(error, self.delta) / 2)
 
-        usual = super().metrics(prediction, constant)
-        own = with_baseline("huber", Metric("Huber loss", cost(prediction)), cost(f"{self.prior[0]!r}D"))
+        usual = super().metrics(rows, prediction, constant)
+        own = with_baseline("huber", Metric("Huber loss", cost(rows[prediction])), cost(self.prior[0]))
         return own | {name: usual[name] for name in ("mae", "rmse")}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from sparkwide.config import Label
 from sparkwide.errors import DataError, JobError
-from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, with_baseline
 from sparkwide.tasks.target import LabelTotals, Target, surprise
 
 if TYPE_CHECKING:
@@ -85,22 +85,17 @@ class Multiclass(Target):
     def effects(self, weights: np.ndarray) -> np.ndarray:
         return weights - weights.mean(axis=1, keepdims=True)  # Adding the same to every class changes nothing.
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        loss = Metric("log loss", surprise(f"{prediction}[CAST(label AS INT)]"))
-        priors = ", ".join(f"{prior!r}D" for prior in self.prior)
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        label, predicted = rows["label"].astype(int), rows[prediction].reshape(-1, self.outputs)
+        loss = Metric("log loss", surprise(predicted[np.arange(len(label)), label]))
         return {
-            **with_baseline("logloss", loss, f"-array({priors})[CAST(label AS INT)]"),
-            "accuracy": Metric("accuracy", f"if({likeliest(prediction)} = label, 1, 0)", scale="share"),
+            **with_baseline("logloss", loss, -np.take(self.prior, label)),
+            "accuracy": Metric("accuracy", predicted.argmax(axis=1) == label, scale="share"),
         }
 
     @property
     def gain(self) -> None:
         return None
 
-    def support(self) -> dict[str, str]:
-        return {"rows outside the commonest class": f"label != {np.argmax(self.prior)}"}
-
-
-def likeliest(prediction: str) -> str:
-    """Returns Spark SQL for the index of the class with the highest predicted probability."""
-    return f"array_position({prediction}, array_max({prediction})) - 1"
+    def support(self, rows: Observations) -> dict[str, Term]:
+        return {"rows outside the commonest class": rows["label"] != np.argmax(self.prior)}

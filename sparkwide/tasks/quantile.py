@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from sparkwide.config import Label
-from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, with_baseline
 from sparkwide.tasks.regression import Regression
 from sparkwide.tasks.target import LabelTotals, weighted_quantile
 
@@ -40,12 +42,14 @@ class Quantile(Regression):
         error = (labels - self.prior[0]) / self.deviation - outputs[:, 0]
         return tf.maximum(self.quantile * error, (self.quantile - 1) * error)
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        def cost(predicted: str) -> str:
-            return f"(label - {predicted}) * ({self.quantile!r}D - if(label < {predicted}, 1, 0))"
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        label = rows["label"]
+
+        def cost(predicted: Term) -> np.ndarray:
+            return (label - predicted) * (self.quantile - (label < predicted))
 
         return {
-            **with_baseline("pinball", Metric("pinball loss", cost(prediction)), cost(f"{self.prior[0]!r}D")),
-            "coverage": Metric("coverage", f"if(label <= {prediction}, 1, 0)", scale="share"),
-            "mae": super().metrics(prediction, constant)["mae"],
+            **with_baseline("pinball", Metric("pinball loss", cost(rows[prediction])), cost(self.prior[0])),
+            "coverage": Metric("coverage", label <= rows[prediction], scale="share"),
+            "mae": super().metrics(rows, prediction, constant)["mae"],
         }

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sparkwide.config import Label
 from sparkwide.errors import DataError
 from sparkwide.tasks.batching import PLACE_IN_GROUP, Batching
-from sparkwide.tasks.metric import Metric, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, with_baseline
 from sparkwide.tasks.regression import read_amounts
 from sparkwide.tasks.target import LabelTotals, Target
 from sparkwide.values import mixing
@@ -147,12 +147,12 @@ class Ranking(Target):
         weight = "if(max(label) > 0 AND count(1) > 1, avg(weight), 0)"
         return {f"{score}_loss": loss(score) for score in predictions} | {"weight": weight}
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        return with_baseline("listwise_loss", Metric("listwise loss", f"{prediction}_loss"), "log(rows)")
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        return with_baseline("listwise_loss", Metric("listwise loss", rows[f"{prediction}_loss"]), np.log(rows["rows"]))
 
     @property
     def gain(self) -> str:
         return "(pow(2, label) - 1)"
 
-    def support(self) -> dict[str, str]:
-        return {"groups with a relevant row": "true"}
+    def support(self, rows: Observations) -> dict[str, Term]:
+        return {"groups with a relevant row": True}

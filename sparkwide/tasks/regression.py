@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkwide.config import Label
-from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, of_means, with_baseline
 from sparkwide.tasks.target import LabelTotals, Target
 
 if TYPE_CHECKING:
@@ -64,10 +65,10 @@ class Regression(Target):
     def label_scale(self, mean: float) -> float:
         return max(abs(mean), self.deviation)  # A mean near zero is judged against the label's spread.
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        rmse = Metric("RMSE", f"pow({prediction} - label, 2)", root=True)
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        label, predicted = rows["label"], rows[prediction]
         return {
-            **with_baseline("rmse", rmse, f"pow(label - {constant!r}D, 2)"),
-            "mae": Metric("MAE", f"abs({prediction} - label)"),
-            **of_means(prediction, "real"),
+            **with_baseline("rmse", Metric("RMSE", (predicted - label) ** 2, root=True), (constant - label) ** 2),
+            "mae": Metric("MAE", np.abs(predicted - label)),
+            **of_means(predicted, label, "real"),
         }

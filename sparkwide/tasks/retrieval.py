@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from sparkwide.config import Label
-from sparkwide.tasks.metric import Metric
+from sparkwide.tasks.metric import Metric, Observations, Term
 from sparkwide.tasks.target import LabelTotals, Target
 
 if TYPE_CHECKING:
@@ -70,16 +70,16 @@ class Retrieval(Target):
     def cut_at(self, k: int) -> Self:
         return self.changed(k=k)
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
         def inverse(title: str, column: str) -> Metric:
-            return Metric(title, "1", over=f"{column}.ndcg + {_SMALLEST}")
+            return Metric(title, 1.0, over=rows[f"{column}.ndcg"] + _SMALLEST)
 
         loss, baseline = inverse("1 / NDCG", prediction), inverse("baseline 1 / NDCG", "popular")
         found = {self.LOSS: loss, f"baseline_{self.LOSS}": baseline, "relative_loss": loss.relative_to(baseline)}
         for name, title in (("ndcg", "NDCG"), ("recall", "recall")):
-            found[f"{name}@{self.k}"] = Metric(f"{title}@{self.k}", f"{prediction}.{name}", scale="share")
+            found[f"{name}@{self.k}"] = Metric(f"{title}@{self.k}", rows[f"{prediction}.{name}"], scale="share")
             for column, whose in BASELINES.items():
-                own = Metric(f"{title}@{self.k} of {whose}", f"{column}.{name}", scale="share")
+                own = Metric(f"{title}@{self.k} of {whose}", rows[f"{column}.{name}"], scale="share")
                 found[f"{column}_{name}@{self.k}"] = own
         return found
 
@@ -87,5 +87,5 @@ class Retrieval(Target):
     def gain(self) -> None:
         return None
 
-    def support(self) -> dict[str, str]:
-        return {"users": "true"}
+    def support(self, rows: Observations) -> dict[str, Term]:
+        return {"users": True}

@@ -12,7 +12,7 @@ from sparkwide.config import Label
 from sparkwide.storage.manifests import Record
 from sparkwide.tasks.batching import Batching
 from sparkwide.tasks.delays import Delays
-from sparkwide.tasks.metric import Metric
+from sparkwide.tasks.metric import Metric, Observations, Term
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -45,7 +45,7 @@ class Target(Record):
         read(column)             → [rows], in Arrow
         loss(outputs, labels)    [rows, outputs] and [rows] → [rows], in TensorFlow
         predict(outputs)         [rows, outputs] → [rows, outputs], in TensorFlow
-        metrics(prediction)      → a term for each row, in Spark SQL
+        metrics(rows)            → a term for each row, in NumPy
 
     There is one output, or one for each class. A subclass sets `LOSS`, `LEARNING_CURVE` and `OUTPUT`, and defines the
     abstract methods. This one learns a number by its absolute error:
@@ -65,9 +65,9 @@ class Target(Record):
             def loss(self, outputs, labels, groups=None):
                 return abs(self.logits(outputs)[:, 0] - labels)
 
-            def metrics(self, prediction, constant):
-                mae = Metric("MAE", f"abs({prediction} - label)")
-                return with_baseline("mae", mae, f"abs({self.prior[0]!r}D - label)")
+            def metrics(self, rows, prediction, constant):
+                mae = Metric("MAE", abs(rows[prediction] - rows["label"]))
+                return with_baseline("mae", mae, abs(self.prior[0] - rows["label"]))
 
     To use a task in a job, list it in `TASKS` and add its name to `config.Label`. Import TensorFlow only inside the
     methods that use it, because the driver loads these classes too.
@@ -227,10 +227,10 @@ class Target(Record):
         return abs(mean)
 
     @abstractmethod
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
         """Returns the metrics of the columns `label` and `prediction`, in display order and with `LOSS` first.
 
-        `constant` is what `mean` returned. A task that predicts the mean uses it as its baseline's prediction.
+        `constant` is what `mean` returned, or NaN. A task that predicts the mean uses it as its baseline's prediction.
         """
 
     def cut_at(self, k: int) -> Self:
@@ -246,14 +246,14 @@ class Target(Record):
         """The Spark SQL for what a row is worth at the top of a ranked list, or None if predictions have no order."""
         return "greatest(label, 0D)"
 
-    def support(self) -> dict[str, str]:
-        """Returns the kinds of row that are needed to judge a model, each with its condition in Spark SQL."""
-        return {"rows": "true"}
+    def support(self, rows: Observations) -> dict[str, Term]:
+        """Returns the kinds of row that are needed to judge a model, each with a mask of the rows of that kind."""
+        return {"rows": True}
 
 
-def surprise(probability: str) -> str:
-    """Returns Spark SQL for a row's log loss, given the probability that the model gave to the true label."""
-    return f"-log(greatest({probability}, {sys.float_info.epsilon}))"
+def surprise(probability: np.ndarray) -> np.ndarray:
+    """Returns each row's log loss, given the probability that the model gave to the true label."""
+    return -np.log(np.maximum(probability, sys.float_info.epsilon))
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:

@@ -3,11 +3,12 @@
 import math
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import pyarrow as pa
 
 from sparkwide.config import Label
 from sparkwide.errors import DataError
-from sparkwide.tasks.metric import Metric, of_means, with_baseline
+from sparkwide.tasks.metric import Metric, Observations, Term, of_means, with_baseline
 from sparkwide.tasks.regression import read_amounts
 from sparkwide.tasks.target import LabelTotals, Target
 
@@ -82,17 +83,18 @@ class Tweedie(Target):
 
         return outputs - tf.nn.softplus(-earlier) + math.log1p(math.exp(-earlier_prior))
 
-    def metrics(self, prediction: str, constant: float | None) -> dict[str, Metric]:
-        baseline = f"({math.exp(self.prior[0])!r}D * exposure)" if self.exposure else f"{constant!r}D"
-        loss = Metric(f"{self.task.capitalize()} deviance", self._in_sql(f"({prediction} + {_TINY}D)"))
+    def metrics(self, rows: Observations, prediction: str, constant: float) -> dict[str, Metric]:
+        label, predicted = rows["label"], rows[prediction]
+        baseline = math.exp(self.prior[0]) * rows["exposure"] if self.exposure else constant
+        loss = Metric(f"{self.task.capitalize()} deviance", self._measured(label, predicted + _TINY))
         return {
-            **with_baseline("deviance", loss, self._in_sql(baseline)),
-            "rmse": Metric("RMSE", f"pow({prediction} - label, 2)", root=True),
-            **of_means(prediction, "positive"),
+            **with_baseline("deviance", loss, self._measured(label, baseline)),
+            "rmse": Metric("RMSE", (predicted - label) ** 2, root=True),
+            **of_means(predicted, label, "positive"),
         }
 
-    def support(self) -> dict[str, str]:
-        return {"rows above zero": "label > 0"}
+    def support(self, rows: Observations) -> dict[str, Term]:
+        return {"rows above zero": rows["label"] > 0}
 
     def _deviance(self, y: "tf.Tensor", log_mean: "tf.Tensor") -> "tf.Tensor":
         import tensorflow as tf
@@ -100,9 +102,9 @@ class Tweedie(Target):
         a, b = 1 - self.power, 2 - self.power
         return 2 * (y**b / (a * b) - y * tf.exp(a * log_mean) / a + tf.exp(b * log_mean) / b)
 
-    def _in_sql(self, mean: str) -> str:
-        a, b = (f"({whole - self.power!r}D)" for whole in (1, 2))
-        return f"2 * (pow(label, {b}) / ({a} * {b}) - label * pow({mean}, {a}) / {a} + pow({mean}, {b}) / {b})"
+    def _measured(self, y: np.ndarray, mean: Term) -> np.ndarray:
+        a, b = 1 - self.power, 2 - self.power
+        return 2 * (y**b / (a * b) - y * mean**a / a + mean**b / b)
 
 
 class Poisson(Tweedie):
@@ -127,5 +129,5 @@ class Poisson(Tweedie):
 
         return 2 * (y * (tf.math.log(y + _TINY) - log_mean - 1) + tf.exp(log_mean))
 
-    def _in_sql(self, mean: str) -> str:
-        return f"2 * (label * (log((label + {_TINY}D) / {mean}) - 1) + {mean})"
+    def _measured(self, y: np.ndarray, mean: Term) -> np.ndarray:
+        return 2 * (y * (np.log((y + _TINY) / mean) - 1) + mean)

@@ -11,6 +11,7 @@ from sparkwide.evaluation.judging import beats_baseline, is_below_baseline, shor
 from sparkwide.evaluation.metrics import figures_of, measure, totals
 from sparkwide.registry.comparison import compare
 from sparkwide.tasks.binary import Binary
+from sparkwide.tasks.metric import no_observations
 from sparkwide.tasks.multiclass import Multiclass
 from sparkwide.tasks.regression import Regression
 
@@ -114,13 +115,16 @@ def test_about_95_intervals_in_100_hold_the_truth(spark, count, shift, weighted)
     """With some 45 and 30 positives in each sample, which is near the fewest that get intervals."""
     population = clicks(300 * count, seed=3, shift=shift, weighted=weighted)
     truth = of_two_models(population, population.weight)
-    ours, live = (Binary().metrics(model, 0.2) for model in ("candidate", "live"))
-    ours["against_live"] = ours["logloss"].relative_to(live["logloss"])
-    ours["auc_difference"] = ours["auc"].minus(live["auc"])
-    metrics = {name: ours[name] for name in truth}
-    rows = spark.createDataFrame(population.assign(sample=population.index // count))
-    samples = totals(rows, Binary(), ["sample"], ["candidate", "live"], metrics).collect()
-    judged = [figures for row in samples if not (figures := figures_of(row, Binary(), metrics))["too_few"]]
+
+    def metrics(rows):
+        ours, live = (Binary().metrics(rows, model, 0.2) for model in ("candidate", "live"))
+        ours["against_live"] = ours["logloss"].relative_to(live["logloss"])
+        ours["auc_difference"] = ours["auc"].minus(live["auc"])
+        return ours
+
+    rows = spark.createDataFrame(population.assign(cell=(population.index // count).astype(str)))
+    samples = totals(rows, Binary(), ["candidate", "live"], metrics).values()
+    judged = [x for own in samples if not (x := figures_of(own, Binary(), metrics(no_observations())))["too_few"]]
     assert len(judged) > 280
     coverage = {
         name: np.mean([low <= value <= high for low, high in (figures["intervals"][name] for figures in judged)])

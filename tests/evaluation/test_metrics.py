@@ -11,6 +11,7 @@ from sparkwide.evaluation.confusion import MOST_CLASSES, cells_of, class_confusi
 from sparkwide.evaluation.curves import score_histograms
 from sparkwide.evaluation.metrics import measure
 from sparkwide.evaluation.report.confusion import confusion_of
+from sparkwide.spark import session
 from sparkwide.tasks import TASKS
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.multiclass import Multiclass
@@ -73,6 +74,15 @@ def test_binary_metrics_equal_scikit_learns_overall_and_by_slice(spark, scored):
             expected = expected_of(part)
             assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-9)
             assert all(low <= figures[name] <= high for name, (low, high) in figures["intervals"].items())
+
+
+def test_ranks_carry_over_from_batch_to_batch_and_a_heavy_split_does_not_blur_a_light_one(spark, scored):
+    rows = scored.drop(columns="group").assign(weight=scored.weight * np.where(scored.split == "narrow", 1e12, 1e-6))
+    with session.settings(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": "37"}):
+        ours = measure(frame_of(spark, rows), Binary(), 0.25)
+    for split, own in scored.groupby("split"):
+        expected = {name: value for name, value in expected_of(own).items() if name != "group_auc"}
+        assert {name: ours[split][name] for name in expected} == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.slow

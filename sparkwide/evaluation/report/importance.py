@@ -39,7 +39,7 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
     passes = list(dict.fromkeys(reads.values()))
     shuffled_features = [[name for name in reads if columns <= reads[name]] for columns in passes]
     fields = {name: "int64" if name in encoder.batching.COLUMNS else "double" for name in encoder.judged_columns}
-    schema = pa.schema(fields | {"prediction": scorer.schema.field(OUTPUTS).type, "pass": "int32"})
+    schema = pa.schema(fields | {"prediction": scorer.schema.field(OUTPUTS).type, "cell": "string"})
 
     def predict(scorer: Scorer) -> Iterator[pa.RecordBatch]:
         encoder = scorer.predictor.encoder
@@ -48,13 +48,13 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
         judged = [rows[stored] for stored in encoder.judged_columns.values()]
         for number, names in enumerate([*shuffled_features, []]):
             predictions = scorer.of_stored(_with_shuffled(rows, encoder, names))[OUTPUTS]
-            yield pa.record_batch([*judged, predictions, pa.repeat(number, len(rows))], schema.names).cast(schema)
+            yield pa.record_batch([*judged, predictions, pa.repeat(str(number), len(rows))], schema.names).cast(schema)
 
-    predicted = map_each(spark, [scorer], predict, schema).coalesce(1)  # One partition needs no shuffle to be summed.
-    by_pass = losses(of_label(predicted, encoder, encoder.target, ["prediction"]), encoder.target, "pass")
-    if (intact := by_pass.get(len(passes))) is None:
+    predicted = map_each(spark, [scorer], predict, schema)
+    by_pass = losses(of_label(predicted, encoder, encoder.target, ["prediction"]), encoder.target)
+    if (intact := by_pass.get(str(len(passes)))) is None:
         return {}
-    found = {name: by_pass.get(passes.index(columns)) for name, columns in reads.items()}
+    found = {name: by_pass.get(str(passes.index(columns))) for name, columns in reads.items()}
     return {name: loss - intact for name, loss in found.items() if loss is not None}
 
 

@@ -5,14 +5,15 @@ from functools import cached_property
 
 from sparkwide.config import Job
 from sparkwide.dataset.encoded import Encoded, EncodedManifest
-from sparkwide.evaluation.metrics import GROUP_AUC, Metrics, judged_split
-from sparkwide.evaluation.ranking import ranking_metrics
+from sparkwide.evaluation.metrics import Metrics, judged_split, metrics_of
+from sparkwide.evaluation.ranking import auc_metrics, ranking_metrics
 from sparkwide.evaluation.stage import Evaluation, about
 from sparkwide.evaluation.verdict import Verdict, find_verdict
 from sparkwide.inference.scoring.sinks import PredictionsManifest
 from sparkwide.models.bundle import Bundle
 from sparkwide.storage.workdir import Workdir
 from sparkwide.tasks import Target
+from sparkwide.tasks.metric import no_observations
 from sparkwide.training.plan import TrainingReport
 
 
@@ -81,8 +82,8 @@ class Run:
     @cached_property
     def titles(self) -> dict[str, str]:
         """The title of each metric by its name, in the order in which the metrics are shown."""
-        of_groups = ranking_metrics(self.job.evaluate.k) | {"group_auc": GROUP_AUC}
-        own, k = self.target.cut_at(self.job.evaluate.k).metrics("prediction", None), self.job.evaluate.k
+        rows, k = no_observations(), self.job.evaluate.k
+        own, of_groups = metrics_of(self.target.cut_at(k))(rows), ranking_metrics(rows, k) | auc_metrics(rows)
         return {name: metric.title for name, metric in (own | of_groups | own).items()} | {
             f"coverage@{k}": f"coverage@{k}"
         }

@@ -74,6 +74,6 @@ def test_each_task_s_loss_equals_scikit_learn_s(spark):
     for target, predictions, truth, reference in cases:
         expected = reference(truth, predictions, sample_weight=weights)
         values = predictions.tolist() if target.classes else predictions[:, 0].tolist()
-        rows = zip([0] * 50, truth.astype(float).tolist(), weights.tolist(), values, strict=True)
-        frame = spark.createDataFrame(list(rows), ["part", "label", "weight", "prediction"])
-        assert losses(frame, target, "part") == {0: pytest.approx(expected)}
+        rows = zip(["all"] * 50, truth.astype(float).tolist(), weights.tolist(), values, strict=True)
+        frame = spark.createDataFrame(list(rows), ["cell", "label", "weight", "prediction"])
+        assert losses(frame, target) == {"all": pytest.approx(expected)}
