@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from sparkwide.dataset.encoded import SAMPLE_ROWS, StoredFile, sample_of
@@ -17,9 +17,9 @@ from sparkwide.dataset.statistics import Statistics
 from sparkwide.dataset.totals import Totals
 from sparkwide.dataset.vocabularies import fit_vocabularies
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.spec import FeatureSpec, LabelSums, Need
+from sparkwide.encodings.spec import FeatureSpec, LabelSums
 from sparkwide.spark.arrow import spark_schema
-from sparkwide.storage.location import Location
+from sparkwide.storage.location import File, Location
 
 
 @dataclass
@@ -62,9 +62,11 @@ class StoredEvidence:
 
     @cached_property
     def _exactly_distinct(self) -> dict[str, int]:
-        return dict(
-            map(tuple, self._counts("exact distinct").groupBy("feature").agg(F.count_distinct("key")).collect())
-        )
+        if not (folders := dict.fromkeys(file.location.parent for file in self._counts)):
+            return {}
+        counts = self.spark.read.schema(spark_schema(COUNTED)).parquet(*(x.for_spark_reader for x in folders))
+        wanted = counts.where(F.col("feature").isin([f.stored for f in self.keys.needing("exact distinct")]))
+        return dict(map(tuple, wanted.groupBy("feature").agg(F.count_distinct("key")).collect()))
 
     @cached_property
     def _sample(self) -> pa.RecordBatch:
@@ -72,15 +74,14 @@ class StoredEvidence:
 
     @cached_property
     def _vocabulary_sizes(self) -> dict[str, int]:
-        return fit_vocabularies(self._counts("vocabulary"), self.encoder, self.root, self.parent)
+        return fit_vocabularies(self.spark, self._counts, self.encoder, self.root, self.parent)
 
-    def _counts(self, need: Need) -> DataFrame:
-        """Returns the key counts of each file, for the features that have this need, by their stored names.
+    @cached_property
+    def _counts(self) -> list[File]:
+        """The files of the training rows' key counts.
 
         All features share one long table, so that a thousand of them make no larger a query than one.
         """
-        folders = [x for x in dict.fromkeys(counts_of(file.location).parent for file in self.files) if x.exists()]
-        if not folders:
-            return self.spark.createDataFrame([], spark_schema(COUNTED))
-        counts = self.spark.read.schema(spark_schema(COUNTED)).parquet(*(x.for_spark_reader for x in folders))
-        return counts.where(F.col("feature").isin([f.stored for f in self.keys.needing(need)]))
+        wanted = dict.fromkeys(counts_of(file.location) for file in self.files)
+        folders = dict.fromkeys(file.parent for file in wanted)
+        return [file for folder in folders for file in folder.files() if file.location in wanted]

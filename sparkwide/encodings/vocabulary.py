@@ -3,7 +3,7 @@
 Each feature has a folder of Parquet files, sorted by the values' hashes, which are called keys.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ SCHEMA = pa.schema(
     {"key": pa.int64(), "id": pa.int32(), "value": pa.string(), "first_run": pa.int32(), "last_run": pa.int32()}
 )
 _MANY_KEYS = 256  # For fewer keys than this, a binary search spares the memory of a hash table.
+_ROWS_A_GROUP = 1 << 16  # A task that wants a range of keys skips the other row groups.
 SUMS = pa.schema({"key": pa.int64(), "sums": pa.list_(pa.float64())})
 
 
@@ -33,14 +34,12 @@ def folder_of(root: Location, stored: str) -> Location:
     return root / FOLDER / f"feature={stored}"
 
 
-def write_vocabulary(folder: Location, entries: Iterable[pa.RecordBatch]) -> int:
+def write_vocabulary(folder: Location, entries: pa.Table) -> int:
     """Writes `entries`, which must be sorted by key. Returns the number of value ids up to the highest one in use."""
-    last, place, recurring = UNKNOWN_ID, folder / "part-00000.parquet", ["first_run", "last_run"]
-    with place.create() as file, pq.ParquetWriter(file, SCHEMA, use_dictionary=recurring) as writer:
-        for batch in entries:
-            writer.write_batch(batch.select(SCHEMA.names).cast(SCHEMA))
-            last = max(last, pc.max(batch["id"]).as_py())
-    return last - UNKNOWN_ID
+    with (folder / "part-00000.parquet").create() as file:
+        table, recurring = entries.select(SCHEMA.names).cast(SCHEMA), ["first_run", "last_run"]
+        pq.write_table(table, file, _ROWS_A_GROUP, use_dictionary=recurring)
+    return int(pc.max(entries["id"]).as_py() or UNKNOWN_ID) - UNKNOWN_ID
 
 
 class Vocabularies:
