@@ -4,6 +4,7 @@ import ctypes
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from sparkwide.core.library import address, call, contiguous
 
@@ -14,6 +15,11 @@ class Settings(ctypes.Structure):
     _fields_ = [(x, ctypes.c_float) for x in ("learning_rate", "l1", "l2", "gradient_scale", "loss_scale", "shift")]
 
 
+ONE, NUMBER, SIGNED_LOG, IS_MISSING = range(4)
+INPUT = np.dtype([("kind", "i4"), ("column", "i4"), ("mean", "f4"), ("deviation", "f4"), ("limit", "f4")])
+"""Says how an input that has a slope is made from a column of numbers. Its kind is one of the four above."""
+
+
 class Batches(NamedTuple):
     """The batches of several steps. A step uses its first `row_counts[step]` rows, and its items from `item_bounds`."""
 
@@ -22,7 +28,9 @@ class Batches(NamedTuple):
     offsets: np.ndarray
     """The table row at which each feature's ids start."""
     numbers: np.ndarray
-    """The inputs that have a slope each, as [steps, columns, rows]."""
+    """The unscaled numbers, as [steps, columns, rows]. NaN means missing."""
+    inputs: np.ndarray
+    """An `INPUT` for each slope."""
     labels: np.ndarray
     weights: np.ndarray
     row_counts: np.ndarray
@@ -35,12 +43,12 @@ class Batches(NamedTuple):
 
 
 class _Addresses(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in ("size", "features", "columns")] + [
+    _fields_ = [(name, ctypes.c_int64) for name in ("size", "features", "columns", "input_count")] + [
         (name, ctypes.c_void_p) for name in Batches._fields
     ]
 
 
-_KINDS = ("i4", "i4", "f4", "f4", "f4", "i4", "i8", "i4", "i4", "f4")
+_KINDS: tuple[npt.DTypeLike, ...] = ("i4", "i4", "f4", INPUT, "f4", "f4", "i4", "i8", "i4", "i4", "f4")
 
 
 def cells_of(count: int) -> np.ndarray:
@@ -60,11 +68,14 @@ def run_steps(
     batches = Batches(*map(contiguous, batches, _KINDS))
     count, features, size = batches.ids.shape
     assert 0 <= steps.start <= steps.stop <= count
-    assert batches.numbers.shape == (count, len(slopes), size)
+    columns, inputs = batches.numbers.shape[1], batches.inputs
+    assert (batches.numbers.shape, len(inputs)) == ((count, columns, size), len(slopes))
+    assert np.isin(inputs["column"][inputs["kind"] != ONE], range(columns)).all()
     values = features * size + len(slopes) + np.diff(batches.item_bounds).max()
-    errors, touched = np.empty(size, np.float32), np.empty(values, np.uintp) if learns else None
+    scratch, touched = np.empty((1 + len(inputs), size), np.float32), np.empty(values, np.uintp) if learns else None
     totals, predictions = np.empty((len(steps), 2), np.float32), np.empty((len(steps), size), np.float32)
-    arguments = _Addresses(size, features, len(slopes), *map(address, batches)), steps.start, steps.stop, settings
-    if call("run_wide_steps", *arguments, table, len(table), slopes, errors, touched, predictions, totals):
+    addresses = _Addresses(size, features, columns, len(inputs), *map(address, batches))
+    arguments = addresses, steps.start, steps.stop, settings
+    if call("run_wide_steps", *arguments, table, len(table), slopes, scratch, touched, predictions, totals):
         raise IndexError(f"An id lies outside its table of {len(table):,} rows.")
     return totals, predictions

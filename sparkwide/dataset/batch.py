@@ -14,9 +14,6 @@ from sparkwide.tasks.batching import PLACE_IN_GROUP
 PASSTHROUGH = "carried"
 """The stored column that carries a held-out row's keys, slices and group."""
 
-Copy = Callable[[np.ndarray, np.ndarray], None]
-"""A function that fills its first argument from its second."""
-
 
 class Batch(NamedTuple):
     """Holds a batch as arrays or tensors that agree in their leading axes. Ids are local to their feature."""
@@ -69,7 +66,8 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, lists: pa.ListArray) -> "Ragged":
-        return cls(lists.offsets.to_numpy(), lists.values.to_numpy(zero_copy_only=False))
+        offsets = lists.offsets.to_numpy()
+        return cls(offsets - offsets[0], lists.values[offsets[0] : offsets[-1]].to_numpy(zero_copy_only=False))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -103,25 +101,21 @@ class Block:
     rows: Batch
 
     @classmethod
-    def of(cls, encoder: Encoder, stored: pa.RecordBatch, copy: Copy = np.copyto) -> "Block":
-        """Builds a block from stored columns. Each value is copied once, so `copy` can reorder the rows for free."""
-
+    def of(cls, encoder: Encoder, stored: pa.RecordBatch) -> "Block":
         def matrix(columns: Sequence[str], kind: type) -> np.ndarray:
             result: np.ndarray = np.empty((len(columns), len(stored)), kind)
             for target, column in zip(result, columns, strict=True):
-                copy(target, stored[column].to_numpy(zero_copy_only=False))
+                np.copyto(target, stored[column].to_numpy(zero_copy_only=False))
             return result.T
 
         def vector(column: str) -> np.ndarray:
             return matrix([column], np.float32)[:, 0]
 
         def ragged(column: str) -> Ragged:
-            return Ragged.of(stored[column].take(order))
+            return Ragged.of(stored[column])
 
         lists, names = encoder.lists, stored.schema.names
         targets = [target for target in encoder.targets if target.stored in names]
-        if lists or encoder.vectors:
-            copy(order := np.empty(len(stored), np.intp), np.arange(len(stored)))
         return cls(
             Batch(
                 ids=matrix([feature.stored for feature in encoder.scalars], np.int32),

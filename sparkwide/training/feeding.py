@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from sparkwide.dataset.batch import Batch
-from sparkwide.dataset.stream.batches import Chunk, Stream
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.chunks import Chunk
 from sparkwide.dataset.stream.prefetch import prefetch
 from sparkwide.encodings.spec import PADDING
 from sparkwide.training.capacities import Capacities

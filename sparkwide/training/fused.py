@@ -5,13 +5,15 @@ It computes what `Step` computes, up to rounding, and writes the same checkpoint
 
 import math
 from collections.abc import Generator, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sparkwide.core import wide
 from sparkwide.dataset.batch import Batch
-from sparkwide.dataset.stream.batches import Chunk, Stream
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.chunks import Chunk
 from sparkwide.dataset.stream.prefetch import prefetch
 from sparkwide.encodings.numeric import signed_log
 from sparkwide.models.optimizers.ftrl import Ftrl
@@ -75,7 +77,7 @@ class FusedStep:
     def run(self, span: Fused, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
         """Runs some steps of a chunk. FTRL has no schedule, so neither `first_step` nor `rate_scale` matters."""
         layers = list(self._replica.layers.values())  # They are the bias, the numbers' slopes and the flags' slopes.
-        slopes = wide.cells_of(span.batches.numbers.shape[1])
+        slopes = wide.cells_of(len(self._inputs))
         slopes[:, :3] = np.vstack([np.hstack([x.numpy().reshape(-1, 1) for x in parts]) for parts in layers])
         totals, predictions = wide.run_steps(
             span.batches, steps, self._settings, self._table.cells, slopes, learns=self._learns
@@ -90,10 +92,12 @@ class FusedStep:
     def _prepared(self, chunk: Chunk) -> Fused:
         batches, label = chunk.batches, self._encoder.target.stored
         ids, singles = batches.ids.swapaxes(1, 2), self._space.members(every := self._encoder.scalars)
+        numbers, *vectors = (x.swapaxes(1, 2) for x in (batches.numbers, *batches.vectors.values()))
         arrays = wide.Batches(
             ids if len(singles) == len(every) else ids.take(list(map(every.index, singles)), axis=1),
             np.array([self._space.offsets[feature.name] for feature in singles], np.int32),
-            self._numbers(batches),
+            np.concatenate([numbers, *vectors], axis=1) if vectors else numbers,
+            self._inputs,
             batches.labels[label],
             batches.weights[label],
             chunk.row_counts,
@@ -101,25 +105,17 @@ class FusedStep:
         )
         return Fused(chunk, arrays, range(len(chunk.steps)))
 
-    def _numbers(self, batches: Batch) -> np.ndarray:
-        """Returns a column of ones, the scaled numbers and the flags of missing ones, as [steps, columns, rows]."""
-        encoder, (steps, size) = self._encoder, batches.ids.shape[:2]
-        scalings = self._replica.training.layout.scalings(encoder, wide=True)
-        flags = sum(scaling.flags_missing for scaling in scalings.values())
-        numbers = np.ones((steps, 1 + len(scalings) + flags, size), np.float32)
-        for_values, for_flags = map(iter, np.split(numbers.swapaxes(0, 1)[1:], [len(scalings)]))
-        for column, scaling in scalings.items():
-            feature = encoder.by_name[column.feature]
-            if feature.kind == "vector":
-                values = batches.vectors[feature.stored][..., column.place]
-            else:
-                values = batches.numbers[..., encoder.numbers.index(feature)]
-            # NaN is replaced without np.where and before the logarithm, because both are slow on it.
-            is_missing, known = np.isnan(values), np.fmax(values, 0) + np.fmin(values, 0)
-            np.multiply(scaling(known).clip(-scaling.limit, scaling.limit), ~is_missing, next(for_values))
-            if scaling.flags_missing:
-                next(for_flags)[:] = is_missing
-        return numbers
+    @cached_property
+    def _inputs(self) -> np.ndarray:
+        """The inputs that have a slope: a one, the scaled numbers, and the flags of missing numbers."""
+        encoder, values, flags = self._encoder, [], []
+        columns = [(f.name, place) for f in (*encoder.numbers, *encoder.vectors) for place in range(f.width)]
+        places = {column: place for place, column in enumerate(columns)}
+        for column, scaling in self._replica.training.layout.scalings(encoder, wide=True).items():
+            settings = places[column.feature, column.place], scaling.mean, scaling.deviation, scaling.limit
+            values.append((wide.SIGNED_LOG if scaling.log else wide.NUMBER, *settings))
+            flags += [(wide.IS_MISSING, *settings)] * scaling.flags_missing
+        return np.array([(wide.ONE, 0, 0, 0, 0), *values, *flags], wide.INPUT)
 
     def _items(self, batches: Batch) -> tuple[np.ndarray, ...]:
         """Returns the last four fields of `wide.Batches`, which hold the items of all the bags."""

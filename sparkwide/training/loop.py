@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sparkwide.dataset.stream.batches import Chunk, Stream
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.chunks import Chunk
 from sparkwide.dataset.stream.order import BatchShard
 from sparkwide.dataset.stream.sampled import SampledStream
 from sparkwide.errors import Interrupted, TrainingError

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from sparkwide.core.rows import copy_changed_rows
 from sparkwide.storage import arrays
 
 
@@ -18,10 +19,8 @@ class Snapshot:
     def update(self, pieces: Iterable[np.ndarray]) -> None:
         """Takes in all the rows, divided as `arrays.pieces` divides them."""
         for rows, piece in zip(arrays.pieces(*self._values.shape), pieces, strict=True):
-            values, is_changed = self._values[rows.start : rows.stop], self._is_changed[rows.start : rows.stop]
-            if not is_changed.all():  # Bits are compared, so that the sign of a zero counts too.
-                is_changed |= (values.view(np.uint32) != piece.view(np.uint32)).any(axis=1)
-            values[:] = piece
+            own = slice(rows.start, rows.stop)
+            copy_changed_rows(piece, self._values[own], self._is_changed[own])
 
     @property
     def changed_bytes(self) -> int:

@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkwide import DataError, Job
-from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import Encoded, EncodedManifest, ParquetFile, RowCounts
 from sparkwide.dataset.parquet import read_file, write_file
 from sparkwide.dataset.stream.batches import Stream
-from sparkwide.dataset.stream.order import BatchShard, shuffling
+from sparkwide.dataset.stream.chunks import ChunkBuilder, StoredRows
+from sparkwide.dataset.stream.order import BatchShard, row_order
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.resolve import resolve
 from sparkwide.storage.location import Location
@@ -87,10 +87,12 @@ def test_a_shuffle_moves_whole_rows_and_is_the_one_that_stored_checkpoints_resum
         {"f0_id": numbers, "f1_bag": bags, "f2_number": -numbers.astype("f4"), "label": numbers.astype("f4") / 2}
         | {"weight": np.ones(1003, "f4")}
     )
-    moved = Block.of(encoder, rows, shuffling(1003, group=2, batch_size=1024, shuffle=(7, 1))).rows
+    builder = ChunkBuilder(encoder, steps=1, size=1003)
+    builder.add(StoredRows(encoder, rows), row_order(1003, 2, BatchShard.of(1024), shuffle=(7, 1)), numbers)
+    moved = builder.chunk(range(1), np.array([1003])).batches
     runs = np.random.default_rng([7, 1, 3]).permutation(250)
     order = [*(4 * runs[:, None] + np.arange(4)).ravel(), 1000, 1001, 1002]
-    assert moved.ids[:, 0].tolist() == (-moved.numbers[:, 0]).tolist() == (2 * moved.labels["label"]).tolist() == order
+    assert all(x.ravel().tolist() == order for x in (moved.ids, -moved.numbers, 2 * moved.labels["label"]))
     assert moved.bags["f1_bag"].items.tolist() == [x for x in order for _ in range(x % 3)]
 
 

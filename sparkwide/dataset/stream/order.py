@@ -13,8 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkwide.dataset.batch import Copy
-
 _RUNS_A_BATCH, _LONGEST_RUN = 256, 16
 
 
@@ -44,6 +42,12 @@ class BatchShard:
         """Returns the number of real rows at each step. Padding follows them. Only an epoch's last batch is short."""
         in_batch = np.minimum(total_rows - steps * self.batch_size, self.stop)
         return np.maximum(in_batch - self.start, 0)
+
+    def places(self, positions: range, steps: int) -> np.ndarray:
+        """Returns where a stream's next rows go among the shard's rows of `steps` steps, or -1 for another's rows."""
+        own = np.arange(positions.start, positions.stop, dtype=np.int32) - self.start
+        firsts = self.size * np.arange(steps, dtype=np.int32)[:, None]
+        return np.where((own >= 0) & (own < self.size), firsts + own, -1).ravel()
 
 
 class Piece(NamedTuple):
@@ -87,17 +91,14 @@ def pieces_of(
     return sorted(pieces, key=lambda piece: piece.first_step)
 
 
-def shuffling(rows: int, group: int, batch_size: int, shuffle: tuple[int, int], list_size: int = 1) -> Copy:
-    """Returns a copy function that shuffles the rows of a row group.
+def row_order(rows: int, group: int, shard: BatchShard, shuffle: tuple[int, int] | None) -> np.ndarray:
+    """Returns the order in which the rows of a row group are taken.
 
     Encoding has shuffled the rows already, so for a large batch short runs of rows move together, which is faster.
     """
-    length = list_size if list_size > 1 else min(max(batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
-    runs = np.random.default_rng((*shuffle, group + 1)).permutation(rows // length)
-    in_runs = len(runs) * length
-
-    def copy(target: np.ndarray, source: np.ndarray) -> None:
-        source[:in_runs].reshape(-1, length).take(runs, 0, target[:in_runs].reshape(-1, length), mode="clip")
-        target[in_runs:] = source[in_runs:]
-
-    return copy
+    order = np.arange(rows, dtype=np.int32)
+    if shuffle:
+        run = shard.list_size if shard.list_size > 1 else min(max(shard.batch_size // _RUNS_A_BATCH, 1), _LONGEST_RUN)
+        runs = order[: rows // run * run].reshape(-1, run)
+        runs[:] = runs[np.random.default_rng((*shuffle, group + 1)).permutation(len(runs))]
+    return order

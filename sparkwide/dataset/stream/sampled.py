@@ -9,7 +9,8 @@ import numpy as np
 
 from sparkwide.dataset.batch import Block, Ragged
 from sparkwide.dataset.catalogue import FOLDER, CatalogueManifest, encoded_items, read_items, training_cut
-from sparkwide.dataset.stream.batches import Chunk, Stream
+from sparkwide.dataset.stream.batches import Stream
+from sparkwide.dataset.stream.chunks import Chunk
 
 
 @dataclass(frozen=True)
