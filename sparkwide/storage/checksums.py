@@ -27,10 +27,16 @@ def checksum(file: Location, heartbeat: Heartbeat = lambda: None) -> str:
     return digest.hexdigest()
 
 
-def checksums(folder: Location, root: Location | None = None, heartbeat: Heartbeat = lambda: None) -> dict[str, str]:
-    """Returns the checksum of each file below `folder` that is not hidden, by its path from `root` or `folder`."""
+def checksums(
+    folder: Location, root: Location | None = None, heartbeat: Heartbeat = lambda: None, known: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """Returns the checksum of each file below `folder` that is not hidden, by its path from `root` or `folder`.
+
+    Files whose checksums are `known` are not read.
+    """
     files = [file.location for file in folder.files() if not file.location.name.startswith(".")]
-    return {file.relative_to(root or folder): checksum(file, heartbeat) for file in files}
+    by_path = {file.relative_to(root or folder): file for file in files}
+    return {path: known.get(path) or checksum(file, heartbeat) for path, file in by_path.items()} | dict(known)
 
 
 def damage(root: Location, expected: Mapping[str, str], heartbeat: Heartbeat = lambda: None) -> str | None:

@@ -63,10 +63,10 @@ class Checkpoint:
             result[is_here] = StoredArray([file], table.dim).read(places[is_here])
         return result
 
-    def damage(self, heartbeat: Heartbeat) -> str | None:
-        """Returns a phrase that names the first damaged file, among its own or its base's, or else None."""
-        own = damage(self.root, self.manifest.checksums, heartbeat)
-        return own or (self.base.damage(heartbeat) if self.base else None)
+    def damage(self, heartbeat: Heartbeat, share: slice = slice(None)) -> str | None:
+        """Returns a phrase that names the first damaged file in a share of its own and its base's, or else None."""
+        own = damage(self.root, dict(sorted(self.manifest.checksums.items())[share]), heartbeat)
+        return own or (self.base.damage(heartbeat, share) if self.base else None)
 
     @cached_property
     def _changed_rows(self) -> list[dict[str, np.ndarray]]:
@@ -96,7 +96,7 @@ class Checkpoints:
     def folder(self, step: int) -> Location:
         return self.root / f"step-{step:09d}"
 
-    def whole(self) -> dict[int, Checkpoint]:
+    def finished(self) -> dict[int, Checkpoint]:
         """Returns this run's completely written checkpoints by step, oldest first."""
         found = {}
         for step in self._steps():
@@ -105,7 +105,7 @@ class Checkpoints:
         return {step: checkpoint for step, checkpoint in found.items() if checkpoint}
 
     def latest(self) -> Checkpoint | None:
-        return next(reversed(self.whole().values()), None)
+        return next(reversed(self.finished().values()), None)
 
     def recover(self, last_step: int, listener: Listener) -> None:
         """Deletes checkpoints until the latest one can be resumed, or none is left.
@@ -127,14 +127,14 @@ class Checkpoints:
 
         for step in reversed([step for step in steps if step <= last_step]):
             if (found := intact(step)) and ((kept := found.state.kept_step(self.settings)) == step or intact(kept)):
-                self.keep_only({earlier for earlier in self.whole() if earlier <= step} - damaged)
+                self.keep_only({earlier for earlier in self.finished() if earlier <= step} - damaged)
                 return
         if self.keep_only(set()) and not damaged:
             listener.say("The data or the settings have changed, so the earlier checkpoints are discarded.")
 
     def prune(self) -> None:
         """Keeps the latest checkpoint, the one before it as a fallback, the best model of each, and their bases."""
-        found = self.whole()
+        found = self.finished()
         states = [checkpoint.state for checkpoint in found.values()][-2:]
         steps = {step for state in states for step in (state.step, state.kept_step(self.settings))}
         self.keep_only(steps | {found[step].manifest.base or step for step in steps & found.keys()})
@@ -142,10 +142,10 @@ class Checkpoints:
     def keep_only(self, steps: Collection[int]) -> bool:
         """Deletes the checkpoints of all other steps, and returns whether any of those was completely written."""
         others = [self.folder(step) for step in self._steps() if step not in steps]
-        any_whole = any((folder / CheckpointManifest.FILE).exists() for folder in others)
+        any_finished = any((folder / CheckpointManifest.FILE).exists() for folder in others)
         for folder in others:
             ownership.remove(folder)
-        return any_whole
+        return any_finished
 
     def _steps(self) -> list[int]:
         names = (_FOLDER.fullmatch(child.name) for child in self.root.children())

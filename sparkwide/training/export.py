@@ -1,8 +1,8 @@
-"""Exports a checkpoint as a bundle. Tables are copied in pieces, and are never held in memory whole."""
+"""Exports a checkpoint as a bundle."""
 
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +15,6 @@ from google.protobuf import json_format
 
 from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import FOR_THE_BUNDLE, Summary, damaged
-from sparkwide.errors import DataError
 from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
 from sparkwide.models.layout import TableSpec
@@ -37,6 +36,7 @@ from sparkwide.storage.publishing import publishing
 from sparkwide.training.checkpoints import Checkpoint
 from sparkwide.training.plan import Training, feature_keys
 from sparkwide.training.replica import Replica
+from sparkwide.training.table_export import export_tables
 
 _TRIAL_ROWS = 64
 
@@ -47,21 +47,9 @@ def export(
     listener: Listener,
     show_graph: Callable[[tf.Graph], None] | None,
 ) -> str:
-    """Writes the bundle from a checkpoint, and returns the new model's id."""
+    """Writes the bundle from a checkpoint, and returns the new model's id. The other replicas call `export_tables`."""
     training, step, heartbeat = replica.training, checkpoint.state.step, listener.heartbeat
     job, data, layout, parent = training.job, training.encoded.manifest, training.layout, training.parent
-
-    if how := checkpoint.damage(heartbeat):
-        raise DataError(f"The checkpoint's file {how}, so no model is published. Run again to use an earlier one.")
-
-    def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
-        optimizer = training.table_optimizer(table)
-        needed = (part, *optimizer.passing_slots) if part == "weights" else (part,)
-        for piece in arrays.pieces(layout.rows(table), table.dim):
-            heartbeat()
-            rows = np.arange(piece.start, piece.stop)
-            state = {name: checkpoint.read(table, name, rows) for name in needed}
-            yield optimizer.serving_weights(state, step) if part == "weights" else state[part]
 
     with ExitStack() as moving, publishing(training.output) as draft, tf.device("/CPU:0"):
         model = DenseModel(job.model, data.encoder, layout, job.seed)
@@ -74,11 +62,7 @@ def export(
         (draft / "summary.txt").write_bytes(_summary(shapes(model)).encode())
         if show_graph:
             show_graph(graph)
-        for table in layout.tables:
-            for part in table.parts:
-                arrays.write_array(
-                    bundle.table_file(draft, table, part), layout.rows(table), table.dim, blocks(table, part)
-                )
+        of_tables = export_tables(replica, checkpoint, listener, draft)
         with listener.waiting():
             _add_onnx(training, with_tables, draft, listener)
             if data.encoder.target.RECOMMENDS:
@@ -87,7 +71,7 @@ def export(
         with listener.waiting():
             for folder in FOR_THE_BUNDLE:
                 (training.encoded.root / folder).copy_to(draft / folder)
-        found = checksums(draft, heartbeat=heartbeat)
+        found = checksums(draft, heartbeat=heartbeat, known=of_tables)
         for name, wanted in data.checksums.items():
             if name.startswith(FOR_THE_BUNDLE) and found.get(name) != wanted:
                 raise damaged(training.encoded.root / name, "has changed" if name in found else "is missing")

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 Tensors = Sequence[tf.Tensor]
 
+_TEXT_BLOCK = 1024
+
 
 class Group:
     """One replica's connection to all the others.
@@ -56,12 +58,14 @@ class Group:
     def host_max(self, name: str, values: Any) -> np.ndarray:
         return self._host(name, values, "Max")
 
-    def host_gather(self, name: str, content: bytes) -> list[bytes]:
-        """Returns every replica's `content` in order of rank. All contents must be short and equally long."""
-        # The spare column is there because a collective cannot be empty.
-        rows = np.zeros((self.size, len(content) + 1))
-        rows[self.rank, 1:] = list(content)
-        return [row[1:].tobytes() for row in self.host_sum(name, rows).astype(np.uint8)]
+    def host_texts(self, name: str, text: str) -> list[str]:
+        """Returns every replica's short `text`, in order of rank."""
+        content = list(text.encode())
+        # The rows are padded to whole blocks, because each new shape is traced again.
+        blocks = int(self.host_max("text length", [len(content)])[0]) // _TEXT_BLOCK + 1
+        rows = np.zeros((self.size, blocks * _TEXT_BLOCK))
+        rows[self.rank, : len(content)] = content
+        return [row.tobytes().rstrip(b"\0").decode() for row in self.host_sum(name, rows).astype(np.uint8)]
 
     def wait_for_all(self) -> None:
         self.host_sum("barrier", [0])

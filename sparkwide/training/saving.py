@@ -84,14 +84,14 @@ class Saver:
         is_finite = own.are_finite and all(np.isfinite(array).all() for array in layers.values())
         if group.host_sum("not finite", [not is_finite]).any():
             raise diverged(state.step, "The weights")
-        shards = group.host_gather("checksums", bytes.fromhex("".join(own.checksums)))
+        shards = group.host_texts("checksums", " ".join(own.checksums))
         if group.rank == 0:
             folder, is_whole = training.checkpoints.folder(state.step), state.step == self._last_whole_step
             arrays.write_named(folder / LAYERS, layers)
             found = {LAYERS: checksum(folder / LAYERS)}
             for shard, joined in enumerate(shards):
                 names = [*_names(self._replica.tables, shard), *[changed_rows_name(shard)] * (not is_whole)]
-                found |= zip(names, joined.hex(" ", 8).split(), strict=True)
+                found |= zip(names, joined.split(), strict=True)
             base = None if is_whole else self._last_whole_step
             CheckpointManifest(
                 fingerprint=training.lineage, shards=group.size, state=state, checksums=found, base=base

@@ -19,6 +19,7 @@ from sparkwide.training.group import Group
 from sparkwide.training.loop import Loop
 from sparkwide.training.plan import Assignment, Training, TrainingReport
 from sparkwide.training.replica import Replica
+from sparkwide.training.table_export import export_tables, refuse_if_damaged
 
 _BUILDING = Lock()  # Replicas are built one at a time, because Keras seeds a user's network from global state.
 
@@ -52,13 +53,15 @@ def _run_replica(training: Training, assignment: Assignment, group: Group, liste
     table_bytes = group.host_sum("table bytes", here * sum(table.bytes for table in replica.tables))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peaks = group.host_max("peak bytes", here * peak)
+    state, board, exports = loop.state, loop.display.board, assignment.pruning_losses is None
+    checkpoint = training.checkpoints.finished()[state.kept_step(training.job.train)]
+    if exports:
+        refuse_if_damaged(replica, checkpoint, listener)
+    if exports and not leads:
+        export_tables(replica, checkpoint, listener)
     if leads:
-        state, board = loop.state, loop.display.board
-        checkpoint = training.checkpoints.whole()[state.kept_step(training.job.train)]
         report = TrainingReport(
-            model_id=export(replica, checkpoint, listener, board.graph if board else None)
-            if assignment.pruning_losses is None
-            else "",
+            model_id=export(replica, checkpoint, listener, board.graph if board else None) if exports else "",
             workers=workers,
             replicas=group.size,
             device=tf.DeviceSpec.from_string(group.device).device_type,

@@ -21,10 +21,8 @@ from sparkwide.storage import checksums
 from sparkwide.storage.location import Location
 from sparkwide.training import saving
 from sparkwide.training.cluster.stage import train
-from sparkwide.training.export import export
-from sparkwide.training.group import Group
+from sparkwide.training.loop import Loop
 from sparkwide.training.plan import Training
-from sparkwide.training.replica import Replica
 from tests import generated
 from tests.paths import STORED
 from tests.running import changed, on_copy, report_of, tables_of, train_here
@@ -99,7 +97,7 @@ def test_a_checkpoint_written_while_training_goes_on_holds_the_weights_of_its_ow
     monkeypatch.setattr(saving.Saver, "save", noted_save)
     train_here(job := on_copy(finished, tmp_path), replicas=2)
     assert held_back == [True] * 4
-    ours, theirs = (Training.of(x).checkpoints.whole() for x in (job, finished))
+    ours, theirs = (Training.of(x).checkpoints.finished() for x in (job, finished))
     assert list(ours) == [20, 30]
     for step, checkpoint in ours.items():
         tables = {name: value for name, value in theirs[step].manifest.checksums.items() if name != LAYERS}
@@ -116,7 +114,7 @@ def test_where_few_rows_change_only_those_are_written_and_they_resume_to_the_sam
     monkeypatch.setattr(saving, "LARGE_BYTES", 0)
     job = on_copy(plain, tmp_path / "work", train__checkpoint_steps=4, train__shard_tables=True)
     train_here(changed(job, train__epochs=2), replicas=2)
-    found = Training.of(job).checkpoints.whole()
+    found = Training.of(job).checkpoints.finished()
     assert {step: checkpoint.manifest.base for step, checkpoint in found.items()} == {4: None, 16: 4, 20: 4}
     base, latest = (sum(file.size for file in found[step].root.files()) for step in (4, 20))
     assert latest < base / 5
@@ -159,12 +157,20 @@ def test_a_checkpoint_whose_best_model_is_damaged_is_not_resumed(job):
     assert checkpoints.latest() is None
 
 
-def test_no_model_is_published_from_a_damaged_checkpoint(job):
-    training, model_id = Training.of(job), report_of(job)["model_id"]
-    flip_a_bit(damaged := Path(job.workdir, "checkpoints/step-000000030/wide.z.0.npy"))
+@pytest.mark.parametrize("file", ["wide.z.0.npy", "wide.weights.0.npy"])
+def test_no_model_is_published_from_a_checkpoint_that_is_damaged_in_any_replicas_share(job, file, monkeypatch):
+    model_id, run = report_of(job)["model_id"], Loop.run
+
+    def run_and_damage(loop):
+        run(loop)
+        if loop._group.rank == 0:
+            flip_a_bit(damaged)
+
+    damaged = Path(job.workdir, "checkpoints/step-000000030", file)
+    monkeypatch.setattr(Loop, "run", run_and_damage)
     with pytest.raises(DataError, match=f"{damaged} has changed"):
-        export(Replica(training, Group()), training.checkpoints.latest(), Listener(), None)
-    assert training.model().model_id == model_id
+        train_here(job, replicas=2)
+    assert Training.of(job).model().model_id == model_id
 
 
 @pytest.mark.parametrize("pattern", ["saved_model/assets/wide*", "saved_model/variables/*data*", "vocab*/**/*.parquet"])
