@@ -84,6 +84,7 @@ def start(
             # Without this, Hive retries a catalog that is in use for 20 seconds.
             "spark.hadoop.hive.hmshandler.retry.attempts": "1",
             "spark.python.sql.dataFrameDebugging.enabled": "false",
+            "spark.shuffle.compress": "false",  # A local shuffle crosses no network.
             "spark.sql.ui.explainMode": "simple",
             "spark.sql.shuffle.partitions": str(cores if small else 2 * cores),
         }

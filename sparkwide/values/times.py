@@ -101,6 +101,8 @@ def seconds_since_1970(times: pa.Array) -> pa.Array:
 
 def _parsed(texts: pa.Array, pattern: str, zone: str) -> pa.Array:
     matches = pc.extract_regex(texts, pattern)
+    if matches.null_count == len(texts):
+        return pa.nulls(len(texts), WALL_CLOCK)
     fields = {
         name: pc.utf8_lower(x.fill_null("")) for name, x in zip(matches.type.names, matches.flatten(), strict=True)
     }
