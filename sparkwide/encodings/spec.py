@@ -229,6 +229,11 @@ class FeatureSpec(Record):
         """The name of the token column that says whether a row's bag was longer than `max_length`."""
         return f"{self.stored}_cut"
 
+    @property
+    def follows_the_calendar(self) -> bool:
+        """Whether the feature has one value throughout a day."""
+        return False
+
     def source(self, columns: Columns) -> Column:
         return columns[self.columns[0]]
 

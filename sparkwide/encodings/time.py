@@ -55,6 +55,10 @@ class Time(FeatureSpec):
     def token(self, column: Column) -> pa.Array:
         return _PARTS[self.part][0](column.times(self.time_format, self.unit, self.timezone))
 
+    @property
+    def follows_the_calendar(self) -> bool:
+        return self.part not in ("minute", "hour")
+
     def meanings(self, ids: Collection[int], vocabularies: Vocabularies) -> Mapping[int, Meaning]:
         return {id_: str(id_) for id_ in ids if id_ < self.buckets}
 

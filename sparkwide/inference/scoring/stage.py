@@ -10,7 +10,6 @@ from sparkwide.dataset import bad_rows
 from sparkwide.dataset.context import context_of
 from sparkwide.dataset.profile import empty_tally, profile_of
 from sparkwide.encodings.encoder import Encoder
-from sparkwide.encodings.time import Time
 from sparkwide.errors import DataError, JobError, NoRows
 from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.columns import SEARCH_RECALL, added_columns, predictions_of
@@ -199,7 +198,7 @@ def _can_drift(encoder: Encoder, name: str) -> bool:
     feature = encoder.by_name[name]
     is_of_a_list = encoder.target.RECOMMENDS and (feature.of_item or feature.is_bag)
     parts = (feature, *map(encoder.member, feature.columns))
-    is_of_the_calendar = any(isinstance(part, Time) and part.part not in ("minute", "hour") for part in parts)
+    is_of_the_calendar = any(part.follows_the_calendar for part in parts if part)
     return not (is_of_a_list or is_of_the_calendar or feature.READS_LABELS or encoder.fixed.keys() & feature.columns)
 
 
