@@ -23,6 +23,7 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()  # or searching the imported libraries for garbage takes a tenth of the time
+    gc.set_threshold(20_000)  # Tracing a TensorFlow function makes many objects that live on.
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
 tf.config.threading.set_inter_op_parallelism_threads(8)
+tf.config.threading.set_intra_op_parallelism_threads(1)  # Tests run side by side, and idle threads spin.
 
 IN_PLACE = ({"scatter"}, {"dynamic-update-slice"})  # An older XLA turns a scatter into a loop over the rows.
 

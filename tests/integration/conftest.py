@@ -14,6 +14,7 @@ import pytest
 import tomlkit
 from pyarrow import fs
 
+from sparkwide.spark.session import CLASS_ARCHIVE
 from sparkwide.storage.location import Location, _connect
 from tests import generated
 
@@ -36,7 +37,8 @@ def environment(**changes):
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
-        "JAVA_TOOL_OPTIONS": FOR_A_SHORT_LIFE,
+        # A JVM with other jars than the archive's goes without it, and must not say so on its standard output.
+        "JAVA_TOOL_OPTIONS": f"{FOR_A_SHORT_LIFE} -Xlog:disable -XX:SharedArchiveFile={CLASS_ARCHIVE}",
     }
     return os.environ | own | changes
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import sys
 
 import numpy as np
 import pandas as pd
@@ -128,6 +129,8 @@ def test_mlflow_rebuilds_a_lean_environment_and_every_kind_of_request_keeps_its_
     serve = (BIN / "mlflow", "models", "serve", "-m", saved, "--host", "127.0.0.1", "--port", port := free_port())
     own = environment(**QUIET, MLFLOW_ENV_ROOT=str(tmp_path / "envs"))
     own.pop("PYTHONPATH", None)
+    # uv must find this very version of Python outside a virtual environment, and must not download one.
+    own |= {"PATH": f"{own['PATH']}:{sys.base_prefix}/bin", "UV_PYTHON_DOWNLOADS": "never"}
     server = background(*serve, "--env-manager", "uv", env=own, cwd=tmp_path)
     wait_for(lambda: listening(port) or server.poll() is not None)
     assert server.poll() is None, server.output.read_text()[-3000:]

@@ -19,7 +19,9 @@ public class MiniHadoop {
         System.setProperty("test.build.data", folder.toString());
         Configuration settings = new YarnConfiguration();
         settings.set(MiniDFSCluster.HDFS_MINIDFS_BASEDIR, folder.resolve("hdfs").toString());
-        settings.set("dfs.replication", "1");
+        settings.set("dfs.replication", "2");
+        // Otherwise closing each file waits half a second for a data node's report. This needs two replicas.
+        settings.set("dfs.namenode.file.close.num-committed-allowed", "1");
         settings.set("yarn.minicluster.fixed.ports", "true");
         settings.set("yarn.resourcemanager.hostname", "localhost");
         settings.set("yarn.minicluster.yarn.nodemanager.resource.memory-mb", "16384");
@@ -28,7 +30,7 @@ public class MiniHadoop {
         settings.set("yarn.scheduler.capacity.root.default.capacity", "100");
         settings.set("yarn.scheduler.capacity.maximum-am-resource-percent", "1");
 
-        MiniDFSCluster hdfs = new MiniDFSCluster.Builder(settings).numDataNodes(1).build();
+        MiniDFSCluster hdfs = new MiniDFSCluster.Builder(settings).numDataNodes(2).build();
         hdfs.waitActive();
         MiniYARNCluster yarn = new MiniYARNCluster("yarn", 1, 1, 1);
         yarn.init(settings);
