@@ -16,7 +16,7 @@ from sparkwide.inference.explaining import explain
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
 from sparkwide.inference.recommending import recommend, similar_items
 from sparkwide.models.bundle import Bundle
-from sparkwide.models.runtime import signature_inputs
+from sparkwide.models.gathering import signature_inputs
 from sparkwide.storage.location import Location
 
 if TYPE_CHECKING:

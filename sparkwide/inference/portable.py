@@ -20,6 +20,7 @@ from sparkwide.inference.portable_state import CATALOGUE_RULES, STATE_RULES, Sta
 from sparkwide.inference.predictor import NOT_FINITE, Predictor
 from sparkwide.models.backend import tf
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle
+from sparkwide.models.gathering import gathers_of
 from sparkwide.models.runtime import load_saved_model, onnx_runner, to_onnx
 from sparkwide.storage.location import Location
 from sparkwide.storage.manifests import Manifest
@@ -107,7 +108,7 @@ def _encode(graph: Graph, predictor: Predictor, inputs: list[Input], wanted: set
     """Adds the graph nodes that turn the client's inputs into the network's inputs."""
     encoder, tokens = predictor.encoder, {name: x.name for x in inputs if x.kind != "weights" for name in x.features}
     weights = {name: x.name for x in inputs if x.kind == "weights" for name in x.features}
-    rows = graph("Shape", inputs[0].name, end=1)
+    layout, rows = predictor.bundle.manifest.layout, graph("Shape", inputs[0].name, end=1)
     stored = {
         f.name: f.portable(graph, tokens[f.name], predictor.vocabularies) for f in encoder.features if not f.of_item
     }
@@ -119,6 +120,11 @@ def _encode(graph: Graph, predictor: Predictor, inputs: list[Input], wanted: set
     fed = {f.stored: stored[f.name] for f in (*encoder.lists, *encoder.vectors)}
     fed |= {f.stored_values: graph("Cast", weights[f.name], to=FLOAT) for f in encoder.lists if f.stored_values}
     fed |= {f"table_{name}": graph.constant(table) for name, table in predictor.tables.items()}
+    for gather in (x for x in gathers_of(encoder, layout) if x.name in wanted):
+        offsets = np.array([layout.spaces[gather.table.space].offsets[f.name] for f in gather.features], np.int32)
+        ids = [stored[f.name] if f.is_list else graph("Reshape", stored[f.name], [-1, 1]) for f in gather.features]
+        known = graph("Max", graph("Concat", *ids, axis=1), np.int32(0))  # The network ignores the rows of padding.
+        fed[gather.name] = graph("Gather", fed[f"table_{gather.table.name}"], graph("Add", known, offsets))
     for name, features, kind in (("ids", encoder.scalars, np.int32), ("numbers", encoder.numbers, np.float32)):
         columns = [graph("Reshape", stored[f.name], [-1, 1]) for f in features]
         none = graph("Expand", np.zeros((1, 0), kind), graph("Concat", rows, [0], axis=0))

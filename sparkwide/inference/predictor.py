@@ -14,15 +14,8 @@ from sparkwide.errors import DataError, SparkwideError
 from sparkwide.inference.cache import on_this_host
 from sparkwide.inference.rows import alike_parts, raw_columns
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle, table_file
-from sparkwide.models.runtime import (
-    Arrays,
-    Runner,
-    load_saved_model,
-    onnx_runner,
-    signature_inputs,
-    tensorflow_runner,
-    vectors_of,
-)
+from sparkwide.models.gathering import network_inputs
+from sparkwide.models.runtime import Arrays, Runner, load_saved_model, onnx_runner, tensorflow_runner, vectors_of
 from sparkwide.online.completion import Completer
 from sparkwide.retrieval.recommender import Asked, Recommender
 from sparkwide.storage.location import Location
@@ -114,7 +107,7 @@ class Predictor:
         return vectors_of(tower, block, self.least_widths, partial(self.run, tables=self.tables))
 
     def run(self, batch: Batch, tables: Arrays) -> Arrays:
-        return self._network({f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch))
+        return self._network(network_inputs(self.encoder, self.bundle.manifest.layout, tables, batch))
 
     @cached_property
     def tables(self) -> Arrays:

@@ -11,9 +11,11 @@ import numpy as np
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
-from sparkwide.models.backend import optimization_barrier, tf
+from sparkwide.encodings.spec import FeatureSpec
+from sparkwide.models.backend import tf
 from sparkwide.models.bags import Bags, Packed, Padded
 from sparkwide.models.columns import Column, named, units_of
+from sparkwide.models.gathering import gathers_of
 from sparkwide.models.layout import Layout, TableSpec
 
 Names = tuple[str, ...]
@@ -26,10 +28,8 @@ class Inputs:
     encoder: Encoder
     layout: Layout
     batch: Batch
-    tables: Mapping[str, tf.Tensor]
-    """Each table by name, either whole or reduced to the distinct rows that the batch uses."""
-    indices: Sequence[Sequence[tf.Tensor]]
-    """Each space's indices into `tables`, in the form that `Space.indices` returns."""
+    gathered: Mapping[str, tf.Tensor]
+    """The result of each `Gather`, by its name."""
     dtype: tf.DType
     tower: int = 0
     towers: int = 1
@@ -139,35 +139,25 @@ class Inputs:
         return Packed(mask, batch.row_ids[stored], batch.ids.shape[0]) if stored in batch.row_ids else Padded(mask)
 
     def _look_up(self, table: TableSpec) -> dict[Names, tf.Tensor]:
-        """Gathers the batch's rows of a table, keyed by feature names.
+        """Returns this tower's part of the batch's rows of a table, keyed by feature names.
 
         The single-valued features come first, as [rows, features, width]. Each bag's items follow, multiplied by their
         weights, and zero at padding.
         """
-        space, width, rows = self.layout.spaces[table.space], table.dim // self.towers, self.tables[table.name]
-        dtype = tf.float32 if table.is_wide else self.dtype
-
-        def gather(index: tf.Tensor) -> tf.Tensor:
-            # In a step, the index is stored feature by feature. Rows that are only summed can be gathered in that order
-            # too, and XLA then drops the transposes.
-            found = (
-                tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
-                if table.is_wide and index.shape.rank == 2
-                else optimization_barrier(tf.gather(rows, optimization_barrier(index)))
-            )
-            own = found[..., self.tower * width : (self.tower + 1) * width] if self.towers > 1 else found
-            return tf.cast(own, dtype)
-
-        singles, *bags = self.indices[table.space]
-        names = tuple(feature.name for feature in space.members(self.encoder.scalars))
-        found = {names: gather(singles)} if names else {}
-        for feature, index in zip(space.members(self.encoder.lists), bags, strict=True):
-            weights = tf.cast(self._bags(feature.name).mask, tf.float32)
-            if (values := self.batch.values.get(feature.stored)) is not None:
-                values = _signed_log(values) if feature.log_values else values
-                weights *= tf.clip_by_value(values, -feature.largest_value, feature.largest_value)
-            found[feature.name,] = gather(index) * tf.cast(weights, dtype)[..., None]
+        width, dtype, found = table.dim // self.towers, tf.float32 if table.is_wide else self.dtype, {}
+        for gather in (x for x in gathers_of(self.encoder, self.layout) if x.table.name == table.name):
+            rows, first = self.gathered[gather.name], gather.features[0]
+            own = tf.cast(rows[..., self.tower * width : (self.tower + 1) * width] if self.towers > 1 else rows, dtype)
+            names = tuple(feature.name for feature in gather.features)
+            found[names] = own * tf.cast(self._item_weights(first), dtype)[..., None] if first.is_list else own
         return found
+
+    def _item_weights(self, bag: FeatureSpec) -> tf.Tensor:
+        weights = tf.cast(self._bags(bag.name).mask, tf.float32)
+        if (values := self.batch.values.get(bag.stored)) is None:
+            return weights
+        values = _signed_log(values) if bag.log_values else values
+        return weights * tf.clip_by_value(values, -bag.largest_value, bag.largest_value)
 
     def _scaled(self, numbers: Mapping[Column, Scaling], dtype: tf.DType) -> list[tf.Tensor]:
         if not numbers:

@@ -10,7 +10,9 @@ from sparkwide.config import Model
 from sparkwide.dataset.batch import Batch
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.encodings.numeric import Scaling
+from sparkwide.models.backend import optimization_barrier
 from sparkwide.models.columns import Axes, columns_of, named
+from sparkwide.models.gathering import gathers_of
 from sparkwide.models.inputs import Inputs
 from sparkwide.models.layers.piecewise import piecewise_linear
 from sparkwide.models.layout import Layout, TableSpec
@@ -53,23 +55,31 @@ class DenseModel:
             vectors={f.stored: tf.TensorSpec([None, f.width], tf.float32, f.stored) for f in encoder.vectors},
         )
 
+    def gather(
+        self, tables: Mapping[str, tf.Tensor], batch: Batch, indices: Sequence[Sequence[tf.Tensor]] = ()
+    ) -> dict[str, tf.Tensor]:
+        """Returns the result of each `Gather` by its name.
+
+        If the `tables` hold only some rows, `indices` has each space's indices into them, as from `Space.indices`.
+        """
+        indices = indices or [x.indices(self.encoder, batch, tf.experimental.numpy, 0) for x in self.layout.spaces]
+        return {
+            x.name: _gathered(tables[x.table.name], indices[x.table.space][x.place], is_summed=x.table.is_wide)
+            for x in gathers_of(self.encoder, self.layout)
+        }
+
     def from_rows(
-        self,
-        rows: Mapping[str, tf.Tensor],
-        indices: Sequence[Sequence[tf.Tensor]],
-        batch: Batch,
-        training: ForwardContext | None = None,
+        self, gathered: Mapping[str, tf.Tensor], batch: Batch, training: ForwardContext | None = None
     ) -> list[tf.Tensor]:
         """Returns a list of one [rows, outputs] tensor, which is the average of the towers' and members' outputs.
 
         In training, the list instead has a tensor for each member, and with `ensemble` for each member of each tower.
-        `rows` and `indices` are the `tables` and `indices` of `Inputs`.
         """
         scope, towers, outputs = replace(self._scope, training=training), self.settings.towers, []
         for tower in range(towers):
             own = scope / f"tower{tower}"
             embed = partial(self._embed_numbers, own / "numbers")
-            inputs = Inputs(self.encoder, self.layout, batch, rows, indices, scope.dtype, tower, towers, embed)
+            inputs = Inputs(self.encoder, self.layout, batch, gathered, scope.dtype, tower, towers, embed)
             outputs.append(self.network.each_member(own, inputs))
         if training and not self.settings.ensemble:
             return [tf.add_n(list(member)) / towers for member in zip(*outputs, strict=True)]
@@ -82,14 +92,11 @@ class DenseModel:
         return self.settings.towers if self.settings.ensemble else 1
 
     def from_tables(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> tf.Tensor:
-        return self.from_rows(tables, self._indices(batch), batch)[0]
+        return self.from_rows(self.gather(tables, batch), batch)[0]
 
-    def vectors(self, tables: Mapping[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
-        inputs = Inputs(self.encoder, self.layout, batch, tables, self._indices(batch), self._scope.dtype)
+    def vectors(self, gathered: Mapping[str, tf.Tensor], batch: Batch) -> dict[str, tf.Tensor]:
+        inputs = Inputs(self.encoder, self.layout, batch, gathered, self._scope.dtype)
         return self.network.vectors(self._scope / "tower0", inputs)
-
-    def _indices(self, batch: Batch) -> list[list[tf.Tensor]]:
-        return [space.indices(self.encoder, batch, tf.experimental.numpy, 0) for space in self.layout.spaces]
 
     def by_label(self, outputs: tf.Tensor, batch: Batch) -> list[tf.Tensor]:
         """Returns each label's columns of the outputs, adjusted for its exposure and for earlier labels in a funnel."""
@@ -122,3 +129,11 @@ class DenseModel:
             return settings.initializer, settings.init_scale
         linear = table.is_wide and not settings.depth and (settings.towers == 1 or settings.ensemble)
         return ("constant", 0.0) if linear else ("normal", settings.init_scale)
+
+
+def _gathered(rows: tf.Tensor, index: tf.Tensor, *, is_summed: bool) -> tf.Tensor:
+    # In a step, the index is stored feature by feature. Rows that are only summed can be gathered in that order too,
+    # and XLA then drops the transposes.
+    if is_summed and index.shape.rank == 2:
+        return tf.transpose(tf.gather(rows, tf.transpose(index)), [1, 0, 2])
+    return optimization_barrier(tf.gather(rows, optimization_barrier(index)))

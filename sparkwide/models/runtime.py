@@ -1,4 +1,4 @@
-"""Runs a bundle's network, which maps named arrays, including the tables, to `prediction` and `logits`."""
+"""Runs a bundle's network, which maps the arrays of `network_inputs` to `prediction` and `logits`."""
 
 import mmap
 import os
@@ -21,11 +21,6 @@ Runner = Callable[[Arrays], Arrays]
 OPSET = 18
 # Without this flag, Linux may refuse a memory map that is larger than its memory.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
-
-
-def signature_inputs(batch: Batch) -> dict[str, Any]:
-    values = {f"{name}_values": array for name, array in batch.values.items()}
-    return {"ids": batch.ids, "numbers": batch.numbers} | batch.bags | values | batch.vectors
 
 
 def vectors_of(name: str, block: Block, least_widths: Mapping[str, int], run: Callable[[Batch], Arrays]) -> np.ndarray:
@@ -85,6 +80,8 @@ def load_saved_model(folder: str, hide_gpus: bool = False) -> Any:
 
 
 def tensorflow_runner(loaded: Any) -> Runner:
+    inputs = [spec.name for spec in tf.nest.flatten(loaded.signatures["with_tables"].structured_input_signature)]
+
     def tensor(name: str, array: np.ndarray) -> Any:
         return (
             tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if name.startswith("table_") else tf.constant(array)
@@ -93,7 +90,7 @@ def tensorflow_runner(loaded: Any) -> Runner:
     def run(arrays: Arrays) -> Arrays:
         forking.refuse_if_forked()
         with tf.device("/CPU:0"):
-            outputs = loaded.signatures["with_tables"](**{name: tensor(name, x) for name, x in arrays.items()})
+            outputs = loaded.signatures["with_tables"](**{name: tensor(name, arrays[name]) for name in inputs})
         return {name: output.numpy() for name, output in outputs.items()}
 
     return run

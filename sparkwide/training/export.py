@@ -4,7 +4,6 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,22 +16,16 @@ from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import FOR_THE_BUNDLE, Summary, damaged
 from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
-from sparkwide.models.layout import TableSpec
+from sparkwide.models.gathering import network_inputs
 from sparkwide.models.model import DenseModel
-from sparkwide.models.runtime import (
-    onnx_runner,
-    signature_inputs,
-    sparse_tables,
-    tensorflow_runner,
-    to_onnx,
-    vectors_of,
-)
+from sparkwide.models.runtime import onnx_runner, sparse_tables, tensorflow_runner, to_onnx, vectors_of
 from sparkwide.progress import Listener
 from sparkwide.retrieval.indexing import write_recommender
 from sparkwide.storage import arrays
 from sparkwide.storage.checksums import checksums
 from sparkwide.storage.location import Location
 from sparkwide.storage.publishing import publishing
+from sparkwide.training import signatures
 from sparkwide.training.checkpoints import Checkpoint
 from sparkwide.training.plan import Training, feature_keys
 from sparkwide.training.replica import Replica
@@ -56,7 +49,7 @@ def export(
         layers = replica.for_a_bundle(arrays.read_named(checkpoint.layers), step)
         for name, parameter in model.parameters.items():
             parameter.variable.assign(layers[f"{name}:0"])
-        with_tables = _save_model(model, draft)
+        signatures.save_model(model, with_tables := signatures.with_tables(model), draft)
         graph = with_tables.get_concrete_function().graph
         (draft / "graph.json").write_bytes(json_format.MessageToJson(graph.as_graph_def(), indent=0).encode())
         (draft / "summary.txt").write_bytes(_summary(shapes(model)).encode())
@@ -64,7 +57,7 @@ def export(
             show_graph(graph)
         of_tables = export_tables(replica, checkpoint, listener, draft)
         with listener.waiting():
-            _add_onnx(training, with_tables, draft, listener)
+            _add_onnx(training, signatures.with_rows(model), with_tables, draft, listener)
             if data.encoder.target.RECOMMENDS:
                 _add_catalogue(training, draft, listener)
         arrays.write_named(bundle.layers_file(draft), layers)
@@ -108,7 +101,7 @@ def _summary(shapes: dict[str, list[int]]) -> str:
     return "".join(f"{name:<44}{shape:>20}{count:>18,}\n" for name, shape, count in lines)
 
 
-def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Listener) -> None:
+def _add_onnx(training: Training, with_rows: Any, with_tables: Any, root: Location, listener: Listener) -> None:
     """Writes the network as ONNX, but only if ONNX Runtime gives the same results as TensorFlow.
 
     The two are compared on a few training rows, with tables of small random values.
@@ -120,9 +113,9 @@ def _add_onnx(training: Training, with_tables: Any, root: Location, listener: Li
     tables = sparse_tables(
         encoded.encoder, layout, batch, lambda table, rows: random.normal(0, 0.1, (len(rows), table.dim))
     )
-    inputs = {f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch)
+    inputs = network_inputs(encoded.encoder, layout, tables, batch)
     try:
-        network = to_onnx(with_tables, with_tables.input_signature)
+        network = to_onnx(with_rows, with_rows.input_signature)
         wanted = tensorflow_runner(SimpleNamespace(signatures={"with_tables": with_tables.get_concrete_function()}))(
             inputs
         )
@@ -147,69 +140,14 @@ def _add_catalogue(training: Training, root: Location, listener: Listener) -> No
         for table in layout.tables:
             if not (file := bundle.table_file(local, table, "weights")).exists():
                 bundle.table_file(root, table, "weights").copy_to(file)
-            tables[f"table_{table.name}"] = np.load(file.path, mmap_mode="c")
+            tables[table.name] = np.load(file.path, mmap_mode="c")
 
         def tower(name: str, rows: pa.RecordBatch) -> np.ndarray:
-            return vectors_of(name, Block.of(encoder, rows), least, lambda x: network(tables | signature_inputs(x)))
+            block = Block.of(encoder, rows)
+            return vectors_of(name, block, least, lambda batch: network(network_inputs(encoder, layout, tables, batch)))
 
         recommender = write_recommender(
             training.encoded, tower, training.parent.root if training.parent else None, root
         )
     if effort := recommender.manifest.effort:
         listener.say(f"The index finds {effort.recall:.1%} of a user's exact top 100.")
-
-
-def _save_model(model: DenseModel, root: Location) -> Any:
-    """Writes the SavedModel, and returns its function `with_tables`.
-
-    Its two signatures share one copy of the tables' weights, which are assets and so have no size limit.
-    `with_tables` takes the tables as inputs, so that scorers can share a memory map of them.
-    `serving_default` reads them itself, on its first call.
-    """
-    table_specs, batch_spec = model.signature
-    batch_specs = [spec for spec in tf.nest.flatten(batch_spec) if spec is not None]
-
-    def predict(tables: dict[str, tf.Tensor], arrays: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
-        by_name = {spec.name: array for spec, array in zip(batch_specs, arrays, strict=True)}
-        batch = batch_spec.map(lambda spec: by_name[spec.name])
-        labels = list(zip(model.encoder.targets, model.by_label(model.from_tables(tables, batch), batch), strict=True))
-        return {
-            "prediction": tf.concat([target.predict(outputs) for target, outputs in labels], axis=1),
-            "logits": tf.concat([target.logits(outputs) for target, outputs in labels], axis=1),
-        } | model.vectors(tables, batch)
-
-    @tf.function(input_signature=[*table_specs.values(), *batch_specs], autograph=False)
-    def with_tables(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return predict(dict(zip(table_specs, inputs, strict=False)), inputs[len(table_specs) :])
-
-    @tf.function(input_signature=batch_specs, autograph=False)
-    def serving_default(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return with_tables(*(table.read() for table in module.tables), *inputs)
-
-    with tempfile.TemporaryDirectory() as scratch:
-        module = tf.Module()
-        module.layers = [parameter.variable for parameter in model.parameters.values()]
-        module.tables = [_LazyTable(table, Path(scratch)) for table in model.layout.tables]
-        signatures = {"serving_default": serving_default, "with_tables": with_tables}
-        tf.saved_model.save(module, f"{scratch}/{bundle.SAVED_MODEL}", signatures)
-        (Location.of(scratch) / bundle.SAVED_MODEL).copy_to(root / bundle.SAVED_MODEL)
-    return with_tables
-
-
-class _LazyTable(tf.Module):
-    """A table in the SavedModel that reads its weights from an asset file on first use."""
-
-    def __init__(self, table: TableSpec, scratch: Path) -> None:
-        super().__init__()
-        # The real file replaces this placeholder later.
-        placeholder = scratch / bundle.table_file(Location("/"), table, "weights").name
-        placeholder.write_text(table.name)
-        self._file, self._width = tf.saved_model.Asset(placeholder), table.dim
-        self._values = tf.Variable(tf.zeros([0]), shape=[None], trainable=False)
-
-    def read(self) -> tf.Tensor:
-        def load() -> tf.Tensor:
-            return self._values.assign(tf.io.decode_raw(tf.io.read_file(self._file.asset_path), tf.float32))
-
-        values = tf.cond(tf.size(self._values, tf.int64) > 0, self._values.read_value, load)
-        return tf.reshape(values[arrays.HEADER_BYTES // 4 :], [-1, self._width])

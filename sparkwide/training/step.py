@@ -179,7 +179,7 @@ class Step:
                 table.spec.name: tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, table.spec.dim])
                 for table, x in zip(replica.tables, served, strict=True)
             }
-            members = replica.model.from_rows(rows, indices, batch, training)
+            members = replica.model.from_rows(replica.model.gather(rows, batch, indices), batch, training)
             if training:  # The network learns the true odds, so the shift that negative sampling causes is added here.
                 members = [outputs - math.log(self._data.negatives_kept) for outputs in members]
             # The sum is differentiated, and divided later in float32: half precision would lose a mean's gradient.

@@ -163,6 +163,6 @@ def test_numbers_are_scaled_as_numpy_scales_them_and_missing_ones_are_flagged():
     encoder = encoder.with_features(f.changed(scalings=[scalings[f.name]]) for f in encoder.features)
     a = np.geomspace(1e-12, 1e30, 400, dtype=np.float32) * np.resize(np.float32([1, -1]), 400)
     batch = Batch(None, tf.constant(np.column_stack([a, np.resize(np.float32([5, np.nan, 99, 1]), 400)])), {}, {})
-    scaled, flags = Inputs(encoder, lay_out(job, encoder), batch, {}, [], tf.float32).deep_numbers
+    scaled, flags = Inputs(encoder, lay_out(job, encoder), batch, {}, tf.float32).deep_numbers
     np.testing.assert_allclose(scaled[:, 0], np.sign(a) * np.log1p(np.abs(a, dtype=np.float64)), rtol=1e-5)
     assert (scaled[:4, 1].numpy().tolist(), flags[:4].numpy().tolist()) == ([2, 0, 10, 0], [[0], [1], [0], [0]])
