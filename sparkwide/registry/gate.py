@@ -85,7 +85,7 @@ def _label_findings(
     elif live:
         yield from _against_live(settings, candidate, live, paired)
     else:
-        yield _against_constant(settings, candidate)
+        yield _against_baseline(settings, candidate)
     # The mean label of a rare class has an interval even where its errors have none.
     if ends := interval(candidate, "mean_error") or interval(candidate, "mean_label"):
         observed, predicted = candidate["mean_label"], candidate["mean_prediction"]
@@ -116,15 +116,15 @@ def _against_live(settings: Promote, candidate: Metrics, live: Metrics, paired: 
         yield finding("auc", within, -settings.max_auc_drop, change, detail, "promote.max_auc_drop")
 
 
-def _against_constant(settings: Promote, candidate: Metrics) -> Finding:
-    """Compares a first model with the constant predictor. The tolerance excuses only a gap that may be chance."""
-    name, loss, constant = loss_of(candidate)
+def _against_baseline(settings: Promote, candidate: Metrics) -> Finding:
+    """Compares a first model with its task's baseline. The tolerance excuses only a gap that may be chance."""
+    name, loss, baseline = loss_of(candidate)
     change = [end - 1 for end in interval(candidate, "relative_loss") or ()]
     sure = bool(change) and not change[0] < 0 < change[1]
-    excused = not sure and (loss <= constant * (1 + settings.tolerance) or settings.when_unsure == "promote")
-    detail = f"{name} is {loss:#.4g}, and the constant predictor's {constant:#.4g}{_spread(change, '+.1%')}"
+    excused = not sure and (loss <= baseline * (1 + settings.tolerance) or settings.when_unsure == "promote")
+    detail = f"{name} is {loss:#.4g}, and the baseline's {baseline:#.4g}{_spread(change, '+.1%')}"
     doubt = "" if sure else ", too close to be sure (promote.tolerance, promote.when_unsure)"
-    return Finding(check="baseline", passed=loss <= constant or excused, sure=sure, detail=detail + doubt)
+    return Finding(check="baseline", passed=loss <= baseline or excused, sure=sure, detail=detail + doubt)
 
 
 def _spread(change: Sequence[float], style: str) -> str:

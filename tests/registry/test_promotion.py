@@ -13,7 +13,7 @@ from sparkwide import Job
 from sparkwide.config import Promote
 from sparkwide.dataset.days.vitals import LabelRate
 from sparkwide.dataset.stage import encode
-from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.scoring.choosing import scoring_model
 from sparkwide.inference.scoring.stage import score
@@ -97,7 +97,7 @@ def test_a_first_model_that_fails_a_check_neither_goes_live_nor_scores(spark, tr
     train_here(job)
     (file := tmp_path / "job.toml").write_text(tomlkit.dumps(job.settings()))
     status, said = command("run", file, "--promote")
-    assert (status, "the constant predictor's" in said, "Nothing is scored" in said) == (3, True, True)
+    assert (status, "the baseline's" in said, "Nothing is scored" in said) == (3, True, True)
     for settings in ((), ("--set", f"score.model={live}")):
         status, said = command("score", file, *settings)
         assert (status, "The gate refused model" in said) == (2, True)
