@@ -177,13 +177,13 @@ def _with_sampled_figures(job: Job, data: Encoded, training: Totals, parent: Par
 
     closed = [f.name for f in encoder.features if f.unknown_id is not None]
     samples = [data.sample(split, count // 2) for split in HELD_OUT if closed and data.rows(split)]
-    held_out = profile_of(
-        encoder, tally(encoder, Block.of(encoder, pa.concat_batches(samples)) if samples else trained)
-    )
+    profile = held_out = profile_of(encoder, tally(encoder, trained))
+    if samples:
+        held_out = profile_of(encoder, tally(encoder, Block.of(encoder, pa.concat_batches(samples))))
     return manifest.changed(
         encoder=encoder,
         labels=summaries,
-        profile=profile_of(encoder, tally(encoder, trained)),
+        profile=profile,
         unknown_rates={name: held_out[name].unknown_rate for name in closed},
     )
 

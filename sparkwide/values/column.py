@@ -193,7 +193,7 @@ class Column:
         elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
             bits = (values.view(pa.int32()) if pa.types.is_date(kind) else values).cast(pa.int64())
         else:
-            bits = self._hashes.take(self._distinct.indices)
+            bits = self._by_row(self._hashes)
         bits = bits.view(pa.uint64())
         return (bits.fill_null(mixing.MISSING) if bits.null_count else bits).to_numpy()
 
@@ -219,7 +219,7 @@ class Column:
 
     @cached_property
     def _keys(self) -> pa.Array:
-        return (self._hashes if self._texts is self._written else text.hashes(self._texts)).take(self._distinct.indices)
+        return self._by_row(self._hashes if self._texts is self._written else text.hashes(self._texts))
 
     @cached_property
     def parsed(self) -> dict[object, np.ndarray]:
@@ -239,7 +239,17 @@ class Column:
         parsed, indices = parse(texts), self._distinct.indices
         if parsed.null_count:
             self.flag(pc.and_(parsed.is_null(), without_missing_marks(texts).is_valid()).take(indices), rule)
-        return parsed.take(indices)
+        return self._by_row(parsed)
+
+    def _by_row(self, distinct: pa.Array) -> pa.Array:
+        """Returns each row's entry, given one for each distinct value."""
+        indices = self._distinct.indices
+        if distinct.null_count or not len(distinct) or distinct.type not in (pa.int64(), pa.float64()):
+            return distinct.take(indices)
+        # Arrow would test each row for null, whereas the result can share the nulls of the indices.
+        nulls, places = indices.buffers()
+        values = distinct.to_numpy().take(np.frombuffer(places, np.int32, len(indices)), mode="clip")
+        return pa.Array.from_buffers(distinct.type, len(indices), [nulls, pa.py_buffer(values)], indices.null_count)
 
 
 @dataclass
