@@ -7,7 +7,7 @@ import numpy as np
 from sparkwide.core.library import call, contiguous
 
 
-class Columns:
+class ColumnViews:
     """Arrays of 32-bit values that have one shape: [rows] in a row group, and [steps, rows] in a chunk."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
@@ -16,7 +16,7 @@ class Columns:
         assert self._shape[-1] < 2 or all(x.strides[-1] == 4 for x in arrays)
         self._layout = np.array([(x.ctypes.data, x.strides[0] // 4) for x in arrays], np.uint64)
 
-    def fill(self, places: np.ndarray, source: "Columns", rows: np.ndarray) -> None:
+    def fill(self, places: np.ndarray, source: "ColumnViews", rows: np.ndarray) -> None:
         """Sets `column.flat[places] = other[rows]` for each column and its counterpart in `source`."""
         assert (len(places), len(self._arrays)) == (len(rows), len(source._arrays))
         (height,), (steps, size) = source._shape, self._shape

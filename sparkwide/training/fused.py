@@ -76,18 +76,27 @@ class FusedStep:
 
     def run(self, span: Fused, steps: range, first_step: int = 0, rate_scale: float = 1.0) -> Outcome:
         """Runs some steps of a chunk. FTRL has no schedule, so neither `first_step` nor `rate_scale` matters."""
-        layers = list(self._replica.layers.values())  # They are the bias, the numbers' slopes and the flags' slopes.
-        slopes = wide.cells_of(len(self._inputs))
-        slopes[:, :3] = np.vstack([np.hstack([x.numpy().reshape(-1, 1) for x in parts]) for parts in layers])
+        slopes = self._learned_slopes if self._learns else self._slopes()
         totals, predictions = wide.run_steps(
             span.batches, steps, self._settings, self._table.cells, slopes, learns=self._learns
         )
-        for parts in layers if self._learns else ():
+        for parts in self._replica.layers.values() if self._learns else ():
             own, slopes = np.split(slopes, [parts[0].shape[0]])
             for part, values in zip(parts, own.T, strict=False):
                 part.assign(values.reshape(part.shape))
         rows = span.batches.row_counts[steps.start : steps.stop] * self._learns  # Validation counts only odd rows.
         return Outcome(np.column_stack([totals, rows]), predictions)
+
+    def _slopes(self) -> np.ndarray:
+        """Returns the replica's layers as cells. They are the bias, the numbers' slopes and the flags' slopes."""
+        slopes, layers = wide.cells_of(len(self._inputs)), self._replica.layers.values()
+        slopes[:, :3] = np.vstack([np.hstack([x.numpy().reshape(-1, 1) for x in parts]) for parts in layers])
+        return slopes
+
+    @cached_property
+    def _learned_slopes(self) -> np.ndarray:
+        """The slopes, which are read only once, because after the first step nothing but the steps changes them."""
+        return self._slopes()
 
     def _prepared(self, chunk: Chunk) -> Fused:
         batches, label = chunk.batches, self._encoder.target.stored

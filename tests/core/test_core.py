@@ -6,7 +6,7 @@ import pytest
 import xxhash
 
 from sparkwide.core import wide
-from sparkwide.core.columns import Columns
+from sparkwide.core.columns import ColumnViews
 from sparkwide.core.hashing import xxh64
 from sparkwide.core.ids import KeyIndex, UniqueIds
 from sparkwide.core.rows import copy_changed_rows
@@ -138,11 +138,11 @@ def test_rows_go_to_their_places_as_numpy_puts_them(run):
     sources = [random.integers(0, 1 << 30, 2000 * run, np.int32), random.random(2000 * run, np.float32)]
     targets = [np.zeros((20, 3, 101 * run + 1), np.int32)[:, 1], np.zeros((20, 101 * run + 1), np.float32)]
     rows, places = ((run * random.permutation(2000)[:1500, None] + np.arange(run)).ravel() for _ in range(2))
-    Columns(targets).fill(places, Columns(sources), rows)
+    ColumnViews(targets).fill(places, ColumnViews(sources), rows)
     for source, target in zip(sources, targets, strict=True):
         wanted = np.zeros(target.size, source.dtype)
         wanted[places] = source[rows]
         np.testing.assert_array_equal(target.ravel(), wanted)
     for row, place in [(-1, 0), (2000 * run - 1, 0), (0, -1), (0, targets[0].size - 1)]:
         with pytest.raises(IndexError):
-            Columns(targets).fill(np.array([place, place + 1]), Columns(sources), np.array([row, row + 1]))
+            ColumnViews(targets).fill(np.array([place, place + 1]), ColumnViews(sources), np.array([row, row + 1]))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparkwide.core.columns import Columns
+from sparkwide.core.columns import ColumnViews
 from sparkwide.core.library import contiguous
 from sparkwide.dataset.batch import Batch, Ragged
 from sparkwide.encodings.encoder import Encoder
@@ -32,7 +32,8 @@ class StoredRows:
         numbers = [f.stored for f in encoder.numbers] + [*encoder.label_columns]
         numbers += [target.stored_weight for target in encoder.targets]
         kinds = [(name, np.int32) for name in ids] + [(name, np.float32) for name in numbers]
-        self.singles = Columns([contiguous(rows[name].to_numpy(zero_copy_only=False), kind) for name, kind in kinds])
+        arrays = [contiguous(rows[name].to_numpy(zero_copy_only=False), kind) for name, kind in kinds]
+        self.singles = ColumnViews(arrays)
 
 
 class ChunkBuilder:
@@ -53,7 +54,7 @@ class ChunkBuilder:
         )
         ids = [*batches.ids.transpose(2, 0, 1), *[batches.group] * (encoder.list_size > 1)]
         numbers = [*batches.numbers.transpose(2, 0, 1), *batches.labels.values(), *batches.weights.values()]
-        self._singles = Columns(ids + numbers)  # They are in the order of `StoredRows.singles`.
+        self._singles = ColumnViews(ids + numbers)  # They are in the order of `StoredRows.singles`.
         self._lists = encoder.lists
         self._taken: dict[str, list[Ragged]] = {x: [] for f in self._lists for x in (f.stored, f.stored_values) if x}
         self._places: list[np.ndarray] = []
