@@ -16,7 +16,7 @@ from sparkwide.dataset.parent import find_parent
 from sparkwide.dataset.stage import encode
 from sparkwide.encodings.encoder import Encoder
 from sparkwide.errors import EmptyDay, JobError, NoRows, SparkwideError
-from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.evaluation.verdict import Verdict
 from sparkwide.inference.model import Model
@@ -271,7 +271,11 @@ def refuse_early(spark: SparkSession, job: Job, encoder: Encoder, data: DataFram
 def spark_for(job: Job, given: SparkSession | None = None, stages: Sequence[str] = ()) -> Iterator[SparkSession]:
     """Yields the given or the active Spark session, or else starts one for the job and stops it afterwards."""
     borrowed = given or SparkSession.getActiveSession()
-    with interruption.unmasked(), nullcontext(borrowed) if borrowed else _start(job) as spark, failures.translated():
+    with (
+        interruption.unmasked(),
+        nullcontext(borrowed) if borrowed else session.stopping(_start(job)) as spark,
+        failures.translated(),
+    ):
         preflight.check_shared(spark, shared_folders(job, stages))
         yield spark
 

@@ -99,7 +99,7 @@ def evaluate(path: JobFile, settings: Settings = None, variables: Variables = No
     job = encoded_job_from(path, settings, variables)
     from sparkwide.cli import summary
     from sparkwide.evaluation import stage
-    from sparkwide.evaluation.report import write_report
+    from sparkwide.evaluation.report.stage import write_report
     from sparkwide.tracking import runs as tracking
 
     with on_spark(job, "evaluate") as spark:
@@ -113,7 +113,7 @@ def score(path: JobFile, settings: Settings = None, variables: Variables = None,
     """Write predictions to a table or to Parquet."""
     job = encoded_job_from(path, settings, variables)
     from sparkwide import pipeline
-    from sparkwide.evaluation.report import write_report
+    from sparkwide.evaluation.report.stage import write_report
 
     with on_spark(job, "score") as spark:
         pipeline.score(spark, job, force=force)

@@ -34,7 +34,7 @@ class Estimate:
 
     @classmethod
     def of(cls, metric: Metric, sums: np.ndarray, *, too_few: bool) -> "Estimate":
-        """Returns the metric's value and interval from its five `Totals.sums`.
+        """Returns the metric's value and interval from its five `CellTotals.sums`.
 
         With `too_few` rows, only a metric that is a share gets an interval, which is the widest possible.
         """

@@ -16,7 +16,7 @@ from sparkwide.dataset.encoded import RowCounts
 from sparkwide.evaluation import ranking
 from sparkwide.evaluation.auc import RANKS, ranked
 from sparkwide.evaluation.intervals import ENOUGH, Estimate, effective_rows
-from sparkwide.evaluation.sums import Measure, Totals, columns_read_by, summed
+from sparkwide.evaluation.sums import CellTotals, Measure, columns_read_by, summed
 from sparkwide.spark import sql
 from sparkwide.tasks import Target
 from sparkwide.tasks.metric import Metric, Observations, Term, no_observations
@@ -28,10 +28,10 @@ docs/metrics.md explains each of them.
 """
 
 MISSING_VALUE = "(missing)"
-_NO_TOTALS = Totals(0, defaultdict(lambda: np.zeros(5)))
+_NO_TOTALS = CellTotals(0, defaultdict(lambda: np.zeros(5)))
 
 
-def counted(rows: DataFrame) -> DataFrame:
+def _counted(rows: DataFrame) -> DataFrame:
     """Returns the rows that count. A row of weight 0, or with no label, is in no metric, count, group or slice."""
     return rows.where("weight > 0 AND label IS NOT NULL")
 
@@ -50,7 +50,7 @@ def measure(
     for each slice column. For several classes, `label` is the class's index and `prediction` holds each class's
     probability. The baseline always predicts `constant` or, for classes, their shares in training.
     """
-    rows, largest = _in_cells(counted(rows), len(slices), most_values)
+    rows, largest = _in_cells(_counted(rows), len(slices), most_values)
     metrics = metrics_of(target, constant)
     found = totals(rows, target, ["prediction"], metrics)
     by_cell = {cell: figures_of(own, target, metrics(no_observations())) for cell, own in found.items()}
@@ -66,7 +66,7 @@ def metrics_of(target: Target, constant: float | None = None, prediction: str = 
     return partial(target.metrics, prediction=prediction, constant=math.nan if constant is None else constant)
 
 
-def totals(rows: DataFrame, target: Target, predictions: Sequence[str], metrics: Measure) -> dict[str, Totals]:
+def totals(rows: DataFrame, target: Target, predictions: Sequence[str], metrics: Measure) -> dict[str, CellTotals]:
     """Returns the totals of each value of the column `cell`, which `figures_of` turns into metrics.
 
     `predictions` names the columns that the metrics refer to.
@@ -88,7 +88,7 @@ def losses(rows: DataFrame, target: Target) -> dict[str, float | None]:
     return {cell: Estimate.of(loss, own.sums[target.LOSS], too_few=False).value for cell, own in found.items()}
 
 
-def figures_of(totals: Totals, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
+def figures_of(totals: CellTotals, target: Target, metrics: Mapping[str, Metric], prefix: str = "") -> Metrics:
     """Returns the metrics and intervals from a cell's totals, in which the metrics' names start with `prefix`."""
     support = {kind: effective_rows(totals.sums[kind]) for kind in target.support(no_observations())}
     too_few = min(support.values()) < ENOUGH
@@ -131,7 +131,7 @@ def _in_cells(rows: DataFrame, slices: int, most_values: int) -> tuple[DataFrame
 
 def _observations(rows: DataFrame, target: Target, predictions: Sequence[str]) -> DataFrame:
     """Returns a row for each observation, which is a row or a whole group."""
-    rows = counted(rows)
+    rows = _counted(rows)
     if of_groups := target.of_groups(predictions):
         return _weighed(rows.groupBy("cell", "group").agg(*sql.aliased(rows="count(1)", **of_groups)), "rows")
     return _weighed(rows)

@@ -12,7 +12,7 @@ from sparkwide.evaluation.confusion import MOST_CLASSES, cells_of, class_confusi
 from sparkwide.evaluation.curves import Curves, score_histograms
 from sparkwide.evaluation.judging import cautions, each_label, is_below_baseline, loss_of, shortage
 from sparkwide.evaluation.lists import coverage, judge_held_out
-from sparkwide.evaluation.metrics import Metrics, counted, measure, of_no_rows, with_labels
+from sparkwide.evaluation.metrics import Metrics, measure, of_no_rows, with_labels
 from sparkwide.evaluation.predictions import of_label, predict_held_out
 from sparkwide.models.bundle import Bundle
 from sparkwide.progress import log
@@ -74,7 +74,7 @@ def _evaluate(
     settings, curves = job.evaluate, {}
     metrics: dict[str, dict[str, Metrics]] = {split: {} for split in splits}
     for target in encoder.targets:
-        rows = counted(of_label(every, encoder, target, ["prediction"]))
+        rows = of_label(every, encoder, target, ["prediction"])
         constant = encoded.manifest.label_mean_of(target)
         found = measure(
             rows, target.cut_at(settings.k), constant, settings.slices, settings.max_slice_values, settings.k

@@ -1,6 +1,5 @@
 """Takes the sums from which metrics and their intervals follow. Each task sums its Arrow batches with NumPy."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -16,10 +15,12 @@ from sparkwide.tasks.metric import Metric, Observations, no_observations
 Measure = Callable[[Observations], dict[str, Metric]]
 """A function that works out some metrics' terms for a batch."""
 
+_Part = tuple[str, int, np.ndarray]
+"""A cell, the number of some of its rows, and their sums."""
 _PARTS = pa.schema({"cell": pa.string(), "rows": pa.int64(), "sums": pa.binary()})
 
 
-class Totals(NamedTuple):
+class CellTotals(NamedTuple):
     """The totals of one cell."""
 
     rows: int
@@ -32,33 +33,39 @@ def columns_read_by(measure: Measure) -> list[str]:
     return list(asked)
 
 
-def summed(rows: DataFrame, measure: Measure) -> dict[str, Totals]:
+def summed(rows: DataFrame, measure: Measure) -> dict[str, CellTotals]:
     """Returns the totals of each value of the column `cell`, of which there must be few.
 
     A row stands for `rows` rows, whose weights add up to `weight` and whose squared weights add up to `weight2`.
     """
     columns = dict.fromkeys(["cell", "rows", "weight", "weight2", *columns_read_by(measure)])
     parts = map_batches(sql.select(rows, {x: x for x in columns}), partial(_sum, measure), columns, _PARTS).collect()
-    counts, sums = defaultdict[str, int](int), defaultdict[str, np.ndarray](lambda: np.zeros(1))
-    for cell, count, own in parts:
-        counts[cell] += count
-        sums[cell] = sums[cell] + np.frombuffer(own).reshape(-1, 5)
+    found = _added((cell, count, np.frombuffer(sums).reshape(-1, 5)) for cell, count, sums in parts)
     names = list(measure(no_observations()))
-    return {cell: Totals(counts[cell], dict(zip(names, sums[cell], strict=True))) for cell in counts}
+    return {cell: CellTotals(count, dict(zip(names, sums, strict=True))) for cell, count, sums in found}
 
 
 def _sum(measure: Measure, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    counts, sums = defaultdict[str, int](int), defaultdict[str, np.ndarray](lambda: np.zeros(1))
-    for batch in filter(len, batches):
-        cells = batch["cell"].dictionary_encode()
-        rows = {name: _numbers(batch[name]) for name in batch.schema.names if name != "cell"}
-        by_cell = partial(np.bincount, np.asarray(cells.indices, np.intp))
-        with np.errstate(all="ignore"):  # A term that is not defined is NaN, and so is then its metric.
-            each = np.array([list(map(by_cell, _products(metric, rows))) for metric in measure(rows).values()])
-        for cell, count, own in zip(cells.dictionary.to_pylist(), by_cell(rows["rows"]), each.T, strict=True):
-            counts[cell] += int(count)
-            sums[cell] = sums[cell] + own.T
-    yield pa.record_batch([list(counts), list(counts.values()), [x.tobytes() for x in sums.values()]], _PARTS)
+    found = _added(part for batch in filter(len, batches) for part in _parts(measure, batch))
+    yield pa.RecordBatch.from_pylist([{"cell": x, "rows": n, "sums": sums.tobytes()} for x, n, sums in found], _PARTS)
+
+
+def _parts(measure: Measure, batch: pa.RecordBatch) -> Iterator[_Part]:
+    cells = batch["cell"].dictionary_encode()
+    rows = {name: _numbers(batch[name]) for name in batch.schema.names if name != "cell"}
+    by_cell = partial(np.bincount, np.asarray(cells.indices, np.intp))
+    with np.errstate(all="ignore"):  # A term that is not defined is NaN, and so is then its metric.
+        sums = np.column_stack([by_cell(x) for metric in measure(rows).values() for x in _products(metric, rows)])
+    return zip(cells.dictionary.to_pylist(), map(int, by_cell(rows["rows"])), sums, strict=True)
+
+
+def _added(parts: Iterable[_Part]) -> list[_Part]:
+    """Returns one part for each cell."""
+    totals: dict[str, _Part] = {}
+    for cell, count, sums in parts:
+        _, earlier_count, earlier_sums = totals.get(cell, (cell, 0, 0))
+        totals[cell] = cell, earlier_count + count, earlier_sums + sums
+    return list(totals.values())
 
 
 def _products(metric: Metric, rows: Observations) -> Iterator[np.ndarray]:

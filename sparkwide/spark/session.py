@@ -92,6 +92,18 @@ def start(
         return _build(defaults | dict(options))
 
 
+@contextmanager
+def stopping(spark: SparkSession) -> Iterator[SparkSession]:
+    """Stops the session after the block, without the second that PySpark waits for its server of accumulators."""
+    try:
+        yield spark
+    finally:
+        server = None if is_remote(spark) else vars(spark.sparkContext).pop("_accumulatorServer", None)
+        spark.stop()
+        if server:
+            threading.Thread(target=server.shutdown, daemon=True).start()
+
+
 def is_remote(spark: SparkSession) -> bool:
     """Returns whether this is a Spark Connect session, which has no local JVM, SparkContext, accumulators or plans."""
     return type(spark).__module__.startswith("pyspark.sql.connect.")

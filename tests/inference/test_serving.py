@@ -43,7 +43,8 @@ def test_onnx_runtime_gives_the_saved_models_predictions_and_their_explanation(t
     monkeypatch.syspath_prepend(ROOT / "conf/networks")
     settings = {"embedding_dim": 4, "hidden": [8], "init_scale": 0.3} | network
     model = train_here(on_copy(trained.job, tmp_path, model=settings, train={"steps": 2}))
-    assert (tmp_path / "model/network.onnx").exists()
+    inputs = [x.name for x in onnx.load(tmp_path / "model/network.onnx").graph.input]
+    assert {name.partition("_")[0] for name in inputs} & {"rows", "table"} == {"rows"}
     predictions = model.predict(ROWS)
     np.testing.assert_allclose(predictions, saved_models_predictions(tmp_path / "model", ROWS)[:, 0], atol=1e-5)
     np.testing.assert_allclose(total(model.explain(ROWS)), logit(predictions), atol=1e-3)

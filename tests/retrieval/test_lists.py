@@ -15,7 +15,7 @@ import sparkwide
 from sparkwide import DataError, JobError
 from sparkwide.dataset.stage import encode
 from sparkwide.errors import Interrupted
-from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.portable import Description, export_model
 from sparkwide.inference.rows import raw_columns

@@ -14,7 +14,7 @@ import xxhash
 
 from sparkwide import DataError, Job
 from sparkwide.dataset.stage import encode
-from sparkwide.evaluation.report import write_report
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.evaluation.stage import evaluate
 from sparkwide.inference.scoring.stage import score
 from sparkwide.models.runtime import onnx_runner

@@ -13,9 +13,11 @@ from sparkwide.evaluation.metrics import judged_split, losses
 from sparkwide.evaluation.predictions import of_label
 from sparkwide.inference.scoring.outputs import OUTPUTS, Scorer
 from sparkwide.models.bundle import Bundle
+from sparkwide.spark import session
 from sparkwide.spark.arrow import map_each
 
 _LEAST_ROWS, _MOST_ROWS = 100, 5000
+_MOST_TASKS = 4  # Each task has to load the model.
 _BUDGET = 20_000_000  # All passes together should send about this many values through the model.
 
 
@@ -31,7 +33,7 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
     """Returns how much the first label's loss on some held-out rows rises when each feature is shuffled.
 
     A feature is shuffled together with all that would give it away: its column's other encodings, and its crosses. The
-    result is empty if the rows have no weight. One task does the predicting, so the driver never loads the model.
+    result is empty if the rows have no weight. Tasks do the predicting, so the driver never loads the model.
     """
     encoder, scorer, count = bundle.encoder, Scorer.of(bundle, strict=False), sampled_rows(encoded)
     split = judged_split(encoded.manifest.rows)
@@ -41,16 +43,17 @@ def importances(spark: SparkSession, bundle: Bundle, encoded: Encoded) -> dict[s
     fields = {name: "int64" if name in encoder.batching.COLUMNS else "double" for name in encoder.judged_columns}
     schema = pa.schema(fields | {"prediction": scorer.schema.field(OUTPUTS).type, "cell": "string"})
 
-    def predict(scorer: Scorer) -> Iterator[pa.RecordBatch]:
+    def predict(share: slice) -> Iterator[pa.RecordBatch]:
         encoder = scorer.predictor.encoder
         rows = encoded.sample(split, count)
         rows = rows.filter(~np.isnan(scorer.predictor.predict(Block.of(encoder, rows))[:, 0]))
         judged = [rows[stored] for stored in encoder.judged_columns.values()]
-        for number, names in enumerate([*shuffled_features, []]):
+        for number, names in list(enumerate([*shuffled_features, []]))[share]:
             predictions = scorer.of_stored(_with_shuffled(rows, encoder, names))[OUTPUTS]
             yield pa.record_batch([*judged, predictions, pa.repeat(str(number), len(rows))], schema.names).cast(schema)
 
-    predicted = map_each(spark, [scorer], predict, schema)
+    tasks = min(session.parallelism(spark), _MOST_TASKS)
+    predicted = map_each(spark, [slice(task, None, tasks) for task in range(tasks)], predict, schema)
     by_pass = losses(of_label(predicted, encoder, encoder.target, ["prediction"]), encoder.target)
     if (intact := by_pass.get(str(len(passes)))) is None:
         return {}

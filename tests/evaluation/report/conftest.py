@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.report.insights import Insights
 from sparkwide.evaluation.report.run import Run
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.storage.workdir import Workdir
 
 

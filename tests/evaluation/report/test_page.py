@@ -8,12 +8,12 @@ import pytest
 
 from sparkwide.cli.summary import show_metrics
 from sparkwide.evaluation.curves import Curves
-from sparkwide.evaluation.report import write_report
 from sparkwide.evaluation.report.charts import Axis, LogAxis
 from sparkwide.evaluation.report.confusion import confusion_of
 from sparkwide.evaluation.report.insights import Insights
 from sparkwide.evaluation.report.page import render
 from sparkwide.evaluation.report.run import Run
+from sparkwide.evaluation.report.stage import write_report
 from sparkwide.evaluation.report.wording import change, number
 from sparkwide.evaluation.stage import Evaluation, evaluate
 from sparkwide.evaluation.verdict import Finding, Verdict
