@@ -1,6 +1,7 @@
 """Stores tables as `.npy` files of float32, written and read in pieces so that none has to fit in memory."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -49,17 +50,28 @@ class StoredArray:
     shards: Sequence[Location]
     width: int
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        """Returns these rows. They must ascend and should lie close together, since all rows between them are read."""
-        result = np.empty((len(rows), self.width), np.float32)
-        count, row_bytes = len(self.shards), 4 * self.width
-        for index, shard in enumerate(self.shards):
-            here = rows % count == index
-            if len(indices := rows[here] // count):
-                first, size = int(indices[0]), int(indices[-1] - indices[0] + 1) * row_bytes
-                with shard.open() as file:
-                    content = file.read_at(size, min(HEADER_BYTES + first * row_bytes, file.size()))
-                if len(content) != size:
-                    raise DataError(f"{shard} is cut short. Restore it, or train again with --force.")
-                result[here] = np.frombuffer(content, "<f4").reshape(-1, self.width)[indices - first]
+    def read(self, rows: range) -> np.ndarray:
+        """Returns these rows. Their step should be small, since a shard's rows between them are read too."""
+        result, count = np.empty((len(rows), self.width), np.float32), len(self.shards)
+        period = count // math.gcd(rows.step, count)  # Rows that are this many places apart lie in one shard.
+        for first in range(min(period, len(rows))):
+            own = rows[first::period]
+            stretch = self._stretch(self.shards[own.start % count], own.start // count, own[-1] // count + 1)
+            result[first::period] = stretch[:: own.step // count]
         return result
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Returns rows in any order, with one read for each piece of the table that holds some."""
+        result, first = np.empty((len(rows), self.width), np.float32), int(rows.min())
+        for piece in pieces(int(rows.max()) + 1 - first, self.width):
+            if len(own := rows[here := (first + piece.start <= rows) & (rows < first + piece.stop)]):
+                result[here] = self.read(range(own.min(), own.max() + 1)).take(own - own.min(), axis=0)
+        return result
+
+    def _stretch(self, shard: Location, start: int, stop: int) -> np.ndarray:
+        row_bytes = 4 * self.width
+        with shard.open() as file:
+            content = file.read_at((stop - start) * row_bytes, min(HEADER_BYTES + start * row_bytes, file.size()))
+        if len(content) != (stop - start) * row_bytes:
+            raise DataError(f"{shard} is cut short. Restore it, or train again with --force.")
+        return np.frombuffer(content, "<f4").reshape(-1, self.width)

@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 
 from sparkwide.config import Train
-from sparkwide.encodings.vocabulary import places_among
 from sparkwide.errors import DataError
 from sparkwide.models.bundle import LAYERS
 from sparkwide.models.layout import TableSpec
@@ -51,16 +50,16 @@ class Checkpoint:
     def state(self) -> TrainState:
         return self.manifest.state
 
-    def read(self, table: TableSpec, part: str, rows: np.ndarray) -> np.ndarray:
-        """Returns some rows of one part of a table. As for `StoredArray.read`, they must ascend."""
+    def read(self, table: TableSpec, part: str, rows: range) -> np.ndarray:
+        """Returns some rows of one part of a table."""
         files = [self.root / shard_name(table, part, shard) for shard in range(self.manifest.shards)]
         if self.base is None:
             return StoredArray(files, table.dim).read(rows)
         result = self.base.read(table, part, rows)
         for file, changed in zip(files, self._changed_rows, strict=True):
-            places = places_among(changed[table.name], rows.astype(np.int32))
-            is_here = places < len(changed[table.name])
-            result[is_here] = StoredArray([file], table.dim).read(places[is_here])
+            start, stop = changed[table.name].searchsorted(np.array([rows.start, rows.stop], np.int32))
+            places, between = np.divmod(changed[table.name][start:stop] - rows.start, rows.step)
+            result[places[between == 0]] = StoredArray([file], table.dim).read(range(start, stop))[between == 0]
         return result
 
     def damage(self, heartbeat: Heartbeat, share: slice = slice(None)) -> str | None:

@@ -162,9 +162,9 @@ def restore(replica: Replica, checkpoint: Checkpoint, heartbeat: Heartbeat) -> N
     for table in replica.tables:
         own = range(table.shard, table.rows, table.shards)
         for piece in arrays.pieces(len(own), table.state.shape[1] * table.shards):
-            rows = _array(own[piece.start : piece.stop])
+            rows = own[piece.start : piece.stop]
             state = np.hstack([checkpoint.read(table.spec, part, rows) for part in table.parts])
-            table.load(rows // table.shards, state)
+            table.load(_array(rows) // table.shards, state)
             heartbeat()
 
 

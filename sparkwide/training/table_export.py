@@ -36,9 +36,8 @@ def export_tables(
     def blocks(table: TableSpec, part: str) -> Iterator[np.ndarray]:
         optimizer = training.table_optimizer(table)
         needed = (part, *optimizer.passing_slots) if part == "weights" else (part,)
-        for piece in arrays.pieces(layout.rows(table), table.dim):
+        for rows in arrays.pieces(layout.rows(table), table.dim):
             listener.heartbeat()
-            rows = np.arange(piece.start, piece.stop)
             state = {name: checkpoint.read(table, name, rows) for name in needed}
             yield optimizer.serving_weights(state, checkpoint.state.step) if part == "weights" else state[part]
 

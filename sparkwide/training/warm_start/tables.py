@@ -58,17 +58,9 @@ def _carried(table: Table, parent: Bundle, stored: TableSpec, rows: np.ndarray, 
     A split row gets cold slots, since the small steps of a well-known row would keep its parts from growing apart.
     """
     state, dim = _zero_rows(table, len(rows)), table.spec.dim
-    known = np.hstack([_read(parent.array(stored, part), rows) for part in stored.parts])
+    known = np.hstack([parent.array(stored, part).take(rows) for part in stored.parts])
     state[:, :dim] = known[:, :dim]
     state[~is_split, : known.shape[1]] = known[~is_split]
     if stored.optimizer != table.spec.optimizer or is_split.any():
         return np.hstack(table.optimizer.adopted(np.hsplit(state, len(table.parts))))
     return state
-
-
-def _read(array: arrays.StoredArray, rows: np.ndarray) -> np.ndarray:
-    """Reads rows in any order, with one read for each stretch of the file that holds some."""
-    distinct, places = np.unique(rows, return_inverse=True)
-    starts = [piece.start for piece in arrays.pieces(distinct[-1] + 1, array.width)]
-    stretches = np.split(distinct, distinct.searchsorted(starts))
-    return np.vstack([array.read(stretch) for stretch in stretches if len(stretch)])[places]
