@@ -55,7 +55,7 @@ def export(
         (draft / "summary.txt").write_bytes(_summary(shapes(model)).encode())
         if show_graph:
             show_graph(graph)
-        of_tables = export_tables(replica, checkpoint, listener, draft)
+        table_checksums = export_tables(replica, checkpoint, listener, draft)
         with listener.waiting():
             _add_onnx(training, signatures.with_rows(model), with_tables, draft, listener)
             if data.encoder.target.RECOMMENDS:
@@ -64,7 +64,7 @@ def export(
         with listener.waiting():
             for folder in FOR_THE_BUNDLE:
                 (training.encoded.root / folder).copy_to(draft / folder)
-        found = checksums(draft, heartbeat=heartbeat, known=of_tables)
+        found = checksums(draft, heartbeat=heartbeat, known=table_checksums)
         for name, wanted in data.checksums.items():
             if name.startswith(FOR_THE_BUNDLE) and found.get(name) != wanted:
                 raise damaged(training.encoded.root / name, "has changed" if name in found else "is missing")

@@ -55,7 +55,7 @@ class Column:
 
     def literal_texts(self) -> pa.Array:
         """Returns the values as they are written, whatever their spelling was in training."""
-        return text.literal_texts(self._written).take(self._distinct.indices)
+        return self._by_row(text.literal_texts(self._written))
 
     def flag(self, wrong: pa.Array | np.ndarray, rule: str, shown: pa.Array | None = None) -> None:
         """Records a problem for each row where `wrong` is true.
@@ -73,7 +73,7 @@ class Column:
         """Returns each value's canonical text. With `normalize`, letter case, spaces and Unicode forms are unified."""
         if is_hashed(self.values.type):
             return self.keys().cast(pa.string())
-        return (self._normalized if normalize else self._texts).take(self._distinct.indices)
+        return self._by_row(self._normalized if normalize else self._texts)
 
     def distinct(self) -> pa.Array:
         return self._distinct.dictionary
@@ -82,14 +82,14 @@ class Column:
         """Returns the hash of each of the `texts`."""
         if pa.types.is_struct(self.values.type) and is_hashed(self.values.type):
             return self.values.flatten()[0]
-        return text.hashes(self._normalized).take(self._distinct.indices) if normalize else self._keys
+        return self._by_row(text.hashes(self._normalized)) if normalize else self._keys
 
     def label_texts(self) -> pa.Array:
         """Returns the labels as text, and flags a row that has no label.
 
         These texts come back to the user as class names, so they are literal, and true stays true.
         """
-        texts = pc.utf8_trim(text.literal_texts(self._written), " ").take(self._distinct.indices)
+        texts = self._by_row(pc.utf8_trim(text.literal_texts(self._written), " "))
         self.flag(pc.equal(texts, "").fill_null(True), "the label")
         return texts
 
@@ -143,7 +143,7 @@ class Column:
                 f"Column {self.name!r} must hold lists, but is {self.values.type}. For text, set separator."
             )
         texts = self._written if pa.types.is_string(self.values.type) else self._texts
-        return lists.split(texts, separator or ",", bracketed=not self.spelling.is_literal).take(self._distinct.indices)
+        return self._by_row(lists.split(texts, separator or ",", bracketed=not self.spelling.is_literal))
 
     def vectors(self, separator: str) -> pa.Array:
         """Returns a list for each row, as `bags` does, and also accepts MLlib's dense and sparse vectors."""
@@ -236,9 +236,9 @@ class Column:
         return text.hashes(written if pa.types.is_binary(written.type) else written.cast(pa.string()))
 
     def _parsed(self, texts: pa.Array, parse: Callable[[pa.Array], pa.Array], rule: str) -> pa.Array:
-        parsed, indices = parse(texts), self._distinct.indices
+        parsed = parse(texts)
         if parsed.null_count:
-            self.flag(pc.and_(parsed.is_null(), without_missing_marks(texts).is_valid()).take(indices), rule)
+            self.flag(self._by_row(pc.and_(parsed.is_null(), without_missing_marks(texts).is_valid())), rule)
         return self._by_row(parsed)
 
     def _by_row(self, distinct: pa.Array) -> pa.Array:
