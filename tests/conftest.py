@@ -1,5 +1,7 @@
+import faulthandler
 import gc
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,6 +26,11 @@ def pytest_configure():
 def pytest_collection_finish():
     gc.freeze()  # or searching the imported libraries for garbage takes a tenth of the time
     gc.set_threshold(20_000)  # Tracing a TensorFlow function makes many objects that live on.
+
+
+def pytest_unconfigure():
+    # No test's time limit covers Python's exit, so a thread that holds it up is shown, and fails the suite.
+    faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
 
 
 @pytest.fixture(scope="session")

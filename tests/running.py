@@ -1,5 +1,6 @@
 """Ways to run the real trainer and the real command line from a test."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -32,6 +33,7 @@ tf.config.threading.set_inter_op_parallelism_threads(8)
 tf.config.threading.set_intra_op_parallelism_threads(1)  # Tests run side by side, and idle threads spin.
 
 IN_PLACE = ({"scatter"}, {"dynamic-update-slice"})  # An older XLA turns a scatter into a loop over the rows.
+_GROUP_KEYS = itertools.count(1)  # A replica that a failed test left waiting must not meet those of a later test.
 
 
 def changed(job, **settings):
@@ -47,7 +49,8 @@ def on_copy(job, folder, **settings):
 
 def train_here(job, replicas=1, listener=None, stop=None):
     """A worker's own code on logical devices, which spares each test the start of a process."""
-    groups = [Group(replicas, index, f"/CPU:{index}", key=replicas) for index in range(replicas)]
+    key = next(_GROUP_KEYS)
+    groups = [Group(replicas, index, f"/CPU:{index}", key=key) for index in range(replicas)]
     work(Assignment.of(Training.of(job)), groups, listener or Listener(), stop or Event())
     return sparkwide.load(Path(job.workdir, "model"))
 

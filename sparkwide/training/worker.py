@@ -4,9 +4,9 @@ import resource
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
-from threading import Event, Lock
+from queue import SimpleQueue
+from threading import Event, Lock, Thread
 
 import numpy as np
 import tensorflow as tf
@@ -25,12 +25,22 @@ _BUILDING = Lock()  # Replicas are built one at a time, because Keras seeds a us
 
 
 def work(assignment: Assignment, groups: Sequence[Group], listener: Listener, stop: Event) -> None:
-    training = assignment.open()
-    threads = ThreadPoolExecutor(len(groups), "replica")
-    replicas = [threads.submit(_run_replica, training, assignment, group, listener, stop) for group in groups]
-    # After a failure the other replicas wait in a collective for ever, so they are not joined.
-    for replica in wait(replicas, return_when=FIRST_EXCEPTION).done:
-        replica.result()
+    """Returns when every replica is done, or raises the first error of any."""
+    training, outcomes = assignment.open(), SimpleQueue[BaseException | None]()
+
+    def run(group: Group) -> None:
+        try:
+            _run_replica(training, assignment, group, listener, stop)
+            outcomes.put(None)
+        except BaseException as error:
+            outcomes.put(error)
+
+    # After a failure the other replicas wait in a collective for ever. Python would join a pool's threads as it exits.
+    for group in groups:
+        Thread(target=run, args=[group], name="replica", daemon=True).start()
+    for _ in groups:
+        if (error := outcomes.get()) is not None:
+            raise error
 
 
 def _run_replica(training: Training, assignment: Assignment, group: Group, listener: Listener, stop: Event) -> None:

@@ -163,6 +163,7 @@ def test_no_model_is_published_from_a_checkpoint_that_is_damaged_in_any_replicas
 
     def run_and_damage(loop):
         run(loop)
+        loop._group.wait_for_all()  # The other replica may still be restoring from the file.
         if loop._group.rank == 0:
             flip_a_bit(damaged)
 

@@ -1,6 +1,7 @@
 import math
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from threading import Event
@@ -115,6 +116,26 @@ def test_a_stopped_run_saves_and_resumes_to_the_same_model_on_other_replicas(tra
     ]
     np.testing.assert_allclose(resumed.predict(FRESH_ROWS), trained.result.model.predict(FRESH_ROWS), atol=1e-5)
     assert Training.of(changed(job, optimizer__wide__l1=1)).checkpoints.latest() is None
+
+
+FAILS_ON_ONE_REPLICA = """
+import sys
+from sparkwide import Job
+from sparkwide.training.loop import Loop
+from tests.running import train_here
+
+Loop.run = lambda loop: 1 / loop._group.rank
+train_here(Job.model_validate_json(sys.argv[1]), replicas=2)
+"""
+
+
+@pytest.mark.slow
+def test_a_replica_that_waits_for_a_failed_one_does_not_keep_the_process_alive(trained, tmp_path):
+    job = on_copy(trained.job, tmp_path).model_dump_json(exclude_unset=True)
+    arguments = [sys.executable, "-c", FAILS_ON_ONE_REPLICA, job]
+    ended = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert ended.returncode != 0  # It is an abort if the other replica is still on its way to the collective.
+    assert "ZeroDivisionError" in ended.stderr
 
 
 def test_a_step_is_the_gradient_worked_out_by_hand_and_touches_only_its_rows(spark, tmp_path):
