@@ -102,14 +102,14 @@ class Block:
 
     @classmethod
     def of(cls, encoder: Encoder, stored: pa.RecordBatch) -> "Block":
-        def matrix(columns: Sequence[str], kind: type) -> np.ndarray:
-            result: np.ndarray = np.empty((len(columns), len(stored)), kind)
-            for target, column in zip(result, columns, strict=True):
-                np.copyto(target, stored[column].to_numpy(zero_copy_only=False))
-            return result.T
+        def matrix(features: Sequence[FeatureSpec], kind: type) -> np.ndarray:
+            if not (features and len(stored)):
+                return np.empty((len(stored), len(features)), kind)
+            own = stored.select([feature.stored for feature in features])
+            return own.to_tensor(null_to_nan=kind is np.float32, row_major=False).to_numpy().astype(kind, copy=False)
 
-        def vector(column: str) -> np.ndarray:
-            return matrix([column], np.float32)[:, 0]
+        def vector(column: str, kind: type = np.float32) -> np.ndarray:
+            return stored[column].to_numpy(zero_copy_only=False).astype(kind)
 
         def ragged(column: str) -> Ragged:
             return Ragged.of(stored[column])
@@ -118,14 +118,14 @@ class Block:
         targets = [target for target in encoder.targets if target.stored in names]
         return cls(
             Batch(
-                ids=matrix([feature.stored for feature in encoder.scalars], np.int32),
-                numbers=matrix([feature.stored for feature in encoder.numbers], np.float32),
+                ids=matrix(encoder.scalars, np.int32),
+                numbers=matrix(encoder.numbers, np.float32),
                 bags={f.stored: ragged(f.stored) for f in lists},
                 values={f.stored: ragged(f.stored_values) for f in lists if f.stored_values},
                 vectors={f.stored: ragged(f.stored).items.reshape(-1, f.width) for f in encoder.vectors},
                 labels={name: vector(name) for name in encoder.label_columns if name in names},
                 weights={target.stored: vector(target.stored_weight) for target in targets},
-                group=matrix([PLACE_IN_GROUP], np.int32)[:, 0] if PLACE_IN_GROUP in names else None,
+                group=vector(PLACE_IN_GROUP, np.int32) if PLACE_IN_GROUP in names else None,
             )
         )
 

@@ -17,12 +17,15 @@ from sparkwide.values.column import Columns
 from sparkwide.values.spelling import Spelling
 
 FEW_ROWS = 64
+_TEXT = pa.string()
 
 
 class Stack(NamedTuple):
-    """A group of features that all turn a given value into the same token."""
+    """A group of features that all turn a given text into the same token."""
 
     features: list[FeatureSpec]
+    formats: list[tuple[str, ...]]
+    """Each feature's `Spelling.formats`, which must agree too where the values are not text."""
     encode_alike: bool
     """Whether the features also turn a given token into the same stored value."""
 
@@ -34,11 +37,11 @@ class Stack(NamedTuple):
         """
         rows, arrays = len(columns), [columns.arrays[columns.spelled(f.columns[0])] for f in self.features]
         usual = next((array.type for array in arrays if array.null_count < rows), pa.null())
-        by_type: dict[pa.DataType, list[tuple[FeatureSpec, pa.Array]]] = defaultdict(list)
-        for feature, array in zip(self.features, arrays, strict=True):
-            kind = array.type if array.null_count < rows else usual
-            by_type[kind].append((feature, array if array.null_count < rows else pa.nulls(rows, kind)))
-        for members in by_type.values():
+        alike: dict[tuple[object, ...], list[tuple[FeatureSpec, pa.Array]]] = defaultdict(list)
+        for feature, formats, array in zip(self.features, self.formats, arrays, strict=True):
+            array = array if array.null_count < rows else pa.nulls(rows, usual)
+            alike[kind := array.type, () if kind == _TEXT else formats].append((feature, array))
+        for members in alike.values():
             first, values = members[0][0], pa.concat_arrays([array for _, array in members])
             stacked = Columns({first.columns[0]: values}, Checks(len(values)), columns.spellings)
             try:
@@ -61,7 +64,10 @@ def stacks_of(
     for f in features:
         if f.TOKEN in ("hash", "number") and not (f.is_bag or f.is_cross or f.IN_CROSSES or f.columns[0] in fixed):
             alike[type(f), f.model_dump_json(include={"given"}), spelling_of(f.columns[0]).rules].append(f)
-    return [Stack(own, len(set(map(_encoding_of, own))) == 1) for own in alike.values()]
+    return [
+        Stack(own, [spelling_of(f.columns[0]).formats for f in own], len(set(map(_encoding_of, own))) == 1)
+        for own in alike.values()
+    ]
 
 
 def _encoding_of(feature: FeatureSpec) -> str:

@@ -14,7 +14,7 @@ from sparkwide.errors import DataError, SparkwideError
 from sparkwide.inference.cache import on_this_host
 from sparkwide.inference.rows import alike_parts, raw_columns
 from sparkwide.models.bundle import NETWORK, SAVED_MODEL, Bundle, table_file
-from sparkwide.models.gathering import network_inputs
+from sparkwide.models.gathering import Gatherer
 from sparkwide.models.runtime import Arrays, Runner, load_saved_model, onnx_runner, tensorflow_runner, vectors_of
 from sparkwide.online.completion import Completer
 from sparkwide.retrieval.recommender import Asked, Recommender
@@ -33,6 +33,7 @@ class Predictor:
         """With `hides_gpus`, TensorFlow in this process uses no GPU, since a trainer may be using them."""
         self._hides_gpus = hides_gpus
         self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
+        self._gatherer = Gatherer(self.encoder, bundle.manifest.layout)
         self._fields = bundle.manifest.layout.fields
         self.least_widths = {self.encoder.by_name[name].stored: count for name, count in self._fields.items()}
 
@@ -107,7 +108,7 @@ class Predictor:
         return vectors_of(tower, block, self.least_widths, partial(self.run, tables=self.tables))
 
     def run(self, batch: Batch, tables: Arrays) -> Arrays:
-        return self._network(network_inputs(self.encoder, self.bundle.manifest.layout, tables, batch))
+        return self._network(self._gatherer.inputs(tables, batch))
 
     @cached_property
     def tables(self) -> Arrays:

@@ -34,17 +34,21 @@ def gathers_of(encoder: Encoder, layout: Layout) -> list[Gather]:
     return found
 
 
-def network_inputs(
-    encoder: Encoder, layout: Layout, tables: Mapping[str, np.ndarray], batch: Batch
-) -> dict[str, np.ndarray]:
-    """Returns by name all that a bundle's network may take.
+class Gatherer:
+    """Makes the inputs of a bundle's network from batches and tables."""
 
-    An ONNX network takes gathered rows, because NumPy gathers them three times as fast as ONNX Runtime does. The
-    SavedModel takes whole tables, as does the ONNX network of format version 2.
-    """
-    indices = [space.indices(encoder, batch, np, 0) for space in layout.spaces]
-    rows = {x.name: tables[x.table.name].take(indices[x.table.space][x.place], 0) for x in gathers_of(encoder, layout)}
-    return rows | {f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch)
+    def __init__(self, encoder: Encoder, layout: Layout) -> None:
+        self._encoder, self._spaces, self._gathers = encoder, layout.spaces, gathers_of(encoder, layout)
+
+    def inputs(self, tables: Mapping[str, np.ndarray], batch: Batch) -> dict[str, np.ndarray]:
+        """Returns by name all that the network may take.
+
+        An ONNX network takes gathered rows, because NumPy gathers them three times as fast as ONNX Runtime does. The
+        SavedModel takes whole tables, as does the ONNX network of format version 2.
+        """
+        indices = [space.indices(self._encoder, batch, np, 0) for space in self._spaces]
+        rows = {x.name: tables[x.table.name].take(indices[x.table.space][x.place], 0) for x in self._gathers}
+        return rows | {f"table_{name}": table for name, table in tables.items()} | signature_inputs(batch)
 
 
 def signature_inputs(batch: Batch) -> dict[str, np.ndarray]:

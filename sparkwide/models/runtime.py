@@ -1,4 +1,4 @@
-"""Runs a bundle's network, which maps the arrays of `network_inputs` to `prediction` and `logits`."""
+"""Runs a bundle's network, which maps the arrays of `Gatherer.inputs` to `prediction` and `logits`."""
 
 import mmap
 import os

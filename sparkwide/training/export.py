@@ -16,7 +16,7 @@ from sparkwide.dataset.batch import Block
 from sparkwide.dataset.encoded import FOR_THE_BUNDLE, Summary, damaged
 from sparkwide.models import bundle
 from sparkwide.models.bundle import BundleManifest
-from sparkwide.models.gathering import network_inputs
+from sparkwide.models.gathering import Gatherer
 from sparkwide.models.model import DenseModel
 from sparkwide.models.runtime import onnx_runner, sparse_tables, tensorflow_runner, to_onnx, vectors_of
 from sparkwide.progress import Listener
@@ -113,7 +113,7 @@ def _add_onnx(training: Training, with_rows: Any, with_tables: Any, root: Locati
     tables = sparse_tables(
         encoded.encoder, layout, batch, lambda table, rows: random.normal(0, 0.1, (len(rows), table.dim))
     )
-    inputs = network_inputs(encoded.encoder, layout, tables, batch)
+    inputs = Gatherer(encoded.encoder, layout).inputs(tables, batch)
     try:
         network = to_onnx(with_rows, with_rows.input_signature)
         wanted = tensorflow_runner(SimpleNamespace(signatures={"with_tables": with_tables.get_concrete_function()}))(
@@ -143,8 +143,8 @@ def _add_catalogue(training: Training, root: Location, listener: Listener) -> No
             tables[table.name] = np.load(file.path, mmap_mode="c")
 
         def tower(name: str, rows: pa.RecordBatch) -> np.ndarray:
-            block = Block.of(encoder, rows)
-            return vectors_of(name, block, least, lambda batch: network(network_inputs(encoder, layout, tables, batch)))
+            block, gatherer = Block.of(encoder, rows), Gatherer(encoder, layout)
+            return vectors_of(name, block, least, lambda batch: network(gatherer.inputs(tables, batch)))
 
         recommender = write_recommender(
             training.encoded, tower, training.parent.root if training.parent else None, root

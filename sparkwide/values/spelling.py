@@ -125,9 +125,9 @@ class Spelling(Record):
 
     @property
     def rules(self) -> tuple[object, ...]:
-        """Returns the settings that decide how values are read. Two columns with equal rules read every value alike."""
+        """Returns the settings that decide how values are read. Two columns with equal rules read every text alike."""
         of_files = self.is_csv, self.is_trimmed, self.decimal
-        return self.kind, self.is_literal, self.missing, *of_files, self.formats, _MINUTES in self.forms
+        return self.kind, self.is_literal, self.missing, *of_files, _MINUTES in self.forms
 
     @cached_property
     def formats(self) -> tuple[str, ...]:
