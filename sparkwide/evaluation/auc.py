@@ -42,7 +42,8 @@ def ranked(rows: DataFrame, scores: Sequence[str]) -> DataFrame:
         keys = [name for name in schema.names if name not in _SUMMED]
         banded = rows.withColumn("band", F.expr(band(score))).repartition("cell", "band")
         merged = banded.groupBy("band", *keys).agg(*(F.sum(name).alias(name) for name in _SUMMED))
-        in_order = merged.sortWithinPartitions("cell", F.desc("band"), F.desc(score))
+        # Grouping may scatter a band among tasks. Where it does not, Spark leaves this second shuffle out.
+        in_order = merged.repartition("cell", "band").sortWithinPartitions("cell", F.desc("band"), F.desc(score))
         schema = pa.schema([*schema, *((score + suffix, "double") for suffix in RANKS)])
         rows = map_batches(in_order, partial(_rank, own, score, schema), in_order.columns, schema)
     return rows

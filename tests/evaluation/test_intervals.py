@@ -10,6 +10,7 @@ from sklearn import metrics as theirs
 from sparkwide.evaluation.judging import beats_baseline, is_below_baseline, shortage
 from sparkwide.evaluation.metrics import figures_of, measure, totals
 from sparkwide.registry.comparison import compare
+from sparkwide.spark import session
 from sparkwide.tasks.binary import Binary
 from sparkwide.tasks.metric import no_observations
 from sparkwide.tasks.multiclass import Multiclass
@@ -75,13 +76,16 @@ def test_weighted_intervals_are_those_of_a_bootstrap(spark):
     assert_as_bootstrapped(intervals, lambda w: of_two_models(rows, w), rows.weight.to_numpy())
 
 
-def test_the_difference_in_auc_has_delongs_interval(spark):
+@pytest.mark.parametrize("shuffles_to_group", ["false", "true"])
+def test_the_difference_in_auc_has_delongs_interval(spark, shuffles_to_group):
+    """Spark may shuffle rows anew to group them, which Spark 3.5 does by itself when the cell is a constant."""
     rows = clicks(1500, seed=2, weighted=False)
     yes, no = (rows[rows.label == label] for label in (1, 0))
     ours, live = (np.sign(np.subtract.outer(yes[m].to_numpy(), no[m].to_numpy())) / 2 for m in ("candidate", "live"))
     pairs = ours - live
     reach = 1.96 * np.sqrt(pairs.mean(axis=1).var() / len(yes) + pairs.mean(axis=0).var() / len(no))
-    _, paired = compare(spark.createDataFrame(rows), Binary(), 0.2)
+    with session.settings(spark, {"spark.sql.requireAllClusterKeysForDistribution": shuffles_to_group}):
+        _, paired = compare(spark.createDataFrame(rows), Binary(), 0.2)
     assert paired["intervals"]["auc_difference"] == pytest.approx([pairs.mean() - reach, pairs.mean() + reach])
 
 
