@@ -52,7 +52,7 @@ def train_here(job, replicas=1, listener=None, stop=None):
     key = next(_GROUP_KEYS)
     groups = [Group(replicas, index, f"/CPU:{index}", key=key) for index in range(replicas)]
     work(Assignment.of(Training.of(job)), groups, listener or Listener(), stop or Event())
-    return sparkwide.load(Path(job.workdir, "model"))
+    return sparkwide.load(f"{job.workdir}/model")
 
 
 def stored(encoded, split):

@@ -1,6 +1,7 @@
 """Our side of an object store, against a real S3 server. Spark's side is among the platforms."""
 
 import gc
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,8 +19,9 @@ from sparkwide.storage.manifests import Manifest
 from sparkwide.storage.ownership import INVENTORY
 from sparkwide.storage.publishing import publishing
 from sparkwide.training.cluster.stage import train
+from sparkwide.training.plan import Training
 from tests import generated
-from tests.running import changed
+from tests.running import changed, train_here
 
 
 def test_a_failed_write_leaves_what_was_there(bucket):
@@ -125,3 +127,15 @@ def test_training_and_serving(trained, bucket):
         sparkwide.load(str(bucket / "work/model")).predict(rows), trained.result.model.predict(rows), atol=1e-5
     )
     assert (bucket / "work/tensorboard").files()
+
+
+def test_a_checkpoint_of_changed_rows_resumes_to_the_same_model(trained, bucket, monkeypatch):
+    monkeypatch.setattr("sparkwide.training.saving.LARGE_BYTES", 0)
+    monkeypatch.setattr("sparkwide.training.saving._MOST_CHANGED_SHARE", 0.99)
+    Location.of(Path(trained.job.workdir, "encoded")).copy_to(bucket / "work/encoded")
+    job, rows = changed(trained.job, workdir=str(bucket / "work")), generated.clicks(200, seed=1)
+    train_here(changed(job, train__epochs=2), replicas=2)
+    latest = Training.of(job).checkpoints.latest()
+    assert latest.base is not None
+    np.testing.assert_allclose(train_here(job).predict(rows), trained.result.model.predict(rows), atol=1e-5)
+    assert json.loads((bucket / "work/train.json").read_bytes())["resumed_from_step"] == latest.state.step
