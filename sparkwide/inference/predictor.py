@@ -35,7 +35,7 @@ class Predictor:
         self.bundle, self.encoder = on_this_host(bundle), bundle.encoder
         self._gatherer = Gatherer(self.encoder, bundle.manifest.layout)
         self._fields = bundle.manifest.layout.fields
-        self.least_widths = {self.encoder.by_name[name].stored: count for name, count in self._fields.items()}
+        self.least_widths = bundle.manifest.layout.least_widths(self.encoder)
 
     @cached_property
     def vocabularies(self) -> Vocabularies:

@@ -107,6 +107,10 @@ class Layout(Record):
     def rows(self, table: TableSpec) -> int:
         return self.spaces[table.space].rows
 
+    def least_widths(self, encoder: Encoder) -> dict[str, int]:
+        """Returns `fields` by stored name, which are the widths that a batch must pad those bags to."""
+        return {encoder.by_name[name].stored: count for name, count in self.fields.items()}
+
     def scalings(self, encoder: Encoder, wide: bool = False) -> dict[Column, Scaling]:
         """Returns the numbers of the deep part or, with `wide`, of the wide part, in order and with their scalings."""
         names, kept = (self.wide_numbers, {}) if wide else (self.deep_numbers, self.kept_scalings)

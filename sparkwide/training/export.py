@@ -108,8 +108,7 @@ def _add_onnx(training: Training, with_rows: Any, with_tables: Any, root: Locati
     """
     encoded, layout, random = training.encoded, training.layout, np.random.default_rng(0)
     block = Block.of(encoded.encoder, encoded.sample("train", _TRIAL_ROWS))
-    least = {encoded.encoder.by_name[name].stored: count for name, count in layout.fields.items()}
-    _, batch = next(block.batches(least))
+    _, batch = next(block.batches(layout.least_widths(encoded.encoder)))
     tables = sparse_tables(
         encoded.encoder, layout, batch, lambda table, rows: random.normal(0, 0.1, (len(rows), table.dim))
     )
@@ -134,7 +133,7 @@ def _add_catalogue(training: Training, root: Location, listener: Listener) -> No
         training.layout,
         onnx_runner((root / bundle.NETWORK).read_bytes()),
     )
-    least = {encoder.by_name[name].stored: count for name, count in layout.fields.items()}
+    least, gatherer = layout.least_widths(encoder), Gatherer(encoder, layout)
     with tempfile.TemporaryDirectory() as scratch:
         local, tables = root if root.is_local else Location.of(scratch), {}
         for table in layout.tables:
@@ -143,7 +142,7 @@ def _add_catalogue(training: Training, root: Location, listener: Listener) -> No
             tables[table.name] = np.load(file.path, mmap_mode="c")
 
         def tower(name: str, rows: pa.RecordBatch) -> np.ndarray:
-            block, gatherer = Block.of(encoder, rows), Gatherer(encoder, layout)
+            block = Block.of(encoder, rows)
             return vectors_of(name, block, least, lambda batch: network(gatherer.inputs(tables, batch)))
 
         recommender = write_recommender(
